@@ -1,0 +1,34 @@
+"""Continual learning in JAX, as pure functions.
+
+Each subpackage is imported on first use, so `import cljax` starts no back end and is instant.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cljax import curvature, data, losses, methods, metrics, models, recipes, solvers, training
+
+__version__ = "0.1.0"
+__all__ = [
+    "curvature",
+    "data",
+    "losses",
+    "methods",
+    "metrics",
+    "models",
+    "recipes",
+    "solvers",
+    "training",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in __all__:
+        return importlib.import_module(f"cljax.{name}")
+    raise AttributeError(f"module 'cljax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

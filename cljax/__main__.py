@@ -1,0 +1,5 @@
+"""`python -m cljax`."""
+
+from cljax.cli import main
+
+raise SystemExit(main())

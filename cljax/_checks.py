@@ -1,0 +1,52 @@
+"""Checks of arguments, with messages that say what came and what was expected."""
+
+import difflib
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+
+class InputError(ValueError):
+    """The caller's mistake. The command prints it without a traceback."""
+
+
+def unknown(what: str, name: Any, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, suggesting the nearest one."""
+    known = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return InputError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(known)}.")
+
+
+def choice(what: str, value: Any, known: Iterable[str]) -> None:
+    known = list(known)
+    if value not in known:
+        raise unknown(what, value, known)
+
+
+def flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be true or false, got {value!r}.")
+
+
+def count(name: str, value: Any, least: int = 1) -> None:
+    """A static size."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+
+
+def number(name: str, value: Any, *, positive: bool = False, most: float = np.inf) -> None:
+    """A finite number that is not negative. A tracer has no value yet, and passes."""
+    if isinstance(value, jax.core.Tracer):
+        return
+    array = np.asarray(value)
+    if array.ndim == 0 and array.dtype.kind in "iuf":
+        above = array > 0 if positive else array >= 0
+        if above and array <= most and np.isfinite(array):
+            return
+    bounds = "above 0" if positive else "of at least 0"
+    bounds += f" and at most {most:g}" if most < np.inf else ""
+    raise InputError(f"{name} must be a number {bounds}, got {value!r}.")

@@ -1,0 +1,66 @@
+"""Where a run's files go, so that none of another run's is lost."""
+
+import hashlib
+import json
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cljax._checks import InputError
+from cljax.report._results import plain, save
+
+
+class Folder:
+    """One method's results go in the folder itself, and several methods' in a subfolder each."""
+
+    def __init__(self, out: Path | None, configs: Sequence[Mapping[str, Any]]) -> None:
+        configs = plain(configs)
+        self.path = _default(configs) if out is None else out.expanduser()
+        self.plot = self.path / "accuracy.png"
+        self.files = {
+            c["method"]: self.path / (c["method"] if len(configs) > 1 else "") / "results.json"
+            for c in configs
+        }
+        self._whole = {c["method"] for c in configs if _has_finished(self.files[c["method"]], c)}
+        others = {*self.path.glob("results.json"), *self.path.glob("*/results.json")}
+        if self.plot.exists() and others and not others & set(self.files.values()):
+            raise InputError(f"{self.path} holds another run's plot. Choose another --out.")
+
+    def create(self) -> None:
+        """Fails now, and not after training, if the results could not be written."""
+        for file in self.files.values():
+            try:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=file.parent).close()
+            except OSError as error:
+                raise InputError(f"Cannot write to {file.parent}: {error.strerror}.") from None
+
+    def save(self, results: Mapping[str, Any]) -> None:
+        """A repeated run replaces finished results only once it has finished itself."""
+        method = results["config"]["method"]
+        if results["finished"] or method not in self._whole:
+            save(results, self.files[method])
+
+
+def _default(configs: Sequence[Mapping[str, Any]]) -> Path:
+    digest = hashlib.sha256(json.dumps(configs, sort_keys=True).encode()).hexdigest()[:8]
+    words = [configs[0]["benchmark"], configs[0]["scenario"], *(c["method"] for c in configs)]
+    return Path("runs", re.sub(r"[^\w.-]", "_", "-".join([*words, digest])))
+
+
+def _has_finished(file: Path, config: Mapping[str, Any]) -> bool:
+    """Refuses a file that is not this config's."""
+    if not file.is_file():
+        return False
+    try:
+        old = json.loads(file.read_bytes())
+        changed = [k for k in {**config, **old["config"]} if old["config"].get(k) != config.get(k)]
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{file} exists and is not cljax's. Choose another --out.") from None
+    if changed:
+        raise InputError(
+            f"{file} holds a run with another {', '.join(changed[:3])}. Choose another --out."
+        )
+    return bool(old.get("finished"))

@@ -1,0 +1,181 @@
+"""Fisher information from per-example gradients."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+
+from cljax import _checks, _devices
+from cljax._arrays import chunked_sum, leading, length, take
+from cljax._types import Params, PyTree
+
+__all__ = ["diagonal_fisher"]
+
+_KINDS = ("empirical", "sampled", "exact")
+_MOST_EXAMPLES = 1024  # in a chunk, by default
+_MOST_NUMBERS = 2**24  # in a chunk's per-example gradients, by default
+
+
+def diagonal_fisher(
+    logits_fn: Callable[[Params, PyTree], jax.Array],
+    params: Params,
+    inputs: PyTree,
+    labels: jax.Array | None = None,
+    *,
+    kind: str = "empirical",
+    key: jax.Array | None = None,
+    mask: jax.Array | None = None,
+    chunk_size: int | None = None,
+    axis_name: str | None = None,
+) -> Params:
+    """The mean over examples of (∂ log p(y | x) / ∂θ)², for each parameter.
+
+    Examples are taken a chunk at a time, and the result does not depend on the chunk size. Where
+    an example's gradient is an outer product a δᵀ, as for any dense layer that sees one vector, it
+    is never formed: the sum of its squares is one matrix product, (a²)ᵀ(δ²). Such parameters are
+    found in the traced gradient, so this holds for any model and needs no annotation.
+
+    >>> diagonal_fisher(lambda w, x: x * w, jnp.zeros(2), jnp.ones((1, 2)), kind="exact").tolist()
+    [0.25, 0.25]
+
+    Args:
+      logits_fn: `logits_fn(params, inputs)` for a batch, in evaluation mode. Leave classes out with
+        `losses.mask_logits`.
+      params: Where the Fisher is taken.
+      inputs: A pytree whose leading axis counts examples.
+      labels: Their classes. Only the empirical Fisher reads them.
+      kind: Which y. "empirical" takes the label. "sampled" draws one from the model. "exact" takes
+        the expectation under the model, at one backward pass a class.
+      key: For "sampled".
+      mask: The examples that count.
+      chunk_size: Examples at a time. By default 1,024, or as many as keep the gradients that must be
+        formed within 2²⁴ numbers.
+      axis_name: A mapped axis over which the examples are spread.
+    """
+    _checks.choice("kind of Fisher", kind, _KINDS)
+    if kind == "empirical" and labels is None:
+        raise _checks.InputError("The empirical Fisher needs labels.")
+    if kind == "sampled" and key is None:
+        raise _checks.InputError("The sampled Fisher needs a key.")
+    size = length(inputs)
+    for name, values in (("labels", labels), ("mask", mask)):
+        if values is not None and jnp.shape(values) != (size,):
+            raise _checks.InputError(f"{name} must have shape ({size},), got {jnp.shape(values)}.")
+    counted = jnp.ones(size, bool) if mask is None else jnp.asarray(mask, bool)
+    params = _devices.vary(jax.tree.map(jnp.asarray, params), axis_name)
+
+    def squares(index: jax.Array) -> list[Any]:
+        """One example's squared gradient, leaf by leaf."""
+        x = take(inputs, index[None])
+        logits, pullback = jax.vjp(lambda p: logits_fn(p, x), params)
+        p = jax.nn.softmax(logits)
+        square = _squared(pullback, p)
+
+        def for_label(y: jax.Array) -> list[Any]:
+            return square(jax.nn.one_hot(y[None], p.shape[-1], dtype=p.dtype) - p)
+
+        if kind == "empirical":
+            return for_label(take(labels, index))
+        if kind == "sampled":
+            assert key is not None
+            own = jax.random.fold_in(key, _devices.positions(size, axis_name)[index])
+            return for_label(jax.random.categorical(own, logits[0]))
+
+        def add(total: list[Any], y: jax.Array) -> tuple[list[Any], None]:
+            terms = zip(total, for_label(y), strict=True)
+            return [_add(old, new, p[0, y]) for old, new in terms], None
+
+        zeros = jax.tree.map(jnp.zeros_like, square(p))
+        return jax.lax.scan(add, zeros, jnp.arange(p.shape[-1]))[0]
+
+    def chunk(index: jax.Array, valid: jax.Array) -> list[jax.Array]:
+        return [_sum(leaf, valid & counted[index]) for leaf in jax.vmap(squares)(index)]
+
+    if chunk_size is None:
+        formed = sum(x.size for x in jax.tree.leaves(jax.eval_shape(squares, jnp.int32(0))))
+        chunk_size = max(1, min(_MOST_EXAMPLES, _MOST_NUMBERS // max(formed, 1)))
+    _checks.count("chunk_size", chunk_size)
+    sums, count = _devices.total((chunked_sum(chunk, size, chunk_size), counted.sum()), axis_name)
+    fisher = [x / jnp.maximum(count, 1).astype(x.dtype) for x in sums]
+    return jax.tree.structure(params).unflatten(fisher)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Layout:
+    """The reshape and transpose that turn a²(δ²)ᵀ into a parameter's shape."""
+
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+
+
+class _Outer(NamedTuple):
+    """A squared gradient kept as its two factors."""
+
+    fixed: jax.Array  # a², the same for every label
+    varying: jax.Array  # δ²
+    layout: _Layout
+
+
+def _add(total: Any, term: Any, weight: jax.Array) -> Any:
+    if isinstance(term, _Outer):
+        return term._replace(varying=_add(total.varying, term.varying, weight))
+    return total + weight.astype(term.dtype) * term
+
+
+def _sum(squares: Any, counted: jax.Array) -> jax.Array:
+    """Sums a chunk's squared gradients over the examples that count."""
+    if not isinstance(squares, _Outer):
+        return jnp.sum(squares, 0, where=leading(counted, squares))
+    a, d = (jnp.where(counted[:, None], x, 0) for x in (squares.fixed, squares.varying))
+    product = jnp.einsum("ni,nj->ij", a, d, precision="highest")
+    return product.reshape(squares.layout.shape).transpose(squares.layout.axes)
+
+
+def _squared(pullback: Callable[..., Any], like: jax.Array) -> Callable[[jax.Array], list[Any]]:
+    """Rewrites a pullback to give each leaf's square, as an `_Outer` where that is possible."""
+    closed = jax.make_jaxpr(pullback)(like)
+    jaxpr = closed.jaxpr
+    makers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
+    dependent = set(jaxpr.invars)
+    for eqn in jaxpr.eqns:
+        if any(isinstance(var, core.Var) and var in dependent for var in eqn.invars):
+            dependent.update(eqn.outvars)
+
+    found = [_factors(var, makers, dependent) for var in jaxpr.outvars]
+    outvars = [var for variables, _ in found for var in variables]
+    evaluate = core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr.replace(outvars=outvars), closed.consts))
+
+    def square(cotangent: jax.Array) -> list[Any]:
+        values = (x**2 for x in evaluate(cotangent))
+        return [
+            _Outer(next(values).ravel(), next(values).ravel(), layout) if layout else next(values)
+            for _, layout in found
+        ]
+
+    return square
+
+
+def _factors(var: Any, makers: dict[Any, Any], dependent: set[Any]) -> tuple[Any, _Layout | None]:
+    """The two factors of `var` if it is an outer product, perhaps transposed, or else itself."""
+    eqn = makers.get(var) if isinstance(var, core.Var) else None
+    axes = tuple(range(var.aval.ndim))
+    if eqn is not None and eqn.primitive.name == "transpose":
+        axes, eqn = eqn.params["permutation"], makers.get(eqn.invars[0])
+    if eqn is None or eqn.primitive.name != "dot_general":
+        return [var], None
+    (summed, _), (batch, _) = eqn.params["dimension_numbers"]
+    left, right = eqn.invars
+    plain = all(isinstance(v, core.Var) and v.aval.dtype == var.aval.dtype for v in eqn.invars)
+    if batch or not plain or math.prod(left.aval.shape[i] for i in summed) != 1:
+        return [var], None
+    shape = eqn.outvars[0].aval.shape
+    if left not in dependent:
+        return [left, right], _Layout(shape, axes)
+    cut = left.aval.ndim - len(summed)  # the product's first `cut` axes are the left factor's
+    swapped = tuple((axis - cut) % len(shape) for axis in axes)
+    return [right, left], _Layout(shape[cut:] + shape[:cut], swapped)

@@ -1,0 +1,190 @@
+"""Split, permuted and rotated streams."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from PIL import Image
+
+from cljax import _checks
+from cljax._checks import InputError
+from cljax.data._dataset import Dataset, held_out
+from cljax.data._stream import Stream, Tasks, stack
+from cljax.data._task import SCENARIOS, Source
+
+
+def split(
+    dataset: Dataset,
+    num_tasks: int = 5,
+    *,
+    scenario: str = "class",
+    class_order: str | Sequence[int] = "sorted",
+    validation: float = 0.0,
+    normalize: bool = True,
+    seed: int = 0,
+    dtype: DTypeLike = jnp.float32,
+) -> Stream:
+    """Deals the classes out to tasks. If they do not divide, the first tasks get one more.
+
+    The stream's label for a class is its place in the class order, or in Domain-IL its place within
+    its task.
+
+    Args:
+      dataset: The examples.
+      num_tasks: How many tasks.
+      scenario: "task" (the task is known at test time), "domain" (it is not, and tasks share their
+        outputs) or "class" (it is not, and every class has its own output).
+      class_order: "sorted", "shuffled" (by `seed`), or the data set's labels in the order wanted.
+        Classes that a list leaves out are not used.
+      validation: The share of each class's training examples to hold out.
+      normalize: Whether images get mean 0 and variance 1 in each channel, by the statistics of the
+        data set's training images. Otherwise they lie in [0, 1].
+      seed: Decides the class order and which examples are held out.
+      dtype: What images become in a batch.
+    """
+    _checks.count("num_tasks", num_tasks)
+    order: Any = dataset.classes
+    if isinstance(class_order, str):
+        _checks.choice("class_order", class_order, ("sorted", "shuffled"))
+        order = _rng(seed, 0).permutation(order) if class_order == "shuffled" else order
+    else:
+        order = np.asarray(class_order)
+        known = order.ndim == 1 and np.isin(order, dataset.classes).all()
+        if not known or len(set(order.tolist())) < len(order):
+            raise InputError(
+                f"class_order must list different labels among {dataset.classes}, "
+                f"got {class_order!r}."
+            )
+    if num_tasks > len(order):
+        raise InputError(f"{len(order)} classes cannot be split into {num_tasks} tasks.")
+    classes = [part.tolist() for part in np.array_split(np.asarray(order, int), num_tasks)]
+    return _stream(dataset, classes, None, scenario, validation, normalize, seed, dtype)
+
+
+def permuted(
+    dataset: Dataset,
+    num_tasks: int = 10,
+    *,
+    scenario: str = "domain",
+    permutations: Sequence[Sequence[int]] | None = None,
+    validation: float = 0.0,
+    normalize: bool = True,
+    seed: int = 0,
+    dtype: DTypeLike = jnp.float32,
+) -> Stream:
+    """Every task has all the examples, with its own fixed order of pixels.
+
+    The first task is left as it is and the others are drawn from `seed`, unless `permutations`
+    gives one order for each task. In Task-IL and Class-IL each task has outputs of its own. The
+    other arguments are those of `split`.
+    """
+    _checks.count("num_tasks", num_tasks)
+    shape = dataset.x_train.shape
+    size = math.prod(shape[1:3] if len(shape) == 4 else shape[1:])
+    if permutations is None:
+        drawn = [_rng(seed, 2, task).permutation(size) for task in range(1, num_tasks)]
+        pixels = np.stack([np.arange(size), *drawn])
+    elif len(permutations) and all(sorted(p) == list(range(size)) for p in permutations):
+        pixels = np.array(permutations)
+    else:
+        raise InputError(f"Each of permutations must hold the numbers 0 to {size - 1} once.")
+    classes = [dataset.classes] * len(pixels)
+    return _stream(dataset, classes, pixels, scenario, validation, normalize, seed, dtype)
+
+
+def rotated(
+    dataset: Dataset,
+    angles: Sequence[float] = (0, 80, 160),
+    *,
+    scenario: str = "domain",
+    validation: float = 0.0,
+    normalize: bool = True,
+    seed: int = 0,
+    dtype: DTypeLike = jnp.float32,
+) -> Stream:
+    """Every task has all the images, turned anticlockwise by its angle in degrees.
+
+    The nearest pixel is taken and corners are black, as by torchvision's default. In Task-IL and
+    Class-IL each task has outputs of its own. The other arguments are those of `split`.
+    """
+    degrees = np.asarray(angles)
+    if degrees.ndim != 1 or degrees.dtype.kind not in "iuf" or not len(degrees):
+        raise InputError(f"angles must be a list of degrees, got {angles!r}.")
+    if dataset.x_train.ndim != 4:
+        raise InputError(f"Only images can be rotated, got shape {dataset.x_train.shape}.")
+    height, width = dataset.x_train.shape[1:3]
+    places = Image.fromarray(np.arange(height * width, dtype=np.int32).reshape(height, width))
+    pixels = np.stack([np.ravel(places.rotate(a, fillcolor=height * width)) for a in degrees])
+    classes = [dataset.classes] * len(pixels)
+    return _stream(dataset, classes, pixels, scenario, validation, normalize, seed, dtype)
+
+
+def _rng(seed: int, *purpose: int) -> np.random.Generator:
+    _checks.count("seed", seed, least=0)
+    return np.random.default_rng([seed, *purpose])
+
+
+def _stream(
+    dataset: Dataset,
+    classes: list[list[int]],
+    pixels: np.ndarray | None,
+    scenario: str,
+    validation: float,
+    normalize: bool,
+    seed: int,
+    dtype: DTypeLike,
+) -> Stream:
+    _checks.choice("scenario", scenario, SCENARIOS)
+    _checks.number("validation", validation, most=0.9)
+    _checks.flag("normalize", normalize)
+    outputs, first = [], 0
+    for own in classes:
+        outputs.append(tuple(range(first, first + len(own))))
+        first += 0 if scenario == "domain" else len(own)
+
+    def tasks(part: str, source: Source, labels: np.ndarray, used: np.ndarray) -> Tasks:
+        columns = []
+        for task, own in enumerate(classes):
+            rows, place = np.nonzero((labels[:, None] == np.array(own)) & used[:, None])
+            if not len(rows):
+                raise InputError(f"Task {task}, of classes {own}, has no {part} example.")
+            columns.append(np.stack([outputs[task][0] + place, np.full_like(rows, task), rows]))
+        return stack(columns, source)
+
+    shared = (
+        *_scale_and_shift(dataset.x_train, normalize, dtype),
+        None if pixels is None else jnp.asarray(pixels, jnp.int32),
+    )
+    train = Source(jnp.asarray(dataset.x_train), *shared)
+    test = Source(jnp.asarray(dataset.x_test), *shared)
+    held = np.zeros(len(dataset.y_train), bool)
+    if validation:
+        held = held_out(dataset.y_train, validation, _rng(seed, 1))
+    return Stream(
+        train=tasks("training", train, dataset.y_train, ~held),
+        test=tasks("test", test, dataset.y_test, np.ones(len(dataset.y_test), bool)),
+        validation=tasks("validation", train, dataset.y_train, held) if validation else None,
+        scenario=scenario,
+        classes=tuple(map(tuple, classes)),
+        outputs=tuple(outputs),
+        schedule=tuple((task,) for task in range(len(classes))),
+    )
+
+
+def _scale_and_shift(x: np.ndarray, normalize: bool, dtype: DTypeLike) -> tuple[Any, Any]:
+    if x.dtype != np.uint8:
+        return None, None
+    if not normalize:
+        return jnp.asarray(1 / 255, dtype), jnp.zeros((), dtype)
+    # A histogram gives exact moments without a floating-point copy of the images.
+    channels = x.reshape(-1, x.shape[-1] if x.ndim == 4 else 1)
+    parts = np.array_split(channels, 1 + len(channels) // 2**20)
+    counts = sum(np.stack([np.bincount(c, minlength=256) for c in part.T]) for part in parts)
+    shares, levels = counts / len(channels), np.arange(256)
+    mean = shares @ levels
+    std = np.sqrt(np.sum(shares * (levels - mean[:, None]) ** 2, 1))
+    std = np.where(std > 0, std, 1)
+    return jnp.asarray(1 / std, dtype), jnp.asarray(-mean / std, dtype)

@@ -1,0 +1,63 @@
+"""Data sets by name."""
+
+import difflib
+import os
+from pathlib import Path
+
+import numpy as np
+
+from cljax import _checks
+from cljax.data._dataset import Dataset, held_out, resize
+from cljax.data._official import OFFICIAL, load_official
+
+BUILT_IN = ("digits", *OFFICIAL)
+
+
+def load(
+    name: str, data_dir: str | os.PathLike[str] | None = None, *, image_size: int | None = None
+) -> Dataset:
+    """A data set of uint8 images.
+
+    Args:
+      name: "digits" (scikit-learn's 8 × 8 digits, which need no download), "mnist",
+        "fashion-mnist", "cifar10", "cifar100", or any image classification set of TensorFlow
+        Datasets, such as "beans" or "emnist/letters".
+      data_dir: Holds one folder for each data set, and receives downloads. The default is
+        `$CLJAX_DATA_DIR`, or else the user's cache (for a TFDS set, TFDS's own folder).
+      image_size: Resizes every image to a square of this side.
+    """
+    given = data_dir or os.environ.get("CLJAX_DATA_DIR")
+    folder = Path(given).expanduser() if given else None
+    if image_size is not None:
+        _checks.count("image_size", image_size)
+    if name not in BUILT_IN:
+        from cljax.data import _tfds
+
+        if _tfds.knows(name, folder):
+            return _tfds.load_tfds(name, folder, image_size)
+        nearest = difflib.get_close_matches(name.lower(), BUILT_IN, 1, 0.75)
+        nearest = nearest or difflib.get_close_matches(name.lower(), _tfds.names(), 1)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        raise _checks.InputError(
+            f"Unknown data set {name!r}.{hint} Choose from: {', '.join(BUILT_IN)}, or a TFDS name."
+        )
+    if name == "digits":
+        dataset = _digits()
+    else:
+        import pooch
+
+        dataset = load_official(name, folder or pooch.os_cache("cljax"))
+    if image_size is None:
+        return dataset
+    train, test = ([resize(x, image_size) for x in xs] for xs in (dataset.x_train, dataset.x_test))
+    return Dataset(np.stack(train), dataset.y_train, np.stack(test), dataset.y_test)
+
+
+def _digits() -> Dataset:
+    """The 1,797 images, with a fixed fifth of each class for testing."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    x, y = np.round(digits.images * 255 / 16).astype(np.uint8), digits.target
+    test = held_out(y, 0.2, np.random.default_rng(0))
+    return Dataset(x[~test], y[~test], x[test], y[test])

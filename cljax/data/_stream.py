@@ -1,0 +1,120 @@
+"""A sequence of tasks, with their test and validation examples."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from cljax._checks import InputError
+from cljax.data._task import Source, Spec, Task
+
+
+@struct.dataclass
+class Tasks:
+    """Tasks stacked along a leading axis, so that a traced index can pick one."""
+
+    _index: jax.Array
+    _labels: jax.Array
+    _owners: jax.Array
+    _rows: jax.Array
+    _source: Source
+    sizes: tuple[int, ...] = struct.field(pytree_node=False)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, i: Any) -> Task:
+        if isinstance(i, numbers.Integral) and not -len(self) <= int(i) < len(self):
+            raise IndexError(f"There is no task {i} among {len(self)}.")
+        size = jnp.array(self.sizes, jnp.int32)[i]
+        return Task(
+            self._index[i], size, self._labels[i], self._owners[i], self._rows[i], self._source
+        )
+
+    def __iter__(self) -> Iterator[Task]:
+        return (self[i] for i in range(len(self)))
+
+
+def stack(tasks: Sequence[np.ndarray], source: Source) -> Tasks:
+    """Pads and stacks tasks, each given as three rows: labels, owners, rows of the source."""
+    sizes = tuple(task.shape[1] for task in tasks)
+    padded = [np.pad(task, ((0, 0), (0, max(sizes) - task.shape[1])), "edge") for task in tasks]
+    labels, owners, rows = (jnp.asarray(x, jnp.int32) for x in np.stack(padded, 1))
+    return Tasks(owners[:, -1], labels, owners, rows, source, sizes)
+
+
+@struct.dataclass
+class Stream:
+    """Tasks to learn in turn. It is a pytree: pass it to a jitted function as an argument.
+
+    Attributes:
+      train: One `Task` for each stage of training.
+      test: One `Task` for each task.
+      validation: The same for held-out training examples, if any were asked for.
+      scenario: "task", "domain" or "class".
+      classes: The data set's labels in each task.
+      outputs: The labels that the stream hands out for them, which index the model's outputs.
+      schedule: The tasks that each stage trains on.
+    """
+
+    train: Tasks
+    test: Tasks
+    validation: Tasks | None
+    scenario: str = struct.field(pytree_node=False)
+    classes: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
+    outputs: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
+    schedule: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
+
+    @property
+    def num_tasks(self) -> int:
+        return len(self.classes)
+
+    @property
+    def num_classes(self) -> int:
+        """How many outputs a model needs."""
+        return 1 + max(map(max, self.outputs))
+
+    @property
+    def spec(self) -> Spec:
+        first = jnp.zeros(1, jnp.int32)
+        inputs = jax.eval_shape(lambda tasks: tasks[0].batch(first).inputs, self.train)
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
+        return Spec(one, self.num_classes, self.num_tasks, self.scenario)
+
+    @property
+    def trained(self) -> np.ndarray:
+        """[stage, task]: whether the stage trains on the task. The metrics take it."""
+        return np.array([np.isin(np.arange(self.num_tasks), stage) for stage in self.schedule])
+
+    def reschedule(self, schedule: Sequence[int | Sequence[int]]) -> "Stream":
+        """The same tasks in other stages, each one task or a group that is trained together.
+
+        `[0, 1, 0]` brings task 0 back. `[[0], [0, 1], [0, 1, 2]]` is incremental joint training.
+        """
+        known = sorted({task for stage in self.schedule for task in stage})
+        listed = isinstance(schedule, Sequence | np.ndarray) and len(schedule) > 0
+        groups = [np.atleast_1d(stage) for stage in schedule] if listed else []
+        for group in groups:
+            listed &= group.ndim == 1 and group.dtype.kind in "iu" and np.isin(group, known).all()
+        if not listed:
+            raise InputError(f"A schedule is a list of tasks among {known}, got {schedule!r}.")
+        old = self.train
+        table = np.stack([old._labels, old._owners, old._rows], 1)
+
+        def examples(task: int) -> np.ndarray:
+            stage = next(i for i, stage in enumerate(self.schedule) if task in stage)
+            columns = table[stage, :, : old.sizes[stage]]
+            return columns[:, columns[1] == task]
+
+        stages = tuple(tuple(group.tolist()) for group in groups)
+        joined = [np.concatenate([examples(task) for task in stage], 1) for stage in stages]
+        return dataclasses.replace(self, train=stack(joined, old._source), schedule=stages)
+
+    def joint(self) -> "Stream":
+        """All tasks in one stage: the upper bound."""
+        return self.reschedule([sorted({task for stage in self.schedule for task in stage})])

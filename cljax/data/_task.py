@@ -1,0 +1,153 @@
+"""What a method sees of the data: a capacity, a task, a batch."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+
+from cljax import _checks
+from cljax._arrays import length, take
+from cljax._types import PyTree
+
+SCENARIOS = ("task", "domain", "class")
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """The capacity for which a method allocates its state. Not all of it need be used.
+
+    Attributes:
+      inputs: One example without a batch axis, as arrays or `jax.ShapeDtypeStruct`s in any pytree.
+      num_classes: The model's outputs, for all tasks together.
+      num_tasks: Tasks are numbered from 0 up to this.
+      scenario: "task" if `predict` may use the task's index. With "domain" or "class" it may not.
+    """
+
+    inputs: PyTree
+    num_classes: int
+    num_tasks: int
+    scenario: str = "class"
+
+    def __post_init__(self) -> None:
+        _checks.count("num_classes", self.num_classes)
+        _checks.count("num_tasks", self.num_tasks)
+        _checks.choice("scenario", self.scenario, SCENARIOS)
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)),
+            self.inputs,
+        )
+        object.__setattr__(self, "inputs", shapes)
+
+    def __hash__(self) -> int:
+        return hash((*jax.tree.leaves(self.inputs), self.num_classes, self.num_tasks))
+
+    def zeros(self, size: int) -> PyTree:
+        """A batch of `size` inputs, all zero."""
+        return jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), self.inputs)
+
+
+class Batch(NamedTuple):
+    """Examples along a leading axis. Only `inputs` and `labels` must be given."""
+
+    inputs: PyTree
+    labels: jax.Array
+    task: Any = None  # each example's task; by default the current one
+    mask: Any = None  # False for padding; by default all True
+    extras: PyTree = None  # whatever a mechanism stores with its examples
+
+
+@struct.dataclass
+class Source:
+    """Inputs as they are stored, and how a batch of them is made ready for a model."""
+
+    inputs: PyTree
+    scale: jax.Array | None = None  # by channel
+    shift: jax.Array | None = None
+    pixels: jax.Array | None = None  # [task, pixel]: where to read; past the end gives black
+
+    def take(self, rows: jax.Array, tasks: jax.Array) -> PyTree:
+        x = take(self.inputs, rows)
+        if self.pixels is not None:
+            flat = x.reshape(len(x), self.pixels.shape[1], -1)
+            where = self.pixels[tasks][..., None]
+            x = jnp.take_along_axis(flat, where, 1, mode="fill", fill_value=0).reshape(x.shape)
+        if self.scale is None or self.shift is None:
+            return x
+        scale, shift = (jnp.broadcast_to(v, x.shape) for v in (self.scale, self.shift))
+        return x.astype(scale.dtype) * scale + shift
+
+
+@struct.dataclass
+class Task:
+    """One task's examples, padded to a capacity so that all of a stream's tasks share a shape.
+
+    Attributes:
+      index: The task's number.
+      size: How many of the places hold an example.
+      labels: The label at each place.
+      owners: The task that each example belongs to. It is `index`, unless tasks were joined.
+    """
+
+    index: jax.Array
+    size: jax.Array
+    labels: jax.Array
+    owners: jax.Array
+    _rows: jax.Array
+    _source: Source
+
+    @classmethod
+    def from_arrays(cls, inputs: PyTree, labels: ArrayLike, index: ArrayLike = 0) -> "Task":
+        """A task from inputs that are ready for the model, and integer labels."""
+        labels, size = jnp.asarray(labels), length(inputs)
+        if labels.shape != (size,) or not jnp.issubdtype(labels.dtype, jnp.integer) or not size:
+            raise _checks.InputError(
+                f"A task needs one integer label for each of at least one input: got {size} inputs "
+                f"and {labels.dtype} labels of shape {labels.shape}."
+            )
+        index = jnp.asarray(index, jnp.int32)
+        rows = jnp.arange(size, dtype=jnp.int32)
+        source = Source(jax.tree.map(jnp.asarray, inputs))
+        labels = labels.astype(jnp.int32)
+        return cls(index, jnp.int32(size), labels, jnp.full(size, index), rows, source)
+
+    @property
+    def capacity(self) -> int:
+        return self.labels.shape[-1]
+
+    @property
+    def mask(self) -> jax.Array:
+        """Which places hold an example."""
+        return jnp.arange(self.capacity) < self.size
+
+    def batch(self, places: jax.Array, order: jax.Array | None = None) -> Batch:
+        """The examples at `places`, optionally of a shuffled `order`.
+
+        Places past the end are masked. They repeat real examples, which keeps a batch
+        normalisation's statistics sensible.
+        """
+        at = places % self.size
+        at = at if order is None else order[at]
+        owners = self.owners[at]
+        inputs = self._source.take(self._rows[at], owners)
+        return Batch(inputs, self.labels[at], owners, places < self.size)
+
+    def shuffle(self, key: jax.Array) -> jax.Array:
+        """A random order of the examples, with the padding last."""
+        noise = jax.random.bits(key, (self.capacity,), jnp.uint32)
+        noise = jnp.where(self.mask, noise, jnp.uint32(2**32 - 1))
+        return jnp.argsort(noise, stable=True).astype(jnp.int32)
+
+    def batches(self, key: jax.Array, batch_size: int) -> Iterator[Batch]:
+        """One shuffled epoch, for a loop in Python."""
+        _checks.count("batch_size", batch_size)
+        order = self.shuffle(key)
+        for start in range(0, int(self.size), batch_size):
+            yield _batch(self, jnp.arange(start, start + batch_size), order)
+
+
+_batch = jax.jit(Task.batch)

@@ -1,0 +1,45 @@
+"""Continual-learning methods: one training step, and the mechanisms that plug into it."""
+
+from cljax.methods._context import Classes, Context, Step
+from cljax.methods._efc import efc
+from cljax.methods._equilibrium import Equilibrium, efc_equilibrium, efc_gradient
+from cljax.methods._ewc import ewc, online_ewc
+from cljax.methods._freeze import freeze, freeze_head
+from cljax.methods._head import least_squares_head
+from cljax.methods._interface import Mechanism, Method, State
+from cljax.methods._learner import learner
+from cljax.methods._lwf import lwf
+from cljax.methods._registry import Entry, register, registry
+from cljax.methods._replay import der, derpp, er
+from cljax.methods._reservoir import Reservoir
+from cljax.methods._si import si
+from cljax.methods._slda import slda
+
+__all__ = [
+    "Classes",
+    "Context",
+    "Entry",
+    "Equilibrium",
+    "Mechanism",
+    "Method",
+    "Reservoir",
+    "State",
+    "Step",
+    "der",
+    "derpp",
+    "efc",
+    "efc_equilibrium",
+    "efc_gradient",
+    "er",
+    "ewc",
+    "freeze",
+    "freeze_head",
+    "learner",
+    "least_squares_head",
+    "lwf",
+    "online_ewc",
+    "register",
+    "registry",
+    "si",
+    "slda",
+]

@@ -1,0 +1,99 @@
+"""Elastic weight consolidation (Kirkpatrick et al., 2017) and its online form (Schwarz, 2018)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import _checks, curvature
+from cljax._types import Params, Scalar
+from cljax.data import Spec, Task
+from cljax.methods._context import Context
+from cljax.methods._interface import Mechanism
+
+
+class Anchored(NamedTuple):
+    fisher: Params  # 0 at first, so the first task needs no `if`
+    anchor: Params
+
+
+def ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanism:
+    """Holds weights near their old values with (strength / 2) Σ_t Σ_i F_ti (θ_i − θ_ti)².
+
+    The tasks' quadratics are merged into one with the same gradient, so the state never grows. Its
+    value, which the reported loss includes, is lower by a constant.
+
+    Args:
+      strength: λ.
+      fisher: "empirical", "sampled" or "exact": see `curvature.diagonal_fisher`.
+    """
+
+    def merge(anchor: jax.Array, now: jax.Array, new: jax.Array, total: jax.Array) -> jax.Array:
+        # The derivative of the quotient has total² below the line, which must not underflow.
+        known = total > jnp.finfo(total.dtype).tiny ** 0.5
+        return anchor + (now - anchor) * jnp.where(known, new / jnp.where(known, total, 1), 1)
+
+    def end_task(state: Anchored, task: Task, context: Context) -> tuple[Anchored, Params]:
+        new = context.fisher(task, fisher)
+        total = optax.tree.add(state.fisher, new)
+        anchor = jax.tree.map(merge, state.anchor, context.params, new, total)
+        return Anchored(total, anchor), context.params
+
+    return _quadratic("ewc", strength, fisher)._replace(end_task=end_task)
+
+
+def online_ewc(
+    strength: Scalar = 100.0,
+    decay: Scalar = 0.95,
+    *,
+    fisher: str = "empirical",
+    unit_fisher: bool = False,
+) -> Mechanism:
+    """(strength / 2) Σ_i F_i (θ_i − θ*_i)², with θ* the latest task's end and F ← decay · F + F_t.
+
+    Args:
+      strength: λ.
+      decay: γ, between 0 and 1.
+      fisher: "empirical", "sampled" or "exact": see `curvature.diagonal_fisher`.
+      unit_fisher: Scales each task's Fisher to a Euclidean norm of 1, so tasks count equally.
+    """
+    _checks.number("decay", decay, most=1)
+    _checks.flag("unit_fisher", unit_fisher)
+
+    def end_task(state: Anchored, task: Task, context: Context) -> tuple[Anchored, Params]:
+        new = context.fisher(task, fisher)
+        new = unit(new)[0] if unit_fisher else new
+        total = optax.tree.add_scale(new, decay, state.fisher)
+        return Anchored(total, context.params), context.params
+
+    return _quadratic("online_ewc", strength, fisher)._replace(end_task=end_task)
+
+
+def unanchored(spec: Spec, context: Context) -> Anchored:
+    return Anchored(optax.tree.zeros_like(context.params), context.params)
+
+
+def weighted_distance(weights: Params, anchor: Params, params: Params) -> jax.Array:
+    """Σ_i w_i (θ_i − anchor_i)²."""
+    terms = jax.tree.map(lambda w, a, p: w * (p - a) ** 2, weights, anchor, params)
+    return jnp.asarray(optax.tree.sum(terms))
+
+
+def unit(fisher: Params) -> tuple[Params, jax.Array]:
+    """A Fisher over its Euclidean norm, and that norm. Both are 0, with finite gradients, at 0."""
+    largest = jax.lax.stop_gradient(optax.tree.max(fisher))  # squares of tiny entries underflow
+    some = largest > 0
+    scaled = jax.tree.map(lambda f: f / jnp.where(some, largest, 1), fisher)
+    norm = jnp.sqrt(jnp.where(some, optax.tree.norm(scaled, squared=True), 1))
+    return optax.tree.scale(1 / norm, scaled), norm * largest
+
+
+def _quadratic(name: str, strength: Scalar, fisher: str) -> Mechanism:
+    _checks.number("strength", strength)
+    _checks.choice("fisher", fisher, curvature._KINDS)
+
+    def penalty(state: Anchored, params: Params) -> jax.Array:
+        return 0.5 * strength * weighted_distance(state.fisher, state.anchor, params)
+
+    return Mechanism(name, init=unanchored, penalty=penalty)

@@ -1,0 +1,155 @@
+"""Makes a method of a model, an optimiser and any number of mechanisms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from cljax import _checks, _devices, losses
+from cljax._arrays import length
+from cljax._types import PyTree
+from cljax.data import Batch, Spec, Task
+from cljax.methods import _hooks
+from cljax.methods._context import Classes, Context, Step
+from cljax.methods._interface import Mechanism, Method, State
+from cljax.methods._step import training_step
+from cljax.models._adapters import as_model
+
+
+def learner(
+    model: Any,
+    optimizer: optax.GradientTransformation,
+    *mechanisms: Mechanism,
+    loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array] = losses.cross_entropy,
+    active_classes: str = "seen",
+    restart_optimizer: bool = False,
+) -> Method:
+    """A method. With no mechanisms it is plain training.
+
+    >>> from cljax import methods, models
+    >>> method = learner(models.mlp(10), optax.adam(1e-3), methods.ewc(100.0), methods.derpp())
+
+    Args:
+      model: A flax linen module or a `models.Model`, with one output for each class of the stream.
+      optimizer: Its `update` is also given the step's loss, as `value=`.
+      *mechanisms: What the method adds to plain training.
+      loss: `loss(logits, labels, active)` gives one value an example.
+      active_classes: The outputs that are trained outside Task-IL: those "seen" so far, "all", or
+        only those of the example's own "task". Prediction is always among the classes seen.
+      restart_optimizer: Whether each task begins with a fresh optimiser state.
+    """
+    model = as_model(model)
+    _hooks.check(mechanisms)
+    _checks.choice("active_classes", active_classes, ("seen", "all", "task"))
+    _checks.flag("restart_optimizer", restart_optimizer)
+
+    def fields(state: State, key: jax.Array | None, axis_name: str | None) -> dict[str, Any]:
+        shared = {k: getattr(state, k) for k in ("params", "model_state", "classes", "task")}
+        protocol = {"_loss": loss, "_active_classes": active_classes}
+        return {"model": model, "key": key, "axis_name": axis_name, **shared, **protocol}
+
+    def init(key: jax.Array, spec: Spec) -> State:
+        params, model_state = model.init(_hooks.subkey(key, "model"), spec)
+        table = jnp.zeros((spec.num_tasks, spec.num_classes), bool)
+        classes = Classes(table, jnp.array(spec.scenario == "task"))
+        state = State(params, model_state, optimizer.init(params), {}, classes, jnp.int32(0))
+        context = Context(**fields(state, key, None))
+        shape = jax.eval_shape(lambda: context.forward(spec.zeros(1), state.task)).logits.shape
+        if shape != (1, spec.num_classes):
+            raise _checks.InputError(
+                f"The model gives logits of shape {shape} for one example, but there are "
+                f"{spec.num_classes} classes."
+            )
+        states = {
+            name: hook(spec, _hooks.view(context, name, "init"))
+            for name, hook in _hooks.having(mechanisms, "init")
+        }
+        # Weak types would make the first step compile apart from the rest.
+        return jax.tree.map(_strong, state._replace(mechanisms=states))
+
+    def boundary(
+        which: str, state: State, task: Task, key: jax.Array, axis_name: str | None
+    ) -> State:
+        for name, hook in _hooks.having(mechanisms, which):
+            context = _hooks.view(Context(**fields(state, key, axis_name)), name, which)
+            old = state.mechanisms.get(name), state.params
+            own, params = _hooks.same_form(hook(old[0], task, context), old, f"{name}.{which}")
+            states = state.mechanisms if own is None else {**state.mechanisms, name: own}
+            state = state._replace(params=params, mechanisms=states)
+        return state
+
+    def begin_task(
+        state: State, task: Task, key: jax.Array, *, axis_name: str | None = None
+    ) -> State:
+        table = jnp.asarray(state.classes.table)
+        _check_capacity(task, *table.shape)
+        counts = jnp.zeros(table.shape, jnp.int32).at[task.owners, task.labels].add(task.mask)
+        classes = state.classes._replace(table=table | (_devices.total(counts, axis_name) > 0))
+        index = task.index if axis_name is None else jax.lax.pmax(task.index, axis_name)
+        state = state._replace(classes=classes, task=index)
+        state = boundary("begin_task", state, task, key, axis_name)
+        if not restart_optimizer:
+            return state
+        fresh = _hooks.same_form(optimizer.init(state.params), state.opt_state, "The optimiser")
+        return state._replace(opt_state=fresh)
+
+    def step(
+        state: State, batch: Batch, key: jax.Array, *, axis_name: str | None = None
+    ) -> tuple[State, dict[str, jax.Array]]:
+        state = jax.tree.map(jnp.asarray, state)
+        context = Step(**fields(state, key, axis_name), batch=_complete(batch, state.task))
+        return training_step(mechanisms, optimizer, state, context)
+
+    def end_task(
+        state: State, task: Task, key: jax.Array, *, axis_name: str | None = None
+    ) -> State:
+        return boundary("end_task", jax.tree.map(jnp.asarray, state), task, key, axis_name)
+
+    def predict(state: State, inputs: PyTree, task: Any) -> jax.Array:
+        state = jax.tree.map(jnp.asarray, state)
+        context = Context(**fields(state, None, None))
+        task = jnp.broadcast_to(jnp.asarray(task), (length(inputs),))
+        output = context.forward(inputs, task)
+        logits = output.logits
+        for name, hook in _hooks.having(mechanisms, "readout"):
+            logits = hook(state.mechanisms.get(name), output, context)
+        active = state.classes.of(task)
+        # The classes of a task that has not begun are unknown, so in Task-IL none is ruled out.
+        unknown = state.classes.task_given & ~active.any(-1, keepdims=True)
+        return losses.mask_logits(logits, active | unknown)
+
+    return Method(init, begin_task, step, end_task, predict)
+
+
+def _strong(x: Any) -> jax.Array:
+    x = jnp.asarray(x)
+    return x.astype(x.dtype) if x.weak_type else x
+
+
+def _complete(batch: Batch, current: jax.Array) -> Batch:
+    size, labels = length(batch.inputs), jnp.asarray(batch.labels)
+    if labels.shape != (size,):
+        raise _checks.InputError(
+            f"{size} inputs need labels of shape ({size},), not {labels.shape}."
+        )
+    task = jnp.asarray(current if batch.task is None else batch.task, jnp.int32)
+    mask = jnp.asarray(True if batch.mask is None else batch.mask, bool)
+    task, mask = (jnp.broadcast_to(x, (size,)) for x in (task, mask))
+    return batch._replace(labels=labels, task=task, mask=mask)
+
+
+def _check_capacity(task: Task, num_tasks: int, num_classes: int) -> None:
+    """Traced values cannot be checked. There, a label beyond the capacity makes the loss NaN."""
+    for what, values, limit in (
+        ("task", task.owners, num_tasks),
+        ("class", task.labels, num_classes),
+    ):
+        if isinstance(values, jax.core.Tracer):
+            continue
+        if len(outside := np.setdiff1d(values, np.arange(limit))):
+            raise _checks.InputError(
+                f"There is no {what} {outside[0]}: the state was made for 0 to {limit - 1}."
+            )

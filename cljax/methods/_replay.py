@@ -1,0 +1,94 @@
+"""Experience replay, and dark experience replay (Buzzega et al., 2020).
+
+All three keep a reservoir that is offered every example at every step, the first task's included.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _checks, _devices
+from cljax._arrays import length, select, take
+from cljax._types import Scalar
+from cljax.data import Batch, Spec
+from cljax.methods._context import Context, Step
+from cljax.methods._interface import Mechanism
+from cljax.methods._reservoir import Reservoir
+
+
+def er(
+    buffer_size: int = 200, strength: Scalar = 1.0, *, replay_size: int | None = None
+) -> Mechanism:
+    """Adds strength × the learner's mean loss on stored examples.
+
+    Args:
+      buffer_size: How many examples are kept.
+      strength: The replayed batch's weight, against 1 for the new batch.
+      replay_size: How many are replayed in a step. By default, as many as the batch holds.
+    """
+    _checks.number("strength", strength)
+    return _replay("er", buffer_size, replay_size, None, strength)
+
+
+def der(
+    buffer_size: int = 200, alpha: Scalar = 0.5, *, replay_size: int | None = None
+) -> Mechanism:
+    """Adds alpha × the squared error between stored examples' logits now and when they were stored.
+
+    The error is a mean over examples and their active outputs. The sizes are as in `er`.
+    """
+    _checks.number("alpha", alpha)
+    return _replay("der", buffer_size, replay_size, alpha, None)
+
+
+def derpp(
+    buffer_size: int = 200,
+    alpha: Scalar = 0.5,
+    beta: Scalar = 0.5,
+    *,
+    replay_size: int | None = None,
+) -> Mechanism:
+    """DER++: `der`'s term, and `er`'s with weight `beta`.
+
+    One replayed batch serves both terms. The paper draws two, for the same expected gradient.
+    """
+    _checks.number("alpha", alpha)
+    _checks.number("beta", beta)
+    return _replay("derpp", buffer_size, replay_size, alpha, beta)
+
+
+def _replay(
+    name: str, buffer_size: int, replay_size: int | None, on_logits: Scalar, on_labels: Scalar
+) -> Mechanism:
+    _checks.count("buffer_size", buffer_size)
+    if replay_size is not None:
+        _checks.count("replay_size", replay_size)
+
+    def init(spec: Spec, context: Context) -> Reservoir:
+        logits = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task).logits[0])
+        return Reservoir.empty(buffer_size, spec, None if on_logits is None else logits)
+
+    def sample(buffer: Reservoir, step: Step) -> Batch:
+        new = length(step.batch.inputs)
+        size = replay_size or new * _devices.count(step.axis_name)
+        batch = buffer.sample(step.key, size, step.axis_name)
+        # An empty buffer lends the new examples, masked, or its zeros would reach batch statistics.
+        lent = take(step.batch._replace(extras=None), jnp.arange(len(batch.mask)) % new)
+        stored = select(buffer.offered > 0, batch._replace(extras=None), lent)
+        return stored._replace(mask=batch.mask, extras=batch.extras)
+
+    def loss(buffer: Reservoir, step: Step) -> jax.Array:
+        batch, logits = step.sampled, step.sampled_output.logits
+        values = jnp.zeros(len(logits), logits.dtype)
+        if on_labels is not None:
+            values += on_labels * step.loss(logits, batch)
+        if on_logits is not None:
+            active = step.active(batch.task)
+            error = jnp.sum((logits - batch.extras) ** 2, -1, where=active)
+            values += on_logits * error / jnp.maximum(active.sum(-1), 1)
+        return step.mean(values, batch.mask)
+
+    def observe(buffer: Reservoir, step: Step) -> Reservoir:
+        extras = None if on_logits is None else step.output.logits
+        return buffer.add(step.batch._replace(extras=extras), step.key, step.axis_name)
+
+    return Mechanism(name, init=init, sample=sample, loss=loss, observe=observe)

@@ -1,0 +1,149 @@
+"""The one training step."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import _devices
+from cljax._arrays import length, take
+from cljax._types import Params, PyTree
+from cljax.data import Batch
+from cljax.methods._context import Step
+from cljax.methods._hooks import having, same_form, subkey, view
+from cljax.methods._interface import Mechanism, State
+from cljax.models import Output
+
+
+def training_step(
+    mechanisms: Sequence[Mechanism],
+    optimizer: optax.GradientTransformation,
+    state: State,
+    step: Step,
+) -> tuple[State, dict[str, jax.Array]]:
+    states = dict(state.mechanisms)
+    sampled = {
+        name: hook(states.get(name), view(step, name, "sample"))
+        for name, hook in having(mechanisms, "sample")
+    }
+    gradients, own_gradient, info, outputs, model_state = _differentiate(
+        mechanisms, states, step, sampled
+    )
+    step = dataclasses.replace(step, gradient=own_gradient)
+
+    def seen_by(name: str, hook: str, **fields: Any) -> Step:
+        return _view(step, name, hook, sampled, outputs, **fields)
+
+    def if_trainable(new: PyTree, old: PyTree) -> PyTree:
+        for name, hook in having(mechanisms, "trainable"):
+            new = jax.tree.map(_where, hook(states.get(name), old, step), new, old)
+        return new
+
+    gradients = if_trainable(gradients, optax.tree.zeros_like(gradients))
+    for name, hook in having(mechanisms, "gradients"):
+        gradients = hook(states.get(name), gradients, seen_by(name, "gradients"))
+    updates, opt_state = optax.with_extra_args_support(optimizer).update(
+        gradients, state.opt_state, state.params, value=info["loss"]
+    )
+    # A gradient of 0 does not freeze a weight: momentum and weight decay would still move it.
+    params = if_trainable(optax.apply_updates(state.params, updates), state.params)
+    for name, hook in having(mechanisms, "correct"):
+        moved = seen_by(name, "correct", params=params, update=optax.tree.sub(params, state.params))
+        old = states.get(name), params
+        states[name], params = same_form(hook(old[0], moved), old, f"{name}.correct")
+        params = if_trainable(params, state.params)
+
+    update = optax.tree.sub(params, state.params)
+    for name, hook in having(mechanisms, "observe"):
+        new = hook(states.get(name), seen_by(name, "observe", params=params, update=update))
+        states[name] = same_form(new, states.get(name), f"The state of {name}")
+    return state._replace(
+        params=params,
+        model_state=if_trainable(model_state, state.model_state),
+        opt_state=same_form(opt_state, state.opt_state, "The optimiser's state"),
+        mechanisms={name: states[name] for name in state.mechanisms},
+    ), info
+
+
+def _differentiate(
+    mechanisms: Sequence[Mechanism],
+    states: dict[str, PyTree],
+    step: Step,
+    sampled: dict[str, Batch],
+) -> tuple[Params, Params, dict[str, jax.Array], dict[str, Output], PyTree]:
+    """The whole gradient, the objective's alone, the report, the outputs and the model's state."""
+    rules = list(having(mechanisms, "rule"))
+    objectives = list(having(mechanisms, "objective"))
+    terms = list(having(mechanisms, "loss"))
+
+    def on_data(params: Params, whole: bool) -> tuple[jax.Array, Any]:
+        outputs, model_state = _shared_forward(step, params, sampled)
+
+        def call(name: str, hook: Any) -> jax.Array:
+            return hook(
+                states.get(name), _view(step, name, "loss", sampled, outputs, params=params)
+            )
+
+        values = [call(*pair) for pair in objectives + (terms if whole else [])]
+        if not rules and not objectives:
+            values.append(step.mean(step.loss(outputs[""].logits, step.batch), step.batch.mask))
+        return sum(values, jnp.zeros((), outputs[""].logits.dtype)), (outputs, model_state)
+
+    # The compiler drops whichever of these passes no hook reads.
+    local = _devices.vary(step.params, step.axis_name)
+    differentiate = jax.value_and_grad(on_data, has_aux=True)
+    (loss, (outputs, model_state)), gradients = differentiate(local, True)
+    own = differentiate(local, False)[1] if terms and not rules else None
+    info = {"loss": loss}
+    for name, hook in rules:
+        own, report = hook(states.get(name), view(step, name, "rule", params=local))
+        gradients = optax.tree.add(gradients, own) if terms else own
+        info = {**report, "loss": loss + report["loss"]}
+    gradients, own, info, model_state = _devices.average(
+        (gradients, own, info, model_state), step.axis_name
+    )
+    own = gradients if own is None else own
+
+    for name, hook in having(mechanisms, "penalty"):
+        value, gradient = jax.value_and_grad(hook, 1)(states.get(name), step.params)
+        gradients, info["loss"] = optax.tree.add(gradients, gradient), info["loss"] + value
+    model_state = same_form(model_state, step.model_state, "The model's state")
+    return gradients, own, info, outputs, model_state
+
+
+def _shared_forward(
+    step: Step, params: Params, sampled: dict[str, Batch]
+) -> tuple[dict[str, Output], PyTree]:
+    """One training-mode pass over the new examples, which are keyed "", and the sampled ones."""
+    batches = {"": step.batch, **sampled}
+    parts, slices, start = [], {}, 0
+    for name, batch in batches.items():
+        size = length(batch.inputs)
+        places = _devices.positions(size, step.axis_name)
+        keys = _devices.example_keys(subkey(step.key, f"{name}.dropout"), places)
+        parts.append((batch.inputs, jnp.where(step.classes.task_given, batch.task, 0), keys))
+        slices[name], start = slice(start, start + size), start + size
+    joined = jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts)
+    output, model_state = step.model.apply(params, step.model_state, *joined)
+    return {name: take(output, part) for name, part in slices.items()}, model_state
+
+
+def _view(
+    step: Step,
+    name: str,
+    hook: str,
+    sampled: dict[str, Batch],
+    outputs: dict[str, Output],
+    **fields: Any,
+) -> Step:
+    own = {"sampled": sampled.get(name), "sampled_output": outputs.get(name)}
+    return view(step, name, hook, output=outputs[""], **own, **fields)
+
+
+def _where(mask: Any, new: PyTree, old: PyTree) -> PyTree:
+    if isinstance(mask, bool):
+        return new if mask else old
+    return jnp.where(jnp.broadcast_to(mask, new.shape), new, old)

@@ -1,0 +1,92 @@
+"""Summaries of an accuracy matrix.
+
+`accuracy[..., s, t]` is the accuracy on task t after stage s of training. Leading axes, such as
+seeds, are kept. Stage s is taken to train task s. Where tasks come back or share a stage, pass
+`trained`: `trained[s, t]` says whether stage s trained on task t (a stream's `trained`).
+A metric that no task qualifies for is NaN.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from cljax._checks import InputError
+
+__all__ = [
+    "average_accuracy",
+    "backward_transfer",
+    "forgetting",
+    "forward_transfer",
+    "mean_and_std",
+]
+
+
+def average_accuracy(accuracy: ArrayLike, trained: ArrayLike | None = None) -> jax.Array:
+    """The final accuracy, averaged over the tasks that were trained on, each counting once."""
+    accuracy, trained = _matrices(accuracy, trained)
+    return _mean(accuracy[..., -1, :], trained.any(0))
+
+
+def forgetting(accuracy: ArrayLike, trained: ArrayLike | None = None) -> jax.Array:
+    """Best earlier accuracy less final accuracy (Chaudhry et al., 2018).
+
+    The best is taken from a task's first stage to the stage before the last, and the mean is over
+    the tasks that the last stage did not train on.
+
+    >>> round(float(forgetting([[0.9, 0.0], [0.6, 0.8]])), 4)
+    0.3
+    """
+    accuracy, trained = _matrices(accuracy, trained)
+    begun = np.logical_or.accumulate(trained)[:-1]
+    earlier = accuracy[..., :-1, :]
+    best = jnp.max(earlier, -2, where=np.broadcast_to(begun, earlier.shape), initial=-jnp.inf)
+    return _mean(best - accuracy[..., -1, :], trained.any(0) & ~trained[-1])
+
+
+def backward_transfer(accuracy: ArrayLike, trained: ArrayLike | None = None) -> jax.Array:
+    """Final accuracy less that just after a task's latest stage (Lopez-Paz & Ranzato, 2017).
+
+    The mean is over the tasks that the last stage did not train on.
+    """
+    accuracy, trained = _matrices(accuracy, trained)
+    latest = len(trained) - 1 - trained[::-1].argmax(0)
+    then = accuracy[..., latest, np.arange(len(latest))]
+    return _mean(accuracy[..., -1, :] - then, trained.any(0) & ~trained[-1])
+
+
+def forward_transfer(
+    accuracy: ArrayLike, initial: ArrayLike, trained: ArrayLike | None = None
+) -> jax.Array:
+    """Accuracy just before a task's first stage less `initial`, the untrained model's.
+
+    The mean is over the tasks that begin after the first stage (Lopez-Paz & Ranzato, 2017). It is 0
+    in Class-IL, where a class cannot be predicted before it has been seen.
+    """
+    accuracy, trained = _matrices(accuracy, trained)
+    first = trained.argmax(0)
+    before = accuracy[..., first - 1, np.arange(len(first))]
+    return _mean(before - jnp.asarray(initial), first > 0)
+
+
+def mean_and_std(values: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """Mean and sample standard deviation (n − 1) over the first axis. One value has a NaN one."""
+    values = jnp.asarray(values)
+    return values.mean(0), values.std(0, ddof=1)
+
+
+def _matrices(accuracy: ArrayLike, trained: ArrayLike | None) -> tuple[jax.Array, np.ndarray]:
+    accuracy = jnp.asarray(accuracy) * 1.0
+    shape = accuracy.shape[-2:]
+    if len(shape) < 2:
+        raise InputError(f"accuracy must be [..., stages, tasks], got shape {accuracy.shape}.")
+    if trained is None and shape[0] > shape[1]:
+        raise InputError(f"With {shape[0]} stages of {shape[1]} tasks, pass `trained`.")
+    trained = np.eye(shape[0], shape[1], dtype=bool) if trained is None else trained
+    if np.shape(trained) != shape:
+        raise InputError(f"trained must have shape {shape}, got {np.shape(trained)}.")
+    return accuracy, np.asarray(trained, bool)
+
+
+def _mean(values: jax.Array, tasks: np.ndarray) -> jax.Array:
+    return values[..., np.flatnonzero(tasks)].mean(-1)

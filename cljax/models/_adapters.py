@@ -1,0 +1,181 @@
+"""Turns flax modules and plain functions into a `Model`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from cljax._arrays import take
+from cljax._checks import InputError
+from cljax._types import Params, PyTree
+from cljax.data import Spec
+from cljax.models._model import Layer, Model, Output
+
+
+def as_model(model: Any) -> Model:
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, nn.Module):
+        return from_linen(model)
+    raise InputError(
+        f"Expected a flax linen module or a Model, got {type(model).__name__}. "
+        "models.from_nnx and models.from_function make a Model of other networks."
+    )
+
+
+def from_function(
+    init: Callable[[jax.Array], Params], apply: Callable[[Params, PyTree], Any]
+) -> Model:
+    """From `init(key)`, and `apply(params, inputs)` giving logits or (logits, features)."""
+    return Model(
+        lambda key, spec: (init(key), {}),
+        lambda params, state, inputs, task, keys: (_output(apply(params, inputs)), state),
+    )
+
+
+def from_linen(module: nn.Module) -> Model:
+    """From a module that returns logits or (logits, features). Methods call this themselves.
+
+    An argument named `train`, `training`, `deterministic` or `use_running_average` is told the
+    mode, on the module or on each layer of an `nn.Sequential`. Dropout draws from the "dropout"
+    stream. A `Sequential`'s features are the input of its last layer.
+    """
+    layers = None
+    if isinstance(module, nn.Sequential):
+        steps = tuple(module.layers)
+        module = _Chain(steps)
+
+        def one(i: int, params: Params, state: PyTree, x: jax.Array) -> Any:
+            return module.apply({"params": params, **state}, x, False, slice(i, i + 1))[0]
+
+        # A module that stands twice keeps its parameters under its first place.
+        first = [next(i for i, other in enumerate(steps) if other is step) for step in steps]
+        layers = tuple(
+            Layer(f"layers_{first[i]}", functools.partial(one, i)) for i in range(len(steps))
+        )
+
+    def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
+        inputs = spec.zeros(1)
+        state = dict(_widen(module.init(key, inputs, **_mode(module, False)), inputs))
+        return state.pop("params", {}), state
+
+    def apply(
+        params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: jax.Array | None
+    ) -> tuple[Output, PyTree]:
+        variables = {"params": params, **state}
+        if keys is None:
+            return _output(module.apply(variables, inputs, **_mode(module, False))), state
+
+        def train(inputs: PyTree, key: jax.Array | None) -> tuple[Output, PyTree]:
+            rngs = {} if key is None else {"dropout": key}
+            mode = _mode(module, True)
+            output, new = module.apply(variables, inputs, rngs=rngs, mutable=list(state), **mode)
+            return _output(output), dict(new)
+
+        try:
+            return train(inputs, None)
+        except flax.errors.InvalidRngError:
+            return train(inputs, keys[0]) if state else (_by_example(train, inputs, keys), state)
+
+    return Model(init, apply, layers)
+
+
+def from_nnx(make: Callable[[Any], Any]) -> Model:
+    """From `make(rngs)`, which builds an NNX module, so that every seed gets its own weights.
+
+    The module returns logits or (logits, features), and is switched with `train()` and `eval()`.
+    An `nnx.Sequential`'s features are the input of its last layer.
+    """
+    from flax import nnx
+
+    if isinstance(make, nnx.Module):
+        raise InputError("from_nnx takes a function that builds the module: lambda rngs: ...")
+    abstract = nnx.eval_shape(lambda: make(nnx.Rngs(0)))
+    sequential = isinstance(abstract, nnx.Sequential)
+
+    def values(module: Any) -> tuple[Params, PyTree]:
+        _, params, _, state = nnx.split(module, nnx.Param, nnx.RngState, ...)
+        params, state = nnx.to_pure_dict(params), nnx.to_pure_dict(state)
+        return (
+            (params.get("layers", {}), state.get("layers", {})) if sequential else (params, state)
+        )
+
+    def build(params: Params, state: PyTree, key: jax.Array | None) -> Any:
+        # The weights that `make` draws here are replaced at once, so the compiler drops them.
+        module = make(nnx.Rngs(0 if key is None else key))
+        for part in (params, state):
+            nnx.update(module, {"layers": part} if sequential else part)
+        module.eval() if key is None else module.train()
+        return module
+
+    def apply(
+        params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: jax.Array | None
+    ) -> tuple[Output, PyTree]:
+        def call(inputs: PyTree, key: jax.Array | None) -> tuple[Output, PyTree]:
+            module = build(params, state, key)
+            output = _in_turn(module.layers, inputs) if sequential else module(inputs)
+            return _output(output), state if key is None else values(module)[1]
+
+        if keys is None:
+            return call(inputs, None)
+        if state or not nnx.state(abstract, nnx.RngState):
+            return call(inputs, keys[0])
+        return _by_example(call, inputs, keys), state
+
+    def one(i: int, params: Params, state: PyTree, x: jax.Array) -> jax.Array:
+        return build(params, state, None).layers[i](x)
+
+    places = range(len(abstract.layers) if sequential else 0)
+    return Model(
+        lambda key, spec: _widen(values(make(nnx.Rngs(key))), spec.inputs),
+        apply,
+        tuple(Layer(i, functools.partial(one, i)) for i in places) or None,
+    )
+
+
+class _Chain(nn.Module):
+    """`nn.Sequential` with the same parameters, which can run in part and knows the mode."""
+
+    layers: Sequence[Callable[..., Any]]
+
+    def __call__(self, x: Any, train: bool, part: slice = slice(None)) -> Output:
+        layers = [functools.partial(layer, **_mode(layer, train)) for layer in self.layers[part]]
+        return _in_turn(layers, x)
+
+
+def _in_turn(layers: Sequence[Callable[..., Any]], x: Any) -> Output:
+    *body, head = layers
+    for layer in body:
+        x = layer(x)
+    return Output(head(x), x)
+
+
+def _mode(layer: Any, train: bool) -> dict[str, bool]:
+    """The arguments that tell `layer` the mode, less any that it has fixed as an attribute."""
+    if not isinstance(layer, nn.Module):
+        return {}
+    flags = dict.fromkeys(("train", "training"), train)
+    flags |= dict.fromkeys(("deterministic", "use_running_average"), not train)
+    takes = inspect.signature(type(layer).__call__).parameters
+    return {k: v for k, v in flags.items() if k in takes and vars(layer).get(k) is None}
+
+
+def _by_example(call: Callable[..., Any], inputs: PyTree, keys: jax.Array) -> Output:
+    """Gives each example its own key, so dropout is the same however a batch is divided."""
+    return jax.vmap(lambda x, key: take(call(take(x, None), key)[0], 0))(inputs, keys)
+
+
+def _output(result: Any) -> Output:
+    return Output(*result) if isinstance(result, tuple) else Output(result)
+
+
+def _widen(variables: PyTree, inputs: PyTree) -> PyTree:
+    """flax makes float32 weights by default. Inputs in float64 ask for more."""
+    if not any(x.dtype == jnp.float64 for x in jax.tree.leaves(inputs)):
+        return variables
+    return jax.tree.map(lambda x: x.astype(jnp.float64) if x.dtype == jnp.float32 else x, variables)

@@ -1,0 +1,38 @@
+"""The interface between a network and a method."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+from cljax._types import Params, PyTree
+from cljax.data import Spec
+
+
+class Output(NamedTuple):
+    logits: jax.Array  # [example, class], none masked
+    features: Any = None  # [example, feature]: what the head reads, if the model says
+
+
+class Layer(NamedTuple):
+    """One step of a model that is a sequence."""
+
+    name: Any  # its key in the parameters, if it has any
+    apply: Callable[[Params, PyTree, jax.Array], jax.Array]  # (params, state, x), evaluation mode
+
+
+class Model(NamedTuple):
+    """A network as pure functions.
+
+    Attributes:
+      init: `init(key, spec)` gives the parameters and the state, such as running statistics.
+      apply: `apply(params, state, inputs, task, keys)` gives an `Output` and the next state. `task`
+        has one index an example, and is all 0 unless the scenario is Task-IL. `keys` has one key an
+        example in training, and is None in evaluation.
+      layers: The same network step by step, if it is a sequence. EFC and the head's mechanisms need
+        it.
+    """
+
+    init: Callable[[jax.Array, Spec], tuple[Params, PyTree]]
+    apply: Callable[[Params, PyTree, PyTree, jax.Array, jax.Array | None], tuple[Output, PyTree]]
+    layers: tuple[Layer, ...] | None = None

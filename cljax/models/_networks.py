@@ -1,0 +1,142 @@
+"""The built-in networks."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from cljax import _checks
+from cljax.models._adapters import from_function
+from cljax.models._model import Model
+
+_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": nn.relu,
+    "softplus": nn.softplus,
+    "tanh": nn.tanh,
+    "gelu": nn.gelu,
+}
+
+
+def mlp(
+    num_classes: int,
+    hidden: Sequence[int] = (100, 100),
+    *,
+    activation: str = "relu",
+    init: str = "he",
+) -> nn.Sequential:
+    """Dense layers on the flattened input.
+
+    Args:
+      num_classes: The number of outputs.
+      hidden: The width of each hidden layer.
+      activation: "relu", "softplus", "tanh" or "gelu".
+      init: "he" draws weights from N(0, 2 / fan_in), and "uniform" from ±1/√fan_in, as PyTorch
+        does. Biases are uniform in ±1/√fan_in in both.
+    """
+    _check(num_classes, hidden, activation, init)
+    layers: list[Any] = [_flatten]
+    for width in hidden:
+        layers += [_Dense(width, init), _ACTIVATIONS[activation]]
+    return nn.Sequential([*layers, _Dense(num_classes, init)])
+
+
+def convnet(
+    num_classes: int,
+    hidden: Sequence[int] = (128,),
+    channels: Sequence[int] = (16, 32),
+    *,
+    activation: str = "relu",
+    init: str = "he",
+) -> nn.Sequential:
+    """A 3 × 3 convolution and a 2 × 2 max pool for each of `channels`, then an `mlp`."""
+    _check(num_classes, channels, activation, init)
+    layers: list[Any] = []
+    for width in channels:
+        layers += [_Conv(width, init), _ACTIVATIONS[activation], _pool]
+    return nn.Sequential(
+        [*layers, *mlp(num_classes, hidden, activation=activation, init=init).layers]
+    )
+
+
+def identity(num_classes: int) -> Model:
+    """No network: the features are the flattened input, for a read-out such as `slda`."""
+
+    def apply(params: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        features = _flatten(x) * 1.0
+        return jnp.zeros((len(x), num_classes), features.dtype), features
+
+    return from_function(lambda key: {}, apply)
+
+
+def _check(num_classes: int, widths: Sequence[int], activation: str, init: str) -> None:
+    _checks.count("num_classes", num_classes)
+    for width in widths:
+        _checks.count("A layer's width", width)
+    _checks.choice("activation", activation, _ACTIVATIONS)
+    _checks.choice("init", init, ("he", "uniform"))
+
+
+class _Weighted(nn.Module):
+    """flax's own layers cannot scale a bias by the fan-in, as the papers' networks do."""
+
+    features: int
+    scheme: str
+
+    def weights(self, *fan: int) -> tuple[jax.Array, jax.Array]:
+        bound = math.prod(fan) ** -0.5
+
+        def uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+            return jax.random.uniform(key, shape, jnp.float32, -bound, bound)
+
+        def he(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+            return math.sqrt(2) * bound * jax.random.normal(key, shape, jnp.float32)
+
+        kernel = self.param("kernel", he if self.scheme == "he" else uniform, (*fan, self.features))
+        return kernel, self.param("bias", uniform, (self.features,))
+
+
+class _Dense(_Weighted):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel, bias = self.weights(x.shape[-1])
+        return x @ kernel + bias[None]
+
+
+class _Conv(_Weighted):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if x.ndim != 4:
+            raise _checks.InputError(f"convnet needs images, got inputs of shape {x.shape[1:]}.")
+        kernel, bias = self.weights(3, 3, x.shape[-1])
+        x = x.astype(jnp.result_type(x, kernel))
+        # Inside a loop, XLA's CPU convolution is many times slower than a matrix product.
+        y = jax.lax.platform_dependent(x, kernel, cpu=_convolve_by_slices, default=_convolve)
+        return y + bias[None, None, None]
+
+
+def _convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+
+
+def _convolve_by_slices(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    _, height, width, _ = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    shifts = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
+    patches = jnp.concatenate(shifts, -1).reshape(-1, 9 * x.shape[-1])
+    return (patches @ kernel.reshape(-1, kernel.shape[-1])).reshape(*x.shape[:3], -1)
+
+
+def _pool(x: jax.Array) -> jax.Array:
+    size, height, width, channels = x.shape
+    if min(height, width) < 2:
+        raise _checks.InputError("The images are too small for this many convolutions.")
+    even = x[:, : height // 2 * 2, : width // 2 * 2]
+    return even.reshape(size, height // 2, 2, width // 2, 2, channels).max((2, 4))
+
+
+def _flatten(x: jax.Array) -> jax.Array:
+    return x.reshape(len(x), -1)

@@ -1,0 +1,12 @@
+"""Whole experiments by name: what `cljax run` does, from Python.
+
+>>> from cljax import recipes
+>>> config = recipes.configure("ewc", "split-digits", "task", strength=10.0)
+>>> stream = recipes.make_stream(config)
+>>> method = recipes.make_method(config, stream.num_classes)
+"""
+
+from cljax.recipes._build import make_method, make_stream, training_options
+from cljax.recipes._config import configure
+
+__all__ = ["configure", "make_method", "make_stream", "training_options"]

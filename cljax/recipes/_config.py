@@ -1,0 +1,81 @@
+"""Resolves names and a few choices into every setting of a run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cljax import _checks, methods
+from cljax._checks import InputError
+from cljax.data._task import SCENARIOS
+from cljax.recipes import _defaults
+from cljax.recipes._presets import PRESETS
+from cljax.training._run import seed_list
+
+
+def configure(
+    method: str,
+    benchmark: str = "split-digits",
+    scenario: str | None = None,
+    *,
+    seeds: int | Sequence[int] | None = None,
+    preset: str | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Every setting of a run, in one flat dict. `cljax list` shows the names.
+
+    Later sources win: the benchmark's defaults, the tuned values or else the preset, `settings`.
+    Numbers may be tracers.
+
+    Args:
+      method: A name in `methods.registry()`.
+      benchmark: "split-", "permuted-" or "rotated-", and a name that `data.load` takes.
+      scenario: By default "class" for a split benchmark, and "domain" for the others.
+      seeds: How many, or which. By default one, or as many as the preset's paper used.
+      preset: A paper's protocol, such as "efc".
+    """
+    _checks.choice("method", method, methods.registry())
+    entry = methods.registry()[method]
+    kind, _ = _defaults.parse_benchmark(benchmark)
+    scenario = scenario or ("class" if kind == "split" else "domain")
+    _checks.choice("scenario", scenario, SCENARIOS)
+    if scenario not in entry.scenarios:
+        raise InputError(
+            f"{method} needs the scenario {' or '.join(entry.scenarios)}, not {scenario}."
+        )
+
+    config = _defaults.general(benchmark) | entry.settings
+    if preset is None:
+        config |= {**entry.defaults, **_defaults.tuned(method, benchmark, scenario)}
+    else:
+        _checks.choice("preset", preset, PRESETS)
+        paper = PRESETS[preset]
+        if (benchmark, scenario) not in paper.protocol:
+            covered = ", ".join(f"{b} ({s})" for b, s in paper.protocol)
+            raise InputError(f"The preset {preset} covers {covered}, not {benchmark} ({scenario}).")
+        cell = paper.cells[benchmark, scenario].get(method)
+        config |= {**paper.protocol[benchmark, scenario], **entry.defaults}
+        config |= cell.settings if cell else {}
+        seeds = paper.seeds if seeds is None else seeds
+
+    for name in settings:
+        if name not in config:
+            raise _unknown_setting(name, method, benchmark, list(config))
+    if settings.get("steps") is not None and "epochs" not in settings:
+        config["epochs"] = None
+    if settings.get("evaluate_on") == "validation":
+        config["validation"] = 0.1
+    config |= settings
+    if config["model"] == "identity":  # there is no head to fit or to freeze
+        config |= {"head_init": settings.get("head_init", "random")}
+    names = {"method": method, "benchmark": benchmark, "scenario": scenario, "preset": preset}
+    return names | {"seeds": seed_list(1 if seeds is None else seeds)} | config
+
+
+def _unknown_setting(name: str, method: str, benchmark: str, known: list[str]) -> InputError:
+    if name in _defaults.GENERAL:
+        return InputError(f"The setting {name!r} does not apply to {benchmark}.")
+    owners = [entry.name for entry in methods.registry().values() if name in entry.settings]
+    if owners:
+        return InputError(f"The setting {name!r} belongs to {', '.join(owners)}, not to {method}.")
+    if usual := {"lr": "learning_rate", "lambda": "strength"}.get(name):
+        return InputError(f"Unknown setting {name!r}. Did you mean {usual!r}?")
+    return _checks.unknown("setting", name, known)

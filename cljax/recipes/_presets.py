@@ -1,0 +1,71 @@
+"""Papers' protocols, and the figures that they published."""
+
+from typing import Any, NamedTuple
+
+
+class Cell(NamedTuple):
+    """One entry of a paper's table."""
+
+    mean: float  # the final average accuracy, in percent
+    std: float
+    settings: dict[str, Any]
+
+
+class Preset(NamedTuple):
+    source: str
+    seeds: int
+    protocol: dict[tuple[str, str], dict[str, Any]]  # by benchmark and scenario
+    cells: dict[tuple[str, str], dict[str, Cell]]  # and then by method
+
+
+_EFC_PROTOCOL = {
+    "width": 100,
+    "activation": "softplus",
+    "head_init": "least-squares",
+    "batch_size": 256,
+    "epochs": 20,
+}
+_SGD = {"optimizer": "sgd", "learning_rate": 3e-3}
+_EFC = {"activation": "relu", "learning_rate": 3e-5, "target_rate": 0.01}
+# The authors' EWC penalties have no factor ½, so each strength here is twice their λ.
+_OEWC = {"learning_rate": 1e-3, "strength": 20.0, "decay": 0.95, "unit_fisher": True}
+_DERPP = {"buffer_size": 200, "alpha": 0.5, "beta": 0.5}
+
+PRESETS = {
+    "efc": Preset(
+        source="de Haan et al., Continual Learning through Control Minimization, Table 1",
+        seeds=5,
+        protocol={
+            ("split-mnist", "class"): _EFC_PROTOCOL,
+            ("split-mnist", "task"): _EFC_PROTOCOL | {"head_scale": 0.5},
+        },
+        cells={
+            ("split-mnist", "class"): {
+                "joint": Cell(98.2, 0.1, {"learning_rate": 1e-3}),
+                "sgd": Cell(19.3, 0.0, _SGD),
+                "ewc": Cell(19.8, 0.0, {"learning_rate": 1e-3, "strength": 8.0}),
+                "oewc": Cell(20.2, 0.8, _OEWC),
+                "si": Cell(19.7, 0.0, {"learning_rate": 3e-3, "strength": 0.1, "damping": 0.01}),
+                "efc": Cell(51.4, 4.8, _EFC | {"width": 1000, "beta": 1.0}),
+                "derpp": Cell(71.1, 2.2, _DERPP | {"learning_rate": 1e-3}),
+            },
+            ("split-mnist", "task"): {
+                "joint": Cell(99.7, 0.0, {"learning_rate": 1e-3}),
+                "sgd": Cell(98.1, 0.1, _SGD),
+                "ewc": Cell(97.2, 0.6, {"learning_rate": 1e-4, "strength": 20.0}),
+                "oewc": Cell(99.2, 0.4, _OEWC),
+                "si": Cell(97.5, 0.9, {"learning_rate": 1e-3, "strength": 0.1, "damping": 1.0}),
+                "efc": Cell(98.3, 0.7, _EFC | {"beta": 0.01}),
+                "derpp": Cell(98.6, 0.2, _DERPP | {"learning_rate": 1e-4}),
+            },
+        },
+    )
+}
+
+
+def published(method: str, benchmark: str, scenario: str) -> tuple[str, Cell] | None:
+    """A preset's name and its paper's figure for this run, if there is one."""
+    for name, preset in PRESETS.items():
+        if cell := preset.cells.get((benchmark, scenario), {}).get(method):
+            return name, cell
+    return None

@@ -1,0 +1,44 @@
+"""The plot that ends a run."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from cljax.report._table import title
+
+
+@rc_context({"text.parse_math": False})  # a name with $ in it is still a name
+def save_plot(runs: Sequence[Mapping[str, Any]], path: Path) -> None:
+    """Accuracy over the stream, and by task at its end, with ± one standard deviation."""
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    over_time, by_task = figure.subplots(1, 2, sharey=True)
+    for i, run in enumerate(runs):
+        accuracy = 100 * np.array(run["accuracy"], float)
+        schedule, colour = run["schedule"], f"C{i}"
+        seen = [sorted(set().union(*schedule[: s + 1])) for s in range(len(schedule))]
+        curve = np.stack([accuracy[:, s, tasks].mean(1) for s, tasks in enumerate(seen)], 1)
+        x = np.maximum(np.arange(len(seen)) + 1, list(map(len, seen)))
+        mean, std = _spread(curve)
+        over_time.plot(x, mean, "o-", color=colour, label=run["config"]["method"])
+        over_time.fill_between(x, mean - std, mean + std, color=colour, alpha=0.2, linewidth=0)
+        mean, std = _spread(accuracy[:, -1])
+        width = 0.8 / len(runs)
+        x = np.arange(len(mean)) + (i + 0.5) * width - 0.4
+        by_task.bar(x, mean, width, yerr=std if std.any() else None, color=colour)
+    over_time.set(xlabel="tasks trained", ylabel="accuracy (%)", title="Mean over the tasks so far")
+    by_task.set(xlabel="task", title="Each task at the end", ylim=(0, 102))
+    for axes in (over_time, by_task):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.suptitle(title(runs[0]["config"]))
+    figure.savefig(path, dpi=130)
+
+
+def _spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return values.mean(0), values.std(0, ddof=min(1, len(values) - 1))

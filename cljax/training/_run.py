@@ -1,0 +1,197 @@
+"""Drives training from the host: several seeds, a progress bar, and failures as messages."""
+
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from tqdm.auto import tqdm
+
+from cljax import _checks
+from cljax.data import Stream
+from cljax.methods import Method
+from cljax.training._result import Result
+from cljax.training._stage import Outcome, Progress, Stages
+from cljax.training._train import assemble
+
+_LOW_CONVERGENCE = 0.9
+_SECONDS_A_CALL = 0.5
+
+
+class DivergenceError(ArithmeticError):
+    """Training stopped being finite. `result` has the stages that were finished, and their state."""
+
+    def __init__(self, message: str, result: Result | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class ConvergenceWarning(UserWarning):
+    """Under 90% of a stage's examples reached an equilibrium."""
+
+
+def run(
+    method: Method,
+    stream: Stream,
+    seeds: int | Sequence[int] = 1,
+    *,
+    epochs: int | None = None,
+    steps: int | None = None,
+    batch_size: int = 128,
+    evaluate_on: str = "test",
+    progress: bool | str = True,
+    on_stage: Callable[[Result], None] | None = None,
+    scan: bool = True,
+) -> Result:
+    """`train` for each seed, side by side. Seed s has the key `jax.random.key(s)`.
+
+    Args:
+      seeds: How many, counting from 0, or which.
+      progress: Whether to show a bar, or the bar's label.
+      on_stage: Gets the result so far after each stage. Later stages are NaN in it.
+      scan: Whether steps run in a compiled loop. False calls them one at a time, which on a CPU is
+        faster for a model with native convolutions.
+      The other arguments are those of `train`.
+
+    Raises:
+      DivergenceError: If a loss stops being finite.
+    """
+    seeds = seed_list(seeds)
+    stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on)
+    keys = jnp.stack([jax.random.key(seed) for seed in seeds])
+    sizes = stream.train.sizes
+
+    @_for_each_seed
+    def init(key: jax.Array, stream: Stream) -> Any:
+        return stages.init(key, stream)
+
+    @_for_each_seed
+    def begin(own: Any, stream: Stream, stage: int) -> Progress:
+        return stages.begin(*own, stream, stage)
+
+    @_for_each_seed
+    def shuffle(key: jax.Array, stream: Stream, stage: int, epoch: int) -> jax.Array:
+        return stages.shuffle(key, stream.train[stage], stage, epoch)
+
+    @_for_each_seed
+    def advance(own: Any, stream: Stream, stage: int, start: int, stop: int) -> Progress:
+        now, key, order = own
+        task = stream.train[stage]
+
+        def step(n: Any, now: Progress) -> Progress:
+            return stages.step(now, key, task, stage, order, n)
+
+        return jax.lax.fori_loop(start, stop, step, now) if scan else step(start, now)
+
+    @_for_each_seed
+    def end(own: Any, stream: Stream, stage: int) -> Any:
+        return stages.end(*own, stream, stage)
+
+    evaluate = _for_each_seed(stages.evaluate)
+    outcome = _for_each_seed(lambda own, size: stages.outcome(*own, size))
+
+    @_for_each_seed
+    def gather(own: Any) -> Result:
+        return assemble(stages, None, *own)
+
+    state = init(keys, stream)
+    initial = evaluate(state, stream)
+    outcomes: list[Outcome] = []
+
+    def so_far() -> Result:
+        blank = jax.tree.map(lambda x: np.full_like(x, -1 if x.dtype == np.int32 else np.nan), last)
+        rows = outcomes + [blank] * (len(sizes) - len(outcomes))
+        result = gather((initial, jax.tree.map(lambda *xs: np.stack(xs, 1), *rows)))
+        return result.replace(state=state)
+
+    total_steps = sum(stages.length(size)[1] for size in sizes)
+    label = progress if isinstance(progress, str) else None
+    with tqdm(total=total_steps, desc=label, unit="step", disable=not progress) as bar:
+        chunk = 1
+        for stage, size in enumerate(sizes):
+            bar.set_postfix_str(_name(stream, stage), refresh=False)
+            per_epoch, total = stages.length(size)
+            now, n = begin((state, keys), stream, stage), 0
+            while n < total and (np.asarray(now.failed_at) < 0).all():
+                if n % per_epoch == 0:
+                    order = shuffle(keys, stream, stage, n // per_epoch)
+                count, started = min(chunk, total - n, per_epoch - n % per_epoch), time.monotonic()
+                now = jax.block_until_ready(
+                    advance((now, keys, order), stream, stage, n, n + count)
+                )
+                # The loop's bounds are traced, so the length of a call cannot change the result.
+                rate = count / max(time.monotonic() - started, 1e-6)
+                chunk = max(1, int(_SECONDS_A_CALL * rate)) if scan else 1
+                n += count
+                bar.update(count)
+
+            stopped = (np.asarray(now.failed_at) >= 0).any()
+            ended = state if stopped else end((now, keys), stream, stage)
+            last = jax.device_get(outcome((now, evaluate(ended, stream)), size))
+            if (last.failed_at >= 0).any():
+                outcomes.append(last._replace(accuracy=np.full_like(last.accuracy, np.nan)))
+                raise DivergenceError(_divergence(last, seeds, stream, stage, total), so_far())
+            state = ended
+            outcomes.append(last)
+            _warn_of_low_convergence(last, seeds, stream, stage)
+            if on_stage is not None:
+                on_stage(so_far())
+    return so_far()
+
+
+def seed_list(seeds: int | Sequence[int]) -> list[int]:
+    if not isinstance(seeds, Sequence | np.ndarray) or isinstance(seeds, str):
+        _checks.count("seeds", seeds)
+        return list(range(int(seeds)))
+    for seed in seeds:
+        _checks.count("A seed", seed, least=0)
+    if not len(seeds) or len(set(seeds)) < len(seeds):
+        raise _checks.InputError(f"seeds must list different numbers, got {seeds!r}.")
+    return [int(seed) for seed in seeds]
+
+
+def _for_each_seed(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles `fn` over a leading axis of its first argument."""
+
+    @jax.jit
+    def mapped(own: Any, *shared: Any) -> Any:
+        def one(own: Any) -> Any:
+            return fn(own, *shared)
+
+        if len(jax.tree.leaves(own)[0]) == 1:
+            return jax.tree.map(lambda x: x[None], one(jax.tree.map(lambda x: x[0], own)))
+        # A CPU gains nothing from batched products, and would wait for the slowest seed's solver.
+        return jax.lax.map(one, own) if jax.default_backend() == "cpu" else jax.vmap(one)(own)
+
+    return mapped
+
+
+def _name(stream: Stream, stage: int) -> str:
+    tasks = stream.schedule[stage]
+    name = f"task{'s' * (len(tasks) > 1)} {', '.join(map(str, tasks))}"
+    return name if tasks == (stage,) else f"{name} (stage {stage})"
+
+
+def _divergence(last: Outcome, seeds: list[int], stream: Stream, stage: int, total: int) -> str:
+    i = int(np.where(last.failed_at < 0, total + 1, last.failed_at).argmin())
+    step = int(last.failed_at[i])
+    what = f"loss at step {step}" if step < total else f"output after step {total - 1}, the last,"
+    return (
+        f"With seed {seeds[i]}, the {what} of {_name(stream, stage)} is NaN or infinite. "
+        "Try a lower learning rate or a weaker penalty."
+    )
+
+
+def _warn_of_low_convergence(last: Outcome, seeds: list[int], stream: Stream, stage: int) -> None:
+    share = last.info.get("converged")
+    if share is not None and share.min() < _LOW_CONVERGENCE:
+        warnings.warn(
+            f"With seed {seeds[share.argmin()]}, only {share.min():.0%} of the examples of "
+            f"{_name(stream, stage)} reached an equilibrium, and the rest taught nothing. "
+            "Try damping, more max_steps, or a lower beta or proportional gain.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
