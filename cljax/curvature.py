@@ -52,8 +52,8 @@ def diagonal_fisher(
         the expectation under the model, at one backward pass a class.
       key: For "sampled".
       mask: The examples that count.
-      chunk_size: Examples at a time. By default 1,024, or as many as keep the gradients that must be
-        formed within 2²⁴ numbers.
+      chunk_size: Examples at a time. By default 1,024, or as many as keep the gradients that must
+        be formed within 2²⁴ numbers.
       axis_name: A mapped axis over which the examples are spread.
     """
     _checks.choice("kind of Fisher", kind, _KINDS)

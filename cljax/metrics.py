@@ -80,9 +80,9 @@ def _matrices(accuracy: ArrayLike, trained: ArrayLike | None) -> tuple[jax.Array
     shape = accuracy.shape[-2:]
     if len(shape) < 2:
         raise InputError(f"accuracy must be [..., stages, tasks], got shape {accuracy.shape}.")
-    if trained is None and shape[0] > shape[1]:
+    if trained is None and shape[0] != shape[1]:
         raise InputError(f"With {shape[0]} stages of {shape[1]} tasks, pass `trained`.")
-    trained = np.eye(shape[0], shape[1], dtype=bool) if trained is None else trained
+    trained = np.eye(shape[0], dtype=bool) if trained is None else trained
     if np.shape(trained) != shape:
         raise InputError(f"trained must have shape {shape}, got {np.shape(trained)}.")
     return accuracy, np.asarray(trained, bool)

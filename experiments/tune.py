@@ -3,9 +3,9 @@
     python experiments/tune.py --data-dir DIR
 
 All methods share one network, batch size and number of epochs. Each gets a grid over the learning
-rate and its main setting, scored by the final average accuracy on a tenth of the training set. The
-test set is never read. Finished grids are kept, so the script resumes. The winners are written into
-the package.
+rate and its main setting, scored by the final average accuracy on a tenth of the training set. A
+winner on an edge extends its grid. Test accuracy is never computed. Finished grids are kept, so the
+script resumes. The winners are written into the package.
 """
 
 import argparse
@@ -21,11 +21,11 @@ from cljax import recipes, training
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGETS = [
-    *(("split-digits", scenario) for scenario in ("class", "task", "domain")),
-    *(("split-mnist", scenario) for scenario in ("class", "task", "domain")),
-    ("rotated-mnist", "domain"),
+    *itertools.product(("split-mnist", "split-digits"), ("class", "task")),
+    *((benchmark, "domain") for benchmark in ("split-digits", "rotated-mnist", "split-mnist")),
     ("permuted-mnist", "domain"),
 ]
+MOST_EXTRA = 3  # points beyond a grid's edges
 RATES = [1e-4, 5e-4, 2.5e-3]
 PLAIN = {"learning_rate": [3e-5, 1e-4, 3e-4, 1e-3, 3e-3]}
 GRIDS: dict[str, dict[str, list[Any]]] = {
@@ -43,10 +43,28 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
 }
 
 
-def search(method: str, benchmark: str, scenario: str, seeds: int, data_dir: str | None) -> Any:
-    """Each point of the grid with its score. The settings are traced, so this compiles once."""
-    config = recipes.configure(method, benchmark, scenario, evaluate_on="validation")
-    stream = recipes.make_stream(config, data_dir)
+def pending(grid: dict[str, list[float]], points: list[list[Any]]) -> list[float] | None:
+    """The next point: the grid's, then one step past an edge that the best point lies on."""
+    tried = [point[:-1] for point in points]
+    candidates = [list(values) for values in itertools.product(*grid.values())]
+    if len(candidates) <= len(points) < len(candidates) + MOST_EXTRA:
+        best = winner(points)[:-1]
+        for i, (name, values) in enumerate(grid.items()):
+            factor = (values[-1] / values[0]) ** (1 / (len(values) - 1))
+            beyond = factor if best[i] >= values[-1] else 1 / factor if best[i] <= values[0] else 1
+            value = float(f"{best[i] * beyond:.2g}")
+            if beyond != 1 and not (name == "shrinkage" and value > 1):
+                candidates.append([*best[:i], value, *best[i + 1 :]])
+    return next((values for values in candidates if values not in tried), None)
+
+
+def winner(points: list[list[Any]]) -> list[Any]:
+    return max(points, key=lambda point: point[-1] or 0)
+
+
+def search(config: dict[str, Any], points: list[Any], seeds: int, data_dir: str | None) -> None:
+    """Adds points with their scores. The settings are traced, so this compiles once."""
+    stream, grid = recipes.make_stream(config, data_dir), GRIDS[config["method"]]
 
     @jax.jit
     def score(settings: dict[str, Any], stream: Any, key: jax.Array) -> jax.Array:
@@ -54,20 +72,19 @@ def search(method: str, benchmark: str, scenario: str, seeds: int, data_dir: str
         result = training.train(learner, stream, key, **recipes.training_options(config))
         return result.metrics["average_accuracy"]
 
-    grid, points = GRIDS[method], []
-    for values in itertools.product(*grid.values()):
+    while values := pending(grid, points):
         settings = dict(zip(grid, values, strict=True))
         # These seeds are not among those that the reported runs use.
         mean = np.mean([score(settings, stream, jax.random.key(100 + s)) for s in range(seeds)])
         points.append([*values, round(float(mean), 4) if np.isfinite(mean) else None])
-    return {"columns": [*grid, "accuracy"], "seeds": seeds, "points": points}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir")
-    parser.add_argument("--seeds", type=int, default=1, help="for MNIST; digits gets 3 times more")
-    parser.add_argument("--benchmark", help="search only this one")
+    parser.add_argument(
+        "--seeds", type=int, default=1, help="for MNIST; digits gets 3 times as many"
+    )
     args = parser.parse_args()
 
     tuned: dict[str, Any] = {}
@@ -76,17 +93,19 @@ def main() -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         grids = json.loads(file.read_text()) if file.exists() else {}
         seeds = args.seeds * (3 if benchmark == "split-digits" else 1)
-        for method in GRIDS:
-            if method not in grids and args.benchmark in (None, benchmark):
-                grids[method] = search(method, benchmark, scenario, seeds, args.data_dir)
+        for method, grid in GRIDS.items():
+            empty = {"columns": [*grid, "accuracy"], "seeds": seeds, "points": []}
+            record = grids.setdefault(method, empty)
+            if pending(grid, record["points"]):
+                config = recipes.configure(method, benchmark, scenario, evaluate_on="validation")
+                search(config, record["points"], record["seeds"], args.data_dir)
                 lines = (f" {json.dumps(name)}: {json.dumps(g)}" for name, g in grids.items())
                 file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-            if method in grids:
-                *best, accuracy = max(grids[method]["points"], key=lambda point: point[-1] or 0)
-                chosen = dict(zip(grids[method]["columns"], best, strict=False))
-                tuned.setdefault(benchmark, {}).setdefault(scenario, {})[method] = chosen
-                print(benchmark, scenario, method, chosen, accuracy, flush=True)
-    (ROOT / "cljax/recipes/tuned.json").write_text(json.dumps(tuned, indent=1) + "\n")
+            *best, accuracy = winner(record["points"])
+            chosen = dict(zip(grid, best, strict=True))
+            tuned.setdefault(benchmark, {}).setdefault(scenario, {})[method] = chosen
+            print(benchmark, scenario, method, chosen, accuracy, flush=True)
+        (ROOT / "cljax/recipes/tuned.json").write_text(json.dumps(tuned, indent=1) + "\n")
 
 
 if __name__ == "__main__":

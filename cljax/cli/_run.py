@@ -68,7 +68,7 @@ def _configs(args: argparse.Namespace) -> list[dict[str, Any]]:
     for name in names:
         _checks.choice("method", name, methods.registry())
 
-    # A method's own setting goes to the methods that have it. `configure` refuses one that none has.
+    # A method's own setting goes to the methods that have it. One that none has is refused.
     own = {name: methods.registry()[name].settings for name in names}
     claimed = set().union(*own.values())
     return [

@@ -25,7 +25,7 @@ class Classes(NamedTuple):
         return self.table.any(0)
 
     def of(self, task: jax.Array) -> jax.Array:
-        """The outputs among which to predict: the task's own in Task-IL, else all that were seen."""
+        """The outputs among which to predict: the task's own in Task-IL, else all those seen."""
         own = self.table[task]
         return jnp.where(self.task_given, own, jnp.broadcast_to(self.seen, own.shape))
 

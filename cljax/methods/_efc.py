@@ -28,9 +28,9 @@ def efc(
 ) -> Mechanism:
     """Replaces backpropagation by `efc_gradient` at `efc_equilibrium`, which has the arguments.
 
-    The anchor is the latest task's end. Each task's diagonal Fisher, of the kind `fisher`, is scaled
-    to the norm of the sum so far and added to it. A step reports the share of its examples that
-    "converged" and their mean number of "sweeps".
+    The anchor is the latest task's end. Each task's diagonal Fisher, of the kind `fisher`, is
+    scaled to the norm of the sum so far and added to it. A step reports the share of its examples
+    that "converged" and their mean number of "sweeps".
 
     The paper's results rest on a head that is fitted and never trained. That method is
 

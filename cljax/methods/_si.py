@@ -22,7 +22,7 @@ class SIState(NamedTuple):
 def si(strength: Scalar = 1.0, damping: Scalar = 0.1) -> Mechanism:
     """Holds weights near their old values with strength · Σ_i Ω_i (θ_i − θ*_i)².
 
-    Each step adds −g ⊙ Δθ to ω, where g is the gradient of the task's own loss, without the penalty.
+    Each step adds −g ⊙ Δθ to ω, where g is the gradient of the task's own loss, with no penalty.
     A task's end adds ω / ((θ − θ*)² + damping) to Ω. As in the paper, ω is not clipped at 0.
 
     Args:

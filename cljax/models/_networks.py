@@ -111,7 +111,7 @@ class _Conv(_Weighted):
         if x.ndim != 4:
             raise _checks.InputError(f"convnet needs images, got inputs of shape {x.shape[1:]}.")
         kernel, bias = self.weights(3, 3, x.shape[-1])
-        x = x.astype(jnp.result_type(x, kernel))
+        x, kernel = (a.astype(jnp.result_type(x, kernel)) for a in (x, kernel))
         # Inside a loop, XLA's CPU convolution is many times slower than a matrix product.
         y = jax.lax.platform_dependent(x, kernel, cpu=_convolve_by_slices, default=_convolve)
         return y + bias[None, None, None]

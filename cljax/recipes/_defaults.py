@@ -67,7 +67,8 @@ def general(benchmark: str) -> dict[str, Any]:
 def tuned(method: str, benchmark: str, scenario: str) -> dict[str, Any]:
     """What `experiments/tune.py` chose, for this benchmark or else for the most similar one."""
     kind, dataset = parse_benchmark(benchmark)
-    similar = ["split-digits"] if dataset == "digits" else [f"{kind}-mnist", "split-mnist"]
+    similar = [f"{kind}-mnist", "rotated-mnist", "split-mnist"]
+    similar = ["split-digits"] if dataset == "digits" else similar
     found = (_tuned().get(name, {}).get(scenario, {}).get(method) for name in similar)
     return next(filter(None, found), {})
 

@@ -29,6 +29,7 @@ _SGD = {"optimizer": "sgd", "learning_rate": 3e-3}
 _EFC = {"activation": "relu", "learning_rate": 3e-5, "target_rate": 0.01}
 # The authors' EWC penalties have no factor ½, so each strength here is twice their λ.
 _OEWC = {"learning_rate": 1e-3, "strength": 20.0, "decay": 0.95, "unit_fisher": True}
+# The authors' replay terms cover all outputs, those of classes not yet seen too.
 _DERPP = {"buffer_size": 200, "alpha": 0.5, "beta": 0.5}
 
 PRESETS = {
@@ -47,7 +48,7 @@ PRESETS = {
                 "oewc": Cell(20.2, 0.8, _OEWC),
                 "si": Cell(19.7, 0.0, {"learning_rate": 3e-3, "strength": 0.1, "damping": 0.01}),
                 "efc": Cell(51.4, 4.8, _EFC | {"width": 1000, "beta": 1.0}),
-                "derpp": Cell(71.1, 2.2, _DERPP | {"learning_rate": 1e-3}),
+                "derpp": Cell(71.1, 2.2, _DERPP | {"learning_rate": 1e-3, "active_classes": "all"}),
             },
             ("split-mnist", "task"): {
                 "joint": Cell(99.7, 0.0, {"learning_rate": 1e-3}),

@@ -22,7 +22,7 @@ _SECONDS_A_CALL = 0.5
 
 
 class DivergenceError(ArithmeticError):
-    """Training stopped being finite. `result` has the stages that were finished, and their state."""
+    """Training stopped being finite. `result` has the finished stages, and their state."""
 
     def __init__(self, message: str, result: Result | None = None) -> None:
         super().__init__(message)

@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
 
 
 class Stages:
-    """Every key is folded from the run's by stage, purpose and number, never split along the way."""
+    """Every key is folded from the run's by stage, purpose and number, and none is split."""
 
     def __init__(
         self,

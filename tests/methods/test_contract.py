@@ -1,0 +1,272 @@
+"""What every registered method must do. A new method gets these tests by being registered."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from helpers import KEY, blobs, central_difference, close
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from cljax import data, methods, recipes, training
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+ENTRIES = methods.registry()
+# Each name is a group, so that one worker compiles a method once for all of these tests.
+NAMES = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ENTRIES]
+every_method = pytest.mark.parametrize("name", NAMES)
+BATCH = 8
+
+# Smooth and small, with SGD: Adam would hide a gradient that is off by a factor.
+GENERAL = {"width": 5, "depth": 1, "activation": "softplus", "optimizer": "sgd", "momentum": 0.5}
+GENERAL |= {"learning_rate": 0.1, "restart_optimizer": False}
+OWN = {"buffer_size": 7, "replay_size": 6, "tol": 1e-13, "quorum": 1.0, "target_rate": 0.3}
+
+
+def scenario_of(name):
+    return "class" if "class" in ENTRIES[name].scenarios else ENTRIES[name].scenarios[0]
+
+
+def build(name, scenario=None, **changes):
+    """The method from its own defaults, and three tasks of 19, 20 and 21 examples."""
+    entry, scenario = ENTRIES[name], scenario or scenario_of(name)
+    own = {k: OWN.get(k, default) for k, default in entry.settings.items()}
+    config = recipes.configure(name, scenario=scenario, **GENERAL | own | changes)
+    stream = data.split(blobs(), 3, scenario=scenario)
+    stream = stream.joint() if config["schedule"] == "joint" else stream
+    return recipes.make_method(config, stream.num_classes), stream
+
+
+@functools.cache
+def compiled(name, scenario=None):
+    method, stream = build(name, scenario)
+    return methods.Method(*map(jax.jit, method)), stream
+
+
+def events(stream):
+    """The calls of a run of one epoch. A task's last batch is masked, unevenly over 4 devices."""
+    for task in stream.train:
+        yield "begin_task", task
+        yield from (("step", batch) for batch in task.batches(KEY, BATCH))
+        yield "end_task", task
+
+
+def play(method, state, calls, key=KEY, first=0):
+    for number, (function, argument) in enumerate(calls, first):
+        state = getattr(method, function)(state, argument, jax.random.fold_in(key, number))
+        state = state[0] if function == "step" else state
+    return state
+
+
+@functools.cache
+def reference(name, scenario=None):
+    method, stream = compiled(name, scenario)
+    return play(method, method.init(KEY, stream.spec), events(stream))
+
+
+@every_method
+def test_jit_equals_eager(name):
+    """The stretch around the first switch: an end, a beginning, and a step that uses both."""
+    method, stream = compiled(name)
+    calls = list(events(stream))
+    cut = next(i for i, (function, _) in enumerate(calls) if function == "end_task")
+    stretch = (calls * 2)[cut : cut + 3]
+    eager, _ = build(name)
+    start = method.init(KEY, stream.spec)
+    close(eager.init(KEY, stream.spec), start, 1e-6)  # weights are drawn in float32
+    start = play(method, start, calls[:cut])
+    state = play(eager, start, stretch)
+    close(state, play(method, start, stretch))
+    inputs = calls[1][1].inputs
+    close(eager.predict(state, inputs, 0), method.predict(state, inputs, 0))
+
+
+@every_method
+def test_the_state_keeps_its_shapes_and_types(name):
+    if ENTRIES[name].grows:
+        pytest.skip("it grows")
+    method, stream = compiled(name)
+    chex.assert_trees_all_equal_shapes_and_dtypes(method.init(KEY, stream.spec), reference(name))
+
+
+@every_method
+def test_vmap_over_seeds_equals_a_loop(name):
+    method, stream = compiled(name)
+    keys = jnp.stack([KEY, jax.random.key(1)])
+
+    def whole(key):
+        return play(method, method.init(key, stream.spec), events(stream), key)
+
+    close(jax.vmap(whole)(keys), jax.tree.map(lambda *xs: np.stack(xs), *map(whole, keys)))
+
+
+@every_method
+def test_step_is_traced_once_for_a_whole_stream(name):
+    method, stream = build(name)
+    traces = []
+
+    def step(*args):
+        traces.append(1)
+        return method.step(*args)
+
+    most = len(stream.train) if ENTRIES[name].grows else 1
+    training.run(method._replace(step=step), stream, epochs=2, batch_size=BATCH, progress=False)
+    assert 1 <= len(traces) <= most
+
+
+def spread(x):
+    return x.reshape(4, -1, *x.shape[1:])
+
+
+def parts(task):
+    """A task dealt out to four devices, the last of which gets padding."""
+    size = -(-task.capacity // 4)
+    whole = task.batch(jnp.arange(4 * size))
+
+    def part(batch):
+        made = data.Task.from_arrays(batch.inputs, batch.labels, task.index)
+        return made.replace(size=jnp.int32(batch.mask.sum()), owners=batch.task)
+
+    return jax.vmap(part)(jax.tree.map(spread, whole))
+
+
+@every_method
+@pytest.mark.parametrize("transform", ["pmap", "shard_map"])
+def test_four_devices_equal_one(name, transform):
+    method, stream = build(name)
+    mesh = Mesh(np.array(jax.devices("cpu")), ("i",))
+
+    def mapped(function, divide):
+        local = functools.partial(function, axis_name="i")
+        if transform == "pmap":
+            call = jax.pmap(local, "i", in_axes=(None, 0, None), devices=jax.devices("cpu"))
+
+            def replicated(x):
+                assert (np.asarray(x) == np.asarray(x)[:1]).all()
+                return np.asarray(x)[0]
+
+            return lambda state, x, key: jax.tree.map(replicated, call(state, divide(x), key))
+
+        def block(state, x, key):
+            return local(state, jax.tree.map(lambda x: x[0], x), key)
+
+        call = jax.jit(jax.shard_map(block, mesh=mesh, in_specs=(P(), P("i"), P()), out_specs=P()))
+        return lambda state, x, key: call(state, divide(x), key)
+
+    parallel = method._replace(
+        begin_task=mapped(method.begin_task, parts),
+        step=mapped(method.step, lambda batch: jax.tree.map(spread, batch)),
+        end_task=mapped(method.end_task, parts),
+    )
+    start = jax.device_put(compiled(name)[0].init(KEY, stream.spec), NamedSharding(mesh, P()))
+    start = jax.device_get(start) if transform == "pmap" else start
+    close(play(parallel, start, events(stream)), reference(name))
+
+
+@every_method
+def test_a_saved_and_restored_state_goes_on_identically(name, tmp_path):
+    method, stream = compiled(name)
+    calls = list(events(stream))
+    cut = len(calls) // 2  # within a task
+    assert calls[cut][0] == "step"
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(
+            tmp_path / "state", play(method, method.init(KEY, stream.spec), calls[:cut])
+        )
+        checkpointer.wait_until_finished()
+        blank = method.init(jax.random.key(1), stream.spec)
+        restored = checkpointer.restore(tmp_path / "state", blank)
+    chex.assert_trees_all_equal(play(method, restored, calls[cut:], first=cut), reference(name))
+
+
+@every_method
+def test_a_hypergradient_matches_finite_differences(name):
+    setting = ENTRIES[name].hyperparameter
+    if setting is None:
+        pytest.skip("it makes discrete choices")
+    value = float((GENERAL | ENTRIES[name].settings)[setting])
+
+    @jax.jit
+    @jax.value_and_grad
+    def test_loss(value):
+        method, stream = build(name, **{setting: value})
+        state = training.train(method, stream, KEY, batch_size=BATCH).state
+        batch = stream.test[0].batch(jnp.arange(10))
+        log_p = jax.nn.log_softmax(method.predict(state, batch.inputs, batch.task))
+        return -log_p[jnp.arange(10), batch.labels].mean()
+
+    # The step is relative, and so is the comparison.
+    slope = test_loss(value)[1] * value
+    assert abs(slope) > 1e-4
+    close(slope, central_difference(lambda s: test_loss(s * value)[0], 1.0), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "scenario"),
+    [
+        pytest.param(name, scenario, marks=pytest.mark.xdist_group(name))
+        for name, entry in ENTRIES.items()
+        for scenario in entry.scenarios
+        if name != "sgd"
+    ],
+)
+def test_it_departs_from_plain_training_in_the_second_task(name, scenario):
+    """Peer fault 5. Both start the second task from the method's own weights, where it has any."""
+    scenario = None if scenario == scenario_of(name) else scenario
+    method, stream = compiled(name, scenario)
+    plain, plain_stream = compiled("sgd", scenario)
+    calls, plain_calls = list(events(stream)), list(events(plain_stream))
+    ours = play(method, method.init(KEY, stream.spec), calls[:6])
+    theirs = play(plain, plain.init(KEY, stream.spec), plain_calls[:6])
+    if jax.tree.structure(ours.params) == jax.tree.structure(theirs.params):
+        theirs = theirs._replace(params=ours.params, opt_state=ours.opt_state)
+    ours, theirs = play(method, ours, calls[6:9]), play(plain, theirs, plain_calls[6:9])
+    inputs = stream.test[0].batch(jnp.arange(10)).inputs
+    logits = [m.predict(state, inputs, 0)[:, :2] for m, state in ((method, ours), (plain, theirs))]
+    assert 1e-4 < abs(logits[0] - logits[1]).max() < 1e3
+
+
+@every_method
+def test_a_class_il_prediction_ignores_the_task_and_the_rest_of_the_batch(name):
+    """Peer fault 15."""
+    if "class" not in ENTRIES[name].scenarios:
+        pytest.skip("Task-IL only")
+    (method, stream), state = compiled(name), reference(name)
+    own, other = (stream.test[t].batch(jnp.arange(4)).inputs for t in (0, 2))
+    expected = method.predict(state, own, 0)[0]
+    assert (expected > -1e6).all()
+    for inputs in (own, own[:1], other.at[0].set(own[0])):
+        for task in (0, 1, 2):
+            close(method.predict(state, inputs, task)[0], expected)
+
+
+@every_method
+def test_padding_has_no_effect(name):
+    method, stream = compiled(name)
+
+    def spoil(function, x):
+        if function != "step":
+            return function, x
+        return function, x._replace(inputs=jnp.where(x.mask[:, None], x.inputs, 7.0))
+
+    calls = [spoil(*call) for call in events(stream)]
+    close(play(method, method.init(KEY, stream.spec), calls), reference(name))
+
+
+@every_method
+def test_outputs_of_unseen_classes_are_not_trained(name):
+    """Peer fault 17."""
+    method, stream = compiled(name)
+    start = method.init(KEY, stream.spec)
+    if len(stream.train) == 1 or not start.params:
+        pytest.skip("it has no unseen output")
+    state = play(method, start, list(events(stream))[:10])
+    before, after = (
+        jax.tree.map(lambda x: x[..., 4:], s.params["layers_3"]) for s in (start, state)
+    )
+    chex.assert_trees_all_equal(before, after)

@@ -1,0 +1,150 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cljax import cli, methods, recipes
+from cljax.recipes._defaults import BENCHMARKS
+from cljax.recipes._presets import PRESETS
+from cljax.report._table import summary
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(path):
+    return json.loads(path.read_text(), parse_constant=pytest.fail)
+
+
+def test_a_bare_run_compares_methods_offline(tmp_path, capsys):
+    assert cli.main(["run"]) == 0
+    (folder,) = (tmp_path / "runs").iterdir()
+    out, err = capsys.readouterr()
+    final = {}
+    for name in ("efc", "sgd", "derpp", "slda"):
+        final[name] = np.mean(read(folder / name / "results.json")["metrics"]["average_accuracy"])
+        assert f"{100 * final[name]:.1f}" in next(x for x in out.splitlines() if x.startswith(name))
+        assert f"{name}: 100%" in err
+    assert final["sgd"] < 0.3 and final["efc"] > 0.4 and min(final["derpp"], final["slda"]) > 0.8
+    assert np.asarray(Image.open(folder / "accuracy.png")).std() > 10
+
+
+def test_the_results_file_and_that_another_run_never_replaces_it(tmp_path, capsys):
+    flags = ["run", "--method", "slda", "--seeds", "2", "--out", "out", "--tasks", "3"]
+    assert cli.main([*flags, "--set", "schedule=0,1,0,2", "--set", "shrinkage=.5"]) == 0
+    results = read(tmp_path / "out/results.json")
+    assert (results["format"], results["finished"], results["config"]["shrinkage"]) == (
+        1,
+        True,
+        0.5,
+    )
+    accuracy = np.array(results["accuracy"])
+    assert accuracy.shape == (2, 4, 3)
+    assert results["metrics"]["average_accuracy"] == pytest.approx(accuracy[:, -1].mean(1))
+    assert " ± " in capsys.readouterr().out
+
+    assert cli.main(flags) == 2
+    assert "holds a run with another schedule, shrinkage" in capsys.readouterr().err
+    assert cli.main(["run", "--out", "out"]) == 2
+    assert read(tmp_path / "out/results.json") == results
+
+
+def test_divergence_is_named_and_finished_tasks_are_saved(tmp_path, capsys):
+    settings = ["--set", "optimizer=sgd", "--set", "learning_rate=0.1", "--set", "strength=1e30"]
+    assert cli.main(["run", "--method", "ewc", "--epochs", "1", "--out", "out", *settings]) == 1
+    assert "ewc diverged. With seed 0, the loss at step" in capsys.readouterr().err
+    results = read(tmp_path / "out/results.json")
+    assert not results["finished"] and "of task 1" in results["error"]
+    assert results["accuracy"][0][0][0] > 0.9 and results["accuracy"][0][1] == [None] * 5
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--method efx", "Did you mean 'efc'"),
+        ("--method DER++", "Did you mean 'der"),
+        ("--benchmark splitmnist", "Did you mean 'split-mnist'"),
+        ("--benchmark split-minst", "Did you mean 'mnist'"),
+        ("--scenario class-il", "Did you mean 'class'"),
+        ("--preset EFC", "Did you mean 'efc'"),
+        ("--methd efc", "Did you mean '--method'"),
+        ("--set betta=1", "Did you mean 'beta'"),
+        ("--set lr=1", "Did you mean 'learning_rate'"),
+        ("--set gain=expp", "Did you mean 'exp'"),
+        ("--set beta", "NAME=VALUE"),
+        ("--set beta=high", "beta must be a number"),
+        ("--set beta=-1", "beta must be a number"),
+        ("--set learning_rate=0,1", "learning_rate must be a number"),
+        ("--set learning_rate=nan", "learning_rate must be a number"),
+        ("--set width=1.5", "width must be a whole number"),
+        ("--set momentum=0.9", "optimizer=sgd"),
+        ("--set angles=0,90", "does not apply to split-digits"),
+        ("--set schedule=0,7", "list of tasks among"),
+        ("--set schedule=jiont", "list of tasks among"),
+        ("--set class_order=3", "class_order"),
+        ("--set steps=5 --epochs 2", "not both"),
+        ("--method sgd --set beta=1", "belongs to derpp, efc"),
+        ("--method sgd --set model=identity", "nothing to train"),
+        ("--method slda,sgd --set model=convnet --set image_size=2", "too small"),
+        ("--preset efc --scenario domain", "covers split-mnist"),
+        ("--tasks 11", "10 classes cannot be split into 11"),
+        ("--seeds 0", "seeds"),
+        ("--epochs x", "invalid int"),
+        ("--benchmark split-mnist --data-dir data", "train-labels-idx1-ubyte.gz is missing"),
+        ("--out data/mnist/train-images-idx3-ubyte", "Cannot write"),
+    ],
+)
+def test_a_refusal_is_one_line_before_any_training(flags, message, tmp_path, capsys, offline_tfds):
+    (tmp_path / "data/mnist").mkdir(parents=True)
+    (tmp_path / "data/mnist/train-images-idx3-ubyte").touch()
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(cli.main(["run", *flags.split()]))
+    out, err = capsys.readouterr()
+    assert (stop.value.code, out, err.count("\n")) == (2, "", 1)
+    assert message in err and not (tmp_path / "runs").exists()
+
+
+def test_list_names_everything(capsys):
+    assert cli.main(["list"]) == 0
+    words = capsys.readouterr().out.split()
+    assert {*methods.registry(), *BENCHMARKS, "gain=bounded", "width=256"} <= set(words)
+
+
+def test_a_preset_prints_the_papers_figure_and_any_departure(reference_data, capsys):
+    flags = ["--preset", "efc", "--method", "derpp", "--data-dir", str(reference_data)]
+    assert cli.main(["run", *flags, "--epochs", "1", "--seeds", "1"]) == 0
+    out = capsys.readouterr().out
+    assert "71.1 ± 2.2" in out and "derpp departs from the paper in epochs." in out
+
+
+def test_every_published_cell_can_be_built_and_is_printed():
+    for name, preset in PRESETS.items():
+        for (benchmark, scenario), cells in preset.cells.items():
+            for method, cell in cells.items():
+                config = recipes.configure(method, benchmark, scenario, preset=name)
+                recipes.make_method(config, 10)
+                assert cell.settings.items() <= config.items()
+                names = "average_accuracy", "forgetting", "backward_transfer", "forward_transfer"
+                run = {"config": config, "metrics": dict.fromkeys(names, [0.1, 0.3]), "info": {}}
+                table = summary([run])
+                assert f"20.0 ± 14.1   {cell.mean} ± {cell.std}" in table and "departs" not in table
+
+
+def test_importing_starts_nothing():
+    code = """
+import sys, cljax, cljax.cli
+assert "jax" not in sys.modules
+import jax
+before = dict(jax.config.values)
+for name in cljax.__all__:
+    getattr(cljax, name)
+assert not {"tensorflow_datasets", "matplotlib", "sklearn"} & set(sys.modules)
+assert all(jax.config.values[name] == value for name, value in before.items())
+jax.config.update("jax_num_cpu_devices", 3)  # refused once a back end has started
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
