@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.extend import core
 
 from cljax._types import PyTree
 
@@ -34,18 +35,23 @@ def chunked_sum(fn: Callable[[jax.Array, jax.Array], PyTree], size: int, chunk: 
     chunks = -(-size // chunk)
     chunk = -(-size // chunks)  # the same number of chunks, with the least padding
 
-    @jax.jit
     def term(number: jax.Array) -> PyTree:
         index = number * chunk + jnp.arange(chunk, dtype=jnp.int32)
         return fn(index % size, index < size)
 
-    def add(total: PyTree, number: jax.Array) -> tuple[PyTree, None]:
-        return jax.tree.map(jnp.add, total, term(number)), None
+    # Outside `jit`, the data that `fn` closes over would otherwise be compiled in as constants.
+    traced, shapes = jax.make_jaxpr(term, return_shape=True)(jnp.int32(0))
 
     @jax.jit
-    def loop(numbers: jax.Array) -> PyTree:
+    def loop(data: list[jax.Array]) -> list[jax.Array]:
+        terms = core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, data))
+
+        def add(total: list[jax.Array], number: jax.Array) -> tuple[list[jax.Array], None]:
+            return jax.tree.map(jnp.add, total, terms(number)), None
+
         # `zeros_like` keeps `shard_map`'s types, and the compiler drops the call inside it.
-        zeros = jax.tree.map(jnp.zeros_like, term(numbers[0]))
+        zeros = jax.tree.map(jnp.zeros_like, terms(jnp.int32(0)))
+        numbers = jnp.arange(chunks, dtype=jnp.int32)
         return jax.lax.scan(jax.checkpoint(add, prevent_cse=False), zeros, numbers)[0]
 
-    return loop(jnp.arange(chunks, dtype=jnp.int32))
+    return jax.tree.unflatten(jax.tree.structure(shapes), loop(traced.consts))

@@ -39,8 +39,9 @@ def diagonal_fisher(
     is never formed: the sum of its squares is one matrix product, (a²)ᵀ(δ²). Such parameters are
     found in the traced gradient, so this holds for any model and needs no annotation.
 
-    >>> diagonal_fisher(lambda w, x: x * w, jnp.zeros(2), jnp.ones((1, 2)), kind="exact").tolist()
-    [0.25, 0.25]
+    >>> w, x = jnp.zeros((1, 2)), jnp.ones((3, 1))
+    >>> diagonal_fisher(lambda w, x: x @ w, w, x, kind="exact").tolist()
+    [[0.25, 0.25]]
 
     Args:
       logits_fn: `logits_fn(params, inputs)` for a batch, in evaluation mode. Leave classes out with
@@ -101,7 +102,7 @@ def diagonal_fisher(
     _checks.count("chunk_size", chunk_size)
     sums, count = _devices.total((chunked_sum(chunk, size, chunk_size), counted.sum()), axis_name)
     fisher = [x / jnp.maximum(count, 1).astype(x.dtype) for x in sums]
-    return jax.tree.structure(params).unflatten(fisher)
+    return jax.tree.unflatten(jax.tree.structure(params), fisher)
 
 
 @jax.tree_util.register_static
@@ -170,7 +171,8 @@ def _factors(var: Any, makers: dict[Any, Any], dependent: set[Any]) -> tuple[Any
         return [var], None
     (summed, _), (batch, _) = eqn.params["dimension_numbers"]
     left, right = eqn.invars
-    plain = all(isinstance(v, core.Var) and v.aval.dtype == var.aval.dtype for v in eqn.invars)
+    plain = left.aval.dtype == right.aval.dtype == var.aval.dtype
+    plain &= isinstance(left, core.Var) and isinstance(right, core.Var)
     if batch or not plain or math.prod(left.aval.shape[i] for i in summed) != 1:
         return [var], None
     shape = eqn.outvars[0].aval.shape

@@ -88,5 +88,5 @@ def _matrices(accuracy: ArrayLike, trained: ArrayLike | None) -> tuple[jax.Array
     return accuracy, np.asarray(trained, bool)
 
 
-def _mean(values: jax.Array, tasks: np.ndarray) -> jax.Array:
+def _mean(values: jax.Array, tasks: np.ndarray | np.bool_) -> jax.Array:
     return values[..., np.flatnonzero(tasks)].mean(-1)

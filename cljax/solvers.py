@@ -242,4 +242,4 @@ def _anderson(
     leaves, structure = jax.tree.flatten(step)
     parts = jax.lax.split(mixed, [x.size // started.size for x in leaves], axis=mixed.ndim - 1)
     leaves = [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, leaves, strict=True)]
-    return structure.unflatten(leaves), _History(y, g, ys, gs)
+    return jax.tree.unflatten(structure, leaves), _History(y, g, ys, gs)

@@ -11,7 +11,7 @@ import functools
 import json
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from cljax import curvature, data, methods, models
 BATCH = 256
 
 
-def seconds(calls: dict[str, Callable[[], Any]], repeats: int = 3) -> dict[str, float]:
+def seconds(calls: Mapping[str, Callable[[], Any]], repeats: int = 3) -> dict[str, float]:
     """Each call's median time after compiling, taken in turns so that a busy spell hits all."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(repeats + 1):

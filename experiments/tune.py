@@ -43,6 +43,14 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
 }
 
 
+def variants(method: str, scenario: str) -> dict[str, dict[str, Any]]:
+    """Settings that each get a whole grid. DER stores logits of classes that it has not yet seen,
+    so it matters whether those were trained."""
+    if method not in ("der", "derpp") or scenario != "class":
+        return {method: {}}
+    return {method: {"active_classes": "seen"}, f"{method}, all": {"active_classes": "all"}}
+
+
 def pending(grid: dict[str, list[float]], points: list[list[Any]]) -> list[float] | None:
     """The next point: the grid's, then one step past an edge that the best point lies on."""
     tried = [point[:-1] for point in points]
@@ -94,15 +102,19 @@ def main() -> None:
         grids = json.loads(file.read_text()) if file.exists() else {}
         seeds = args.seeds * (3 if benchmark == "split-digits" else 1)
         for method, grid in GRIDS.items():
-            empty = {"columns": [*grid, "accuracy"], "seeds": seeds, "points": []}
-            record = grids.setdefault(method, empty)
-            if pending(grid, record["points"]):
-                config = recipes.configure(method, benchmark, scenario, evaluate_on="validation")
-                search(config, record["points"], record["seeds"], args.data_dir)
-                lines = (f" {json.dumps(name)}: {json.dumps(g)}" for name, g in grids.items())
-                file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-            *best, accuracy = winner(record["points"])
-            chosen = dict(zip(grid, best, strict=True))
+            found = []
+            for name, fixed in variants(method, scenario).items():
+                empty = {"columns": [*grid, "accuracy"], "seeds": seeds, "points": []}
+                record = grids.setdefault(name, empty)
+                if pending(grid, record["points"]):
+                    options = {"evaluate_on": "validation", **fixed}
+                    config = recipes.configure(method, benchmark, scenario, **options)
+                    search(config, record["points"], record["seeds"], args.data_dir)
+                    lines = (f" {json.dumps(k)}: {json.dumps(g)}" for k, g in grids.items())
+                    file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+                *best, accuracy = winner(record["points"])
+                found.append([dict(zip(grid, best, strict=True)) | fixed, accuracy])
+            chosen, accuracy = winner(found)
             tuned.setdefault(benchmark, {}).setdefault(scenario, {})[method] = chosen
             print(benchmark, scenario, method, chosen, accuracy, flush=True)
         (ROOT / "cljax/recipes/tuned.json").write_text(json.dumps(tuned, indent=1) + "\n")

@@ -132,7 +132,8 @@ def _train(
     def show(message: Any, *args: Any, **kwargs: Any) -> None:
         tqdm.write(f"cljax: warning: {message}", file=sys.stderr)
 
-    options = recipes.training_options(config) | {"progress": config["method"], "on_stage": keep}
+    options = recipes.training_options(config)
+    options.update(progress=config["method"], on_stage=keep)
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:

@@ -111,13 +111,15 @@ def rotated(
     Class-IL each task has outputs of its own. The other arguments are those of `split`.
     """
     degrees = np.asarray(angles)
-    if degrees.ndim != 1 or degrees.dtype.kind not in "iuf" or not len(degrees):
+    numeric = degrees.dtype.kind in "iuf" and np.isfinite(degrees).all()
+    if degrees.ndim != 1 or not numeric or not len(degrees):
         raise InputError(f"angles must be a list of degrees, got {angles!r}.")
     if dataset.x_train.ndim != 4:
         raise InputError(f"Only images can be rotated, got shape {dataset.x_train.shape}.")
     height, width = dataset.x_train.shape[1:3]
     places = Image.fromarray(np.arange(height * width, dtype=np.int32).reshape(height, width))
-    pixels = np.stack([np.ravel(places.rotate(a, fillcolor=height * width)) for a in degrees])
+    turned = (places.rotate(angle, fillcolor=height * width) for angle in degrees)
+    pixels = np.stack([np.asarray(image).ravel() for image in turned])
     classes = [dataset.classes] * len(pixels)
     return _stream(dataset, classes, pixels, scenario, validation, normalize, seed, dtype)
 

@@ -59,4 +59,5 @@ def held_out(labels: np.ndarray, share: float, rng: np.random.Generator) -> np.n
 def resize(image: np.ndarray, size: int) -> np.ndarray:
     """A bicubic resize of [height, width, channel] to a square."""
     planes = (Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0))
-    return np.stack([plane.resize((size, size), Image.Resampling.BICUBIC) for plane in planes], -1)
+    resized = (plane.resize((size, size), Image.Resampling.BICUBIC) for plane in planes)
+    return np.stack([np.asarray(plane) for plane in resized], -1)

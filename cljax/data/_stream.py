@@ -99,9 +99,8 @@ class Stream:
         known = sorted({task for stage in self.schedule for task in stage})
         listed = isinstance(schedule, Sequence | np.ndarray) and len(schedule) > 0
         groups = [np.atleast_1d(stage) for stage in schedule] if listed else []
-        for group in groups:
-            listed &= group.ndim == 1 and group.dtype.kind in "iu" and np.isin(group, known).all()
-        if not listed:
+        valid = (g.ndim == 1 and g.dtype.kind in "iu" and np.isin(g, known).all() for g in groups)
+        if not listed or not all(valid):
             raise InputError(f"A schedule is a list of tasks among {known}, got {schedule!r}.")
         old = self.train
         table = np.stack([old._labels, old._owners, old._rows], 1)

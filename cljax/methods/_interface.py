@@ -23,14 +23,15 @@ class Method(NamedTuple):
       step: `step(state, batch, key)` gives a state and a dict of scalars that includes "loss".
       end_task: `end_task(state, task, key)` gives a state.
       predict: `predict(state, inputs, task)` gives logits, masked to the classes that may be
-        predicted. `task` is one index or one an example, and matters only in Task-IL.
+        predicted. `task` is one index or one an example. Only Task-IL needs it, and there a missing
+        or impossible one gives NaN.
     """
 
     init: Callable[[jax.Array, Spec], Any]
     begin_task: Callable[..., Any]
     step: Callable[..., tuple[Any, dict[str, jax.Array]]]
     end_task: Callable[..., Any]
-    predict: Callable[[Any, PyTree, Any], jax.Array]
+    predict: Callable[..., jax.Array]
 
 
 class State(NamedTuple):

@@ -108,10 +108,10 @@ def learner(
     ) -> State:
         return boundary("end_task", jax.tree.map(jnp.asarray, state), task, key, axis_name)
 
-    def predict(state: State, inputs: PyTree, task: Any) -> jax.Array:
+    def predict(state: State, inputs: PyTree, task: Any = None) -> jax.Array:
         state = jax.tree.map(jnp.asarray, state)
         context = Context(**fields(state, None, None))
-        task = jnp.broadcast_to(jnp.asarray(task), (length(inputs),))
+        task = jnp.broadcast_to(jnp.asarray(-1 if task is None else task), (length(inputs),))
         output = context.forward(inputs, task)
         logits = output.logits
         for name, hook in _hooks.having(mechanisms, "readout"):
@@ -119,7 +119,8 @@ def learner(
         active = state.classes.of(task)
         # The classes of a task that has not begun are unknown, so in Task-IL none is ruled out.
         unknown = state.classes.task_given & ~active.any(-1, keepdims=True)
-        return losses.mask_logits(logits, active | unknown)
+        absent = state.classes.task_given & ((task < 0) | (task >= len(state.classes.table)))
+        return jnp.where(absent[:, None], jnp.nan, losses.mask_logits(logits, active | unknown))
 
     return Method(init, begin_task, step, end_task, predict)
 

@@ -78,7 +78,7 @@ register(
         "slda",
         "streaming LDA: closed form, with no network and no replay",
         slda,
-        defaults={"model": "identity", "epochs": 1},
+        defaults={"model": "identity", "epochs": 1, "learning_rate": 0.0},
         hyperparameter="shrinkage",
     )
 )

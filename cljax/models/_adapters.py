@@ -99,8 +99,8 @@ def from_nnx(make: Callable[[Any], Any]) -> Model:
     sequential = isinstance(abstract, nnx.Sequential)
 
     def values(module: Any) -> tuple[Params, PyTree]:
-        _, params, _, state = nnx.split(module, nnx.Param, nnx.RngState, ...)
-        params, state = nnx.to_pure_dict(params), nnx.to_pure_dict(state)
+        parts: Any = nnx.state(module, nnx.Param, nnx.RngState, ...)
+        params, _, state = map(nnx.to_pure_dict, parts)
         return (
             (params.get("layers", {}), state.get("layers", {})) if sequential else (params, state)
         )
@@ -155,7 +155,7 @@ def _in_turn(layers: Sequence[Callable[..., Any]], x: Any) -> Output:
     return Output(head(x), x)
 
 
-def _mode(layer: Any, train: bool) -> dict[str, bool]:
+def _mode(layer: Any, train: bool) -> dict[str, Any]:
     """The arguments that tell `layer` the mode, less any that it has fixed as an attribute."""
     if not isinstance(layer, nn.Module):
         return {}

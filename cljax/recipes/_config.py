@@ -59,6 +59,11 @@ def configure(
     for name in settings:
         if name not in config:
             raise _unknown_setting(name, method, benchmark, list(config))
+    if (
+        "schedule" in entry.defaults
+        and settings.get("schedule", config["schedule"]) != config["schedule"]
+    ):
+        raise InputError(f"{method} has a schedule of its own, so it cannot follow another.")
     if settings.get("steps") is not None and "epochs" not in settings:
         config["epochs"] = None
     if settings.get("evaluate_on") == "validation":

@@ -18,7 +18,7 @@ from cljax.training._stage import Outcome, Progress, Stages
 from cljax.training._train import assemble
 
 _LOW_CONVERGENCE = 0.9
-_SECONDS_A_CALL = 0.5
+_SECONDS_A_CALL = 1.5  # each call copies the state, and moves the bar
 
 
 class DivergenceError(ArithmeticError):
@@ -70,7 +70,8 @@ def run(
 
     @_for_each_seed
     def begin(own: Any, stream: Stream, stage: int) -> Progress:
-        return stages.begin(*own, stream, stage)
+        state, key = own
+        return stages.begin(state, key, stream, stage)
 
     @_for_each_seed
     def shuffle(key: jax.Array, stream: Stream, stage: int, epoch: int) -> jax.Array:
@@ -88,10 +89,11 @@ def run(
 
     @_for_each_seed
     def end(own: Any, stream: Stream, stage: int) -> Any:
-        return stages.end(*own, stream, stage)
+        now, key = own
+        return stages.end(now, key, stream, stage)
 
     evaluate = _for_each_seed(stages.evaluate)
-    outcome = _for_each_seed(lambda own, size: stages.outcome(*own, size))
+    outcome = _for_each_seed(lambda own, size: stages.outcome(own[0], own[1], size))
 
     @_for_each_seed
     def gather(own: Any) -> Result:

@@ -1,5 +1,8 @@
+import io
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from cljax import cli, data
 
@@ -33,7 +36,9 @@ def make(offline_tfds, request):
 
             def _generate_examples(self, rows, labelled=True):
                 for i in rows:
-                    picture = IMAGES[i, : 6 - ragged * (i % 2)]
+                    picture = io.BytesIO()  # TFDS would need TensorFlow to encode an array
+                    Image.fromarray(IMAGES[i, : 6 - ragged * (i % 2)]).save(picture, "png")
+                    picture.seek(0)
                     yield i, {"picture": picture, "kind": i % 2 if labelled else -1}
 
         return Builder.name

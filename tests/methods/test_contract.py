@@ -24,7 +24,7 @@ BATCH = 8
 
 # Smooth and small, with SGD: Adam would hide a gradient that is off by a factor.
 GENERAL = {"width": 5, "depth": 1, "activation": "softplus", "optimizer": "sgd", "momentum": 0.5}
-GENERAL |= {"learning_rate": 0.1, "restart_optimizer": False}
+GENERAL |= {"learning_rate": 0.1, "restart_optimizer": False, "active_classes": "seen"}
 OWN = {"buffer_size": 7, "replay_size": 6, "tol": 1e-13, "quorum": 1.0, "target_rate": 0.3}
 
 

@@ -37,6 +37,10 @@ def test_only_task_il_uses_the_task(scenario, expected):
     method = methods.learner(constant_logits([1, 0, 2, 0, 9]), optax.sgd(1.0))
     state = started(method, 5, [0, 1], [2, 3], scenario=scenario)
     assert method.predict(state, jnp.zeros((2, 1)), jnp.arange(2)).argmax(1).tolist() == expected
+    for task in (None, 2):
+        assert np.isnan(method.predict(state, jnp.zeros((1, 1)), task)).all() == (
+            scenario == "task"
+        )
 
 
 @pytest.mark.parametrize(("restart", "expected"), [(False, -0.6125), (True, -0.5)])

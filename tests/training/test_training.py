@@ -77,7 +77,7 @@ def test_run_equals_train_for_each_seed_however_it_is_driven(x64, monkeypatch):
     options = {"epochs": 2, "batch_size": 7, "evaluate_on": "validation"}
     keys = jnp.stack([jax.random.key(3), jax.random.key(0)])
     expected = jax.jit(jax.vmap(lambda key: training.train(method, stream, key, **options)))(keys)
-    assert (expected.metrics["average_accuracy"] > 0.4).all()
+    assert (expected.accuracy[0] != expected.accuracy[1]).any()
     close(training.run(method, stream, [3, 0], progress=False, **options), expected, 1e-6)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # seeds under vmap
     close(
