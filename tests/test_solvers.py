@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -130,12 +132,39 @@ def test_per_example_equals_vmap(x64, options):
     assert (together.steps == apart.steps).all()
 
 
-def test_the_quorum_is_counted_over_all_devices():
-    rates = jnp.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, -1.0, -1.0])
+@pytest.mark.parametrize(
+    "options", [{}, {"anderson": 2}, {"quorum": 0.8}, {"max_steps": 9}], ids=str
+)
+def test_going_on_with_the_stragglers_alone_changes_nothing(x64, options):
+    rows = set()
+
+    def f(x, rates):
+        rows.add(len(x))
+        return rates * jnp.cos(x)
+
+    @functools.partial(jax.jit, static_argnums=1)
+    @functools.partial(jax.grad, has_aux=True)
+    def solve(rates, stragglers):
+        found = fixed_point(
+            f, jnp.zeros(10), rates, per_example=True, stragglers=stragglers, **options
+        )
+        return found.value.sum(), found
+
+    rates = np.random.default_rng(0).permutation(np.linspace(0.1, 1.2, 10))
+    close(solve(rates, 4), solve(rates, 0))
+    assert rows == {4, 10}
+
+
+@pytest.mark.parametrize("stragglers", [0, 1])
+def test_the_quorum_is_counted_over_all_devices(stragglers):
+    rates = jnp.array([0.1, 0.6, 0.3, 0.4, 0.5, -1.0, 0.2, -1.0])
 
     def steps(rates, axis_name=None):
         options = {"per_example": True, "quorum": 0.75, "axis_name": axis_name}
-        return fixed_point(lambda x: rates * x + 1, jnp.zeros(len(rates)), **options).steps
+        x0 = jnp.zeros(len(rates))
+        return fixed_point(
+            lambda x, r: r * x + 1, x0, rates, stragglers=stragglers, **options
+        ).steps
 
     mesh = Mesh(np.array(jax.devices("cpu")), ("i",))
     sharded = jax.shard_map(lambda r: steps(r, "i"), mesh=mesh, in_specs=P("i"), out_specs=P("i"))

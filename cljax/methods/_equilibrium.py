@@ -96,10 +96,11 @@ def efc_equilibrium(
             v0.append(block.layer(params, r0[-1]))
             r0.append(block.activation(v0[-1]))
 
-        def respond(i: int, below: jax.Array) -> tuple[jax.Array, Scalar]:
+        def respond(i: int, below: jax.Array) -> tuple[jax.Array, jax.Array]:
             """v and γ."""
             if fisher is None:
-                return blocks[i].layer(params, below), 0.0
+                v = blocks[i].layer(params, below)
+                return v, jnp.zeros_like(v)
             v, push = jax.jvp(lambda p: blocks[i].layer(p, below), (params,), (pull,))
             return v, (push * jnp.broadcast_to(scales[i], v.shape)).astype(v.dtype)
 
@@ -112,10 +113,12 @@ def efc_equilibrium(
     p = jax.nn.softmax(losses.mask_logits(r0[-1], active))
     target = p + target_rate * (jax.nn.one_hot(labels, p.shape[-1], dtype=p.dtype) - p)
 
-    def control(logits: jax.Array) -> jax.Array:
+    active = jnp.broadcast_to(True if active is None else active, p.shape)
+
+    def control(logits: jax.Array, target: jax.Array, active: jax.Array) -> jax.Array:
         return proportional * (target - jax.nn.softmax(losses.mask_logits(logits, active)))
 
-    def sweep(x: tuple[Any, ...]) -> tuple[Any, ...]:
+    def sweep(x: tuple[Any, ...], first: Any, *goal: jax.Array) -> tuple[Any, ...]:
         u, rs, vs = x[0], x[1], (first[0], *x[2])
         psis = [_pull_back(blocks[-1].activation, vs[-1], u)]
         for i in reversed(range(len(blocks) - 1)):
@@ -134,12 +137,15 @@ def efc_equilibrium(
             else:
                 factor = 1 + 0.1 * jnp.tanh(drive)
             new_r.append(factor * block.activation(v))
-        u = jnp.where(overflow[:, None], jnp.nan, control(new_r[-1]))
+        u = jnp.where(overflow[:, None], jnp.nan, control(new_r[-1], *goal))
         return u, tuple(new_r), tuple(new_v[1:])
 
     solution = solvers.fixed_point(
         sweep,
-        (control(r0[-1]), tuple(r0[1:]), tuple(v0[1:])),
+        (control(r0[-1], target, active), tuple(r0[1:]), tuple(v0[1:])),
+        first,
+        target,
+        active,
         tol=tol,
         max_steps=max_steps,
         damping=damping,
@@ -147,6 +153,8 @@ def efc_equilibrium(
         per_example=True,
         quorum=quorum,
         mask=mask,
+        # Most examples settle in a sweep or two. A small batch would not repay the second loop.
+        stragglers=len(p) // 4 if len(p) >= 64 else 0,
         watch=lambda x: x[0],
         axis_name=axis_name,
     )

@@ -199,6 +199,17 @@ def test_an_example_that_overflows_adds_nothing_to_the_update_or_its_derivative(
     close((value, slope), (expected, expected_slope))
 
 
+def test_a_large_batch_settles_as_its_halves_do():
+    model = models.mlp(3, (6,))
+    params, x, y, memory = problem(model, size=64)
+    whole = update(model, params, x, y, tol=1e-6, **memory)[1]
+    halves = [
+        update(model, params, x[h], y[h], tol=1e-6, **memory)[1] for h in np.split(np.arange(64), 2)
+    ]
+    assert whole.steps.max() > np.sort(whole.steps)[-17]  # some were left to go on alone
+    close(whole, jax.tree.map(lambda *xs: np.concatenate(xs), *halves))
+
+
 def test_a_later_fisher_is_scaled_to_the_norm_of_the_earlier_ones():
     stream = data.split(blobs(), 2)
     both = methods.efc(), methods.online_ewc(decay=0.0)  # the second holds the latest Fisher

@@ -1,0 +1,144 @@
+"""The solver, and its derivative by the implicit function theorem."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _checks
+from cljax._arrays import leading, length, select, take
+from cljax._types import PyTree, Scalar
+from cljax.solvers._iteration import Solution, iterate, norm
+
+
+def fixed_point(
+    f: Callable[..., PyTree],
+    x0: PyTree,
+    *args: Any,
+    tol: Scalar | None = None,
+    max_steps: int = 1000,
+    damping: Scalar = 0.0,
+    anderson: int = 0,
+    per_example: bool = False,
+    quorum: Scalar = 1.0,
+    mask: jax.Array | None = None,
+    stragglers: int = 0,
+    watch: Callable[[PyTree], PyTree] | None = None,
+    axis_name: str | None = None,
+) -> Solution:
+    """Solves x = f(x, *args), starting from `x0`.
+
+    Derivatives with respect to `args`, and to anything `f` closes over, come from the implicit
+    function theorem: (I − ∂f/∂x) dx = ∂f/∂θ dθ. They work in both modes and to any order, in memory
+    that does not depend on the number of steps. The linear system is solved by the same iteration;
+    where that fails, the derivative is NaN. Matrix products in `f` default to full precision.
+
+    >>> solution = fixed_point(lambda x, a: a * jnp.cos(x), 0.0, 1.0)
+    >>> round(float(solution.value), 4), bool(solution.converged)
+    (0.7391, True)
+
+    Args:
+      f: Returns a pytree with the structure and shapes of `x0`.
+      x0: The first guess. No derivative flows to it.
+      *args: Passed on to `f`.
+      tol: Stop once ‖f(x) − x‖ ≤ tol · max(1, ‖x‖). The default is ε^¾ for the type of x: 6e-6 in
+        float32, 2e-12 in float64.
+      max_steps: The most evaluations of `f`. Reaching it is no error: read `converged`.
+      damping: The share of the old iterate to keep, x ← f(x) + damping · (x − f(x)). It tames an
+        iteration that overshoots.
+      anderson: How many past steps Anderson acceleration mixes. 0 is plain iteration.
+      per_example: The leading axis of every leaf counts examples that `f` treats independently.
+        Each stops on its own, and one that does not converge gets a derivative of 0.
+      quorum: With `per_example`, stop once this share of the examples has converged or overflowed.
+      mask: With `per_example`, the examples that count. The others stay at `x0`, unconverged.
+      stragglers: With `per_example`, once no more than this many examples are left, `f` gets only
+        that many rows, of x and of every leaf of `args`. It saves work and changes no result.
+      watch: Picks the part of x on which convergence is judged. By default, all of it.
+      axis_name: A mapped axis over which the examples are spread, for counting the quorum.
+    """
+    _checks.count("max_steps", max_steps)
+    _checks.count("anderson", anderson, least=0)
+    _checks.number("damping", damping, most=0.999)
+    _checks.number("quorum", quorum, positive=True, most=1)
+    _checks.count("stragglers", stragglers, least=0)
+    if (mask is not None or stragglers) and not per_example:
+        raise _checks.InputError(
+            "mask and stragglers pick examples, so they need per_example=True."
+        )
+
+    def apply(x: PyTree, args: tuple[Any, ...] = args) -> PyTree:
+        with jax.default_matmul_precision("highest"):
+            return f(x, *args)
+
+    def on_rows(rows: jax.Array) -> Callable[[PyTree], PyTree]:
+        few = take(args, rows)
+        return lambda x: jax.lax.stop_gradient(apply(x, few))
+
+    x0 = _start(apply, jax.lax.stop_gradient(x0), per_example)
+    if stragglers and any(jnp.shape(a)[:1] != (length(x0),) for a in jax.tree.leaves(args)):
+        raise _checks.InputError("With stragglers, every leaf of args needs one row an example.")
+    eps = max(float(jnp.finfo(leaf.dtype).eps) for leaf in jax.tree.leaves(x0))
+    tol = eps**0.75 if tol is None else tol
+    _checks.number("tol", tol)
+    solve = functools.partial(
+        iterate,
+        tol=tol,
+        max_steps=max_steps,
+        damping=damping if isinstance(damping, float | int) else jax.lax.stop_gradient(damping),
+        anderson=anderson,
+        lanes=int(per_example),
+        axis_name=axis_name,
+    )
+    found = solve(
+        lambda x: jax.lax.stop_gradient(apply(x)),
+        x0,
+        quorum=quorum,
+        mask=mask,
+        watch=watch,
+        narrow=(stragglers, on_rows) if 0 < stragglers < length(x0) else None,
+    )
+
+    # An example that is left out is linearised at x0, since f may overflow where it ended.
+    solved = found.converged if per_example else jnp.array(True)
+    point = select(solved, found.value, x0)
+
+    def error(x: PyTree) -> PyTree:
+        return jax.tree.map(jnp.subtract, select(solved, apply(x), point), x)
+
+    def linear_solve(matvec: Callable[[PyTree], PyTree], b: PyTree) -> PyTree:
+        # Scaling b to length 1 makes the tolerance relative, however small the cotangent is.
+        size = norm(b, int(per_example))
+        unit = jax.tree.map(lambda x: x / leading(jnp.where(size > 0, size, 1), x), b)
+        unit = jax.tree.map(lambda x, old: x.astype(old.dtype), unit, b)
+        result = solve(
+            lambda t: jax.tree.map(lambda t, at, b: t + at - b, t, matvec(t), unit),
+            jax.tree.map(jnp.negative, unit),
+            tol=jnp.maximum(tol, 4 * eps),
+        )
+        size = jnp.where(result.residual <= jnp.sqrt(jnp.maximum(tol, eps)), size, jnp.nan)
+        return jax.tree.map(lambda x: (x * leading(size, x)).astype(x.dtype), result.value)
+
+    def tangent_solve(matvec: Callable[[PyTree], PyTree], b: PyTree) -> PyTree:
+        # JAX cannot transpose the solve if a leaf is a known zero, so tie each leaf to all.
+        zero = sum(jnp.where(False, x.ravel()[:1].real, 0).sum() for x in jax.tree.leaves(b))
+        b = jax.tree.map(lambda x: x + jnp.asarray(zero, x.dtype), b)
+        return jax.lax.custom_linear_solve(matvec, b, linear_solve, linear_solve)
+
+    root = jax.lax.custom_root(error, point, lambda _, x: x, tangent_solve)
+    return found._replace(value=select(solved, root, found.value))
+
+
+def _start(f: Callable[[PyTree], PyTree], x0: PyTree, per_example: bool) -> PyTree:
+    """Checks `x0` against f(x0), and gives it that value's types."""
+    x0 = jax.tree.map(lambda x: jnp.asarray(x) * 1.0, x0)
+    first = f(x0)
+    came, went = (jax.tree.map(lambda x: str(jnp.shape(x)), tree) for tree in (x0, first))
+    if came != went:
+        raise _checks.InputError(f"f must keep the shapes of x0: it took {came} and gave {went}.")
+    sizes = {leaf.shape[:1] for leaf in jax.tree.leaves(x0)}
+    if per_example and (len(sizes) > 1 or () in sizes):
+        raise _checks.InputError(f"per_example needs one leading axis on every leaf, got {came}.")
+    start = jax.tree.map(lambda x, y: x + jnp.zeros_like(y), x0, first)
+    return jax.tree.map(lambda x: x.astype(x.dtype), start)  # drops weak types

@@ -1,0 +1,103 @@
+"""The loop that looks for a fixed point."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _devices
+from cljax._arrays import select, take
+from cljax._types import PyTree, Scalar
+from cljax.solvers._anderson import accelerate, empty_history
+
+
+class Solution(NamedTuple):
+    """What `fixed_point` found. With `per_example`, the last three have one entry an example."""
+
+    value: PyTree
+    converged: jax.Array
+    steps: jax.Array  # evaluations of f
+    residual: jax.Array  # ‖f(x) − x‖ / max(1, ‖x‖) at the last of them
+
+
+def norm(tree: PyTree, lanes: int) -> jax.Array:
+    """The Euclidean norm over all but the first `lanes` axes."""
+    squares = [jnp.sum(abs(x) ** 2, tuple(range(lanes, x.ndim))) for x in jax.tree.leaves(tree)]
+    return jnp.sqrt(sum(squares))
+
+
+class _Loop(NamedTuple):
+    solution: Solution
+    active: jax.Array
+    history: PyTree
+
+
+def iterate(
+    f: Callable[[PyTree], PyTree],
+    x0: PyTree,
+    *,
+    tol: Scalar,
+    max_steps: int,
+    damping: Scalar,
+    anderson: int,
+    lanes: int,
+    axis_name: str | None,
+    quorum: Scalar = 1.0,
+    mask: jax.Array | None = None,
+    watch: Callable[[PyTree], PyTree] | None = None,
+    narrow: tuple[int, Callable[[jax.Array], Callable[[PyTree], PyTree]]] | None = None,
+) -> Solution:
+    """The loop. An example that has stopped keeps its value, so others do not affect it.
+
+    `narrow` is a number of rows, and a function that gives f for some rows alone.
+    """
+    watched = watch or (lambda x: x)
+    zero = jnp.zeros_like(norm(x0, lanes))
+    counted = (zero == 0) if mask is None else (zero == 0) & jnp.asarray(mask, bool)
+    examples = _devices.total(counted.sum(), axis_name)
+    plain = anderson == 0 and isinstance(damping, float | int) and damping == 0
+
+    def until(fewest: int, f: Callable[[PyTree], PyTree], loop: _Loop) -> _Loop:
+        """Goes on to the quorum, or until no device has more than `fewest` examples left."""
+
+        def judge(loop: _Loop) -> tuple[_Loop, jax.Array]:
+            left = loop.active.sum()
+            counts = left, jnp.sum(loop.solution.steps >= max_steps), jnp.int32(left > fewest)
+            left, late, crowded = _devices.total(counts, axis_name)
+            return loop, (left > (1 - quorum) * examples) & (late == 0) & (crowded > 0)
+
+        # The verdict is carried, since a condition under `vmap` may hold no collective.
+        return jax.lax.while_loop(lambda c: c[1], lambda c: judge(body(f, c[0])), judge(loop))[0]
+
+    def body(f: Callable[[PyTree], PyTree], loop: _Loop) -> _Loop:
+        old, history = loop.solution, loop.history
+        x = old.value
+        fx = jax.tree.map(lambda y, x: jnp.asarray(y, x.dtype), f(x), x)
+        change = jax.tree.map(jnp.subtract, fx, x)
+        residual = norm(watched(change), lanes) / jnp.maximum(1, norm(watched(x), lanes))
+        finite = jnp.isfinite(residual) & jnp.isfinite(norm(watched(fx), lanes))
+        residual = jnp.where(finite, residual, jnp.inf).astype(zero.dtype)
+        close = residual <= tol
+        if not plain:
+            step = jax.tree.map(lambda y, d: (y - damping * d).astype(y.dtype), fx, change)
+            if anderson:
+                step, history = accelerate(step, change, history, old.steps > 0)
+            fx = select(close, fx, step)
+        new = Solution(
+            value=select(loop.active & finite, fx, x),
+            converged=old.converged | (loop.active & close),
+            steps=old.steps + loop.active,
+            residual=jnp.where(loop.active, residual, old.residual),
+        )
+        return _Loop(new, loop.active & finite & ~close, history)
+
+    start = Solution(x0, zero != 0, zero.astype(jnp.int32), zero + jnp.inf)
+    loop = _Loop(start, counted, empty_history(x0, anderson, lanes) if anderson else ())
+    if narrow is None:
+        return until(0, f, loop).solution
+    size, on_rows = narrow
+    loop = until(size, f, loop)
+    rows = jnp.argsort(~loop.active)[:size]
+    rest = until(0, on_rows(rows), take(loop, rows)).solution
+    return jax.tree.map(lambda x, few: x.at[rows].set(few), loop.solution, rest)
