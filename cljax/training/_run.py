@@ -1,5 +1,6 @@
 """Drives training from the host: several seeds, a progress bar, and failures as messages."""
 
+import functools
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -77,7 +78,7 @@ def run(
     def shuffle(key: jax.Array, stream: Stream, stage: int, epoch: int) -> jax.Array:
         return stages.shuffle(key, stream.train[stage], stage, epoch)
 
-    @_for_each_seed
+    @functools.partial(_for_each_seed, unroll=not scan)
     def advance(own: Any, stream: Stream, stage: int, start: int, stop: int) -> Progress:
         now, key, order = own
         task = stream.train[stage]
@@ -155,7 +156,7 @@ def seed_list(seeds: int | Sequence[int]) -> list[int]:
     return [int(seed) for seed in seeds]
 
 
-def _for_each_seed(fn: Callable[..., Any]) -> Callable[..., Any]:
+def _for_each_seed(fn: Callable[..., Any], unroll: bool = False) -> Callable[..., Any]:
     """Compiles `fn` over a leading axis of its first argument."""
 
     @jax.jit
@@ -163,10 +164,11 @@ def _for_each_seed(fn: Callable[..., Any]) -> Callable[..., Any]:
         def one(own: Any) -> Any:
             return fn(own, *shared)
 
-        if len(jax.tree.leaves(own)[0]) == 1:
-            return jax.tree.map(lambda x: x[None], one(jax.tree.map(lambda x: x[0], own)))
+        alone = len(jax.tree.leaves(own)[0]) == 1
+        if jax.default_backend() != "cpu" and not alone:
+            return jax.vmap(one)(own)
         # A CPU gains nothing from batched products, and would wait for the slowest seed's solver.
-        return jax.lax.map(one, own) if jax.default_backend() == "cpu" else jax.vmap(one)(own)
+        return jax.lax.scan(lambda _, own: (None, one(own)), None, own, unroll=unroll or alone)[1]
 
     return mapped
 

@@ -78,11 +78,11 @@ def test_run_equals_train_for_each_seed_however_it_is_driven(x64, monkeypatch):
     keys = jnp.stack([jax.random.key(3), jax.random.key(0)])
     expected = jax.jit(jax.vmap(lambda key: training.train(method, stream, key, **options)))(keys)
     assert (expected.accuracy[0] != expected.accuracy[1]).any()
-    close(training.run(method, stream, [3, 0], progress=False, **options), expected, 1e-6)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # seeds under vmap
     close(
         training.run(method, stream, [3, 0], progress=False, scan=False, **options), expected, 1e-6
     )
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # seeds under vmap
+    close(training.run(method, stream, [3, 0], progress=False, **options), expected, 1e-6)
 
 
 class Noisy(nn.Module):
