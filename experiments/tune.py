@@ -22,8 +22,7 @@ from cljax import recipes, training
 ROOT = Path(__file__).resolve().parents[1]
 TARGETS = [
     *itertools.product(("split-mnist", "split-digits"), ("class", "task")),
-    *((benchmark, "domain") for benchmark in ("split-digits", "rotated-mnist", "split-mnist")),
-    ("permuted-mnist", "domain"),
+    ("split-digits", "domain"),
 ]
 MOST_EXTRA = 3  # points beyond a grid's edges
 RATES = [1e-4, 5e-4, 2.5e-3]

@@ -42,6 +42,10 @@ GENERAL: dict[str, tuple[Any, str]] = {
 KINDS = {"split": ("tasks", "class_order"), "permuted": ("tasks",), "rotated": ("angles",)}
 BENCHMARKS = (*(f"split-{name}" for name in BUILT_IN), "permuted-mnist", "rotated-mnist")
 
+# With ten classes in a task, more examples circle than the quorum allows, and every step would
+# take all of max_steps.
+_UNTUNED = {"efc": {"learning_rate": 5e-4, "beta": 0.1, "max_steps": 20}}
+
 
 def parse_benchmark(benchmark: str) -> tuple[str, str]:
     """The kind of stream, and the data set's name."""
@@ -65,12 +69,13 @@ def general(benchmark: str) -> dict[str, Any]:
 
 
 def tuned(method: str, benchmark: str, scenario: str) -> dict[str, Any]:
-    """What `experiments/tune.py` chose, for this benchmark or else for the most similar one."""
-    kind, dataset = parse_benchmark(benchmark)
-    similar = [f"{kind}-mnist", "rotated-mnist", "split-mnist"]
-    similar = ["split-digits"] if dataset == "digits" else similar
-    found = (_tuned().get(name, {}).get(scenario, {}).get(method) for name in similar)
-    return next(filter(None, found), {})
+    """What `experiments/tune.py` chose. Other split benchmarks borrow Split-MNIST's values."""
+
+    def chosen(benchmark: str) -> dict[str, Any]:
+        return _tuned().get(benchmark, {}).get(scenario, {}).get(method, {})
+
+    borrowed = chosen("split-mnist") if parse_benchmark(benchmark)[0] == "split" else {}
+    return chosen(benchmark) or _UNTUNED.get(method, {}) | borrowed
 
 
 @functools.cache

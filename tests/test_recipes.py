@@ -1,0 +1,54 @@
+import json
+from pathlib import Path
+
+import jax
+import pytest
+from helpers import KEY
+
+from cljax import methods, recipes, training
+from cljax.recipes._defaults import BENCHMARKS
+
+TUNING = Path(__file__).resolve().parents[1] / "experiments/results/tuning"
+
+
+@pytest.mark.parametrize("file", sorted(TUNING.glob("*.json")), ids=lambda file: file.stem)
+def test_the_defaults_are_the_best_points_on_validation_data(file):
+    benchmark, scenario = file.stem.rsplit("-", 1)
+    best = {}
+    for name, grid in json.loads(file.read_text()).items():
+        for point in grid["points"]:
+            method, settings = name.split(",")[0], dict(zip(grid["columns"], point, strict=True))
+            score = settings.pop("accuracy") or 0
+            if score > best.get(method, (0,))[0]:
+                best[method] = score, settings
+    assert "efc" in best
+    for method, (_, settings) in best.items():
+        assert settings.items() <= recipes.configure(method, benchmark, scenario).items()
+
+
+def test_the_users_settings_win_over_a_presets_and_those_over_the_tuned_ones():
+    names = "efc", "split-mnist", "class"
+    assert recipes.configure(*names)["width"] == 256
+    config = recipes.configure(*names, preset="efc", epochs=2)
+    assert (config["width"], config["epochs"], config["seeds"]) == (1000, 2, [0, 1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("benchmark", BENCHMARKS)
+def test_every_default_builds_and_uses_the_whole_training_set(benchmark):
+    for name, entry in methods.registry().items():
+        for scenario in entry.scenarios:
+            config = recipes.configure(name, benchmark, scenario)
+            recipes.make_method(config, 10)
+            assert (config["evaluate_on"], config["validation"]) == ("test", 0)
+
+
+def test_efc_trains_a_convnet_on_a_rotated_stream():
+    settings = {"model": "convnet", "width": 16, "angles": [0, 20], "learning_rate": 3e-3}
+    config = recipes.configure("efc", "rotated-digits", epochs=2, **settings)
+    stream = recipes.make_stream(config)
+    method = recipes.make_method(config, stream.num_classes)
+    options = recipes.training_options(config)
+    result = jax.jit(lambda stream: training.train(method, stream, KEY, **options))(stream)
+    assert (
+        result.initial_accuracy.max() < 0.2 and result.accuracy.diagonal().min() > 0.3
+    )  # chance is 0.1
