@@ -1,6 +1,7 @@
 """What an EFC step and a diagonal Fisher cost, against backpropagation on the same network.
 
-    python experiments/efc_speed.py --data-dir DIR
+    python experiments/efc_speed.py steps --data-dir DIR
+    python experiments/efc_speed.py fisher --data-dir DIR
 
 Sweeps depend on how far the weights have moved, so every step of the paper's Class-IL run is
 timed, with an epoch of backpropagation after each of EFC's. Run it on an otherwise idle machine.
@@ -45,25 +46,12 @@ def steps(method: methods.Method, state: Any, task: data.Task, key: jax.Array, c
     return jax.lax.fori_loop(0, count, step, state)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir")
-    parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--width", type=int, default=1000)
-    parser.add_argument(
-        "--out", type=Path, default=Path(__file__).parent / "results/efc_speed.json"
-    )
-    args = parser.parse_args()
-
-    stream, key = data.split(data.load("mnist", args.data_dir)), jax.random.key(0)
-    model, adam = models.mlp(10, (args.width, args.width)), optax.adam(3e-5)
+def time_steps(model: Any, stream: data.Stream, epochs: int) -> dict[str, Any]:
+    adam, key = optax.adam(3e-5), jax.random.key(0)
     head = methods.least_squares_head(), methods.freeze_head()
     efc = methods.learner(model, adam, methods.efc(), *head, restart_optimizer=True)
     backprop = methods.learner(model, adam)
-
-    report: dict[str, Any] = {"width": args.width, "epochs": args.epochs}
-    report["device"] = jax.devices()[0].device_kind
-    report |= {"jax": jax.__version__, "efc_step_ms": [], "backprop_step_ms": []}
+    report: dict[str, Any] = {"epochs": epochs, "efc_step_ms": [], "backprop_step_ms": []}
     state = efc.init(key, stream.spec)
     for task in stream.train:
         state = jax.jit(efc.begin_task)(state, task, key)
@@ -71,7 +59,7 @@ def main() -> None:
         for method, own in ((efc, state), (backprop, plain)):
             jax.block_until_ready(steps(method, own, task, key, 1))  # compiles
         count = -(-int(task.size) // BATCH)
-        for epoch in range(args.epochs):
+        for epoch in range(epochs):
             shuffle, start = jax.random.fold_in(key, epoch), time.perf_counter()
             state = jax.block_until_ready(steps(efc, state, task, shuffle, count))
             middle = time.perf_counter()
@@ -79,9 +67,18 @@ def main() -> None:
             spent["efc"] += middle - start
             spent["backprop"] += time.perf_counter() - middle
         for name, total in spent.items():
-            report[f"{name}_step_ms"].append(round(1000 * total / (args.epochs * count), 1))
-        print(json.dumps(report), flush=True)
+            report[f"{name}_step_ms"].append(round(1000 * total / (epochs * count), 1))
         state = jax.jit(efc.end_task)(state, task, key)
+    return report
+
+
+def time_fishers(model: Any, stream: data.Stream) -> dict[str, Any]:
+    backprop, task, key = (
+        methods.learner(model, optax.adam(3e-5)),
+        stream.train[0],
+        jax.random.key(0),
+    )
+    state = backprop.begin_task(backprop.init(key, stream.spec), task, key)
 
     @functools.partial(jax.jit, static_argnums=0)
     def fisher(kind: str, params: Any, task: data.Task) -> Any:
@@ -93,16 +90,32 @@ def main() -> None:
             logits, params, places, task.labels, kind=kind, key=key, mask=task.mask
         )
 
-    task = stream.train[0]
-    calls = {
-        "epoch": functools.partial(steps, backprop, plain, task, key, -(-int(task.size) // BATCH))
-    }
+    count = -(-int(task.size) // BATCH)
+    calls = {"epoch": functools.partial(steps, backprop, state, task, key, count)}
     for kind in ("empirical", "sampled", "exact"):
-        calls[f"{kind}_fisher"] = functools.partial(fisher, kind, state.params, task)
-    report["seconds"] = {name: round(value, 3) for name, value in seconds(calls).items()}
+        calls[kind] = functools.partial(fisher, kind, state.params, task)
+    return {"seconds": {name: round(value, 3) for name, value in seconds(calls).items()}}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["steps", "fisher"])
+    parser.add_argument("--data-dir")
+    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--width", type=int, default=1000)
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    args = parser.parse_args()
+
+    stream = data.split(data.load("mnist", args.data_dir))
+    model = models.mlp(10, (args.width, args.width))
+    report = {"width": args.width, "device": jax.devices()[0].device_kind, "jax": jax.__version__}
+    if args.what == "steps":
+        report |= time_steps(model, stream, args.epochs)
+    else:
+        report |= time_fishers(model, stream)
     print(json.dumps(report))
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(json.dumps(report, indent=1) + "\n")
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / f"speed_{args.what}.json").write_text(json.dumps(report, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -26,11 +26,11 @@ def test_a_bare_run_compares_methods_offline(tmp_path, capsys):
     (folder,) = (tmp_path / "runs").iterdir()
     out, err = capsys.readouterr()
     final = {}
-    for name in ("efc", "sgd", "derpp", "slda"):
+    for name in ("efc", "sgd", "slda"):
         final[name] = np.mean(read(folder / name / "results.json")["metrics"]["average_accuracy"])
         assert f"{100 * final[name]:.1f}" in next(x for x in out.splitlines() if x.startswith(name))
         assert f"{name}: 100%" in err
-    assert final["sgd"] < 0.3 and final["efc"] > 0.4 and min(final["derpp"], final["slda"]) > 0.8
+    assert final["sgd"] < 0.3 and final["efc"] > 0.4 and final["slda"] > 0.8
     assert np.asarray(Image.open(folder / "accuracy.png")).std() > 10
 
 

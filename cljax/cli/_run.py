@@ -19,7 +19,7 @@ from cljax.report._results import describe
 from cljax.report._table import summary
 from cljax.training._stage import Stages
 
-_COMPARISON = ("efc", "sgd", "derpp", "slda")
+_COMPARISON = ("efc", "sgd", "slda")
 _FLAGS = ("method", "benchmark", "scenario", "preset")
 
 
