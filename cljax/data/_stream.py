@@ -44,7 +44,8 @@ def stack(tasks: Sequence[np.ndarray], source: Source) -> Tasks:
     """Pads and stacks tasks, each given as three rows: labels, owners, rows of the source."""
     sizes = tuple(task.shape[1] for task in tasks)
     padded = [np.pad(task, ((0, 0), (0, max(sizes) - task.shape[1])), "edge") for task in tasks]
-    labels, owners, rows = (jnp.asarray(x, jnp.int32) for x in np.stack(padded, 1))
+    with jax.ensure_compile_time_eval():  # so that a stream made under `jit` can be rescheduled
+        labels, owners, rows = (jnp.asarray(x, jnp.int32) for x in np.stack(padded, 1))
     return Tasks(owners[:, -1], labels, owners, rows, source, sizes)
 
 
