@@ -53,3 +53,7 @@ def close(actual, expected, tol=1e-9):
 
 def central_difference(f, x, step=1e-5):
     return (f(x + step) - f(x - step)) / (2 * step)
+
+
+def four_devices():
+    return jax.sharding.Mesh(np.array(jax.devices("cpu")), ("i",))

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
-from helpers import central_difference, close
-from jax.sharding import Mesh
+from helpers import central_difference, close, four_devices
 from jax.sharding import PartitionSpec as P
 
 from cljax.solvers import fixed_point
@@ -166,7 +165,7 @@ def test_the_quorum_is_counted_over_all_devices(stragglers):
             lambda x, r: r * x + 1, x0, rates, stragglers=stragglers, **options
         ).steps
 
-    mesh = Mesh(np.array(jax.devices("cpu")), ("i",))
+    mesh = four_devices()
     sharded = jax.shard_map(lambda r: steps(r, "i"), mesh=mesh, in_specs=P("i"), out_specs=P("i"))
     assert jax.jit(sharded)(rates).tolist() == steps(rates).tolist()
     assert steps(rates).max() < 50

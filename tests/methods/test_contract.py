@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from helpers import KEY, blobs, central_difference, close
-from jax.sharding import Mesh, NamedSharding
+from helpers import KEY, blobs, central_difference, close, four_devices
+from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from cljax import data, methods, recipes, training
@@ -42,8 +42,12 @@ def build(name, scenario=None, **changes):
     return recipes.make_method(config, stream.num_classes), stream
 
 
-@functools.cache
 def compiled(name, scenario=None):
+    return _compiled(name, scenario or scenario_of(name))
+
+
+@functools.cache
+def _compiled(name, scenario):
     method, stream = build(name, scenario)
     return methods.Method(*map(jax.jit, method)), stream
 
@@ -64,8 +68,8 @@ def play(method, state, calls, key=KEY, first=0):
 
 
 @functools.cache
-def reference(name, scenario=None):
-    method, stream = compiled(name, scenario)
+def reference(name):
+    method, stream = compiled(name)
     return play(method, method.init(KEY, stream.spec), events(stream))
 
 
@@ -139,7 +143,7 @@ def parts(task):
 @pytest.mark.parametrize("transform", ["pmap", "shard_map"])
 def test_four_devices_equal_one(name, transform):
     method, stream = build(name)
-    mesh = Mesh(np.array(jax.devices("cpu")), ("i",))
+    mesh = four_devices()
 
     def mapped(function, divide):
         local = functools.partial(function, axis_name="i")
@@ -217,7 +221,6 @@ def test_a_hypergradient_matches_finite_differences(name):
 )
 def test_it_departs_from_plain_training_in_the_second_task(name, scenario):
     """Peer fault 5. Both start the second task from the method's own weights, where it has any."""
-    scenario = None if scenario == scenario_of(name) else scenario
     method, stream = compiled(name, scenario)
     plain, plain_stream = compiled("sgd", scenario)
     calls, plain_calls = list(events(stream)), list(events(plain_stream))

@@ -5,8 +5,8 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from helpers import KEY, blobs, close, constant_logits
-from jax.sharding import Mesh, NamedSharding
+from helpers import KEY, blobs, close, constant_logits, four_devices
+from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from cljax import data, methods, models, training
@@ -190,9 +190,7 @@ def test_a_step_under_jit_with_a_sharded_batch_equals_one_device(x64):
     method = methods.learner(Noisy(), optax.sgd(0.1), methods.derpp(5), methods.si())
     state = train_one(method, stream).state
     batch = stream.train[0].batch(jnp.arange(55, 63))
-    sharded = jax.device_put(
-        batch, NamedSharding(Mesh(np.array(jax.devices("cpu")), ("i",)), P("i"))
-    )
+    sharded = jax.device_put(batch, NamedSharding(four_devices(), P("i")))
     step = jax.jit(method.step)
     close(step(state, sharded, KEY), step(state, batch, KEY))
 
@@ -204,7 +202,7 @@ def test_dropout_does_not_depend_on_the_devices(x64):
     state, batch = train_one(method, stream).state, stream.train[0].batch(jnp.arange(55, 63))
     sharded = jax.shard_map(
         lambda *args: method.step(*args, axis_name="i"),
-        mesh=Mesh(np.array(jax.devices("cpu")), ("i",)),
+        mesh=four_devices(),
         in_specs=(P(), P("i"), P()),
         out_specs=P(),
     )
