@@ -8,7 +8,18 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cljax import curvature, data, losses, methods, metrics, models, recipes, solvers, training
+    from cljax import (
+        curvature,
+        data,
+        losses,
+        methods,
+        metrics,
+        models,
+        optim,
+        recipes,
+        solvers,
+        training,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,6 +29,7 @@ __all__ = [
     "methods",
     "metrics",
     "models",
+    "optim",
     "recipes",
     "solvers",
     "training",

@@ -27,6 +27,16 @@ def leading(values: jax.Array, leaf: jax.Array) -> jax.Array:
     return values.reshape(values.shape + (1,) * (jnp.ndim(leaf) - values.ndim))
 
 
+def blank(tree: PyTree, axes: tuple[int, ...] = ()) -> PyTree:
+    """Arrays of the leaves' shapes after `axes`: NaN, or 0 in a type that has none."""
+
+    def one(x: jax.Array) -> jax.Array:
+        fill = jnp.nan if jnp.issubdtype(x.dtype, jnp.inexact) else 0
+        return jnp.full((*axes, *x.shape), fill, x.dtype)
+
+    return jax.tree.map(one, tree)
+
+
 def chunked_sum(fn: Callable[[jax.Array, jax.Array], PyTree], size: int, chunk: int) -> PyTree:
     """Sums `fn(index, valid)` over chunks of `range(size)`, holding one chunk at a time.
 

@@ -34,19 +34,23 @@ def flag(name: str, value: Any) -> None:
 
 def count(name: str, value: Any, least: int = 1) -> None:
     """A static size."""
+    if isinstance(value, jax.core.Tracer):
+        raise InputError(f"{name} is a size, so it cannot be traced, swept in one run or mapped.")
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}.")
 
 
-def number(name: str, value: Any, *, positive: bool = False, most: float = np.inf) -> None:
-    """A finite number that is not negative. A tracer has no value yet, and passes."""
+def number(
+    name: str, value: Any, *, positive: bool = False, least: float = 0, most: float = np.inf
+) -> None:
+    """A finite number in a range. A tracer has no value yet, and passes."""
     if isinstance(value, jax.core.Tracer):
         return
     array = np.asarray(value)
     if array.ndim == 0 and array.dtype.kind in "iuf":
-        above = array > 0 if positive else array >= 0
+        above = array > 0 if positive else array >= least
         if above and array <= most and np.isfinite(array):
             return
-    bounds = "above 0" if positive else "of at least 0"
+    bounds = "above 0" if positive else f"of at least {least:g}"
     bounds += f" and at most {most:g}" if most < np.inf else ""
     raise InputError(f"{name} must be a number {bounds}, got {value!r}.")

@@ -76,7 +76,7 @@ def search(config: dict[str, Any], points: list[Any], seeds: int, data_dir: str 
     @jax.jit
     def score(settings: dict[str, Any], stream: Any, key: jax.Array) -> jax.Array:
         learner = recipes.make_method(config | settings, stream.num_classes)
-        result = training.train(learner, stream, key, **recipes.training_options(config))
+        result = training.train(learner, stream, key, **recipes.training_options(config, stream))
         return result.metrics["average_accuracy"]
 
     while values := pending(grid, points):

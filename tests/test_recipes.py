@@ -47,7 +47,7 @@ def test_efc_trains_a_convnet_on_a_rotated_stream():
     config = recipes.configure("efc", "rotated-digits", epochs=2, **settings)
     stream = recipes.make_stream(config)
     method = recipes.make_method(config, stream.num_classes)
-    options = recipes.training_options(config)
+    options = recipes.training_options(config, stream)
     result = jax.jit(lambda stream: training.train(method, stream, KEY, **options))(stream)
     assert (
         result.initial_accuracy.max() < 0.2 and result.accuracy.diagonal().min() > 0.3

@@ -2,10 +2,11 @@
 
 import argparse
 import difflib
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import cljax
 
@@ -15,7 +16,13 @@ _EXAMPLES = """examples:
   cljax run
   cljax run --method efc --benchmark split-mnist --scenario class
   cljax run --preset efc --method ewc,derpp --scenario task
-  cljax run --method efc --set gain=exp --set damping=0.5"""
+  cljax run --method efc --set gain=exp --set damping=0.5
+  cljax run --method er --set eval_every=1 --set eval_examples=512"""
+
+_SWEEP_EXAMPLES = """examples:
+  cljax sweep --method ewc --grid learning_rate=1e-4,1e-3 --grid strength=10,1000 --seeds 3
+  cljax sweep --preset stability-gap --seeds 1 --grid learning_rate=0.05,0.2,1.5 \\
+      --objective average_accuracy-gap_height"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,14 +32,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     from cljax._checks import InputError
     from cljax.cli._list import list_command
     from cljax.cli._run import run_command
+    from cljax.cli._sweep import sweep_command
 
+    log = logging.getLogger("cljax")  # downloads announce themselves here
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
     try:
-        return run_command(args) if args.command == "run" else list_command()
+        if args.command == "list":
+            return list_command()
+        return run_command(args) if args.command == "run" else sweep_command(args)
     except (InputError, OSError) as error:
         print(f"cljax: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("cljax: Interrupted. The tasks that were finished are saved.", file=sys.stderr)
+        print("cljax: Interrupted. What was finished is saved.", file=sys.stderr)
         return 130
 
 
@@ -44,19 +57,50 @@ class _Parser(argparse.ArgumentParser):
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="cljax", description="Continual learning in JAX.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"cljax {cljax.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{run,list}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{run,sweep,list}")
     commands.add_parser("list", help="show the methods, benchmarks, presets and settings")
+    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
     run = commands.add_parser(
         "run",
         help="train and compare methods",
         description="Trains methods on a benchmark, prints a table, and saves results and a plot.",
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
+        **style,
     )
-    add = run.add_argument
-    options = [
-        add("--method", metavar="M", action="append", help="one, or several joined by commas"),
+    sweep = commands.add_parser(
+        "sweep",
+        help="rank a grid of settings on validation data",
+        description="Trains a method at each point of a grid, and ranks them on validation data.",
+        epilog=_SWEEP_EXAMPLES,
+        allow_abbrev=False,
+        **style,
+    )
+    options = {"run": _run_options(run), "sweep": _run_options(sweep) + _sweep_options(sweep)}
+
+    def refuse(what: str, word: str, known: list[str]) -> NoReturn:
+        nearest = difflib.get_close_matches(word.split("=")[0], known, n=1, cutoff=0.5)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else "See --help."
+        parser.error(f"Unknown {what} {word!r}. {hint}")
+
+    if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
+        refuse("command", argv[0], list(commands.choices))
+    args, rest = parser.parse_known_args(argv or ["--help"])
+    if rest:
+        flags = [option.option_strings[0] for option in options.get(args.command, [])]
+        refuse("argument", rest[0], flags)
+    return args
+
+
+def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    add = parser.add_argument
+    return [
+        add(
+            "--method",
+            metavar="M",
+            action="append",
+            help="for run, several may be joined by commas",
+        ),
         add("--benchmark", metavar="B", help="default: split-digits, which needs no download"),
         add("--scenario", metavar="task|domain|class", help="default: class if split, else domain"),
         add("--preset", metavar="PAPER", help="use a paper's settings instead of the tuned ones"),
@@ -68,15 +112,16 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         add("--out", metavar="DIR", type=Path, help="default: a folder under runs/"),
     ]
 
-    def refuse(what: str, word: str, known: list[str]) -> NoReturn:
-        nearest = difflib.get_close_matches(word.split("=")[0], known, n=1, cutoff=0.5)
-        hint = f"Did you mean {nearest[0]!r}?" if nearest else "See --help."
-        parser.error(f"Unknown {what} {word!r}. {hint}")
 
-    if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
-        refuse("command", argv[0], list(commands.choices))
-    args, rest = parser.parse_known_args(argv or ["--help"])
-    if rest:
-        flags = [option.option_strings[0] for option in options if args.command == "run"]
-        refuse("argument", rest[0], flags)
-    return args
+def _sweep_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    add = parser.add_argument
+    return [
+        add("--grid", metavar="NAME=A,B", action="append", default=[], help="a setting's values"),
+        add("--objective", metavar="SUM", default="average_accuracy", help="default: %(default)s"),
+        add(
+            "--memory",
+            metavar="GIB",
+            type=float,
+            help="for runs side by side; default: what is free",
+        ),
+    ]

@@ -17,7 +17,7 @@ class Folder:
 
     def __init__(self, out: Path | None, configs: Sequence[Mapping[str, Any]]) -> None:
         configs = plain(configs)
-        self.path = _default(configs) if out is None else out.expanduser()
+        self.path = default_folder(configs) if out is None else out.expanduser()
         self.plot = self.path / "accuracy.png"
         self.files = {
             c["method"]: self.path / (c["method"] if len(configs) > 1 else "") / "results.json"
@@ -31,11 +31,8 @@ class Folder:
     def create(self) -> None:
         """Fails now, and not after training, if the results could not be written."""
         for file in self.files.values():
-            try:
-                file.parent.mkdir(parents=True, exist_ok=True)
-                tempfile.TemporaryFile(dir=file.parent).close()
-            except OSError as error:
-                raise InputError(f"Cannot write to {file.parent}: {error.strerror}.") from None
+            check_writable(file.parent)
+            file.parent.mkdir(parents=True, exist_ok=True)
 
     def save(self, results: Mapping[str, Any]) -> None:
         """A repeated run replaces finished results only once it has finished itself."""
@@ -44,10 +41,19 @@ class Folder:
             save(results, self.files[method])
 
 
-def _default(configs: Sequence[Mapping[str, Any]]) -> Path:
-    digest = hashlib.sha256(json.dumps(configs, sort_keys=True).encode()).hexdigest()[:8]
-    words = [configs[0]["benchmark"], configs[0]["scenario"], *(c["method"] for c in configs)]
-    return Path("runs", re.sub(r"[^\w.-]", "_", "-".join([*words, digest])))
+def check_writable(folder: Path) -> None:
+    """Leaves nothing behind, since the run may yet be refused."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+
+
+def default_folder(configs: Sequence[Mapping[str, Any]], kind: str = "", more: Any = None) -> Path:
+    digest = hashlib.sha256(json.dumps([configs, more], sort_keys=True).encode()).hexdigest()[:8]
+    words = [kind, configs[0]["benchmark"], configs[0]["scenario"], *(c["method"] for c in configs)]
+    return Path("runs", re.sub(r"[^\w.-]", "_", "-".join(filter(None, [*words, digest]))))
 
 
 def _has_finished(file: Path, config: Mapping[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from cljax import methods
+from cljax.cli._settings import spell
 from cljax.recipes._defaults import BENCHMARKS, GENERAL
 from cljax.recipes._presets import PRESETS
 from cljax.report._table import aligned
@@ -34,5 +35,4 @@ def list_command() -> int:
 
 
 def _setting(name: str, value: Any) -> str:
-    text = ",".join(map(str, value)) if isinstance(value, list) else str(value).lower()
-    return f"{name}={text}"
+    return f"{name}={spell(value).strip('[]')}"

@@ -1,6 +1,7 @@
 """A sequence of tasks, with their test and validation examples."""
 
 import dataclasses
+import itertools
 import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from cljax._checks import InputError
+from cljax._checks import InputError, count
 from cljax.data._task import Source, Spec, Task
 
 
@@ -38,6 +39,18 @@ class Tasks:
 
     def __iter__(self) -> Iterator[Task]:
         return (self[i] for i in range(len(self)))
+
+    def subset(self, size: int) -> "Tasks":
+        """`size` examples of each task, or all if it has fewer. They are the same every time."""
+        count("size", size)
+        size = min(size, max(self.sizes))
+        drawn = [
+            np.resize(np.random.default_rng(0).permutation(n)[:size], size) for n in self.sizes
+        ]
+        columns = self._labels, self._owners, self._rows
+        labels, owners, rows = (jnp.take_along_axis(x, np.stack(drawn), 1) for x in columns)
+        sizes = tuple(min(n, size) for n in self.sizes)
+        return Tasks(self._index, labels, owners, rows, self._source, sizes)
 
 
 def stack(tasks: Sequence[np.ndarray], source: Source) -> Tasks:
@@ -95,7 +108,7 @@ class Stream:
     def reschedule(self, schedule: Sequence[int | Sequence[int]]) -> "Stream":
         """The same tasks in other stages, each one task or a group that is trained together.
 
-        `[0, 1, 0]` brings task 0 back. `[[0], [0, 1], [0, 1, 2]]` is incremental joint training.
+        `[0, 1, 0]` brings task 0 back, and `[[0, 1], 2]` starts with two tasks at once.
         """
         known = sorted({task for stage in self.schedule for task in stage})
         listed = isinstance(schedule, Sequence | np.ndarray) and len(schedule) > 0
@@ -118,3 +131,9 @@ class Stream:
     def joint(self) -> "Stream":
         """All tasks in one stage: the upper bound."""
         return self.reschedule([sorted({task for stage in self.schedule for task in stage})])
+
+    def cumulative(self) -> "Stream":
+        """Each stage with the tasks of all before it: incremental joint training."""
+        so_far = itertools.accumulate(self.schedule)
+        # A stage takes the index of its last task, so the newest one stays last.
+        return self.reschedule([list(dict.fromkeys(tasks[::-1]))[::-1] for tasks in so_far])

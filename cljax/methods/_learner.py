@@ -34,7 +34,7 @@ def learner(
 
     Args:
       model: A flax linen module or a `models.Model`, with one output for each class of the stream.
-      optimizer: Its `update` is also given the step's loss, as `value=`.
+      optimizer: Its `update` is also given the step's loss as `value=`, and `task=`.
       *mechanisms: What the method adds to plain training.
       loss: `loss(logits, labels, active)` gives one value an example.
       active_classes: The outputs that are trained outside Task-IL: those "seen" so far, "all", or

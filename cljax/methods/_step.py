@@ -46,7 +46,7 @@ def training_step(
     for name, hook in having(mechanisms, "gradients"):
         gradients = hook(states.get(name), gradients, seen_by(name, "gradients"))
     updates, opt_state = optax.with_extra_args_support(optimizer).update(
-        gradients, state.opt_state, state.params, value=info["loss"]
+        gradients, state.opt_state, state.params, value=info["loss"], task=state.task
     )
     # A gradient of 0 does not freeze a weight: momentum and weight decay would still move it.
     params = if_trainable(optax.apply_updates(state.params, updates), state.params)

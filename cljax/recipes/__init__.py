@@ -8,5 +8,7 @@
 
 from cljax.recipes._build import make_method, make_stream, training_options
 from cljax.recipes._config import configure
+from cljax.recipes._measure import measure
+from cljax.recipes._sweep import sweep
 
-__all__ = ["configure", "make_method", "make_stream", "training_options"]
+__all__ = ["configure", "make_method", "make_stream", "measure", "sweep", "training_options"]

@@ -4,10 +4,17 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import optax
+import jax
 
-from cljax import _checks, data, methods, models
+from cljax import _checks, data, methods, models, training
 from cljax.recipes._defaults import parse_benchmark
+from cljax.recipes._measure import make_monitor, measure
+from cljax.recipes._optimizer import make_optimizer
+from cljax.training._stage import Stages
+
+# The settings that `make_stream` reads.
+STREAM = ("benchmark", "scenario", "tasks", "class_order", "angles", "schedule", "stream_seed")
+STREAM += ("validation", "normalize", "image_size")
 
 
 def make_stream(
@@ -24,11 +31,10 @@ def make_stream(
         stream = data.permuted(dataset, config["tasks"], **options)
     else:
         stream = data.rotated(dataset, config["angles"], **options)
-    if config["schedule"] is None:
-        return stream
-    return (
-        stream.joint() if config["schedule"] == "joint" else stream.reschedule(config["schedule"])
-    )
+    if isinstance(schedule := config["schedule"], str):
+        _checks.choice("schedule", schedule, ("joint", "cumulative"))
+        return stream.joint() if schedule == "joint" else stream.cumulative()
+    return stream if schedule is None else stream.reschedule(schedule)
 
 
 def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
@@ -46,16 +52,31 @@ def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
         raise _checks.InputError(f"{entry.name} has nothing to train with model=identity.")
     return methods.learner(
         _model(config, num_classes),
-        _optimizer(config),
+        make_optimizer(config),
         *mechanisms,
         active_classes=config["active_classes"],
         restart_optimizer=config["restart_optimizer"],
     )
 
 
-def training_options(config: Mapping[str, Any]) -> dict[str, Any]:
+def training_options(config: Mapping[str, Any], stream: data.Stream) -> dict[str, Any]:
     """The keyword arguments for `training.train` and `training.run`."""
-    return {name: config[name] for name in ("epochs", "steps", "batch_size", "evaluate_on")}
+    options = {name: config[name] for name in ("epochs", "steps", "batch_size", "evaluate_on")}
+    _checks.flag("grow_batch", config["grow_batch"])
+    if config["grow_batch"]:
+        _checks.count("With grow_batch, batch_size", config["batch_size"])
+        options["batch_size"] = [config["batch_size"] * len(tasks) for tasks in stream.schedule]
+    return options | {"monitor": make_monitor(config)}
+
+
+def rehearse(config: Mapping[str, Any], stream: data.Stream) -> training.Result:
+    """The shapes of a run's result. It raises now what would go wrong in building or measuring."""
+    stages = Stages(
+        make_method(config, stream.num_classes), stream, **training_options(config, stream)
+    )
+    result = jax.eval_shape(stages.outline, jax.random.key(0), stream)
+    jax.eval_shape(lambda result: measure(config, result), result)
+    return result
 
 
 def _model(config: Mapping[str, Any], num_classes: int) -> Any:
@@ -67,29 +88,3 @@ def _model(config: Mapping[str, Any], num_classes: int) -> Any:
     network: Any = models.mlp if config["model"] == "mlp" else models.convnet
     hidden = (config["width"],) * config["depth"]
     return network(num_classes, hidden, activation=config["activation"], init=config["init"])
-
-
-def _optimizer(config: Mapping[str, Any]) -> optax.GradientTransformation:
-    name, rate = config["optimizer"], config["learning_rate"]
-    momentum, decay = config["momentum"], config["weight_decay"]
-    _checks.choice("optimizer", name, ("adam", "adamw", "sgd"))
-    _checks.number("learning_rate", rate)
-    _checks.number("momentum", momentum, most=1)
-    _checks.number("weight_decay", decay)
-    if name != "sgd" and not _is_zero(momentum):
-        raise _checks.InputError(f"momentum is for optimizer=sgd, not {name}.")
-    # Without eps_root, Adam's hypergradient is NaN wherever a gradient is 0.
-    if name == "adamw":
-        return optax.adamw(rate, eps_root=1e-16, weight_decay=decay)
-    if name == "adam":
-        optimizer = optax.adam(rate, eps_root=1e-16)
-    else:
-        optimizer = optax.sgd(rate, None if _is_zero(momentum) else momentum)
-    return (
-        optimizer if _is_zero(decay) else optax.chain(optax.add_decayed_weights(decay), optimizer)
-    )
-
-
-def _is_zero(value: Any) -> bool:
-    """False for a tracer, whose value is unknown."""
-    return isinstance(value, int | float) and value == 0

@@ -1,6 +1,6 @@
 """Resolves names and a few choices into every setting of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cljax import _checks, methods
@@ -9,6 +9,8 @@ from cljax.data._task import SCENARIOS
 from cljax.recipes import _defaults
 from cljax.recipes._presets import PRESETS
 from cljax.training._run import seed_list
+
+NAMES = ("method", "benchmark", "scenario", "preset", "seeds")
 
 
 def configure(
@@ -56,23 +58,30 @@ def configure(
         config |= cell.settings if cell else {}
         seeds = paper.seeds if seeds is None else seeds
 
-    for name in settings:
-        if name not in config:
-            raise _unknown_setting(name, method, benchmark, list(config))
-    if (
-        "schedule" in entry.defaults
-        and settings.get("schedule", config["schedule"]) != config["schedule"]
-    ):
-        raise InputError(f"{method} has a schedule of its own, so it cannot follow another.")
-    if settings.get("steps") is not None and "epochs" not in settings:
-        config["epochs"] = None
-    if settings.get("evaluate_on") == "validation":
-        config["validation"] = 0.1
-    config |= settings
-    if config["model"] == "identity":  # there is no head to fit or to freeze
-        config |= {"head_init": settings.get("head_init", "random")}
     names = {"method": method, "benchmark": benchmark, "scenario": scenario, "preset": preset}
-    return names | {"seeds": seed_list(1 if seeds is None else seeds)} | config
+    return override(names | {"seeds": seed_list(1 if seeds is None else seeds)} | config, settings)
+
+
+def override(config: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`config` with `settings`, and with what they imply for others."""
+    config, method = dict(config), config["method"]
+    known = [name for name in config if name not in NAMES]
+    for name in settings:
+        if name in NAMES:
+            raise InputError(f"{name} is not a setting, and is the same throughout a sweep.")
+        if name not in known:
+            raise _unknown_setting(name, method, config["benchmark"], known)
+    own = methods.registry()[method].defaults.get("schedule")
+    if own is not None and settings.get("schedule", own) != own:
+        raise InputError(f"{method} has a schedule of its own, so it cannot follow another.")
+    for given, other in (("steps", "epochs"), ("epochs", "steps")):
+        if settings.get(given) is not None:
+            config[other] = None
+    if settings.get("evaluate_on") == "validation":
+        config["validation"] = config["validation"] or 0.1
+    if settings.get("model", config["model"]) == "identity":  # there is no head to fit
+        config["head_init"] = "random"
+    return config | dict(settings)
 
 
 def _unknown_setting(name: str, method: str, benchmark: str, known: list[str]) -> InputError:

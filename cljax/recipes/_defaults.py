@@ -13,7 +13,7 @@ GENERAL: dict[str, tuple[Any, str]] = {
     "tasks": (5, "how many tasks (split and permuted)"),
     "class_order": ("sorted", "sorted, shuffled, or a list of labels (split)"),
     "angles": ([0, 80, 160], "degrees, one a task (rotated)"),
-    "schedule": (None, "joint, or the task of each stage, such as 0,1,0"),
+    "schedule": (None, "joint, cumulative, or the task of each stage, such as 0,1,0"),
     "stream_seed": (0, "decides class order, permutations and the validation split"),
     "validation": (0.0, "share of the training examples to hold out"),
     "evaluate_on": ("test", "test or validation"),
@@ -29,14 +29,34 @@ GENERAL: dict[str, tuple[Any, str]] = {
     "head_scale": (1.0, "multiplies the least-squares rows"),
     "active_classes": ("seen", "the outputs that are trained: seen, all or task"),
     "optimizer": ("adam", "adam, adamw or sgd"),
-    "learning_rate": (1e-3, "the optimiser's"),
+    "learning_rate": (1e-3, "the optimiser's, and where a schedule starts"),
+    "lr_schedule": ("constant", "constant, triangular, triangular2, exp_range or plateau"),
+    "peak_rate": (None, "a cycle's peak or plateau's ceiling; by default 10 × learning_rate"),
+    "steps_up": (100, "a cycle's rise"),
+    "steps_down": (None, "a cycle's fall; by default as long as the rise"),
+    "cycle_decay": (1.0, "exp_range's factor for each step"),
+    "cycle_momentum": (False, "from 0.9 to 0.8 and back, as in PyTorch"),
+    "plateau_factor": (1.5, "multiplies the rate when the training loss stops falling"),
+    "plateau_patience": (10, "steps without a new lowest loss"),
     "momentum": (0.0, "for sgd"),
     "weight_decay": (0.0, "decoupled for adamw, otherwise added to the gradient"),
-    "restart_optimizer": (True, "at each task's start"),
-    "batch_size": (128, "new examples in a step"),
+    "restart_optimizer": (True, "at each task's start, with its schedule"),
+    "batch_size": (128, "new examples in a step, or one number a stage"),
+    "grow_batch": (False, "multiply batch_size by the number of tasks in the stage"),
     "epochs": (3, "for each task"),
     "steps": (None, "for each task, instead of epochs"),
+    "eval_every": (None, "evaluate after every so many steps"),
+    "eval_around": (None, "and after each step this near a switch: N, or BEFORE,AFTER"),
+    "eval_examples": (None, "on a fixed subset of so many examples of each task"),
+    "eval_future": (False, "on the tasks that have not begun too"),
+    "eval_metrics": (None, "beside accuracy: loss or MODULE:FUNCTION, joined by commas"),
+    "gap_window": (None, "steps after a switch that the gap's metrics look at"),
+    "gap_smoothing": (1, "an odd number of steps to average over"),
 }
+
+# The general settings that may be tracers. A method's own may be where their default is a float.
+TRACED = {"learning_rate", "momentum", "weight_decay", "head_scale", "peak_rate", "cycle_decay"}
+TRACED |= {"steps_up", "steps_down", "plateau_factor", "plateau_patience"}
 
 # The settings that only some kinds of benchmark have.
 KINDS = {"split": ("tasks", "class_order"), "permuted": ("tasks",), "rotated": ("angles",)}

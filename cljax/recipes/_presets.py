@@ -1,5 +1,6 @@
 """Papers' protocols, and the figures that they published."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
@@ -9,6 +10,7 @@ class Cell(NamedTuple):
     mean: float  # the final average accuracy, in percent
     std: float
     settings: dict[str, Any]
+    gap: tuple[float, float] | None = None  # the mean height and its deviation, in points
 
 
 class Preset(NamedTuple):
@@ -31,6 +33,29 @@ _EFC = {"activation": "relu", "learning_rate": 3e-5, "target_rate": 0.01}
 _OEWC = {"learning_rate": 1e-3, "strength": 20.0, "decay": 0.95, "unit_fisher": True}
 # The authors' replay terms cover all outputs, those of classes not yet seen too.
 _DERPP = {"buffer_size": 200, "alpha": 0.5, "beta": 0.5}
+
+# Incremental joint training, from van de Ven's example of the gap, on which the thesis builds.
+_GAP_PROTOCOL = {
+    "schedule": "cumulative",
+    "normalize": False,
+    "width": 400,
+    "init": "uniform",
+    "optimizer": "sgd",
+    "learning_rate": 0.2,
+    "grow_batch": True,
+    "epochs": None,
+    "steps": 500,
+    "eval_every": 1,
+    "eval_examples": 2048,
+    "gap_smoothing": 5,
+}
+
+
+def _stability_gap(row: str, cell: Cell) -> Preset:
+    where = "rotated-mnist", "domain"
+    source = f"Sobocińska, Stability Gap in Continual Learning, Table 1, {row}"
+    return Preset(source, 20, {where: _GAP_PROTOCOL}, {where: {"sgd": cell}})
+
 
 PRESETS = {
     "efc": Preset(
@@ -60,13 +85,17 @@ PRESETS = {
                 "derpp": Cell(98.6, 0.2, _DERPP | {"learning_rate": 1e-4}),
             },
         },
-    )
+    ),
+    "stability-gap": _stability_gap("constant rate", Cell(94.61, 0.72, {}, (7.75, 1.40))),
 }
 
 
-def published(method: str, benchmark: str, scenario: str) -> tuple[str, Cell] | None:
-    """A preset's name and its paper's figure for this run, if there is one."""
-    for name, preset in PRESETS.items():
-        if cell := preset.cells.get((benchmark, scenario), {}).get(method):
-            return name, cell
+def published(config: Mapping[str, Any]) -> tuple[str, Cell] | None:
+    """A paper's figure for this run, with its preset: the run's own, or one of the same stream."""
+    where = config["benchmark"], config["scenario"]
+    for name in [config["preset"]] if config["preset"] else PRESETS:
+        if cell := PRESETS[name].cells.get(where, {}).get(config["method"]):
+            schedule = PRESETS[name].protocol[where].get("schedule", config["schedule"])
+            if config["preset"] or schedule == config["schedule"]:
+                return name, cell
     return None

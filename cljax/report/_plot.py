@@ -1,4 +1,4 @@
-"""The plot that ends a run."""
+"""The plots that end a run."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -36,6 +36,26 @@ def save_plot(runs: Sequence[Mapping[str, Any]], path: Path) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False)
+    figure.suptitle(title(runs[0]["config"]))
+    figure.savefig(path, dpi=130)
+
+
+@rc_context({"text.parse_math": False})
+def save_curves(runs: Sequence[Mapping[str, Any]], path: Path) -> None:
+    """Each task's accuracy by step, with ± one standard deviation, in one panel a method."""
+    figure = Figure(figsize=(10, 0.6 + 2.6 * len(runs)), layout="constrained")
+    for axes, run in zip(figure.subplots(len(runs), squeeze=False)[:, 0], runs, strict=True):
+        steps, stages = np.array(run["curves"]["steps"]), run["curves"]["stages"]
+        mean, std = _spread(100 * np.array(run["curves"]["accuracy"], float))
+        for task, (y, dy) in enumerate(zip(mean.T, std.T, strict=True)):
+            axes.plot(steps, y, linewidth=1, label=f"task {task}")
+            axes.fill_between(steps, y - dy, y + dy, alpha=0.2, linewidth=0)
+        for switch in steps[np.flatnonzero(np.diff(stages))]:
+            axes.axvline(switch, color="0.8", linewidth=0.8, zorder=0)
+        axes.set(xlabel="step", ylabel="accuracy (%)", title=run["config"]["method"])
+        axes.spines[["top", "right"]].set_visible(False)
+    if mean.shape[1] <= 10:  # beyond that, the colours repeat
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.suptitle(title(runs[0]["config"]))
     figure.savefig(path, dpi=130)
 

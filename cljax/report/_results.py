@@ -1,8 +1,10 @@
 """The results file. docs/command.md describes its format."""
 
+import functools
 import json
 import math
 import os
+from collections import OrderedDict
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +15,8 @@ import numpy as np
 
 import cljax
 from cljax.data import Stream
-from cljax.training import Result
+from cljax.recipes import measure
+from cljax.training import Curves, Result, Trial
 
 FORMAT = 1
 
@@ -23,7 +26,6 @@ def describe(
 ) -> dict[str, Any]:
     """A result as strict JSON."""
     finished = not np.isnan(result.accuracy).any()
-    versions = {name: metadata.version(name) for name in ("jax", "flax", "optax")}
     return plain(
         {
             "format": FORMAT,
@@ -34,13 +36,57 @@ def describe(
             "schedule": stream.schedule,
             "accuracy": result.accuracy,
             "initial_accuracy": result.initial_accuracy,
-            "metrics": result.metrics,
+            "metrics": _measure(config, result),
             "info": result.info,
+            "curves": result.curves and _curves(result.curves),
+            "gaps": result.curves and _gaps(config, result.curves),
             "seconds": round(seconds, 1),
-            "device": jax.devices()[0].device_kind,
-            "versions": {"cljax": cljax.__version__, **versions},
+            **provenance(),
         }
     )
+
+
+def describe_trial(config: Mapping[str, Any], trial: Trial) -> dict[str, Any]:
+    own = {name: getattr(trial, name) for name in ("settings", "score", "scores", "diverged")}
+    metrics = _measure({**config, **trial.settings}, trial.result)
+    return plain(own | {"failure": trial.result.failure._asdict(), "metrics": metrics})
+
+
+def provenance() -> dict[str, Any]:
+    versions = {name: metadata.version(name) for name in ("jax", "flax", "optax")}
+    device = jax.devices()[0].device_kind
+    return {"device": device, "versions": {"cljax": cljax.__version__, **versions}}
+
+
+def _measure(config: Mapping[str, Any], result: Result) -> dict[str, jax.Array]:
+    return _compiled_measure(
+        result.replace(state=None), config["gap_window"], config["gap_smoothing"]
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _compiled_measure(result: Result, window: int | None, smoothing: int) -> dict[str, jax.Array]:
+    """One compilation, where each of its operations would otherwise have its own."""
+    return OrderedDict(measure({"gap_window": window, "gap_smoothing": smoothing}, result))
+
+
+def _curves(curves: Curves) -> dict[str, Any]:
+    # Six places tell one example in a million from the next, in a third of the bytes.
+    accuracy = np.asarray(curves.accuracy, float).round(6)
+    return {
+        "steps": curves.steps,
+        "stages": curves.stages,
+        "accuracy": accuracy,
+        "values": curves.values,
+    }
+
+
+def _gaps(config: Mapping[str, Any], curves: Curves) -> dict[str, Any]:
+    gaps = _compiled_gaps(curves, config["gap_window"], config["gap_smoothing"])
+    return {"places": curves.gap_places, **gaps._asdict()}
+
+
+_compiled_gaps = jax.jit(Curves.gaps, static_argnums=(1, 2))
 
 
 def plain(value: Any) -> Any:

@@ -1,6 +1,6 @@
-"""The table that ends a run."""
+"""The tables that end a run and a sweep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,12 @@ _COLUMNS = {
     "backward_transfer": "backward",
     "forward_transfer": "forward",
 }
+_WORST = {
+    "min_accuracy": "min-ACC",
+    "worst_case_accuracy": "WC-ACC",
+    "windowed_forgetting": "WF",
+    "windowed_plasticity": "WP",
+}
 
 
 def summary(runs: Sequence[Mapping[str, Any]]) -> str:
@@ -26,16 +32,69 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         row |= {title: percent(run["metrics"][name]) for name, title in _COLUMNS.items()}
         row["paper"], remarks = _paper(run["config"])
         notes += remarks
+        row |= {k: spread(v, 3) for k, v in run["metrics"].items() if k.startswith("final_")}
         if "converged" in run["info"]:
             row["converged"] = percent(np.array(run["info"]["converged"], float).mean(1))
         rows.append(row)
     order = ["method", "accuracy", "paper", "forgetting", "backward", "forward", "converged"]
+    heading = f"{title(config)}: percent on the {config['evaluate_on']} set, {_seeds(config)}"
+    table = _table(rows, dict.fromkeys([*order, *rows[0]]))
+    parts = heading, table, *_gap_tables(runs), "\n".join(dict.fromkeys(notes))
+    return "\n\n".join(filter(None, parts))
+
+
+def _gap_tables(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Times to recover are means over the gaps that did, beside how many those were."""
+    rows = []
+    for run in runs:
+        if not run["gaps"] or not run["gaps"]["places"]:
+            continue
+        metrics, recovered = run["metrics"], np.array(run["gaps"]["recovered"])
+        paper = (found := published(run["config"])) and found[1].gap
+        widths = np.array(run["gaps"]["width"], float)[recovered]
+        row = {"method": run["config"]["method"], "height": percent(metrics["gap_height"])}
+        row["paper"] = "{:.1f} ± {:.1f}".format(*paper) if paper else ""
+        row["to minimum"] = f"{np.mean(metrics['gap_time_to_minimum']):.1f}"
+        row["recovered"] = f"{recovered.sum()} of {recovered.size}"
+        row["width of those"] = f"{widths.mean():.1f}" if len(widths) else ""
+        rows.append(row | {title: percent(metrics[name]) for name, title in _WORST.items()})
+    if not rows:
+        return []
+    window = runs[0]["config"]["gap_window"]
+    heading = f"Stability gaps{f' within {window} steps' if window else ''}: percent, and steps"
+    return [heading, _table(rows, rows[0])]
+
+
+def ranking(
+    config: Mapping[str, Any],
+    objective: Sequence[tuple[float, str]],
+    trials: Sequence[Mapping[str, Any]],
+    spell: Callable[[Any], str],
+) -> str:
+    """One row a trial of a sweep, in the order given."""
+    rows = []
+    for trial in trials:
+        row = {name: spell(value) for name, value in trial["settings"].items()}
+        row["objective"] = spread(trial["scores"], 4) or "no value"
+        if trial["diverged"]:
+            failed = sum(stage >= 0 for stage in trial["failure"]["stage"])
+            row["objective"] = f"diverged ({failed} of {len(trial['scores'])})"
+        names = dict.fromkeys(["average_accuracy", *(name for _, name in objective)])
+        rows.append(row | {name: spread(trial["metrics"][name], 4) for name in names})
+    terms = (f"{'-' if w < 0 else '+'} {f'{abs(w):g} * ' * (abs(w) != 1)}{n}" for w, n in objective)
+    heading = f"{config['method']} on {title(config)}: {' '.join(terms).removeprefix('+ ')}"
+    return f"{heading}, on the validation set, {_seeds(config)}\n\n{_table(rows, rows[0])}"
+
+
+def _table(rows: Sequence[Mapping[str, str]], order: Iterable[str]) -> str:
+    """Columns that are empty throughout are left out."""
     titles = [title for title in order if any(row.get(title) for row in rows)]
+    return aligned([titles, *([row.get(title) or "-" for title in titles] for row in rows)])
+
+
+def _seeds(config: Mapping[str, Any]) -> str:
     seeds = len(config["seeds"])
-    spread = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
-    heading = f"{title(config)}: percent on the {config['evaluate_on']} set, {spread}"
-    table = aligned([titles, *([row.get(title) or "-" for title in titles] for row in rows)])
-    return "\n\n".join(filter(None, [heading, table, "\n".join(dict.fromkeys(notes))]))
+    return f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
 
 
 def title(config: Mapping[str, Any]) -> str:
@@ -43,12 +102,16 @@ def title(config: Mapping[str, Any]) -> str:
 
 
 def percent(fractions: Any) -> str:
+    return spread(100 * np.array(fractions, float), 1)
+
+
+def spread(values: Any, digits: int) -> str:
     """Mean ± sample standard deviation, or nothing if a value is missing."""
-    values = 100 * np.array(fractions, float)
+    values = np.array(values, float)
     if np.isnan(values).any():
         return ""
-    mean = f"{round(values.mean(), 1) + 0.0:.1f}"  # adding 0 turns −0.0 into 0.0
-    return f"{mean} ± {values.std(ddof=1):.1f}" if len(values) > 1 else mean
+    mean = f"{round(values.mean(), digits) + 0.0:.{digits}f}"  # adding 0 turns −0.0 into 0.0
+    return f"{mean} ± {values.std(ddof=1):.{digits}f}" if len(values) > 1 else mean
 
 
 def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
@@ -64,7 +127,7 @@ def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
 def _paper(config: Mapping[str, Any]) -> tuple[str, list[str]]:
     """The published figure, and notes on its source and on how this run departs from it."""
     names = config["method"], config["benchmark"], config["scenario"]
-    if not (found := published(*names)):
+    if not (found := published(config)):
         return "", []
     preset, cell = found
     notes = [f"paper: {PRESETS[preset].source}."]

@@ -1,16 +1,23 @@
 """Runs a method over a stream: `train` is a pure function, and `run` drives it from the host."""
 
+from cljax.training._curves import Curves
 from cljax.training._evaluate import evaluate
+from cljax.training._monitor import Monitor
 from cljax.training._result import Failure, Result
 from cljax.training._run import ConvergenceWarning, DivergenceError, run
+from cljax.training._sweep import Trial, sweep
 from cljax.training._train import train
 
 __all__ = [
     "ConvergenceWarning",
+    "Curves",
     "DivergenceError",
     "Failure",
+    "Monitor",
     "Result",
+    "Trial",
     "evaluate",
     "run",
+    "sweep",
     "train",
 ]

@@ -1,5 +1,6 @@
-"""Accuracy on every task of a stream."""
+"""Accuracy, and any other mean over examples, on every task of a stream."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -7,36 +8,56 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax import _checks, losses
-from cljax._arrays import chunked_sum
-from cljax.data import Stream
+from cljax._arrays import blank, chunked_sum
+from cljax.data import Batch, Stream
 from cljax.data._stream import Tasks
 from cljax.methods import Method
+from cljax.training._monitor import Metric
 
 
 def evaluate(method: Method, state: Any, stream: Stream, on: str = "test") -> jax.Array:
     """The accuracy on each task's "test" or "validation" examples; NaN if a logit is NaN."""
-    tasks = held_out(stream, on)
+    return task_means(method, state, stream, held_out(stream, on), {})["accuracy"]
+
+
+def task_means(
+    method: Method,
+    state: Any,
+    stream: Stream,
+    tasks: Tasks,
+    metrics: Mapping[str, Metric],
+    wanted: jax.Array | None = None,
+) -> dict[str, jax.Array]:
+    """The accuracy and each metric by task. Those not `wanted` cost nothing, and are NaN."""
     # In Task-IL a task's classes are given, even before the method has met them.
     allowed = np.array([np.isin(np.arange(stream.num_classes), own) for own in stream.outputs])
 
-    def accuracy(index: jax.Array) -> jax.Array:
+    @jax.jit
+    def means(index: jax.Array, state: Any, tasks: Tasks) -> dict[str, jax.Array]:
         task = tasks[index]
 
-        def correct(places: jax.Array, valid: jax.Array) -> jax.Array:
+        def sums(places: jax.Array, valid: jax.Array) -> dict[str, jax.Array]:
             batch = task.batch(places)
+            batch = batch._replace(mask=batch.mask & valid)
             given = stream.scenario == "task"
             logits = method.predict(state, batch.inputs, batch.task * given)
             if given:
                 own = np.pad(allowed, ((0, 0), (0, logits.shape[-1] - stream.num_classes)))
                 logits = losses.mask_logits(logits, jnp.asarray(own)[index])
-            hit = jnp.where(
-                jnp.isfinite(logits.max(-1)), logits.argmax(-1) == batch.labels, jnp.nan
-            )
-            return jnp.sum(hit, where=batch.mask & valid)
+            every = {**metrics, "accuracy": _correct}
+            return {name: _total(name, f(logits, batch), batch) for name, f in every.items()}
 
-        return chunked_sum(correct, task.capacity, 512) / task.size
+        totals = chunked_sum(sums, task.capacity, 512)
+        return {name: total / task.size for name, total in totals.items()}
 
-    return jax.lax.map(accuracy, jnp.arange(len(tasks)))
+    def one(index: jax.Array) -> dict[str, jax.Array]:
+        arguments = index, state, tasks
+        if wanted is None:
+            return means(*arguments)
+        skipped = blank(means.eval_shape(*arguments))
+        return jax.lax.cond(wanted[index], lambda: means(*arguments), lambda: skipped)
+
+    return jax.lax.map(one, jnp.arange(len(tasks)))
 
 
 def held_out(stream: Stream, on: str) -> Tasks:
@@ -45,3 +66,16 @@ def held_out(stream: Stream, on: str) -> Tasks:
     if tasks is None:
         raise _checks.InputError("The stream has no validation split. Make it with validation=0.1.")
     return tasks
+
+
+def _correct(logits: jax.Array, batch: Batch) -> jax.Array:
+    return jnp.where(jnp.isfinite(logits.max(-1)), logits.argmax(-1) == batch.labels, jnp.nan)
+
+
+def _total(name: str, values: jax.Array, batch: Batch) -> jax.Array:
+    if getattr(values, "shape", None) != batch.labels.shape:
+        raise _checks.InputError(
+            f"The metric {name!r} must give one value an example: for {len(batch.labels)} examples "
+            f"it gave {getattr(values, 'shape', values)}."
+        )
+    return jnp.sum(values, dtype=jnp.promote_types(values.dtype, "float32"), where=batch.mask)

@@ -7,6 +7,7 @@ import numpy as np
 from flax import struct
 
 from cljax import metrics
+from cljax.training._curves import Curves
 
 
 class Failure(NamedTuple):
@@ -25,6 +26,7 @@ class Result:
       accuracy: [stage, task], as fractions. It is NaN from a stage that failed onward.
       initial_accuracy: [task], before any training.
       info: [stage] for each scalar that `step` reports: its mean over the stage's examples.
+      curves: What the `Monitor` recorded, or None without one.
       trained: [stage, task], the stream's own. It is static, and never has an axis of seeds.
     """
 
@@ -33,6 +35,7 @@ class Result:
     initial_accuracy: jax.Array
     info: dict[str, jax.Array]
     failure: Failure
+    curves: Curves | None
     trained: tuple[tuple[bool, ...], ...] = struct.field(pytree_node=False)
 
     @property

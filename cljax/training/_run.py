@@ -12,11 +12,12 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from cljax import _checks
+from cljax._arrays import blank
 from cljax.data import Stream
 from cljax.methods import Method
+from cljax.training._monitor import Monitor
 from cljax.training._result import Result
 from cljax.training._stage import Outcome, Progress, Stages
-from cljax.training._train import assemble
 
 _LOW_CONVERGENCE = 0.9
 _SECONDS_A_CALL = 1.5  # each call copies the state, and moves the bar
@@ -41,8 +42,9 @@ def run(
     *,
     epochs: int | None = None,
     steps: int | None = None,
-    batch_size: int = 128,
+    batch_size: int | Sequence[int] = 128,
     evaluate_on: str = "test",
+    monitor: Monitor | None = None,
     progress: bool | str = True,
     on_stage: Callable[[Result], None] | None = None,
     scan: bool = True,
@@ -61,9 +63,8 @@ def run(
       DivergenceError: If a loss stops being finite.
     """
     seeds = seed_list(seeds)
-    stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on)
+    stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor)
     keys = jnp.stack([jax.random.key(seed) for seed in seeds])
-    sizes = stream.train.sizes
 
     @_for_each_seed
     def init(key: jax.Array, stream: Stream) -> Any:
@@ -79,12 +80,12 @@ def run(
         return stages.shuffle(key, stream.train[stage], stage, epoch)
 
     @functools.partial(_for_each_seed, unroll=not scan)
-    def advance(own: Any, stream: Stream, stage: int, start: int, stop: int) -> Progress:
+    def advance(own: Any, stream: Stream, stage: int, start: int, stop: int, size: int) -> Progress:
         now, key, order = own
         task = stream.train[stage]
 
         def step(n: Any, now: Progress) -> Progress:
-            return stages.step(now, key, task, stage, order, n)
+            return stages.step(now, key, stream, stage, task, size, order, n)
 
         return jax.lax.fori_loop(start, stop, step, now) if scan else step(start, now)
 
@@ -94,36 +95,35 @@ def run(
         return stages.end(now, key, stream, stage)
 
     evaluate = _for_each_seed(stages.evaluate)
-    outcome = _for_each_seed(lambda own, size: stages.outcome(own[0], own[1], size))
+    outcome = _for_each_seed(lambda own, stage: stages.outcome(own[0], own[1], stage))
 
     @_for_each_seed
     def gather(own: Any) -> Result:
-        return assemble(stages, None, *own)
+        return stages.result(None, *own)
 
     state = init(keys, stream)
     initial = evaluate(state, stream)
     outcomes: list[Outcome] = []
 
     def so_far() -> Result:
-        blank = jax.tree.map(lambda x: np.full_like(x, -1 if x.dtype == np.int32 else np.nan), last)
-        rows = outcomes + [blank] * (len(sizes) - len(outcomes))
+        pending = blank(last)._replace(failed_at=np.full_like(last.failed_at, -1))
+        rows = outcomes + [pending] * (len(stream.train) - len(outcomes))
         result = gather((initial, jax.tree.map(lambda *xs: np.stack(xs, 1), *rows)))
         return result.replace(state=state)
 
-    total_steps = sum(stages.length(size)[1] for size in sizes)
     label = progress if isinstance(progress, str) else None
-    with tqdm(total=total_steps, desc=label, unit="step", disable=not progress) as bar:
+    with tqdm(total=sum(stages.totals), desc=label, unit="step", disable=not progress) as bar:
         chunk = 1
-        for stage, size in enumerate(sizes):
+        for stage, size in enumerate(stages.batch_sizes):
             bar.set_postfix_str(_name(stream, stage), refresh=False)
-            per_epoch, total = stages.length(size)
+            per_epoch, total = stages.per_epoch[stage], stages.totals[stage]
             now, n = begin((state, keys), stream, stage), 0
             while n < total and (np.asarray(now.failed_at) < 0).all():
                 if n % per_epoch == 0:
                     order = shuffle(keys, stream, stage, n // per_epoch)
                 count, started = min(chunk, total - n, per_epoch - n % per_epoch), time.monotonic()
                 now = jax.block_until_ready(
-                    advance((now, keys, order), stream, stage, n, n + count)
+                    advance((now, keys, order), stream, stage, n, n + count, size=size)
                 )
                 # The loop's bounds are traced, so the length of a call cannot change the result.
                 rate = count / max(time.monotonic() - started, 1e-6)
@@ -133,7 +133,10 @@ def run(
 
             stopped = (np.asarray(now.failed_at) >= 0).any()
             ended = state if stopped else end((now, keys), stream, stage)
-            last = jax.device_get(outcome((now, evaluate(ended, stream)), size))
+            found = evaluate(ended, stream)
+            if stopped:  # the stage did not reach its end
+                found = found._replace(reading=blank(found.reading))
+            last = jax.device_get(outcome((now, found), stage))
             if (last.failed_at >= 0).any():
                 outcomes.append(last._replace(accuracy=np.full_like(last.accuracy, np.nan)))
                 raise DivergenceError(_divergence(last, seeds, stream, stage, total), so_far())
@@ -157,12 +160,12 @@ def seed_list(seeds: int | Sequence[int]) -> list[int]:
 
 
 def _for_each_seed(fn: Callable[..., Any], unroll: bool = False) -> Callable[..., Any]:
-    """Compiles `fn` over a leading axis of its first argument."""
+    """Compiles `fn` over a leading axis of its first argument. `size=` is static."""
 
-    @jax.jit
-    def mapped(own: Any, *shared: Any) -> Any:
+    @functools.partial(jax.jit, static_argnames="size")
+    def mapped(own: Any, *shared: Any, **static: Any) -> Any:
         def one(own: Any) -> Any:
-            return fn(own, *shared)
+            return fn(own, *shared, **static)
 
         alone = len(jax.tree.leaves(own)[0]) == 1
         if jax.default_backend() != "cpu" and not alone:

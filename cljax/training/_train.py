@@ -1,5 +1,7 @@
 """A whole continual run as one pure function."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -7,7 +9,8 @@ import jax.numpy as jnp
 
 from cljax.data import Stream
 from cljax.methods import Method
-from cljax.training._result import Failure, Result
+from cljax.training._monitor import Monitor
+from cljax.training._result import Result
 from cljax.training._stage import Outcome, Progress, Stages
 
 
@@ -18,8 +21,9 @@ def train(
     *,
     epochs: int | None = None,
     steps: int | None = None,
-    batch_size: int = 128,
+    batch_size: int | Sequence[int] = 128,
     evaluate_on: str = "test",
+    monitor: Monitor | None = None,
 ) -> Result:
     """Trains on each stage in turn, and evaluates every task after each.
 
@@ -32,18 +36,33 @@ def train(
       key: Decides the initial state and the order of the examples.
       epochs: Passes over each stage's examples; 1 by default. The last batch of each is masked.
       steps: Instead of `epochs`, the number of steps in each stage.
-      batch_size: New examples in a step.
+      batch_size: New examples in a step, or one number for each stage. Each change compiles anew.
       evaluate_on: "test" or "validation".
+      monitor: What to evaluate within stages. It has no effect on training.
     """
-    stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on)
-    lengths = [stages.length(size) for size in stream.train.sizes]
+    stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor)
+    state = stages.init(key, stream)
+    first, outcomes = stages.evaluate(state, stream), []
+    for _, alike in itertools.groupby(range(len(stream.train)), stages.batch_sizes.__getitem__):
+        state, outcome = _scan_stages(stages, stream, key, state, list(alike))
+        outcomes.append(outcome)
+    return stages.result(state, first, jax.tree.map(lambda *xs: jnp.concatenate(xs), *outcomes))
+
+
+def _scan_stages(
+    stages: Stages, stream: Stream, key: jax.Array, state: Any, numbers: list[int]
+) -> tuple[Any, Outcome]:
+    """Stages that share a batch size share one compiled loop."""
+    batch_size = stages.batch_sizes[numbers[0]]
+    lengths = [(stages.per_epoch[i], stages.totals[i]) for i in numbers]
     most_steps = max(min(length) for length in lengths)
     most_epochs = max(-(-total // epoch) for epoch, total in lengths)
-    ragged = any(epoch != most_steps or total != most_epochs * epoch for epoch, total in lengths)
+    whole = most_epochs * most_steps
+    ragged = any(min(epoch, total) != most_steps or total != whole for epoch, total in lengths)
 
-    def one_stage(state: Any, stage: jax.Array) -> tuple[Any, Outcome]:
-        task = stream.train[stage]
-        per_epoch, total = stages.length(task.size)
+    def one_stage(state: Any, turn: jax.Array) -> tuple[Any, Outcome]:
+        stage = numbers[0] + turn
+        task, (per_epoch, total) = stream.train[stage], stages.length(stage)
 
         def one_epoch(progress: Progress, epoch: jax.Array) -> tuple[Progress, None]:
             order = stages.shuffle(key, task, stage, epoch)
@@ -52,7 +71,7 @@ def train(
                 n = epoch * per_epoch + i
 
                 def step(progress: Progress) -> Progress:
-                    return stages.step(progress, key, task, stage, order, n)
+                    return stages.step(progress, key, stream, stage, task, batch_size, order, n)
 
                 if not ragged:
                     return step(progress), None
@@ -63,21 +82,9 @@ def train(
 
         progress, _ = _scan(one_epoch, stages.begin(state, key, stream, stage), most_epochs)
         state = stages.end(progress, key, stream, stage)
-        return state, stages.outcome(progress, stages.evaluate(state, stream), task.size)
+        return state, stages.outcome(progress, stages.evaluate(state, stream), stage)
 
-    state = stages.init(key, stream)
-    initial = stages.evaluate(state, stream)
-    state, outcomes = _scan(one_stage, state, len(lengths))
-    return assemble(stages, state, initial, outcomes)
-
-
-def assemble(stages: Stages, state: Any, initial: jax.Array, outcomes: Outcome) -> Result:
-    """One seed's result, from its stages' stacked outcomes."""
-    failed = jnp.cumsum(outcomes.failed_at >= 0) > 0
-    first = jnp.argmax(failed).astype(jnp.int32)
-    failure = Failure(jnp.where(failed[-1], first, -1), outcomes.failed_at[first])
-    accuracy = jnp.where(failed[:, None], jnp.nan, outcomes.accuracy)
-    return Result(state, accuracy, initial, outcomes.info, failure, stages.trained)
+    return _scan(one_stage, state, len(numbers))
 
 
 def _scan(body: Any, carry: Any, length: int) -> tuple[Any, Any]:

@@ -1,10 +1,4 @@
-"""Summaries of an accuracy matrix.
-
-`accuracy[..., s, t]` is the accuracy on task t after stage s of training. Leading axes, such as
-seeds, are kept. Stage s is taken to train task s. Where tasks come back or share a stage, pass
-`trained`: `trained[s, t]` says whether stage s trained on task t (a stream's `trained`).
-A metric that no task qualifies for is NaN.
-"""
+"""Summaries of the accuracy on each task after each stage."""
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +6,6 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from cljax._checks import InputError
-
-__all__ = [
-    "average_accuracy",
-    "backward_transfer",
-    "forgetting",
-    "forward_transfer",
-    "mean_and_std",
-]
 
 
 def average_accuracy(accuracy: ArrayLike, trained: ArrayLike | None = None) -> jax.Array:

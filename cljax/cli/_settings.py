@@ -1,0 +1,98 @@
+"""From the command line's words to configs."""
+
+import argparse
+import ast
+import itertools
+import os
+import sys
+from typing import Any
+
+from cljax import _checks, methods, recipes
+from cljax._checks import InputError
+from cljax.recipes._presets import PRESETS
+
+_FLAGS = ("method", "benchmark", "scenario", "preset")
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def configs(args: argparse.Namespace, default_methods: tuple[str, ...]) -> list[dict[str, Any]]:
+    """One for each method that the arguments name."""
+    settings = given_settings(args)
+    if settings.get("eval_metrics"):  # as under `python -m`, the user's module may lie here
+        sys.path.append(os.getcwd())
+
+    benchmark, names = args.benchmark or "split-digits", list(default_methods)
+    if args.preset is not None:
+        _checks.choice("preset", args.preset, PRESETS)
+        (first, _), cells = next(iter(PRESETS[args.preset].cells.items()))
+        benchmark, names = args.benchmark or first, list(cells)
+    if args.method:
+        names = list(dict.fromkeys(n.strip() for given in args.method for n in given.split(",")))
+    for name in names:
+        _checks.choice("method", name, methods.registry())
+
+    # A method's own setting goes to the methods that have it. One that none has is refused.
+    own = {name: methods.registry()[name].settings for name in names}
+    claimed = set().union(*own.values())
+    return [
+        recipes.configure(
+            name,
+            benchmark,
+            args.scenario,
+            preset=args.preset,
+            **{k: v for k, v in settings.items() if k in own[name] or k not in claimed},
+        )
+        for name in names
+    ]
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+    pairs = (_assignment("--set", text) for text in args.set)
+    settings = {name: _value(value) for name, value in pairs}
+    for flag in ("epochs", "tasks", "seeds"):
+        value = getattr(args, flag)
+        if value is not None and settings.setdefault(flag, value) != value:
+            raise InputError(f"--{flag} {value} and --set {flag}={settings[flag]} disagree.")
+    return settings
+
+
+def grid(args: argparse.Namespace) -> dict[str, list[Any]]:
+    """Commas part the values, except within brackets."""
+    axes: dict[str, list[Any]] = {}
+    for name, text in (_assignment("--grid", text) for text in args.grid):
+        if name in axes or name in given_settings(args):
+            raise InputError(f"{name} is given twice. List all its values in one --grid.")
+        axes[name] = []
+        depths = itertools.accumulate((c in "[(") - (c in "])") for c in text)
+        marked = "".join(
+            "\n" if (c, d) == (",", 0) else c for c, d in zip(text, depths, strict=True)
+        )
+        for word in filter(None, map(str.strip, marked.split("\n"))):
+            if (value := _value(word)) not in axes[name]:
+                axes[name].append(value)
+    return axes
+
+
+def spell(value: Any) -> str:
+    """As `--set` would take it."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spell, value))}]"
+    return value if isinstance(value, str) else str(value).lower()
+
+
+def _assignment(flag: str, text: str) -> tuple[str, str]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals and value):
+        raise InputError(f"{flag} takes NAME=VALUE, got {text!r}.")
+    name = name.replace("-", "_")
+    if name in _FLAGS:
+        raise InputError(f"Use --{name} {value}, not {flag}.")
+    return name, value
+
+
+def _value(text: str) -> Any:
+    try:
+        parsed = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return _WORDS.get(text.lower(), text)
+    return parsed if isinstance(parsed, int | float | str | list | tuple | None) else text

@@ -1,0 +1,83 @@
+"""What a monitor recorded."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from cljax import metrics
+from cljax._types import PyTree
+from cljax.metrics import Gap
+
+
+@struct.dataclass
+class Curves:
+    """Readings during training. From `run`, every array has a leading axis of seeds.
+
+    An evaluation at the end of a stage follows `end_task`, and is untouched by the next task.
+
+    Attributes:
+      accuracy: [evaluation, task], as fractions. It is NaN after a failure.
+      values: The same for each of the monitor's `metrics`, by name.
+      record: What the monitor's `record` gave, with an axis of evaluations.
+      steps: After how many steps of the whole run each evaluation was made.
+      stages: The stage of each evaluation.
+      trained: [stage, task], the stream's own.
+    """
+
+    accuracy: jax.Array
+    values: dict[str, jax.Array]
+    record: PyTree
+    steps: tuple[int, ...] = struct.field(pytree_node=False)
+    stages: tuple[int, ...] = struct.field(pytree_node=False)
+    trained: tuple[tuple[bool, ...], ...] = struct.field(pytree_node=False)
+
+    @property
+    def switches(self) -> tuple[int, ...]:
+        """The number of steps taken before each stage but the first."""
+        return tuple(self.steps[i] for i in np.flatnonzero(np.diff(self.stages)))
+
+    @property
+    def gap_places(self) -> tuple[tuple[int, int], ...]:
+        """The (stage, task) of each gap: every stage, with each task that an earlier one began."""
+        begun = np.logical_or.accumulate(np.array(self.trained))[:-1]
+        return tuple((stage + 1, task) for stage, task in np.argwhere(begun).tolist())
+
+    def gaps(self, window: int | None = None, smoothing: int = 1) -> Gap:
+        """`metrics.gap` along a last axis, for each of `gap_places`. A gap ends with its stage."""
+        curves, found = jnp.swapaxes(self.accuracy, -1, -2), []
+        for stage, switch in enumerate(self.switches, 1):
+            tasks = np.array([task for own, task in self.gap_places if own == stage])
+            end = int(np.searchsorted(self.stages, stage, "right"))
+            options = {"steps": np.array(self.steps[:end]), "smoothing": smoothing}
+            found.append(metrics.gap(curves[..., tasks, :end], switch, window=window, **options))
+        if not found:
+            nothing = curves[..., :0, 0]
+            return Gap._make([nothing] * 7 + [nothing > 0])
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts, -1), *found)
+
+    def metrics(self, window: int | None = None, smoothing: int = 1) -> dict[str, jax.Array]:
+        """The run's summaries by name, with `window` and `smoothing` as in `cljax.metrics`.
+
+        Each field of `gaps` is averaged over the gaps, so "gap_recovered" is a share, and a time
+        to recover is NaN unless every gap did. De Lange et al.'s four are those at the run's end.
+        "final_NAME" is a metric of the monitor's at the end, averaged over the tasks.
+        """
+        gaps = self.gaps(window, smoothing)
+        summary = {f"gap_{name}": value.mean(-1) for name, value in gaps._asdict().items()}
+        steps, stages, trained = map(np.array, (self.steps, self.stages, self.trained))
+        for low in (metrics.min_accuracy, metrics.worst_case_accuracy):
+            running = low(self.accuracy, stages, trained, steps=steps, window=window)
+            summary[low.__name__] = running[..., -1]
+        # A task's curve starts at the switch before its first stage.
+        starts = np.maximum(np.searchsorted(stages, trained.argmax(0)) - 1, 0)
+        for change in (metrics.windowed_forgetting, metrics.windowed_plasticity):
+            by_task = [
+                change(self.accuracy[..., start:, task], window, steps=steps[start:])[..., -1]
+                for task, start in enumerate(starts)
+                if trained[:, task].any()
+            ]
+            summary[change.__name__] = jnp.stack(by_task).mean(0)
+        learned = np.flatnonzero(trained.any(0))
+        finals = {f"final_{k}": v[..., -1, learned].mean(-1) for k, v in self.values.items()}
+        return summary | finals

@@ -1,0 +1,84 @@
+"""Carries out a `Monitor` inside the training loop."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cljax._arrays import blank, select
+from cljax._types import PyTree
+from cljax.data import Stream
+from cljax.methods import Method
+from cljax.training._curves import Curves
+from cljax.training._evaluate import held_out, task_means
+from cljax.training._monitor import Monitor, marks
+
+
+class Reading(NamedTuple):
+    by_task: dict[str, jax.Array]
+    record: PyTree
+
+
+class Recorder:
+    """A stage's readings go in a log, whose last row takes the steps at which none is due.
+
+    The row depends on the stage and step alone. Were it carried with the state, `vmap` would batch
+    it and evaluate at every step.
+    """
+
+    def __init__(
+        self, monitor: Monitor, method: Method, stream: Stream, on: str, totals: list[int]
+    ) -> None:
+        self.monitor, self.method, self.on = monitor, method, on
+        self.starts = np.cumsum([0, *totals])
+        self.marks = marks(monitor, totals)
+        self.rows = max(map(len, self.marks)) + 1
+        self.trained = stream.trained
+        self.wanted = np.logical_or.accumulate(stream.trained) | monitor.future
+        self._read = jax.jit(self._reading)
+
+    def read(self, state: Any, stream: Stream) -> Reading:
+        return self._read(state, stream, jnp.ones(stream.num_tasks, bool))
+
+    def empty(self, state: Any, stream: Stream) -> Reading:
+        shapes = jax.eval_shape(self.read, state, stream)
+        return blank(shapes, (self.rows,))
+
+    def note(self, log: Reading, state: Any, stream: Stream, stage: Any, taken: Any) -> Reading:
+        """`log` with this state's reading, if one is due after `taken` steps of the stage."""
+        if self.rows == 1:
+            return log
+        table = np.stack([np.pad(m, (0, self.rows - 1 - len(m))) for m in self.marks])
+        hit = jnp.asarray(table, jnp.int32)[stage] == taken
+        reading = jax.lax.cond(
+            hit.any(),
+            lambda: self._read(state, stream, jnp.asarray(self.wanted)[stage]),
+            lambda: jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), log),
+        )
+        row = jnp.where(hit.any(), hit.argmax(), self.rows - 1)
+        return jax.tree.map(lambda x, new: x.at[row].set(new), log, reading)
+
+    def close(self, log: Reading, last: Reading) -> Reading:
+        return jax.tree.map(lambda x, new: x.at[-1].set(new), log, last)
+
+    def curves(self, first: Reading, logs: Reading, stage: jax.Array, step: jax.Array) -> Curves:
+        """Joins the stages' logs, and blanks what follows a failure at this `stage` and `step`."""
+        counts = [len(m) + 1 for m in self.marks]
+        stages = np.repeat(np.arange(len(counts)), counts)
+        rows = np.concatenate([[*range(count - 1), self.rows - 1] for count in counts])
+        ends = zip(self.marks, self.starts[:-1], self.starts[1:], strict=True)
+        steps = np.concatenate([[0], *([*(start + m), end] for m, start, end in ends)])
+        joined = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[stages, rows]]), first, logs)
+        sound = (stage < 0) | (steps <= jnp.asarray(self.starts)[stage] + step)
+        by_task, record = select(sound, joined, blank(joined))
+        accuracy = by_task.pop("accuracy")
+        static = tuple(steps.tolist()), (0, *stages.tolist())
+        return Curves(accuracy, by_task, record, *static, tuple(map(tuple, self.trained.tolist())))
+
+    def _reading(self, state: Any, stream: Stream, wanted: jax.Array) -> Reading:
+        monitor, tasks = self.monitor, held_out(stream, self.on)
+        tasks = tasks if monitor.examples is None else tasks.subset(monitor.examples)
+        by_task = task_means(self.method, state, stream, tasks, monitor.metrics, wanted)
+        record = monitor.record and jax.tree.map(jnp.asarray, monitor.record(state))
+        return Reading(by_task, record)

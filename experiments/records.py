@@ -1,0 +1,49 @@
+"""Results on disk, saved cell by cell so that an experiment resumes."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+RESULTS = Path(__file__).resolve().parent / "results"
+FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
+
+
+class Records(dict[str, Any]):
+    """A JSON file with one line for each key."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(json.loads(file.read_bytes()) if file.exists() else {})
+        self.file = file
+
+    def save(self, key: str, value: Any) -> None:
+        self[key] = jax.tree.map(_plain, value)
+        dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+        lines = ",\n".join(f"{dumps(k)}:{dumps(v)}" for k, v in self.items())
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        partial = self.file.with_suffix(".partial")
+        partial.write_text(f"{{\n{lines}\n}}\n")
+        partial.replace(self.file)
+
+    def cell(self, key: str, compute: Callable[[], Any]) -> Any:
+        if key not in self:
+            self.save(key, compute())
+        return self[key]
+
+
+def spread(values: Any, digits: int = 2) -> str:
+    """Mean ± sample standard deviation."""
+    values = np.array(values, float)
+    return f"{values.mean():.{digits}f} ± {values.std(ddof=1):.{digits}f}"
+
+
+def _plain(value: Any) -> Any:
+    """Five significant digits, and None for what is not finite."""
+    if hasattr(value, "tolist"):
+        return jax.tree.map(_plain, value.tolist())
+    if isinstance(value, float):
+        return float(f"{value:.5g}") if np.isfinite(value) else None
+    return value
