@@ -1,4 +1,5 @@
 import os
+from importlib import metadata
 
 # Before JAX loads. Tests are tiny and compile-bound, so the optimiser is turned down.
 os.environ["XLA_FLAGS"] = " ".join(
@@ -6,6 +7,9 @@ os.environ["XLA_FLAGS"] = " ".join(
         os.environ.get("XLA_FLAGS", ""),
         "--xla_force_host_platform_device_count=4",
         "--xla_backend_optimization_level=0",
+        "--xla_llvm_disable_expensive_passes=true",
+        # The older emitters compile twice as fast. An XLA without the flag would abort.
+        "--xla_cpu_use_fusion_emitters=false" * metadata.version("jaxlib").startswith("0.10."),
     ]
 )
 os.environ.pop("CLJAX_DATA_DIR", None)
@@ -17,6 +21,7 @@ import jax  # noqa: E402
 import pytest  # noqa: E402
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+collect_ignore = ["optim/record_pytorch.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -71,7 +71,7 @@ def gap(
         )
     before = np.flatnonzero((steps > switch - smoothing) & (steps <= switch))
     baseline = curve[..., before].mean(-1, keepdims=True)
-    # Accuracies are counts, so ties with the baseline are common and must survive rounding.
+    # Accuracies are counts, so ties are common and must survive rounding.
     rounding = 4 * jnp.finfo(curve.dtype).eps * abs(baseline)
 
     def snap(change: jax.Array) -> jax.Array:
@@ -87,7 +87,7 @@ def gap(
     def at(values: jax.Array, index: jax.Array) -> jax.Array:
         return jnp.take_along_axis(values, index[..., None], -1)[..., 0].astype(curve.dtype)
 
-    bottom = smooth.argmin(-1)
+    bottom = (smooth <= smooth.min(-1, keepdims=True) + rounding).argmax(-1)
     back = (smooth >= 0) & (like_change(np.arange(len(times))) >= bottom[..., None])
     end, recovered, depth = back.argmax(-1), back.any(-1), at(smooth, bottom)
     fall, width = at(like_change(times), bottom), at(like_change(times), end)

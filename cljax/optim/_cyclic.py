@@ -45,13 +45,13 @@ def cyclic(
         raise _checks.InputError(f"gamma is for the mode exp_range, not {mode}.")
 
     def schedule(count: ArrayLike) -> jax.Array:
-        cycle, place = jnp.divmod(count, steps_up + steps_down)
+        cycle, place = (x.astype(float) for x in jnp.divmod(count, steps_up + steps_down))
         falling = 1.0 - (place - steps_up) / jnp.where(steps_down > 0, steps_down, 1)
-        height = jnp.where(place <= steps_up, 1.0 * place / steps_up, falling)
+        height = jnp.where(place <= steps_up, place / steps_up, falling)
         if mode == "triangular2":
-            height *= jnp.exp2(-1.0 * cycle)
+            height *= jnp.exp2(-cycle)
         elif mode == "exp_range":
-            height *= jnp.power(gamma, 1.0 * count)
+            height *= jnp.power(gamma, jnp.asarray(count, float))
         return base + (peak - base) * height
 
     return schedule

@@ -119,8 +119,22 @@ def test_step_is_traced_once_for_a_whole_stream(name):
         return method.step(*args)
 
     most = len(stream.train) if ENTRIES[name].grows else 1
-    training.run(method._replace(step=step), stream, epochs=2, batch_size=BATCH, progress=False)
+    options = {"epochs": 2, "batch_size": BATCH, "monitor": training.Monitor(every=1)}
+    result = training.run(method._replace(step=step), stream, progress=False, **options)
     assert 1 <= len(traces) <= most
+    assert np.isfinite(result.curves.accuracy[..., 0]).all()
+
+
+@every_method
+def test_evaluating_at_every_step_leaves_the_state_bit_for_bit(name):
+    """Peer fault 4."""
+    method, stream = compiled(name)
+
+    def final(monitor):
+        options = {"batch_size": BATCH, "monitor": monitor}
+        return jax.jit(lambda s: training.train(method, s, KEY, **options))(stream).state
+
+    chex.assert_trees_all_equal(final(training.Monitor(every=1)), final(None))
 
 
 def spread(x):

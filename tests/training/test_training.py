@@ -75,6 +75,7 @@ def test_run_equals_train_for_each_seed_however_it_is_driven(x64, monkeypatch):
     stream = data.split(blobs(), 3, validation=0.3).reschedule([0, 1, 0, 2])
     method = methods.learner(models.mlp(6, (5,)), optax.adam(0.05), methods.derpp(5))
     options = {"epochs": 2, "batch_size": 7, "evaluate_on": "validation"}
+    options["monitor"] = training.Monitor(every=3, future=True, record=lambda state: state.params)
     keys = jnp.stack([jax.random.key(3), jax.random.key(0)])
     expected = jax.jit(jax.vmap(lambda key: training.train(method, stream, key, **options)))(keys)
     assert (expected.accuracy[0] != expected.accuracy[1]).any()
@@ -98,29 +99,23 @@ def test_evaluating_during_training_changes_nothing(monkeypatch):
     method = methods.learner(
         Noisy(), optax.adam(0.01), methods.derpp(4), methods.freeze("BatchNorm_0")
     )
-    method = methods.Method(*map(jax.jit, method))
-    evaluate = jax.jit(lambda state: training.evaluate(method, state, stream))
-    start = method.init(KEY, stream.spec)
-
-    def final(every):
-        state, n = start, 0
-        for task in stream.train:
-            state = method.begin_task(state, task, KEY)
-            for _, batch in zip(range(6), task.batches(KEY, 5), strict=False):
-                state, n = method.step(state, batch, jax.random.fold_in(KEY, n))[0], n + 1
-                if n % every == 0:
-                    assert np.isfinite(evaluate(state)).all()
-            state = method.end_task(state, task, KEY)
-        return state
-
-    chex.assert_trees_all_equal(final(99), final(4), final(1))
-    chex.assert_trees_all_equal(final(1).model_state, start.model_state)
-
-    results = []
-    for seconds in (0, 1e6):
+    states = []
+    for every, seconds in ((None, 1e6), (4, 0), (1, 1e6)):
         monkeypatch.setattr(_run, "_SECONDS_A_CALL", seconds)
-        results.append(run_one(method, stream, steps=6, batch_size=5))
-    chex.assert_trees_all_equal(*results)
+        monitor = every and training.Monitor(every=every)
+        states.append(run_one(method, stream, steps=6, batch_size=5, monitor=monitor).state)
+    chex.assert_trees_all_equal(*states)
+    chex.assert_trees_all_equal(states[2].model_state, method.init(KEY, stream.spec).model_state)
+
+
+@pytest.mark.parametrize("drive", [train_one, run_one])
+def test_a_batch_that_grows_with_incremental_joint_training(drive):
+    method = methods.learner(constant_logits([0, 0, 0]), optax.sgd(0.1), recorder(15))
+    stream = numbered(4, 5, 6).cumulative()
+    assert stream.schedule == ((0,), (0, 1), (0, 1, 2))
+    seen = drive(method, stream, batch_size=[2, 4, 4]).state.mechanisms["recorder"]
+    assert seen["sizes"].tolist() == [2, 2, 4, 4, 1, 4, 4, 4, 3, 0, 0, 0]
+    assert seen["uses"].tolist() == [3] * 4 + [2] * 5 + [1] * 6
 
 
 @pytest.mark.parametrize(
@@ -173,16 +168,21 @@ def spoiled_after(steps, seed):
 )
 def test_a_nan_stops_the_run_and_what_was_finished_is_kept(steps, where, message):
     method, stream = spoiled_after(steps, 7), numbered(3, 3, 3)
+    options = {"batch_size": 1, "monitor": training.Monitor(every=1)}
     with pytest.raises(training.DivergenceError, match=f"seed 7, the {message}") as caught:
-        training.run(method, stream, [4, 7], batch_size=1, progress=False)
+        training.run(method, stream, [4, 7], progress=False, **options)
     kept = caught.value.result
     assert np.isnan(kept.accuracy).any(2).tolist() == [[False, True, True]] * 2
     assert np.isfinite(kept.state.params).all()
     assert np.transpose(kept.failure).tolist() == [[-1, -1], list(where)]
 
-    pure = jax.jit(lambda: training.train(method, stream, jax.random.key(7), batch_size=1))()
+    pure = jax.jit(lambda: training.train(method, stream, jax.random.key(7), **options))()
     assert tuple(pure.failure) == where
     np.testing.assert_array_equal(pure.accuracy, kept.accuracy[1])
+    np.testing.assert_array_equal(pure.curves.accuracy, kept.curves.accuracy[1])
+    assert np.isfinite(pure.curves.accuracy[:, 0]).tolist() == [True] * steps + [False] * (
+        10 - steps
+    )
 
 
 def test_a_step_under_jit_with_a_sharded_batch_equals_one_device(x64):
@@ -215,6 +215,8 @@ def test_dropout_does_not_depend_on_the_devices(x64):
         ({"epochs": 1, "steps": 1}, "not both"),
         ({"epochs": 0}, "epochs"),
         ({"batch_size": 0.5}, "batch_size"),
+        ({"batch_size": [1, 2]}, "each of the 1 stages"),
+        ({"monitor": 5}, "training.Monitor"),
         ({"evaluate_on": "validation"}, "no validation split"),
         ({"seeds": [1, 1]}, "different"),
     ],
