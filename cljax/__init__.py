@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cljax import (
         curvature,
         data,
+        function_space,
         losses,
         methods,
         metrics,
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "curvature",
     "data",
+    "function_space",
     "losses",
     "methods",
     "metrics",

@@ -16,6 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 from records import RESULTS, Records
+from search import SEARCH_SEED, runner
 
 from cljax import recipes, training
 
@@ -38,7 +39,6 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
 }
 # As on the poster, a cycle's later dips do not count against it.
 RANKED_BY = {"constant": "all", "cyclic": "100", "momentum": "100", "plateau": "all"}
-SEARCH_SEED = 100  # not among the seeds that are reported
 
 
 def configure(**settings: Any) -> dict[str, Any]:
@@ -89,26 +89,20 @@ def search(args: argparse.Namespace) -> None:
 
 def repeat(config: dict[str, Any], rates: list[float], seeds: int, file: Path, data: Any) -> None:
     """Keeps each run's metrics, and for each rate the mean of the curves that stayed finite."""
-    records, stream = Records(file), recipes.make_stream(config, data)
-    if records.cell("config", lambda: config) != json.loads(json.dumps(config)):
-        raise SystemExit(f"{file} holds other settings. Choose another --out.")
-
-    @jax.jit
-    def train(rate: float, stream: Any, key: jax.Array) -> training.Result:
-        method = recipes.make_method(config | {"learning_rate": rate}, stream.num_classes)
-        return training.train(method, stream, key, **recipes.training_options(config, stream))
-
+    records, train = Records(file), runner(config, data)
+    records.require("config", config)
     for seed, rate in itertools.product(range(seeds), rates):
         own = records.get(str(rate), {"runs": [], "mean": 0.0, "finite": 0})
         if seed < len(own["runs"]):
             continue
-        result = train(rate, stream, jax.random.key(seed))
+        result = train({"learning_rate": rate}, seed)
+        assert result.curves is not None
         if result.failure.stage < 0:
             own["finite"] += 1
             mean = np.array(own["mean"], float)
             own["mean"] = mean + (np.asarray(result.curves.accuracy) - mean) / own["finite"]
         own["runs"].append(measured(result))
-        records.cell("steps", lambda steps=result.curves.steps: steps)  # type: ignore[misc]
+        records.require("steps", result.curves.steps)
         records.save(str(rate), own)
         print(file.stem, rate, seed, float(result.metrics["average_accuracy"]), flush=True)
 

@@ -33,6 +33,11 @@ class Records(dict[str, Any]):
             self.save(key, compute())
         return self[key]
 
+    def require(self, key: str, value: Any) -> None:
+        """Keeps `value`, and refuses to add to results that were made with another."""
+        if self.cell(key, lambda: value) != json.loads(json.dumps(jax.tree.map(_plain, value))):
+            raise SystemExit(f"{self.file} has the {key} {self[key]}. Choose another --out.")
+
 
 def spread(values: Any, digits: int = 2) -> str:
     """Mean ± sample standard deviation."""

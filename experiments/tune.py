@@ -38,6 +38,9 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "er": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
     "der": {"learning_rate": RATES, "alpha": [0.1, 0.5, 2.5, 12.5]},
     "derpp": {"learning_rate": RATES, "alpha": [0.1, 0.5, 2.5, 12.5]},
+    "function-memory": {"learning_rate": RATES, "strength": [0.5, 2.5, 12.5, 62.5]},
+    "retrain": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
+    "hcgd": PLAIN,
     "slda": {"shrinkage": [1e-4, 1e-3, 1e-2, 0.1, 0.3, 0.6]},
 }
 

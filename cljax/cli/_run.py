@@ -12,7 +12,7 @@ from cljax import data, methods, recipes, training
 from cljax.cli import _settings
 from cljax.cli._folder import Folder
 from cljax.recipes._build import rehearse
-from cljax.report._results import describe
+from cljax.report._results import describe, save_trajectory
 from cljax.report._table import summary
 
 _COMPARISON = ("efc", "sgd", "slda")
@@ -81,6 +81,9 @@ def _train(
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:
-            return keep(training.run(method, stream, config["seeds"], **options))
+            result = training.run(method, stream, config["seeds"], **options)
         except training.DivergenceError as error:
             return keep(error.result, str(error))
+    if result.curves is not None and config["trajectory"]:
+        save_trajectory(result.curves, folder.files[config["method"]].with_name("trajectory.npz"))
+    return keep(result)

@@ -5,6 +5,7 @@ from cljax.methods._efc import efc
 from cljax.methods._equilibrium import Equilibrium, efc_equilibrium, efc_gradient
 from cljax.methods._ewc import ewc, online_ewc
 from cljax.methods._freeze import freeze, freeze_head
+from cljax.methods._function_memory import function_memory, retrain
 from cljax.methods._head import least_squares_head
 from cljax.methods._interface import Mechanism, Method, State
 from cljax.methods._learner import learner
@@ -12,6 +13,7 @@ from cljax.methods._lwf import lwf
 from cljax.methods._registry import Entry, register, registry
 from cljax.methods._replay import der, derpp, er
 from cljax.methods._reservoir import Reservoir
+from cljax.methods._second_batch import second_batch
 from cljax.methods._si import si
 from cljax.methods._slda import slda
 
@@ -34,12 +36,15 @@ __all__ = [
     "ewc",
     "freeze",
     "freeze_head",
+    "function_memory",
     "learner",
     "least_squares_head",
     "lwf",
     "online_ewc",
     "register",
     "registry",
+    "retrain",
+    "second_batch",
     "si",
     "slda",
 ]

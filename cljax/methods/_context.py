@@ -79,6 +79,11 @@ class Context:
         task = jnp.broadcast_to(jnp.where(self.classes.task_given, task, 0), (length(inputs),))
         return self.model.apply(params, model_state, inputs, task, None)[0]
 
+    def probabilities(self, batch: Batch, params: Params = None) -> jax.Array:
+        """The softmax of `forward` over each example's active outputs."""
+        logits = self.forward(batch.inputs, batch.task, params).logits
+        return jax.nn.softmax(losses.mask_logits(logits, self.active(batch.task)))
+
     def total(self, fn: Callable[[Batch], PyTree], task: Task) -> PyTree:
         """The sum of `fn(batch)` over a task's batches on all devices. `fn` must heed the mask."""
 

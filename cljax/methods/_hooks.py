@@ -18,6 +18,7 @@ C = TypeVar("C", bound=Context)
 _ONE_OWNER = {
     "the objective": ("objective", "rule"),
     "what is trainable": ("trainable",),
+    "the optimiser's batch": ("probe",),
     "the read-out": ("readout",),
 }
 

@@ -49,7 +49,8 @@ class Mechanism(NamedTuple):
     """A part of a method, with its own state. It fills only the hooks that it needs.
 
     A step calls them in the order below. Several mechanisms' hooks run in the order given to
-    `learner`. Only one mechanism may have `objective` or `rule`, one `trainable`, one `readout`.
+    `learner`. Only one mechanism may have `objective` or `rule`, and likewise `trainable`, `probe`
+    and `readout`.
 
     Attributes:
       name: The key of its state in `State.mechanisms`.
@@ -64,6 +65,7 @@ class Mechanism(NamedTuple):
       gradients: `(state, gradients, step)` gives the gradients, after the sum over devices.
       trainable: `(state, tree, context)` gives a mask shaped like `tree`, which is the parameters
         or the model's state. Where it is False, they do not change in a step.
+      probe: `(state, step)` gives the `Batch` for the optimiser's `outputs=`, if not the step's.
       correct: `(state, step)` gives its state and the parameters, after the optimiser's move.
       observe: `(state, step)` gives its state, after everything else.
       end_task: As `begin_task`.
@@ -80,6 +82,7 @@ class Mechanism(NamedTuple):
     penalty: Callable[[Any, Params], jax.Array] | None = None
     gradients: Callable[[Any, Params, Step], Params] | None = None
     trainable: Callable[[Any, PyTree, Context], PyTree] | None = None
+    probe: Callable[[Any, Step], Any] | None = None
     correct: Callable[[Any, Step], tuple[PyTree, Params]] | None = None
     observe: Callable[[Any, Step], PyTree] | None = None
     end_task: Callable[[Any, Task, Context], tuple[PyTree, Params]] | None = None

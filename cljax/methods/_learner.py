@@ -34,7 +34,8 @@ def learner(
 
     Args:
       model: A flax linen module or a `models.Model`, with one output for each class of the stream.
-      optimizer: Its `update` is also given the step's loss as `value=`, and `task=`.
+      optimizer: Its `update` is also given `value=` (the loss), `grad=`, `task=`, and for
+        `optim.hcgd` the batch's probabilities as `outputs=`, `outputs_mask=` and `axis_name=`.
       *mechanisms: What the method adds to plain training.
       loss: `loss(logits, labels, active)` gives one value an example.
       active_classes: The outputs that are trained outside Task-IL: those "seen" so far, "all", or

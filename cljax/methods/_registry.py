@@ -10,6 +10,7 @@ from cljax._checks import InputError
 from cljax.data._task import SCENARIOS
 from cljax.methods._efc import efc
 from cljax.methods._ewc import ewc, online_ewc
+from cljax.methods._function_memory import function_memory, retrain
 from cljax.methods._interface import Mechanism
 from cljax.methods._lwf import lwf
 from cljax.methods._replay import der, derpp, er
@@ -89,5 +90,25 @@ register(
         efc,
         defaults={"head": "frozen", "head_init": "least-squares"},
         hyperparameter="beta",
+    )
+)
+register(
+    Entry(
+        "function-memory",
+        "working memory: holds the outputs on cached inputs still",
+        function_memory,
+        hyperparameter="strength",
+    )
+)
+register(
+    Entry(
+        "retrain", "retraining on the same cache, with labels", retrain, hyperparameter="strength"
+    )
+)
+register(
+    Entry(
+        "hcgd",
+        "plain training with steps corrected in function space; any method takes correction=hcgd",
+        defaults={"correction": "hcgd"},
     )
 )

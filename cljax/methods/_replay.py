@@ -3,6 +3,8 @@
 All three keep a reservoir that is offered every example at every step, the first task's included.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -67,15 +69,6 @@ def _replay(
         logits = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task).logits[0])
         return Reservoir.empty(buffer_size, spec, None if on_logits is None else logits)
 
-    def sample(buffer: Reservoir, step: Step) -> Batch:
-        new = length(step.batch.inputs)
-        size = replay_size or new * _devices.count(step.axis_name)
-        batch = buffer.sample(step.key, size, step.axis_name)
-        # An empty buffer lends the new examples, masked, or its zeros would reach batch statistics.
-        lent = take(step.batch._replace(extras=None), jnp.arange(len(batch.mask)) % new)
-        stored = select(buffer.offered > 0, batch._replace(extras=None), lent)
-        return stored._replace(mask=batch.mask, extras=batch.extras)
-
     def loss(buffer: Reservoir, step: Step) -> jax.Array:
         batch, logits = step.sampled, step.sampled_output.logits
         values = jnp.zeros(len(logits), logits.dtype)
@@ -91,4 +84,30 @@ def _replay(
         extras = None if on_logits is None else step.output.logits
         return buffer.add(step.batch._replace(extras=extras), step.key, step.axis_name)
 
+    sample = functools.partial(drawn_or_lent, size=replay_size)
     return Mechanism(name, init=init, sample=sample, loss=loss, observe=observe)
+
+
+def drawn_or_lent(
+    buffer: Reservoir, step: Step, size: int | None, count_lent: bool = False
+) -> Batch:
+    """`size` stored examples, by default as many as are new.
+
+    An empty buffer lends the new ones, or its zeros would reach batch statistics. They are masked,
+    unless `count_lent`.
+    """
+    own = step.batch._replace(extras=None)
+    new = length(own.inputs)
+    size = size or new * _devices.count(step.axis_name)
+    batch = buffer.sample(step.key, size, step.axis_name)
+    if count_lent:  # so which they are must not depend on the devices
+        own = _devices.gather(own, step.axis_name)
+        places = _devices.positions(len(batch.mask), step.axis_name)
+        lent = take(own, places % length(own))
+        lent = lent._replace(
+            mask=lent.mask & (places < min(size, length(own), length(buffer.examples)))
+        )
+    else:
+        lent = take(own, jnp.arange(len(batch.mask)) % new)._replace(mask=batch.mask)
+    stored = select(buffer.offered > 0, batch._replace(extras=None), lent)
+    return stored._replace(extras=batch.extras)

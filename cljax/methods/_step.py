@@ -45,8 +45,19 @@ def training_step(
     gradients = if_trainable(gradients, optax.tree.zeros_like(gradients))
     for name, hook in having(mechanisms, "gradients"):
         gradients = hook(states.get(name), gradients, seen_by(name, "gradients"))
+    probe = step.batch
+    for name, hook in having(mechanisms, "probe"):
+        probe = hook(states.get(name), seen_by(name, "probe"))
     updates, opt_state = optax.with_extra_args_support(optimizer).update(
-        gradients, state.opt_state, state.params, value=info["loss"], task=state.task
+        gradients,
+        state.opt_state,
+        state.params,
+        value=info["loss"],
+        grad=gradients,
+        task=state.task,
+        outputs=lambda params: step.probabilities(probe, if_trainable(params, state.params)),
+        outputs_mask=probe.mask,
+        axis_name=step.axis_name,
     )
     # A gradient of 0 does not freeze a weight: momentum and weight decay would still move it.
     params = if_trainable(optax.apply_updates(state.params, updates), state.params)

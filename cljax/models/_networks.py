@@ -50,12 +50,18 @@ def convnet(
     *,
     activation: str = "relu",
     init: str = "he",
+    batch_norm: bool = False,
 ) -> nn.Sequential:
-    """A 3 × 3 convolution and a 2 × 2 max pool for each of `channels`, then an `mlp`."""
+    """A 3 × 3 convolution and a 2 × 2 max pool for each of `channels`, then an `mlp`.
+
+    `batch_norm` normalises each convolution's output, with running statistics of momentum 0.9.
+    """
+    _checks.flag("batch_norm", batch_norm)
     _check(num_classes, channels, activation, init)
     layers: list[Any] = []
     for width in channels:
-        layers += [_Conv(width, init), _ACTIVATIONS[activation], _pool]
+        norm = [nn.BatchNorm(momentum=0.9)] if batch_norm else []
+        layers += [_Conv(width, init), *norm, _ACTIVATIONS[activation], _pool]
     return nn.Sequential(
         [*layers, *mlp(num_classes, hidden, activation=activation, init=init).layers]
     )

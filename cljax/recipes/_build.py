@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from cljax import _checks, data, methods, models, training
 from cljax.recipes._defaults import parse_benchmark
 from cljax.recipes._measure import make_monitor, measure
 from cljax.recipes._optimizer import make_optimizer
+from cljax.training._evaluate import held_out
 from cljax.training._stage import Stages
 
 # The settings that `make_stream` reads.
@@ -48,6 +50,8 @@ def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
         mechanisms.insert(0, methods.least_squares_head(scale=config["head_scale"]))
     if config["head"] == "frozen":
         mechanisms.append(methods.freeze_head())
+    if config["correction"] is not None and config["second_batch"] != 0:
+        mechanisms.append(methods.second_batch(config["second_batch"]))
     if config["model"] == "identity" and not any(m.readout for m in mechanisms):
         raise _checks.InputError(f"{entry.name} has nothing to train with model=identity.")
     return methods.learner(
@@ -66,7 +70,7 @@ def training_options(config: Mapping[str, Any], stream: data.Stream) -> dict[str
     if config["grow_batch"]:
         _checks.count("With grow_batch, batch_size", config["batch_size"])
         options["batch_size"] = [config["batch_size"] * len(tasks) for tasks in stream.schedule]
-    return options | {"monitor": make_monitor(config)}
+    return options | {"monitor": make_monitor(config, _snapshot(config, stream))}
 
 
 def rehearse(config: Mapping[str, Any], stream: data.Stream) -> training.Result:
@@ -77,6 +81,17 @@ def rehearse(config: Mapping[str, Any], stream: data.Stream) -> training.Result:
     result = jax.eval_shape(stages.outline, jax.random.key(0), stream)
     jax.eval_shape(lambda result: measure(config, result), result)
     return result
+
+
+def _snapshot(config: Mapping[str, Any], stream: data.Stream) -> Any:
+    if config["trajectory"] is None:
+        return None
+    _checks.count("trajectory", config["trajectory"])
+    tasks = held_out(stream, config["evaluate_on"]).subset(config["trajectory"])
+    batches = [task.batch(jnp.arange(size)) for task, size in zip(tasks, tasks.sizes, strict=True)]
+    batch = jax.tree.map(lambda *xs: jnp.concatenate(xs), *batches)
+    given = batch.task * (stream.scenario == "task")
+    return training.snapshot(_model(config, stream.num_classes), batch.inputs, given)
 
 
 def _model(config: Mapping[str, Any], num_classes: int) -> Any:

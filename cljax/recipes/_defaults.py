@@ -40,6 +40,16 @@ GENERAL: dict[str, tuple[Any, str]] = {
     "plateau_patience": (10, "steps without a new lowest loss"),
     "momentum": (0.0, "for sgd"),
     "weight_decay": (0.0, "decoupled for adamw, otherwise added to the gradient"),
+    "correction": (None, "hcgd or natural: measure each step by how far the outputs move"),
+    "second_batch": (None, "examples to measure on; by default a batch; 0 for the step's own"),
+    "hcgd_strength": (0.5, "λ"),
+    "hcgd_rate": (0.01, "η, the size of a correction"),
+    "hcgd_steps": (1, "corrections in a step"),
+    "hcgd_measure": ("jvp", "jvp or exact"),
+    "hcgd_distance": ("mean", "mean, l2 or squared"),
+    "hcgd_feedback": (True, "into the momentum, or Adam's moments"),
+    "natural_damping": (0.1, "added to the Fisher's diagonal"),
+    "natural_steps": (10, "of conjugate gradients"),
     "restart_optimizer": (True, "at each task's start, with its schedule"),
     "batch_size": (128, "new examples in a step, or one number a stage"),
     "grow_batch": (False, "multiply batch_size by the number of tasks in the stage"),
@@ -50,6 +60,7 @@ GENERAL: dict[str, tuple[Any, str]] = {
     "eval_examples": (None, "on a fixed subset of so many examples of each task"),
     "eval_future": (False, "on the tasks that have not begun too"),
     "eval_metrics": (None, "beside accuracy: loss or MODULE:FUNCTION, joined by commas"),
+    "trajectory": (None, "keep the weights, and the outputs on so many examples of each task"),
     "gap_window": (None, "steps after a switch that the gap's metrics look at"),
     "gap_smoothing": (1, "an odd number of steps to average over"),
 }
@@ -57,6 +68,7 @@ GENERAL: dict[str, tuple[Any, str]] = {
 # The general settings that may be tracers. A method's own may be where their default is a float.
 TRACED = {"learning_rate", "momentum", "weight_decay", "head_scale", "peak_rate", "cycle_decay"}
 TRACED |= {"steps_up", "steps_down", "plateau_factor", "plateau_patience"}
+TRACED |= {"hcgd_strength", "hcgd_rate", "natural_damping"}
 
 # The settings that only some kinds of benchmark have.
 KINDS = {"split": ("tasks", "class_order"), "permuted": ("tasks",), "rotated": ("angles",)}

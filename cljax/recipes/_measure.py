@@ -12,18 +12,18 @@ from cljax.data import Batch
 from cljax.metrics._gap import check_options
 
 
-def make_monitor(config: Mapping[str, Any]) -> training.Monitor | None:
+def make_monitor(config: Mapping[str, Any], record: Any) -> training.Monitor | None:
     check_options(config["gap_window"], config["gap_smoothing"])
     given = {name: config[f"eval_{name}"] for name in ("every", "around", "examples", "metrics")}
     given = {name: value for name, value in given.items() if value is not None}
-    if not given:
+    if not given and record is None:
         return None
     names = given.pop("metrics", [])
     names = names if isinstance(names, list | tuple) else str(names).split(",")
     metrics = dict(_metric(str(name).strip()) for name in names)
     if len(metrics) < len(names):
         raise InputError(f"Each of eval_metrics needs a name of its own, got {', '.join(names)}.")
-    return training.Monitor(**given, future=config["eval_future"], metrics=metrics)
+    return training.Monitor(**given, future=config["eval_future"], metrics=metrics, record=record)
 
 
 def measure(config: Mapping[str, Any], result: training.Result) -> dict[str, jax.Array]:

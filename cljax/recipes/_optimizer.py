@@ -1,4 +1,4 @@
-"""Makes the optimiser, with its schedule, that a config describes."""
+"""Makes the optimiser, with its schedule and correction, that a config describes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,20 +11,36 @@ from cljax._checks import InputError
 from cljax.optim._cyclic import MODES
 from cljax.recipes._defaults import GENERAL
 
-# The schedules to which each setting applies.
-_APPLIES = {
-    "peak_rate": (*MODES, "plateau"),
-    "steps_up": MODES,
-    "steps_down": MODES,
-    "cycle_momentum": MODES,
-    "cycle_decay": ("exp_range",),
-    "plateau_factor": ("plateau",),
-    "plateau_patience": ("plateau",),
+# Settings that count only where another has one of some values.
+_NEEDS = {
+    "peak_rate": ("lr_schedule", (*MODES, "plateau")),
+    **dict.fromkeys(("steps_up", "steps_down", "cycle_momentum"), ("lr_schedule", MODES)),
+    "cycle_decay": ("lr_schedule", ("exp_range",)),
+    **{name: ("lr_schedule", ("plateau",)) for name in GENERAL if name.startswith("plateau_")},
+    "second_batch": ("correction", ("hcgd", "natural")),
+    **{name: ("correction", ("hcgd",)) for name in GENERAL if name.startswith("hcgd_")},
+    **{name: ("correction", ("natural",)) for name in GENERAL if name.startswith("natural_")},
 }
 
 
 def make_optimizer(config: Mapping[str, Any]) -> optax.GradientTransformation:
     _check(config)
+    optimizer = _scheduled(config)
+    if config["correction"] is None:
+        return optimizer
+    if config["correction"] == "natural":
+        natural = optim.natural_gradient(config["natural_damping"], config["natural_steps"])
+        return optax.chain(natural, optimizer)
+    numbers = config["hcgd_strength"], config["hcgd_rate"], config["hcgd_steps"]
+    options = {"measure": config["hcgd_measure"], "distance": config["hcgd_distance"]}
+    if config["hcgd_feedback"] and config["optimizer"] != "sgd":
+        return optim.hcadam(optimizer, *numbers, **options)
+    if config["hcgd_feedback"] and not _is(config["momentum"], 0):
+        options["momentum"] = config["momentum"]
+    return optax.chain(optimizer, optim.hcgd(*numbers, **options))
+
+
+def _scheduled(config: Mapping[str, Any]) -> optax.GradientTransformation:
     schedule, rate, peak = config["lr_schedule"], config["learning_rate"], config["peak_rate"]
     peak = 10 * rate if peak is None else peak
     if schedule == "plateau":
@@ -72,11 +88,16 @@ def _check(config: Mapping[str, Any]) -> None:
             raise InputError(f"momentum is for optimizer=sgd, not {name}.")
         if config["cycle_momentum"]:
             raise InputError("Give momentum or cycle_momentum, not both.")
-    for setting, schedules in _APPLIES.items():
-        if schedule not in schedules and not _is(config[setting], GENERAL[setting][0]):
+    if config["correction"] is not None:
+        _checks.choice("correction", config["correction"], ("hcgd", "natural"))
+    _checks.flag("hcgd_feedback", config["hcgd_feedback"])
+    if config["correction"] == "hcgd" and config["hcgd_feedback"] and config["cycle_momentum"]:
+        raise InputError("HCGD cannot feed a momentum that cycles. Set hcgd_feedback=false.")
+    for setting, (other, values) in _NEEDS.items():
+        if config[other] not in values and not _is(config[setting], GENERAL[setting][0]):
             raise InputError(
-                f"{setting} has no effect with lr_schedule={schedule}. "
-                f"It is for {', '.join(schedules)}."
+                f"{setting} has no effect with {other}={str(config[other]).lower()}. "
+                f"It is for {', '.join(values)}."
             )
     if peak is not None:
         _checks.number("peak_rate", peak, least=0 if isinstance(rate, jax.core.Tracer) else rate)

@@ -106,3 +106,10 @@ def save(results: Mapping[str, Any], path: Path) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     partial.replace(path)
+
+
+def save_trajectory(curves: Curves, path: Path) -> None:
+    params, outputs = curves.record
+    flat = [np.reshape(x, (*outputs.shape[:2], -1)) for x in jax.tree.leaves(params)]
+    weights = np.concatenate(flat or [np.zeros((*outputs.shape[:2], 0))], -1)
+    np.savez(path, format=FORMAT, steps=curves.steps, params=weights, outputs=outputs)

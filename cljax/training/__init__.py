@@ -5,6 +5,7 @@ from cljax.training._evaluate import evaluate
 from cljax.training._monitor import Monitor
 from cljax.training._result import Failure, Result
 from cljax.training._run import ConvergenceWarning, DivergenceError, run
+from cljax.training._snapshot import snapshot
 from cljax.training._sweep import Trial, sweep
 from cljax.training._train import train
 
@@ -18,6 +19,7 @@ __all__ = [
     "Trial",
     "evaluate",
     "run",
+    "snapshot",
     "sweep",
     "train",
 ]

@@ -49,7 +49,7 @@ class Recorder:
         """`log` with this state's reading, if one is due after `taken` steps of the stage."""
         if self.rows == 1:
             return log
-        table = np.stack([np.pad(m, (0, self.rows - 1 - len(m))) for m in self.marks])
+        table = np.stack([np.append(m, [-1] * (self.rows - 1 - len(m))) for m in self.marks])
         hit = jnp.asarray(table, jnp.int32)[stage] == taken
         reading = jax.lax.cond(
             hit.any(),

@@ -115,7 +115,8 @@ class Stages:
         totals = {name: total + count * info[name] for name, total in progress.totals.items()}
         fails = (progress.failed_at < 0) & ~jnp.isfinite(info["loss"])
         failed_at = jnp.where(fails, n, progress.failed_at).astype(jnp.int32)
-        log = self.recorder and self.recorder.note(progress.log, state, stream, stage, n + 1)
+        # It reads the step's input, so the compiler sees the same users of the step's output.
+        log = self.recorder and self.recorder.note(progress.log, progress.state, stream, stage, n)
         return Progress(state, totals, progress.examples + count, failed_at, log)
 
     def end(self, progress: Progress, key: jax.Array, stream: Stream, stage: Any) -> Any:

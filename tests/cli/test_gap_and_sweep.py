@@ -24,6 +24,7 @@ def read(path):
 def test_curves_with_a_users_metric_and_a_gap_that_never_recovers(tmp_path, capsys):
     (tmp_path / "mine.py").write_text("def label(logits, batch):\n    return batch.labels\n")
     flags = "--set eval_around=1,3 --set eval_metrics=loss,mine:label --set learning_rate=0.5"
+    flags += " --set trajectory=7"
     assert cli.main(f"run --method sgd --seeds 2 {SMALL} {flags}".split()) == 0
     results, out = read(tmp_path / "out/results.json"), capsys.readouterr().out
     curves, gaps = results["curves"], results["gaps"]
@@ -36,6 +37,9 @@ def test_curves_with_a_users_metric_and_a_gap_that_never_recovers(tmp_path, caps
     assert curves["values"]["label"][0][-1] == pytest.approx([2, 7], abs=0.1)
     assert "final_label" in out and "final_loss" in out
     assert np.asarray(Image.open(tmp_path / "out/curves.png")).std() > 10
+    path = np.load(tmp_path / "out/trajectory.npz")
+    assert path["steps"].tolist() == curves["steps"] and path["params"].shape == (2, 7, 650)
+    assert path["outputs"].sum(-1) == pytest.approx(np.ones((2, 7, 14)), abs=1e-5)
 
 
 def test_a_sweep_ranks_marks_divergence_resumes_and_names_a_command_that_runs(tmp_path, capsys):
@@ -77,6 +81,7 @@ def test_a_sweep_ranks_marks_divergence_resumes_and_names_a_command_that_runs(tm
         ("sweep --grid width=8 --objective accuracy", "Did you mean 'average_accuracy'"),
         ("sweep --grid steps_up=5,50", "no effect with lr_schedule=constant"),
         ("run --method sgd --set lr_schedule=plateau --set peak_rate=1e-9", "peak_rate must be"),
+        ("run --method er --set hcgd_rate=0.1", "no effect with correction=none"),
         ("run --method sgd --set eval_every=0", "every must be"),
         ("run --method sgd --set eval_metrics=nowhere:f", "Cannot import"),
         ("run --method sgd --set eval_every=9 --set gap_window=3", "within 3 steps"),

@@ -6,6 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import orbax.checkpoint as ocp
 import pytest
 from helpers import KEY, blobs, central_difference, close, four_devices
@@ -110,7 +111,8 @@ def test_vmap_over_seeds_equals_a_loop(name):
 
 
 @every_method
-def test_step_is_traced_once_for_a_whole_stream(name):
+def test_step_is_traced_once_and_evaluating_after_each_changes_nothing(name):
+    """Peer fault 4."""
     method, stream = build(name)
     traces = []
 
@@ -118,23 +120,13 @@ def test_step_is_traced_once_for_a_whole_stream(name):
         traces.append(1)
         return method.step(*args)
 
-    most = len(stream.train) if ENTRIES[name].grows else 1
-    options = {"epochs": 2, "batch_size": BATCH, "monitor": training.Monitor(every=1)}
-    result = training.run(method._replace(step=step), stream, progress=False, **options)
-    assert 1 <= len(traces) <= most
-    assert np.isfinite(result.curves.accuracy[..., 0]).all()
-
-
-@every_method
-def test_evaluating_at_every_step_leaves_the_state_bit_for_bit(name):
-    """Peer fault 4."""
-    method, stream = compiled(name)
-
-    def final(monitor):
-        options = {"batch_size": BATCH, "monitor": monitor}
-        return jax.jit(lambda s: training.train(method, s, KEY, **options))(stream).state
-
-    chex.assert_trees_all_equal(final(training.Monitor(every=1)), final(None))
+    options = {"epochs": 2, "batch_size": BATCH, "progress": False}
+    monitor = training.Monitor(every=1)
+    watched = training.run(method._replace(step=step), stream, monitor=monitor, **options)
+    assert 1 <= len(traces) <= (len(stream.train) if ENTRIES[name].grows else 1)
+    assert np.isfinite(watched.curves.accuracy[..., 0]).all()
+    # These are two programs, and unoptimised they can round the last bit apart.
+    close(watched.state, training.run(method, stream, **options).state, 1e-14)
 
 
 def spread(x):
@@ -241,7 +233,9 @@ def test_it_departs_from_plain_training_in_the_second_task(name, scenario):
     ours = play(method, method.init(KEY, stream.spec), calls[:6])
     theirs = play(plain, plain.init(KEY, stream.spec), plain_calls[:6])
     if jax.tree.structure(ours.params) == jax.tree.structure(theirs.params):
-        theirs = theirs._replace(params=ours.params, opt_state=ours.opt_state)
+        momentum = optax.tree.get(ours.opt_state, "trace")
+        opt_state = optax.tree.set(theirs.opt_state, trace=momentum)
+        theirs = theirs._replace(params=ours.params, opt_state=opt_state)
     ours, theirs = play(method, ours, calls[6:9]), play(plain, theirs, plain_calls[6:9])
     inputs = stream.test[0].batch(jnp.arange(10)).inputs
     logits = [m.predict(state, inputs, 0)[:, :2] for m, state in ((method, ours), (plain, theirs))]
