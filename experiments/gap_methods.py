@@ -42,7 +42,12 @@ ROWS: dict[str, tuple[str, dict[str, Any], dict[str, float]]] = {
 def row(name: str, args: argparse.Namespace) -> Records:
     method, fixed, start = ROWS[name]
     records = Records(args.out / f"{name.replace(', ', '-').replace(' ', '-').lower()}.json")
-    sizes = {"width": args.width, "eval_every": 10, "eval_around": [4, 100], **fixed}
+    sizes: dict[str, Any] = {
+        "width": args.width,
+        "eval_every": 10,
+        "eval_around": [4, 100],
+        **fixed,
+    }
     records.require("sizes", sizes)
 
     @functools.cache
@@ -75,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(ROWS))
     parser.add_argument("--width", type=int, default=100, help="the study of rates has 400")
-    parser.add_argument("--points", type=int, default=8)
+    parser.add_argument("--points", type=int, default=6)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--data-dir")
     parser.add_argument("--out", type=Path, default=RESULTS / "gap_methods")

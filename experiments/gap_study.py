@@ -23,7 +23,7 @@ from cljax import recipes, training
 FOLDER = RESULTS / "stability_gap"
 WINDOWS = {"all": None, "100": 100}
 RATES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5]
-CYCLIC = {"lr_schedule": ["triangular2"], "steps_up": [50, 125, 250]}
+CYCLIC: dict[str, list[Any]] = {"lr_schedule": ["triangular2"], "steps_up": [50, 125, 250]}
 GRIDS: dict[str, dict[str, list[Any]]] = {
     "constant": {"learning_rate": RATES},
     "cyclic": CYCLIC | {"learning_rate": [0.001, 0.01, 0.05], "peak_rate": [0.3, 0.5, 1.0]},

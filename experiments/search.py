@@ -1,5 +1,6 @@
 """One way to tune every method of a comparison, so that each gets the same effort."""
 
+import dataclasses
 import json
 from collections.abc import Callable
 from typing import Any
@@ -40,7 +41,7 @@ def runner(config: dict[str, Any], data_dir: str | None) -> Callable[..., traini
     def run(settings: Settings, stream: Any, key: jax.Array) -> training.Result:
         method = recipes.make_method(config | settings, stream.num_classes)
         result = training.train(method, stream, key, **recipes.training_options(config, stream))
-        return result.replace(state=None)
+        return dataclasses.replace(result, state=None)
 
     return lambda settings, seed=SEARCH_SEED: run(settings, stream, jax.random.key(seed))
 

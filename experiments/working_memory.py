@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=2, help="the paper probably has 20")
     parser.add_argument("--search-epochs", type=int, default=1)
     parser.add_argument("--replay-size", type=int, default=128, help="1024 is the whole cache")
-    parser.add_argument("--points", type=int, default=7)
+    parser.add_argument("--points", type=int, default=6)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--data-dir")
     parser.add_argument("--out", type=Path, default=RESULTS / "working_memory")

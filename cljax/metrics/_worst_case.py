@@ -112,5 +112,5 @@ def _lowest(
         switch = steps[np.maximum(np.searchsorted(stages, stages) - 1, 0)]
         counted = old & (steps - switch <= window)
         old = old & np.logical_or.accumulate(counted, 1)
-    counted, old, new = (jnp.broadcast_to(mask, curves.shape) for mask in (counted, old, new))
-    return curves, -_running_max(jnp.where(counted, -curves, -jnp.inf)), old, new
+    masks = [jnp.broadcast_to(mask, curves.shape) for mask in (counted, old, new)]
+    return curves, -_running_max(jnp.where(masks[0], -curves, -jnp.inf)), *masks[1:]

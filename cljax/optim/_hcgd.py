@@ -15,7 +15,7 @@ Outputs = Callable[[Params], jax.Array]
 
 
 class HCGDState(NamedTuple):
-    count: jax.Array
+    steps: jax.Array
     velocity: Params  # what earlier corrections add to the next step; None without momentum
 
 
@@ -75,11 +75,11 @@ def hcgd(
     def update(
         updates: Params, state: HCGDState, params: Params = None, **extra: Any
     ) -> tuple[Params, HCGDState]:
-        count = optax.safe_increment(state.count)
+        count = optax.safe_increment(state.steps)
         if momentum is None:
-            return correct(updates, params, state.count, **extra).step, HCGDState(count, None)
+            return correct(updates, params, state.steps, **extra).step, HCGDState(count, None)
         proposal = optax.tree.add_scale(updates, momentum, state.velocity)
-        step = correct(proposal, params, state.count, **extra).step
+        step = correct(proposal, params, state.steps, **extra).step
         velocity = optax.tree.cast_like(optax.tree.sub(step, updates), state.velocity)
         return step, HCGDState(count, velocity)
 

@@ -15,8 +15,18 @@ from cljax.training._evaluate import held_out
 from cljax.training._stage import Stages
 
 # The settings that `make_stream` reads.
-STREAM = ("benchmark", "scenario", "tasks", "class_order", "angles", "schedule", "stream_seed")
-STREAM += ("validation", "normalize", "image_size")
+STREAM = (
+    "benchmark",
+    "scenario",
+    "tasks",
+    "class_order",
+    "angles",
+    "schedule",
+    "stream_seed",
+    "validation",
+    "normalize",
+    "image_size",
+)
 
 
 def make_stream(

@@ -17,6 +17,8 @@ def make_monitor(config: Mapping[str, Any], record: Any) -> training.Monitor | N
     given = {name: config[f"eval_{name}"] for name in ("every", "around", "examples", "metrics")}
     given = {name: value for name, value in given.items() if value is not None}
     if not given and record is None:
+        if config["eval_future"] or config["gap_window"]:
+            raise InputError("eval_future and gap_window need eval_every or eval_around.")
         return None
     names = given.pop("metrics", [])
     names = names if isinstance(names, list | tuple) else str(names).split(",")

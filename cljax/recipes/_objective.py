@@ -10,8 +10,15 @@ from cljax import _checks, training
 from cljax.recipes._measure import measure
 
 _TERM = re.compile(r"\s*([+-])\s*(?:(\d*\.?\d+(?:e-?\d+)?)\s*\*\s*)?([A-Za-z_][\w.]*)\s*")
-_COSTS = ("forgetting", "windowed_forgetting", "final_loss", "gap_height", "gap_area", "gap_width")
-_COSTS += ("gap_time_to_recover",)
+_COSTS = (
+    "forgetting",
+    "windowed_forgetting",
+    "final_loss",
+    "gap_height",
+    "gap_area",
+    "gap_width",
+    "gap_time_to_recover",
+)
 
 
 def parse(objective: str) -> list[tuple[float, str]]:

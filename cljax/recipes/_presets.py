@@ -50,13 +50,6 @@ _GAP_PROTOCOL = {
     "gap_smoothing": 5,
 }
 
-
-def _stability_gap(row: str, cell: Cell) -> Preset:
-    where = "rotated-mnist", "domain"
-    source = f"Sobocińska, Stability Gap in Continual Learning, Table 1, {row}"
-    return Preset(source, 20, {where: _GAP_PROTOCOL}, {where: {"sgd": cell}})
-
-
 PRESETS = {
     "efc": Preset(
         source="de Haan et al., Continual Learning through Control Minimization, Table 1",
@@ -86,7 +79,12 @@ PRESETS = {
             },
         },
     ),
-    "stability-gap": _stability_gap("constant rate", Cell(94.61, 0.72, {}, (7.75, 1.40))),
+    "stability-gap": Preset(
+        source="Sobocińska, Stability Gap in Continual Learning, Table 1, the constant rate 0.2",
+        seeds=20,
+        protocol={("rotated-mnist", "domain"): _GAP_PROTOCOL},
+        cells={("rotated-mnist", "domain"): {"sgd": Cell(94.61, 0.72, {}, (7.75, 1.40))}},
+    ),
 }
 
 

@@ -47,7 +47,8 @@ def sweep(
 
     own = methods.registry()[config["method"]].settings
     real = TRACED | {name for name, default in own.items() if isinstance(default, float)}
-    traced = [k for k in points[0] if k in real and all(p[k] is not None for p in points)]
+    values = {name: {point[name] for point in points} for name in points[0] if name in real}
+    traced = [name for name, own in values.items() if len(own) > 1 and None not in own]
     groups: dict[str, list[dict[str, Any]]] = {}
     for point in points:
         groups.setdefault(repr([point[k] for k in points[0] if k not in traced]), []).append(point)
@@ -74,7 +75,8 @@ def sweep(
                 on_trial(trials[-1])
 
         lanes = [{name: point[name] for name in traced} for point in group]
-        options = training_options(fixed, stream) | {"memory": memory, "progress": progress}
+        options: dict[str, Any] = training_options(fixed, stream)
+        options |= {"memory": memory, "progress": progress}
         training.sweep(
             make, stream, lanes, fixed["seeds"], objective=score, on_trial=keep, **options
         )

@@ -1,5 +1,6 @@
 """The results file. docs/command.md describes its format."""
 
+import dataclasses
 import functools
 import json
 import math
@@ -60,7 +61,7 @@ def provenance() -> dict[str, Any]:
 
 def _measure(config: Mapping[str, Any], result: Result) -> dict[str, jax.Array]:
     return _compiled_measure(
-        result.replace(state=None), config["gap_window"], config["gap_smoothing"]
+        dataclasses.replace(result, state=None), config["gap_window"], config["gap_smoothing"]
     )
 
 

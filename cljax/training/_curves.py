@@ -1,5 +1,7 @@
 """What a monitor recorded."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,7 +51,7 @@ class Curves:
         for stage, switch in enumerate(self.switches, 1):
             tasks = np.array([task for own, task in self.gap_places if own == stage])
             end = int(np.searchsorted(self.stages, stage, "right"))
-            options = {"steps": np.array(self.steps[:end]), "smoothing": smoothing}
+            options: dict[str, Any] = {"steps": np.array(self.steps[:end]), "smoothing": smoothing}
             found.append(metrics.gap(curves[..., tasks, :end], switch, window=window, **options))
         if not found:
             nothing = curves[..., :0, 0]

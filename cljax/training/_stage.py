@@ -66,7 +66,9 @@ class Stages:
         self.per_epoch = [-(-size // batch) for size, batch in pairs]
         self.totals = [steps or (epochs or 1) * epoch for epoch in self.per_epoch]
         self.trained = tuple(map(tuple, stream.trained.tolist()))
-        self.recorder = monitor and Recorder(monitor, method, stream, evaluate_on, self.totals)
+        self.recorder = (
+            Recorder(monitor, method, stream, evaluate_on, self.totals) if monitor else None
+        )
         self._step = jax.jit(method.step)  # so that `begin` and `step` share one trace
 
     def length(self, stage: Any) -> tuple[jax.Array, jax.Array]:
@@ -136,7 +138,9 @@ class Stages:
         stage = jnp.argmax(failed).astype(jnp.int32)
         failure = Failure(jnp.where(failed[-1], stage, -1), outcomes.failed_at[stage])
         accuracy = jnp.where(failed[:, None], jnp.nan, outcomes.accuracy)
-        curves = self.recorder and self.recorder.curves(first.reading, outcomes.log, *failure)
+        curves = (
+            self.recorder.curves(first.reading, outcomes.log, *failure) if self.recorder else None
+        )
         return Result(state, accuracy, first.accuracy, outcomes.info, failure, curves, self.trained)
 
     def outline(self, key: jax.Array, stream: Stream) -> Result:

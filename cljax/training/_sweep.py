@@ -1,5 +1,6 @@
 """A grid of settings times seeds, through one compiled run."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -82,9 +83,13 @@ def sweep(
         result = train(make(**settings), stream, key, evaluate_on=evaluate_on, **options)
         if jnp.shape(score := objective(result)):
             raise _checks.InputError(f"objective must give one number, got {jnp.shape(score)}.")
-        return jnp.where(result.failure.stage < 0, score, jnp.nan), result.replace(state=None)
+        return jnp.where(result.failure.stage < 0, score, jnp.nan), dataclasses.replace(
+            result, state=None
+        )
 
     columns = {name: np.repeat([p[name] for p in points], len(seeds)) for name in points[0]}
+    # JAX would wrap a whole number that int32 cannot hold.
+    columns = {k: x * 1.0 if abs(x).max() >= 2**31 else x for k, x in columns.items()}
     runs = in_chunks(one, (columns, np.tile(seeds, len(points))), stream, memory)
     label = progress if isinstance(progress, str) else None
     trials = []
