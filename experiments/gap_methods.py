@@ -52,7 +52,7 @@ def row(name: str, args: argparse.Namespace) -> Records:
 
     @functools.cache
     def run(on: str, examples: int) -> Any:
-        settings = sizes | {"evaluate_on": on, "eval_examples": examples}
+        settings: dict[str, Any] = sizes | {"evaluate_on": on, "eval_examples": examples}
         config = recipes.configure(method, "rotated-mnist", preset="stability-gap", **settings)
         return runner(config, args.data_dir)
 
