@@ -1,0 +1,135 @@
+import jax
+import numpy as np
+import pytest
+from helpers import KEY, central_difference, close
+
+from cljax import linear
+
+pytestmark = pytest.mark.usefixtures("x64")
+WEIGHTS = np.array([1.0, 0.5, 2.0])
+
+
+def uneven(d, field=float, seed=0):
+    """Tasks of 1, 3 and 2 rows, the second of rank 2. With d = 4 there are more rows than d."""
+    rng = np.random.default_rng(seed)
+
+    def draw(*shape):
+        return rng.normal(size=shape) + (1j * rng.normal(size=shape) if field is complex else 0)
+
+    shared = draw(1, d)  # so that the tasks overlap, and forget slowly
+    xs = [shared + draw(1, d), draw(3, 2) @ (shared + draw(2, d)), shared + draw(2, d)]
+    w = draw(d)
+    return xs, [x @ w for x in xs]
+
+
+def by_numpy(xs, ys, order):
+    w, path, values = np.zeros(xs[0].shape[1]), [], []
+    for n, t in enumerate(order, 1):
+        w = w + np.linalg.lstsq(xs[t], ys[t] - xs[t] @ w, rcond=1e-10)[0]
+        path.append(w)
+        values.append(
+            sum(WEIGHTS[s] * np.linalg.norm(xs[s] @ w - ys[s]) ** 2 for s in order[:n]) / n
+        )
+    return np.array(path), np.array(values)
+
+
+@pytest.mark.parametrize(("d", "field"), [(4, float), (4, complex), (9, float), (9, complex)])
+def test_every_route_equals_a_loop_of_least_squares(d, field):
+    xs, ys = uneven(d, field)
+    expected = by_numpy(xs, ys, [0, 1, 2] * 13)[1][2::3]
+    assert expected[-1] > 1e-14
+    np.testing.assert_allclose(linear.forgetting(xs, ys, 13, weights=WEIGHTS), expected, 1e-6)
+    after = linear.forgetting_after(xs, ys, [13, 1, 8, 6], weights=WEIGHTS)
+    np.testing.assert_allclose(after, expected[[12, 0, 7, 5]], 1e-6)
+    path, values = by_numpy(xs, ys, order := [2, 2, 0, 2, 1, 0, 1])
+    close(linear.forgetting_in_order(xs, ys, order, weights=WEIGHTS), values)
+    np.testing.assert_allclose(linear.iterates(xs, ys, order), path, atol=1e-10)
+
+
+def two_lines(angle, d=2):
+    xs = jax.numpy.zeros((2, 1, d)).at[0, 0, 1].set(1)
+    xs = xs.at[1, 0, :2].set([-jax.numpy.sin(angle), jax.numpy.cos(angle)])
+    return xs, xs[..., 0]
+
+
+def test_a_million_cycles_and_their_derivative_have_a_closed_form():
+    def exact(angle, m):
+        return jax.numpy.sin(angle) ** 2 * jax.numpy.cos(angle) ** (4.0 * m - 2) / 2
+
+    def found(angle, m):
+        return linear.forgetting_after(*two_lines(angle), m)
+
+    angles, cycles = np.array([1e-3, 0.3]), np.array([10**6, 5])
+    pairs = [jax.jit(jax.vmap(jax.value_and_grad(f)))(angles, cycles) for f in (found, exact)]
+    np.testing.assert_allclose(*pairs, rtol=1e-8)
+
+
+@pytest.mark.parametrize("d", [4, 9])
+def test_gradients_are_finite_at_repeated_singular_values_and_padding(d):
+    xs, _ = uneven(d)
+    xs[2] = np.linalg.svd(xs[2])[2][:2]  # both of its singular values are 1
+    turn, w = np.cos(np.arange(d * d)).reshape(d, d), np.sin(np.arange(d) + 1.0)
+
+    @jax.jit
+    @jax.value_and_grad
+    def total(size):
+        moved = [x + size * x @ turn for x in xs]  # which keeps each task's rank
+        tasks = moved, [x @ w for x in moved]
+        some = linear.forgetting(*tasks, 2)[1] + linear.forgetting_in_order(*tasks, [1, 2, 0])[2]
+        return some + linear.forgetting_after(*tasks, 3)
+
+    assert abs(total(0.0)[1]) > 1e-3
+    close(total(0.0)[1], central_difference(lambda x: total(x)[0], 0.0), 1e-7)
+
+
+def test_neither_value_nor_gradient_builds_a_d_by_d_matrix_or_a_coarse_product():
+    shapes = [jax.ShapeDtypeStruct(shape, "float32") for shape in ((3, 2, 100_003), (3, 2))]
+
+    def both(xs, ys):
+        return linear.forgetting_after(xs, ys, 10**6) + linear.forgetting(xs, ys, 2).sum()
+
+    text = jax.jit(jax.value_and_grad(both)).lower(*shapes).as_text()
+    assert "x100003" in text and "100003x100003" not in text
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("HIGHEST" in line for line in products)
+
+
+def test_float32_stays_float32_and_keeps_a_small_singular_value_in_a_large_dimension():
+    xs = np.zeros((1, 2, 100_000), np.float32)
+    xs[0, 0, 0], xs[0, 1, 1] = 1, 0.01
+    found = linear.forgetting(xs, np.ones((1, 2), np.float32), 1)
+    assert found.dtype == np.float32 and found[0] < 1e-10
+
+
+def test_orders():
+    assert linear.task_order(3, 2).tolist() == [0, 1, 2, 0, 1, 2]
+    shuffled = np.reshape(linear.task_order(3, 200, KEY, replace=False), (200, 3))
+    assert (np.sort(shuffled) == [0, 1, 2]).all() and len(np.unique(shuffled, axis=0)) == 6
+    drawn = np.asarray(linear.task_order(3, 1000, KEY))
+    assert np.bincount(3 * drawn[1:] + drawn[:-1]) / 3000 == pytest.approx([1 / 9] * 9, abs=0.02)
+
+
+def test_tasks_with_no_common_solution_get_the_residual():
+    xs, ys = np.ones((2, 1, 1)), np.array([[1.0], [3.0]])
+    for call in (linear.forgetting, linear.forgetting_after, linear.analyze):
+        with pytest.raises(
+            ValueError, match=r"no common solution: the least residual .* is 1\.41,"
+        ):
+            call(xs, ys, 2)
+    close(linear.forgetting(xs, ys, 2, check=False), np.array([2.0, 2.0]))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, y: linear.forgetting(x, y[..., None], 1), r"ys \[T, rows\]"),
+        (lambda x, y: linear.forgetting([x[0], x[1][:, :1]], list(y), 1), "Task 1 has an X"),
+        (lambda x, y: linear.forgetting(x, y.at[1].set(np.nan), 1), "Task 1 holds a NaN"),
+        (lambda x, y: linear.forgetting(x, y, 1, weights=[1.0]), "as many weights"),
+        (lambda x, y: linear.forgetting_after(x, y, 1.5), "whole numbers"),
+        (lambda x, y: linear.forgetting_in_order(x, y, [1, 2]), "from 0 to 1"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(*two_lines(0.3))
