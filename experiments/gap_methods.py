@@ -21,15 +21,15 @@ from cljax import recipes
 RATE = {"learning_rate": 0.1}
 ALONE = {"schedule": None, "grow_batch": False}
 BUFFER = ALONE | {"buffer_size": 1024}
-HCGD = {"hcgd_rate": 0.1} | RATE
-# The method, how it departs from the preset, and where the search starts.
+# The method, how it departs from the preset, and where the search starts. With HCGD that is the
+# best rate of the same row without it.
 ROWS: dict[str, tuple[str, dict[str, Any], dict[str, float]]] = {
     "joint, SGD": ("sgd", {}, RATE),
-    "joint, HCGD": ("hcgd", {"second_batch": 128}, HCGD),
+    "joint, HCGD": ("hcgd", {"second_batch": 128}, {"hcgd_rate": 0.032, "learning_rate": 0.32}),
     "SGD": ("sgd", ALONE, RATE),
-    "HCGD": ("hcgd", ALONE, HCGD),
+    "HCGD": ("hcgd", ALONE, {"hcgd_rate": 0.001, "learning_rate": 0.01}),
     "ER": ("er", BUFFER, {"strength": 1.0} | RATE),
-    "ER, HCGD": ("er", BUFFER | {"correction": "hcgd"}, HCGD),
+    "ER, HCGD": ("er", BUFFER | {"correction": "hcgd"}, {"hcgd_rate": 0.1} | RATE),
     "working memory": ("function-memory", BUFFER, {"strength": 1.3} | RATE),
     "EFC": (
         "efc",

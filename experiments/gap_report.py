@@ -41,8 +41,11 @@ def table(folder: Path) -> None:
     ):
         records = Records(folder / f"table-{row}.json")
         own = records[str(records["config"]["learning_rate"])]
-        runs = own["runs"]
-        cells = [str(len(runs)), spread([100 * run["accuracy"] for run in runs])]
+        runs = [run for run in own["runs"] if run["accuracy"] is not None]
+        cells = [
+            f"{len(runs)} of {len(own['runs'])}",
+            spread([100 * run["accuracy"] for run in runs]),
+        ]
         cells += [spread(100 * values(runs, "height", w).mean(1)) for w in ("all", "100")]
         cells += [f"{values(runs, 'recovered').mean():.0%}"]
         cells += [

@@ -90,7 +90,7 @@ def search(args: argparse.Namespace) -> None:
 def repeat(config: dict[str, Any], rates: list[float], seeds: int, file: Path, data: Any) -> None:
     """Keeps each run's metrics, and for each rate the mean of the curves that stayed finite."""
     records, train = Records(file), runner(config, data)
-    records.require("config", config)
+    records.require("config", {name: config[name] for name in records.get("config", config)})
     for seed, rate in itertools.product(range(seeds), rates):
         own = records.get(str(rate), {"runs": [], "mean": 0.0, "finite": 0})
         if seed < len(own["runs"]):
@@ -119,7 +119,7 @@ def table(args: argparse.Namespace) -> None:
 
 def rates(args: argparse.Namespace) -> None:
     config = configure(eval_every=args.every, eval_examples=args.examples or 512)
-    repeat(config, RATES, args.seeds or 5, args.out / "rates.json", args.data_dir)
+    repeat(config, RATES, args.seeds or 3, args.out / "rates.json", args.data_dir)
 
 
 def main() -> None:

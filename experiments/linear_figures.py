@@ -18,7 +18,7 @@ CYCLES = np.unique(np.geomspace(1, 10_000, 25).round().astype(int))
 
 
 def spirals() -> None:
-    """Lines in ℂ² drawn at random about a loop of random size, or most ranges would crowd about 0."""
+    """Lines in ℂ² are drawn about a loop of random size, or most ranges would crowd about 0."""
     figure, rng = Figure(figsize=(11, 2.9), layout="constrained"), np.random.default_rng(0)
     ranges = jax.jit(jax.vmap(lambda matrix: linear.numerical_range(matrix, 32)))
     for axes, tasks in zip(figure.subplots(1, 4), (2, 3, 5, 10), strict=True):
@@ -54,7 +54,7 @@ def between_bounds(axes: Any, x: Any, cases: list[tuple[int, int]]) -> None:
 
 
 def orders(axes: Any, xs: Any, ys: Any, cycles: int) -> None:
-    """Random orders are averaged over 50 draws. F is shown after each whole cycle's worth of steps."""
+    """Random orders are averaged over 50 draws. F is shown after every T steps."""
     tasks, keys = len(xs), jax.random.split(jax.random.key(0), 50)
     m = np.arange(cycles) + 1
     axes.loglog(m, linear.forgetting(xs, ys, cycles), label="cyclic")

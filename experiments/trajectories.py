@@ -111,7 +111,7 @@ def estimator(run: Any) -> dict[str, Any]:
 
 
 def draw(records: Records) -> None:
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    figure = Figure(figsize=(12, 3.4), layout="constrained")
     error, *spaces = figure.subplots(1, 3)
     for i, (name, own) in enumerate(records["estimator"].items()):
         error.loglog(SIZES, own["error"], f"C{i}o", label=name)
@@ -122,7 +122,7 @@ def draw(records: Records) -> None:
         for x, y in np.swapaxes(own["points"], 1, 2):
             axes.plot(x, y, color="0.7", linewidth=0.8, zorder=0)
             dots = axes.scatter(x, y, c=np.arange(len(x)), s=14)
-        axes.set(title=f"{space.capitalize()} space ({sum(own['shares']):.0%} of the variance)")
+        axes.set(title=f"{space.capitalize()} space ({sum(own['shares']):.0%} of variance)")
     figure.colorbar(dots, label="epoch")
     figure.savefig(FIGURES / "function-distances.png", dpi=100)
 

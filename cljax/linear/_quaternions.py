@@ -30,9 +30,9 @@ def quaternion_form(steps: ArrayLike) -> jax.Array:
 def critical_quaternions(num_tasks: int, lam: ArrayLike, winding: int = 1) -> jax.Array:
     """[T, 4]: equal steps at which `quaternion_form` is critical, for one λ from 0 to 1.
 
-    With n = T + 1, each is an n-th root of unity if n is odd, and a 2n-th one if n is even. The form
-    is then (1 + λ (e^{2πi · winding/n} − 1))ⁿ: the spiral's boundary for `winding` 1, and a
-    curve within the spiral for the others.
+    With n = T + 1, each is an n-th root of unity if n is odd, and a 2n-th one if n is even. The
+    form is then (1 + λ (e^{2πi · winding/n} − 1))ⁿ: the spiral's boundary for `winding` 1, and
+    a curve within the spiral for the others.
     """
     _checks.count("num_tasks", num_tasks)
     _checks.count("winding", winding, least=0)
