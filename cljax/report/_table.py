@@ -47,7 +47,7 @@ def _gap_tables(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Times to recover are means over the gaps that did, beside how many those were."""
     rows = []
     for run in runs:
-        if not run["gaps"] or not run["gaps"]["places"]:
+        if not run.get("gaps") or not run["gaps"]["places"]:
             continue
         metrics, recovered = run["metrics"], np.array(run["gaps"]["recovered"])
         paper = (found := published(run["config"])) and found[1].gap

@@ -85,7 +85,7 @@ def test_divergence_is_named_and_finished_tasks_are_saved(tmp_path, capsys):
         ("--set momentum=0.9", "optimizer=sgd"),
         ("--set angles=0,90", "does not apply to split-digits"),
         ("--set schedule=0,7", "list of tasks among"),
-        ("--set schedule=jiont", "list of tasks among"),
+        ("--set schedule=jiont", "Did you mean 'joint'"),
         ("--method joint,er --set schedule=0,1", "schedule of its own"),
         ("--set class_order=3", "class_order"),
         ("--set steps=5 --epochs 2", "not both"),
