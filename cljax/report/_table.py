@@ -53,7 +53,7 @@ def _gap_tables(runs: Sequence[Mapping[str, Any]]) -> list[str]:
         paper = (found := published(run["config"])) and found[1].gap
         widths = np.array(run["gaps"]["width"], float)[recovered]
         row = {"method": run["config"]["method"], "height": percent(metrics["gap_height"])}
-        row["paper"] = "{:.1f} ± {:.1f}".format(*paper) if paper else ""
+        row["paper"] = "{:.2f} ± {:.2f}".format(*paper) if paper else ""
         row["to minimum"] = f"{np.mean(metrics['gap_time_to_minimum']):.1f}"
         row["recovered"] = f"{recovered.sum()} of {recovered.size}"
         row["width of those"] = f"{widths.mean():.1f}" if len(widths) else ""
@@ -137,4 +137,4 @@ def _paper(config: Mapping[str, Any]) -> tuple[str, list[str]]:
         notes.append(f"The paper's settings differ from these. --preset {preset} runs them.")
     elif changed:
         notes.append(f"{names[0]} departs from the paper in {', '.join(changed)}.")
-    return f"{cell.mean:.1f} ± {cell.std:.1f}", notes
+    return f"{cell.mean} ± {cell.std}", notes
