@@ -18,11 +18,17 @@ from records import FIGURES, RESULTS, Records
 from cljax import linear
 
 SHAPES = [(2, 1), (4, 2), (6, 3)]  # the dimension, and each task's rank
+STARTS = {2: 8, 4: 48, 6: 8}  # most end at the optimum of the plane, which is only local beyond it
 
 
 def case(tasks: int, dimension: int, rank: int, cycles: int) -> dict[str, Any]:
     xs, ys = linear.worst_tasks(
-        jax.random.key(tasks), tasks, cycles, dimension=dimension, rank=rank
+        jax.random.key(tasks),
+        tasks,
+        cycles,
+        dimension=dimension,
+        rank=rank,
+        starts=STARTS[dimension],
     )
     xs, ys = np.asarray(xs), np.asarray(ys)
     cycle = np.linalg.multi_dot([np.eye(dimension) - x.T @ x for x in xs[::-1]])
