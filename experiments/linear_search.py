@@ -18,11 +18,11 @@ from records import FIGURES, RESULTS, Records
 from cljax import linear
 
 SHAPES = [(2, 1), (4, 2), (6, 3)]  # the dimension, and each task's rank
-STARTS = {2: 8, 4: 48, 6: 8}  # most end at the optimum of the plane, which is only local beyond it
+STARTS = {2: 8, 4: 256, 6: 8}  # most end at the optimum of the plane, which is only local beyond it
 
 
 def case(tasks: int, dimension: int, rank: int, cycles: int) -> dict[str, Any]:
-    xs, ys = linear.worst_tasks(
+    worst = linear.worst_tasks(
         jax.random.key(tasks),
         tasks,
         cycles,
@@ -30,7 +30,7 @@ def case(tasks: int, dimension: int, rank: int, cycles: int) -> dict[str, Any]:
         rank=rank,
         starts=STARTS[dimension],
     )
-    xs, ys = np.asarray(xs), np.asarray(ys)
+    xs, ys = map(np.asarray, worst)
     cycle = np.linalg.multi_dot([np.eye(dimension) - x.T @ x for x in xs[::-1]])
     moved = np.linalg.matrix_power(cycle, cycles) @ (np.eye(dimension) - cycle)
     found = linear.forgetting_after(xs, ys, cycles)
@@ -51,8 +51,8 @@ def main() -> None:
         if (key := f"T={t} d={d}") not in records:
             records.save(key, case(t, d, rank, m))
         if f"T={t} fans" not in records:
-            fans = [linear.fan_out(t, m, first=first) for first in (0, 1)]
-            records.save(f"T={t} fans", [linear.forgetting_after(*fan, m) for fan in fans])
+            both = [linear.fan_out(t, m, first=first) for first in (0, 1)]
+            records.save(f"T={t} fans", [linear.forgetting_after(*fan, m) for fan in both])
 
     found = np.array([[records[f"T={t} d={d}"]["forgetting"] for d, _ in SHAPES] for t in counts])
     fans = np.array([records[f"T={t} fans"] for t in counts])

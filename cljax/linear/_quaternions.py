@@ -17,12 +17,11 @@ def quaternion_form(steps: ArrayLike) -> jax.Array:
     P_t project onto the line through (ā, b̄) in ℂ². Then this is ⟨u, P_T ⋯ P_1 u⟩ at u = (1, 0), so
     its values fill the spiral.
     """
-    steps = jnp.asarray(steps) * 1.0
-    if steps.ndim != 2 or steps.shape[1] != 4 or not len(steps):
-        raise _checks.InputError(f"steps must be [T, 4], got shape {steps.shape}.")
-    steps /= jnp.linalg.norm(steps, axis=1, keepdims=True)
-    # q = a + b j, with a and b complex.
-    a, b = steps[:, 0] + 1j * steps[:, 1], steps[:, 2] + 1j * steps[:, 3]
+    q = jnp.asarray(steps)
+    if q.ndim != 2 or q.shape[1] != 4 or not len(q):
+        raise _checks.InputError(f"steps must be [T, 4], got shape {q.shape}.")
+    q = q / jnp.linalg.norm(q, axis=1, keepdims=True)
+    a, b = q[:, 0] + 1j * q[:, 1], q[:, 2] + 1j * q[:, 3]  # q = a + b j
     whole, _ = functools.reduce(_then, zip(a, b, strict=True))
     return a.prod() * whole.conj()
 
