@@ -40,7 +40,7 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "derpp": {"learning_rate": RATES, "alpha": [0.1, 0.5, 2.5, 12.5]},
     "function-memory": {"learning_rate": RATES, "strength": [0.5, 2.5, 12.5, 62.5]},
     "retrain": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
-    "hcgd": PLAIN,
+    "hcgd": {"learning_rate": RATES, "hcgd_rate": [1e-4, 1e-3, 1e-2]},
     "slda": {"shrinkage": [1e-4, 1e-3, 1e-2, 0.1, 0.3, 0.6]},
 }
 

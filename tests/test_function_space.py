@@ -72,7 +72,8 @@ def test_the_linearised_distance_meets_the_exact_one_at_second_order(kind):
 @every_kind
 def test_value_and_derivatives_are_finite_at_zero(kind):
     def exact(params):
-        return fs.distance(outputs(params), outputs(PARAMS), kind).value
+        now = outputs(params)  # a second pass could round apart, and would not be at zero
+        return fs.distance(now, jax.lax.stop_gradient(now), kind).value
 
     def linear(step):
         return fs.linearized_distance(outputs, PARAMS, step, kind).value

@@ -37,6 +37,7 @@ def build(name, scenario=None, **changes):
     """The method from its own defaults, and three tasks of 19, 20 and 21 examples."""
     entry, scenario = ENTRIES[name], scenario or scenario_of(name)
     own = {k: OWN.get(k, default) for k, default in entry.settings.items()}
+    own |= {"hcgd_rate": 0.01} if "correction" in entry.defaults else {}  # tuning may choose none
     config = recipes.configure(name, scenario=scenario, **GENERAL | own | changes)
     stream = data.split(blobs(), 3, scenario=scenario)
     stream = stream.joint() if config["schedule"] == "joint" else stream
