@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from cljax import data, methods, recipes, training
 from cljax.cli import _settings
 from cljax.cli._folder import Folder
-from cljax.recipes._build import rehearse
+from cljax.recipes._build import rehearse, stream_key
 from cljax.report._results import describe, save_trajectory
 from cljax.report._table import summary
 
@@ -53,11 +53,9 @@ def _jobs(
     streams: dict[str, data.Stream] = {}
     jobs = []
     for config in configs:
-        # The methods of one command share all of a stream's settings but this one.
-        schedule = str(config["schedule"])
-        if schedule not in streams:
-            streams[schedule] = recipes.make_stream(config, args.data_dir)
-        stream = streams[schedule]
+        if (name := stream_key(config)) not in streams:
+            streams[name] = recipes.make_stream(config, args.data_dir)
+        stream = streams[name]
         rehearse(config, stream)
         jobs.append((config, recipes.make_method(config, stream.num_classes), stream))
     return jobs

@@ -11,7 +11,7 @@ from cljax import _checks, methods, recipes
 from cljax._checks import InputError
 from cljax.recipes._presets import PRESETS
 
-_FLAGS = ("method", "benchmark", "scenario", "preset")
+FLAGS = ("method", "benchmark", "scenario", "preset")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -85,7 +85,7 @@ def _assignment(flag: str, text: str) -> tuple[str, str]:
     if not (name and equals and value):
         raise InputError(f"{flag} takes NAME=VALUE, got {text!r}.")
     name = name.replace("-", "_")
-    if name in _FLAGS:
+    if name in FLAGS:
         raise InputError(f"Use --{name} {value}, not {flag}.")
     return name, value
 

@@ -77,7 +77,7 @@ def _finished_trials(file: Path, identity: Mapping[str, Any]) -> list[dict[str, 
 
 def _run_command(args: argparse.Namespace, config: Mapping[str, Any], best: Any) -> str:
     words = ["cljax", "run"]
-    for flag in ("method", "benchmark", "scenario", "preset"):
+    for flag in _settings.FLAGS:
         words += [f"--{flag}", config[flag]] if config[flag] else []
     words += ["--data-dir", str(args.data_dir)] if args.data_dir else []
     for name, value in (_settings.given_settings(args) | best).items():

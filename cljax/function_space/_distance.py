@@ -85,12 +85,15 @@ def size(change: jax.Array, kind: str, mask: ArrayLike | None, axis_name: str | 
     return Distance(mean, jnp.where(count > 1, error, jnp.nan))
 
 
-def beyond_rounding(change: jax.Array, outputs: jax.Array) -> jax.Array:
+def beyond_rounding(change: jax.Array, outputs: jax.Array, kind: str) -> jax.Array:
     """`change`, or 0 for an example whose `outputs` it moves by no more than rounding does.
 
     The gradient of a norm does not shrink with it. Two passes over the same weights may round
-    apart, and would otherwise give a gradient of full size in an arbitrary direction.
+    apart, and would otherwise give a gradient of full size in an arbitrary direction. That of a
+    square does shrink, so it needs no floor.
     """
+    if kind == "squared":
+        return change
     floor = 32 * min(float(jnp.finfo(outputs.dtype).eps), float(jnp.finfo("float32").eps))
     return select(_squares(change) <= floor**2 * _squares(outputs), jnp.zeros_like(change), change)
 

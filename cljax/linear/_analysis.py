@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from cljax._checks import InputError
 from cljax.linear import _bounds
 from cljax.linear._forgetting import forgetting_after
-from cljax.linear._numerics import adjoint, as_cycles, precise, rank_cutoff
+from cljax.linear._numerics import adjoint, as_cycles, cycle_matrix, precise, rank_cutoff
 from cljax.linear._range import CROUZEIX, enclosure
 from cljax.linear._tasks import solution, stacked
 
@@ -117,8 +117,4 @@ def _geometry(xs: jax.Array, span: jax.Array) -> tuple[jax.Array, jax.Array, jax
     """Each task's norm and rank, and A = P_T ⋯ P_1 within `span`."""
     _, values, rows = jnp.linalg.svd(xs @ adjoint(span), full_matrices=False)
     kept = values > rank_cutoff(xs) * values[:, :1]
-    start = jnp.eye(len(span), dtype=xs.dtype)
-    cycle, _ = jax.lax.scan(
-        lambda a, v: (a - adjoint(v) @ (v @ a), None), start, rows * kept[..., None]
-    )
-    return values[:, 0], kept.sum(1), cycle
+    return values[:, 0], kept.sum(1), cycle_matrix(rows * kept[..., None])

@@ -29,6 +29,12 @@ def adjoint(x: jax.Array) -> jax.Array:
     return x.conj().swapaxes(-1, -2)
 
 
+def cycle_matrix(bases: jax.Array) -> jax.Array:
+    """A = P_T ⋯ P_1, from [T, rows, d] whose rows are orthonormal within a task, or 0."""
+    start = jnp.eye(bases.shape[-1], dtype=bases.dtype)
+    return jax.lax.scan(lambda a, v: (a - adjoint(v) @ (v @ a), None), start, bases)[0]
+
+
 def as_cycles(cycles: Any, least: int = 0) -> tuple[jax.Array, int]:
     """Whole numbers as an array, and how many binary digits the largest can have."""
     if isinstance(cycles, jax.core.Tracer):

@@ -11,7 +11,7 @@ import optax
 from jax.scipy.linalg import solve_triangular
 
 from cljax import _checks
-from cljax.linear._numerics import argmax, power, precise, squared_norm
+from cljax.linear._numerics import argmax, cycle_matrix, power, precise, squared_norm
 
 
 def fan_out(num_tasks: int, cycles: int, *, first: int = 0) -> tuple[jax.Array, jax.Array]:
@@ -82,8 +82,7 @@ def _ascend(starts: Any, schedule: jax.Array, digits: int) -> tuple[jax.Array, j
 
     def cost(params: Any, cycles: jax.Array) -> jax.Array:
         xs, w = _tasks(params)
-        cycle, _ = jax.lax.scan(lambda a, x: (a - x.T @ (x @ a), None), jnp.eye(len(w)), xs)
-        value = squared_norm(xs @ power(cycle, w, cycles, digits)).mean()
+        value = squared_norm(xs @ power(cycle_matrix(xs), w, cycles, digits)).mean()
         return -jnp.log(value + jnp.finfo(value.dtype).tiny)
 
     def step(carry: Any, cycles: jax.Array) -> tuple[Any, None]:

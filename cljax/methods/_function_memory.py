@@ -62,8 +62,7 @@ def function_memory(
             anchor = _devices.vary(memory.anchor, step.axis_name)
             moved = optax.tree.sub(step.params, anchor)
             now = jnp.add(*jax.jvp(lambda p: step.probabilities(batch, p), (anchor,), (moved,)))
-        change = now - batch.extras
-        change = change if distance == "squared" else beyond_rounding(change, batch.extras)
+        change = beyond_rounding(now - batch.extras, batch.extras, distance)
         value = size(change, distance, batch.mask, step.axis_name).value
         return 0.5 * strength * _devices.vary(value, step.axis_name)
 

@@ -207,7 +207,7 @@ def _slope(
 
         def change(step: Params) -> jax.Array:
             moved = precise(optax.apply_updates(local, step)) - before
-            return moved if kind == "squared" else beyond_rounding(moved, before)
+            return beyond_rounding(moved, before, kind)
 
     def moved_by(step: Params) -> jax.Array:
         return _devices.vary(size(change(step), kind, mask, axis_name).value, axis_name)

@@ -15,7 +15,7 @@ from cljax.training._evaluate import held_out
 from cljax.training._stage import Stages
 
 # The settings that `make_stream` reads.
-STREAM = (
+_STREAM = (
     "benchmark",
     "scenario",
     "tasks",
@@ -47,6 +47,11 @@ def make_stream(
         _checks.choice("schedule", schedule, ("joint", "cumulative"))
         return stream.joint() if schedule == "joint" else stream.cumulative()
     return stream if schedule is None else stream.reschedule(schedule)
+
+
+def stream_key(config: Mapping[str, Any]) -> str:
+    """The same for configs that can share one stream."""
+    return repr([config.get(setting) for setting in _STREAM])
 
 
 def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:

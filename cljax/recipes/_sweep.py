@@ -8,7 +8,7 @@ import jax
 
 from cljax import data, methods, training
 from cljax._checks import InputError
-from cljax.recipes._build import STREAM, make_method, make_stream, rehearse, training_options
+from cljax.recipes._build import make_method, make_stream, rehearse, stream_key, training_options
 from cljax.recipes._config import override
 from cljax.recipes._defaults import TRACED
 from cljax.recipes._objective import make_objective, parse
@@ -57,7 +57,7 @@ def sweep(
     jobs = []
     for group in groups.values():
         fixed = override(config, group[0])
-        if (name := repr([fixed.get(setting) for setting in STREAM])) not in streams:
+        if (name := stream_key(fixed)) not in streams:
             streams[name] = make_stream(fixed, data_dir)
         score = make_objective(objective, fixed)
         jax.eval_shape(score, rehearse(fixed, streams[name]))

@@ -48,8 +48,9 @@ class Curves:
     def gaps(self, window: int | None = None, smoothing: int = 1) -> Gap:
         """`metrics.gap` along a last axis, for each of `gap_places`. A gap ends with its stage."""
         curves, found = jnp.swapaxes(self.accuracy, -1, -2), []
+        places = np.array(self.gap_places)
         for stage, switch in enumerate(self.switches, 1):
-            tasks = np.array([task for own, task in self.gap_places if own == stage])
+            tasks = places[places[:, 0] == stage, 1]
             end = int(np.searchsorted(self.stages, stage, "right"))
             options: dict[str, Any] = {"steps": np.array(self.steps[:end]), "smoothing": smoothing}
             found.append(metrics.gap(curves[..., tasks, :end], switch, window=window, **options))
