@@ -8,6 +8,8 @@ from jax.extend import core
 
 from cljax._types import PyTree
 
+LAST = 2**31 - 1  # a rank or a group that sorts after all real ones
+
 
 def length(tree: PyTree) -> int:
     return len(jax.tree.leaves(tree)[0])
@@ -15,6 +17,23 @@ def length(tree: PyTree) -> int:
 
 def take(tree: PyTree, index: jax.Array | slice | int | None) -> PyTree:
     return jax.tree.map(lambda x: jnp.asarray(x)[index], tree)
+
+
+def concatenate(first: PyTree, second: PyTree) -> PyTree:
+    """The examples of both, in the types of the first."""
+    return jax.tree.map(lambda a, b: jnp.concatenate([a, b.astype(a.dtype)]), first, second)
+
+
+def ranks_within(groups: jax.Array, values: jax.Array) -> jax.Array:
+    """Each entry's place in its group, from the lowest value up. Ties keep their order."""
+    order = jnp.lexsort((values, groups))
+    ranks = jnp.arange(len(order)) - jnp.searchsorted(groups[order], groups[order])
+    return jnp.zeros_like(groups, jnp.int32).at[order].set(ranks.astype(jnp.int32))
+
+
+def unit_rows(x: jax.Array) -> jax.Array:
+    """Of length 1 along the last axis. A row of 0 stays 0."""
+    return x * jax.lax.rsqrt(jnp.sum(x * x, -1, keepdims=True) + 1e-12)
 
 
 def select(mask: jax.Array, yes: PyTree, no: PyTree) -> PyTree:

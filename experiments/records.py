@@ -20,6 +20,7 @@ class Records(dict[str, Any]):
         self.file = file
 
     def save(self, key: str, value: Any) -> None:
+        self.update(Records(self.file))  # another process may be filling other cells
         self[key] = jax.tree.map(_plain, value)
         dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
         lines = ",\n".join(f"{dumps(k)}:{dumps(v)}" for k, v in self.items())
@@ -40,8 +41,10 @@ class Records(dict[str, Any]):
 
 
 def spread(values: Any, digits: int = 2) -> str:
-    """Mean ± sample standard deviation."""
+    """Mean ± sample standard deviation, or one value alone."""
     values = np.array(values, float)
+    if values.size == 1:
+        return f"{values.item():.{digits}f}"
     return f"{values.mean():.{digits}f} ± {values.std(ddof=1):.{digits}f}"
 
 

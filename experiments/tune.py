@@ -17,7 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from cljax import recipes, training
+from cljax import methods, recipes, training
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGETS = [
@@ -41,14 +41,21 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "function-memory": {"learning_rate": RATES, "strength": [0.5, 2.5, 12.5, 62.5]},
     "retrain": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
     "hcgd": {"learning_rate": RATES, "hcgd_rate": [1e-4, 1e-3, 1e-2]},
+    "agem": PLAIN,
+    "csqn": {"learning_rate": RATES, "strength": [1e1, 1e2, 1e3, 1e4]},
+    "gcr": {"learning_rate": RATES, "alpha": [0.1, 0.5, 2.5, 12.5]},
+    "cclis": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
+    "pnn": PLAIN,
+    "hnet": {"learning_rate": RATES, "beta": [0.01, 0.1, 1.0, 10.0]},
+    "pah": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
     "slda": {"shrinkage": [1e-4, 1e-3, 1e-2, 0.1, 0.3, 0.6]},
 }
 
 
 def variants(method: str, scenario: str) -> dict[str, dict[str, Any]]:
-    """Settings that each get a whole grid. DER stores logits of classes that it has not yet seen,
+    """Settings that each get a whole grid. DER and GCR store logits of classes not yet seen,
     so it matters whether those were trained."""
-    if method not in ("der", "derpp") or scenario != "class":
+    if method not in ("der", "derpp", "gcr") or scenario != "class":
         return {method: {}}
     return {method: {"active_classes": "seen"}, f"{method}, all": {"active_classes": "all"}}
 
@@ -104,6 +111,8 @@ def main() -> None:
         grids = json.loads(file.read_text()) if file.exists() else {}
         seeds = args.seeds * (3 if benchmark == "split-digits" else 1)
         for method, grid in GRIDS.items():
+            if scenario not in methods.registry()[method].scenarios:
+                continue
             found = []
             for name, fixed in variants(method, scenario).items():
                 empty = {"columns": [*grid, "accuracy"], "seeds": seeds, "points": []}

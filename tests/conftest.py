@@ -25,7 +25,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 cache = Path(__file__).resolve().parents[1] / ".pytest_cache" / "jax"
 jax.config.update("jax_compilation_cache_dir", str(cache))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
-collect_ignore = ["optim/record_pytorch.py"]
+collect_ignore = ["optim/record_pytorch.py", "record_timm.py"]
 
 
 @pytest.fixture(autouse=True)

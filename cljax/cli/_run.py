@@ -6,6 +6,8 @@ import time
 import warnings
 from typing import Any
 
+import jax
+import numpy as np
 from tqdm.auto import tqdm
 
 from cljax import data, methods, recipes, training
@@ -66,8 +68,8 @@ def _train(
 ) -> dict[str, Any]:
     started = time.monotonic()
 
-    def keep(result: Any, error: str | None = None) -> dict[str, Any]:
-        results = describe(config, stream, result, time.monotonic() - started, error)
+    def keep(result: Any, error: str | None = None, cost: Any = None) -> dict[str, Any]:
+        results = describe(config, stream, result, time.monotonic() - started, error, cost)
         folder.save(results)
         return results
 
@@ -84,4 +86,6 @@ def _train(
             return keep(error.result, str(error))
     if result.curves is not None and config["trajectory"]:
         save_trajectory(result.curves, folder.files[config["method"]].with_name("trajectory.npz"))
-    return keep(result)
+    state = jax.tree.map(lambda x: x[0], result.state)
+    last_batch = int(np.ravel(options["batch_size"])[-1])
+    return keep(result, cost=training.cost(method, state, stream, last_batch))

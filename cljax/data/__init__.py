@@ -1,9 +1,22 @@
 """Data sets, and the streams of tasks that are made from them."""
 
+from cljax.data._augment import crop_and_flip, simclr
 from cljax.data._builders import permuted, rotated, split
 from cljax.data._dataset import Dataset
 from cljax.data._sources import load
 from cljax.data._stream import Stream
 from cljax.data._task import Batch, Spec, Task
 
-__all__ = ["Batch", "Dataset", "Spec", "Stream", "Task", "load", "permuted", "rotated", "split"]
+__all__ = [
+    "Batch",
+    "Dataset",
+    "Spec",
+    "Stream",
+    "Task",
+    "crop_and_flip",
+    "load",
+    "permuted",
+    "rotated",
+    "simclr",
+    "split",
+]

@@ -12,6 +12,7 @@ from PIL import Image
 from cljax import _checks
 from cljax._checks import InputError
 from cljax.data._dataset import Dataset, held_out
+from cljax.data._normalize import Normalization, scale_and_shift
 from cljax.data._stream import Stream, Tasks, stack
 from cljax.data._task import SCENARIOS, Source
 
@@ -23,7 +24,8 @@ def split(
     scenario: str = "class",
     class_order: str | Sequence[int] = "sorted",
     validation: float = 0.0,
-    normalize: bool = True,
+    per_class: int | None = None,
+    normalize: Normalization = True,
     seed: int = 0,
     dtype: DTypeLike = jnp.float32,
 ) -> Stream:
@@ -40,8 +42,10 @@ def split(
       class_order: "sorted", "shuffled" (by `seed`), or the data set's labels in the order wanted.
         Classes that a list leaves out are not used.
       validation: The share of each class's training examples to hold out.
-      normalize: Whether images get mean 0 and variance 1 in each channel, by the statistics of the
-        data set's training images. Otherwise they lie in [0, 1].
+      per_class: Trains on at most so many examples of each class, for a smaller experiment.
+      normalize: True gives images mean 0 and variance 1 in each channel, by the statistics of the
+        data set's training images. False leaves them in [0, 1]. A pair is the mean and deviation
+        to use on that scale, and "imagenet" is ImageNet's, which turns grey into three channels.
       seed: Decides the class order and which examples are held out.
       dtype: What images become in a batch.
     """
@@ -61,7 +65,7 @@ def split(
     if num_tasks > len(order):
         raise InputError(f"{len(order)} classes cannot be split into {num_tasks} tasks.")
     classes = [part.tolist() for part in np.array_split(np.asarray(order, int), num_tasks)]
-    return _stream(dataset, classes, None, scenario, validation, normalize, seed, dtype)
+    return _stream(dataset, classes, None, scenario, validation, per_class, normalize, seed, dtype)
 
 
 def permuted(
@@ -71,7 +75,8 @@ def permuted(
     scenario: str = "domain",
     permutations: Sequence[Sequence[int]] | None = None,
     validation: float = 0.0,
-    normalize: bool = True,
+    per_class: int | None = None,
+    normalize: Normalization = True,
     seed: int = 0,
     dtype: DTypeLike = jnp.float32,
 ) -> Stream:
@@ -92,7 +97,9 @@ def permuted(
     else:
         raise InputError(f"Each of permutations must hold the numbers 0 to {size - 1} once.")
     classes = [dataset.classes] * len(pixels)
-    return _stream(dataset, classes, pixels, scenario, validation, normalize, seed, dtype)
+    return _stream(
+        dataset, classes, pixels, scenario, validation, per_class, normalize, seed, dtype
+    )
 
 
 def rotated(
@@ -101,7 +108,8 @@ def rotated(
     *,
     scenario: str = "domain",
     validation: float = 0.0,
-    normalize: bool = True,
+    per_class: int | None = None,
+    normalize: Normalization = True,
     seed: int = 0,
     dtype: DTypeLike = jnp.float32,
 ) -> Stream:
@@ -121,7 +129,9 @@ def rotated(
     turned = (places.rotate(angle, fillcolor=height * width) for angle in degrees)
     pixels = np.stack([np.asarray(image).ravel() for image in turned])
     classes = [dataset.classes] * len(pixels)
-    return _stream(dataset, classes, pixels, scenario, validation, normalize, seed, dtype)
+    return _stream(
+        dataset, classes, pixels, scenario, validation, per_class, normalize, seed, dtype
+    )
 
 
 def _rng(seed: int, *purpose: int) -> np.random.Generator:
@@ -135,13 +145,13 @@ def _stream(
     pixels: np.ndarray | None,
     scenario: str,
     validation: float,
-    normalize: bool,
+    per_class: int | None,
+    normalize: Normalization,
     seed: int,
     dtype: DTypeLike,
 ) -> Stream:
     _checks.choice("scenario", scenario, SCENARIOS)
     _checks.number("validation", validation, most=0.9)
-    _checks.flag("normalize", normalize)
     outputs, first = [], 0
     for own in classes:
         outputs.append(tuple(range(first, first + len(own))))
@@ -157,7 +167,7 @@ def _stream(
         return stack(columns, source)
 
     shared = (
-        *_scale_and_shift(dataset.x_train, normalize, dtype),
+        *scale_and_shift(dataset.x_train, normalize, dtype),
         None if pixels is None else jnp.asarray(pixels, jnp.int32),
     )
     train = Source(jnp.asarray(dataset.x_train), *shared)
@@ -165,8 +175,14 @@ def _stream(
     held = np.zeros(len(dataset.y_train), bool)
     if validation:
         held = held_out(dataset.y_train, validation, _rng(seed, 1))
+    used = ~held
+    if per_class is not None:
+        _checks.count("per_class", per_class)
+        order = _rng(seed, 3).permutation(np.flatnonzero(used))
+        for label in dataset.classes:
+            used[order[dataset.y_train[order] == label][per_class:]] = False
     return Stream(
-        train=tasks("training", train, dataset.y_train, ~held),
+        train=tasks("training", train, dataset.y_train, used),
         test=tasks("test", test, dataset.y_test, np.ones(len(dataset.y_test), bool)),
         validation=tasks("validation", train, dataset.y_train, held) if validation else None,
         scenario=scenario,
@@ -174,19 +190,3 @@ def _stream(
         outputs=tuple(outputs),
         schedule=tuple((task,) for task in range(len(classes))),
     )
-
-
-def _scale_and_shift(x: np.ndarray, normalize: bool, dtype: DTypeLike) -> tuple[Any, Any]:
-    if x.dtype != np.uint8:
-        return None, None
-    if not normalize:
-        return jnp.asarray(1 / 255, dtype), jnp.zeros((), dtype)
-    # A histogram gives exact moments without a floating-point copy of the images.
-    channels = x.reshape(-1, x.shape[-1] if x.ndim == 4 else 1)
-    parts = np.array_split(channels, 1 + len(channels) // 2**20)
-    counts = sum(np.stack([np.bincount(c, minlength=256) for c in part.T]) for part in parts)
-    shares, levels = counts / len(channels), np.arange(256)
-    mean = shares @ levels
-    std = np.sqrt(np.sum(shares * (levels - mean[:, None]) ** 2, 1))
-    std = np.where(std > 0, std, 1)
-    return jnp.asarray(1 / std, dtype), jnp.asarray(-mean / std, dtype)

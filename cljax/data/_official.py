@@ -12,6 +12,7 @@ import numpy as np
 from cljax._checks import InputError
 from cljax.data._dataset import Dataset
 from cljax.data._formats import DamagedFileError, parse_cifar, read_archive, read_idx
+from cljax.data._tiny_imagenet import read_tiny_imagenet
 
 _log = logging.getLogger("cljax")
 
@@ -85,6 +86,21 @@ class Cifar(Official):
         return Dataset(np.concatenate(images), np.concatenate(labels), *test)
 
 
+@dataclasses.dataclass(frozen=True)
+class TinyImageNet(Official):
+    counts: tuple[int, int, int]  # of classes, and of each one's training and validation images
+
+    def locate(self, folder: Path) -> dict[Path, Path | None]:
+        archive = folder / next(iter(self.sha256))
+        for root in (folder / archive.stem, folder):
+            if (root / "train").is_dir():
+                return {root: root}
+        return {archive: archive if archive.is_file() else None}
+
+    def read(self, paths: list[Path]) -> Dataset:
+        return read_tiny_imagenet(paths[0], *self.counts)
+
+
 _IDX_FILES = (
     "train-images-idx3-ubyte.gz",
     "train-labels-idx1-ubyte.gz",
@@ -105,6 +121,7 @@ _FASHION = (
 )
 _CIFAR10 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 _CIFAR100 = "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"
+_TINY_IMAGENET = "6198c8ae015e2b3e007c7841da39ec069199b9aa3bfa943a462022fe5e43c821"
 
 OFFICIAL: dict[str, Official] = {
     "mnist": Idx(
@@ -129,15 +146,19 @@ OFFICIAL: dict[str, Official] = {
         {"train.bin": 50_000, "test.bin": 10_000},
         label_bytes=2,
     ),
+    "tiny-imagenet": TinyImageNet(
+        "https://cs231n.stanford.edu/", {"tiny-imagenet-200.zip": _TINY_IMAGENET}, (200, 500, 50)
+    ),
 }
 
 
 def load_official(name: str, data_dir: Path) -> Dataset:
     """Reads `data_dir/name`, and downloads into it if it holds none of the files."""
     official = OFFICIAL[name]
-    # Also where TFDS's spelling or the data set's own folder was given.
+    # Also where TFDS's or the archive's spelling, or the data set's own folder was given.
     folders = [data_dir / name, data_dir / name.replace("-", "_")]
-    folders += [data_dir] if data_dir.name == name else []
+    folders += [data_dir / f"{name}-200"] if name == "tiny-imagenet" else []
+    folders += [data_dir] if data_dir.name in [f.name for f in folders] else []
     folder = next((f for f in folders if any(official.locate(f).values())), None)
     if folder is None:
         folder = folders[0]

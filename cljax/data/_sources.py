@@ -20,8 +20,8 @@ def load(
 
     Args:
       name: "digits" (scikit-learn's 8 × 8 digits, which need no download), "mnist",
-        "fashion-mnist", "cifar10", "cifar100", or any image classification set of TensorFlow
-        Datasets, such as "beans" or "emnist/letters".
+        "fashion-mnist", "cifar10", "cifar100", "tiny-imagenet", or any image classification set
+        of TensorFlow Datasets, such as "beans" or "emnist/letters".
       data_dir: Holds one folder for each data set, and receives downloads. The default is
         `$CLJAX_DATA_DIR`, or else the user's cache (for a TFDS set, TFDS's own folder).
       image_size: Resizes every image to a square of this side.

@@ -78,7 +78,7 @@ class Source:
             x = jnp.take_along_axis(flat, where, 1, mode="fill", fill_value=0).reshape(x.shape)
         if self.scale is None or self.shift is None:
             return x
-        scale, shift = (jnp.broadcast_to(v, x.shape) for v in (self.scale, self.shift))
+        x, scale, shift = jnp.broadcast_arrays(x, self.scale, self.shift)
         return x.astype(scale.dtype) * scale + shift
 
 

@@ -1,15 +1,22 @@
 """Continual-learning methods: one training step, and the mechanisms that plug into it."""
 
+from cljax.methods._agem import agem
+from cljax.methods._cclis import cclis
 from cljax.methods._context import Classes, Context, Step
+from cljax.methods._csqn import csqn
 from cljax.methods._efc import efc
 from cljax.methods._equilibrium import Equilibrium, efc_equilibrium, efc_gradient
 from cljax.methods._ewc import ewc, online_ewc
-from cljax.methods._freeze import freeze, freeze_head
+from cljax.methods._freeze import freeze, freeze_backbone, freeze_head
 from cljax.methods._function_memory import function_memory, retrain
+from cljax.methods._gcr import gcr
 from cljax.methods._head import least_squares_head
+from cljax.methods._hnet import hnet
 from cljax.methods._interface import Mechanism, Method, State
 from cljax.methods._learner import learner
 from cljax.methods._lwf import lwf
+from cljax.methods._pah import pah
+from cljax.methods._pnn import pnn
 from cljax.methods._registry import Entry, register, registry
 from cljax.methods._replay import der, derpp, er
 from cljax.methods._reservoir import Reservoir
@@ -27,6 +34,9 @@ __all__ = [
     "Reservoir",
     "State",
     "Step",
+    "agem",
+    "cclis",
+    "csqn",
     "der",
     "derpp",
     "efc",
@@ -35,12 +45,17 @@ __all__ = [
     "er",
     "ewc",
     "freeze",
+    "freeze_backbone",
     "freeze_head",
     "function_memory",
+    "gcr",
+    "hnet",
     "learner",
     "least_squares_head",
     "lwf",
     "online_ewc",
+    "pah",
+    "pnn",
     "register",
     "registry",
     "retrain",

@@ -7,11 +7,9 @@ import jax.numpy as jnp
 import optax
 
 from cljax import _devices
-from cljax._arrays import length, select, take
+from cljax._arrays import LAST, concatenate, length, ranks_within, select, take
 from cljax.data import Batch, Task
 from cljax.methods._reservoir import Reservoir
-
-_EMPTY = 2**31 - 1
 
 
 class Cache(NamedTuple):
@@ -26,7 +24,7 @@ class Cache(NamedTuple):
 
     @classmethod
     def like(cls, empty: Reservoir) -> "Cache":
-        return cls(empty.examples, jnp.full(length(empty.examples), _EMPTY, jnp.int32))
+        return cls(empty.examples, jnp.full(length(empty.examples), LAST, jnp.int32))
 
     def sample(self, key: jax.Array, size: int, axis_name: str | None) -> Batch:
         return Reservoir(self.examples, self.examples.mask.sum()).sample(key, size, axis_name)
@@ -35,30 +33,36 @@ class Cache(NamedTuple):
         """Thins both to this one's capacity. A task that has come back replaces its old entries."""
         old = self.examples
         returned = jnp.isin(old.task, jnp.where(new.examples.mask, new.examples.task, -1))
-        both = jax.tree.map(lambda a, b: jnp.concatenate([a, b.astype(a.dtype)]), self, new)
-        ranks = jnp.concatenate([jnp.where(returned, _EMPTY, self.ranks), new.ranks])
+        both = concatenate(self, new)
+        ranks = jnp.concatenate([jnp.where(returned, LAST, self.ranks), new.ranks])
         kept = jnp.argsort(ranks, stable=True)[: len(self.ranks)]
         examples = take(both.examples, kept)
-        examples = select(ranks[kept] < _EMPTY, examples, optax.tree.zeros_like(examples))
+        examples = select(ranks[kept] < LAST, examples, optax.tree.zeros_like(examples))
         return Cache(examples, ranks[kept])
 
 
-def candidates(task: Task, size: int, key: jax.Array, axis_name: str | None) -> Cache:
-    """At most `size` of a stage's examples, the same however they are spread over devices."""
+def candidates(
+    task: Task, size: int, key: jax.Array, axis_name: str | None, by: str = "owners"
+) -> Cache:
+    """At most `size` of a stage's examples, the same however they are spread over devices.
+
+    The lines are those of tasks, or with `by="labels"` those of classes.
+    """
     places = _devices.positions(task.capacity, axis_name)
     noise = jax.vmap(lambda k: jax.random.bits(k, (), jnp.uint32))(
         _devices.example_keys(key, places)
     )
-    owners = jnp.where(task.mask, task.owners, _EMPTY)
+    owners = jnp.where(task.mask, getattr(task, by), LAST)
     noise, owners = _devices.gather((noise, owners), axis_name)
-    order = jnp.lexsort((noise, owners))
-    owners = owners[order]
-    ranks = jnp.arange(len(order), dtype=jnp.int32) - jnp.searchsorted(owners, owners)
-    ranks = jnp.where(owners < _EMPTY, ranks, _EMPTY).astype(jnp.int32)
-    front = jnp.argsort(ranks, stable=True)[:size]
+    ranks = jnp.where(owners < LAST, ranks_within(owners, noise), LAST)
+    front = jnp.lexsort((owners, ranks))[:size]
+    return Cache(fetch(task, front, axis_name), ranks[front])
 
-    own = order[front] - places[0]
+
+def fetch(task: Task, places: jax.Array, axis_name: str | None) -> Batch:
+    """The examples at `places` among all devices'. Where there is none, they are 0 and masked."""
+    own = places - _devices.positions(task.capacity, axis_name)[0]
     here = (own >= 0) & (own < task.size)
     batch = task.batch(jnp.where(here, own, 0))
     found = _devices.total(select(here, batch, optax.tree.zeros_like(batch)), axis_name)
-    return Cache(optax.tree.cast_like(found, batch), ranks[front])
+    return optax.tree.cast_like(found, batch)

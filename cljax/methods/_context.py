@@ -48,6 +48,7 @@ class Context:
     key: Any = None
     axis_name: str | None = None
     _loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+    _augment: Callable[[jax.Array, PyTree], PyTree] | None
     _active_classes: str
 
     def active(self, task: jax.Array) -> jax.Array:
@@ -78,6 +79,15 @@ class Context:
         model_state = self.model_state if model_state is None else model_state
         task = jnp.broadcast_to(jnp.where(self.classes.task_given, task, 0), (length(inputs),))
         return self.model.apply(params, model_state, inputs, task, None)[0]
+
+    def augmented(self, batch: Batch, key: jax.Array, places: jax.Array | None = None) -> Batch:
+        """After the learner's augmentation, if any. Keys are folded by the examples' `places`."""
+        if self._augment is None:
+            return batch
+        if places is None:
+            places = _devices.positions(len(batch.mask), self.axis_name)
+        keys = _devices.example_keys(key, places)
+        return batch._replace(inputs=jax.vmap(self._augment)(keys, batch.inputs))
 
     def probabilities(self, batch: Batch, params: Params = None) -> jax.Array:
         """The softmax of `forward` over each example's active outputs."""
@@ -118,17 +128,23 @@ class Step(Context):
     """A `Context` within a training step. Fields are None until the step has made them.
 
     Attributes:
-      batch: The new examples, with `task` and `mask` filled in.
+      batch: The new examples, augmented, with `task` and `mask` filled in.
+      original: The same before augmentation: what a buffer should store.
       output: The model on them, in training mode, before the update.
-      sampled: What this mechanism's `sample` drew.
+      sampled: What this mechanism's `sample` drew, augmented.
       sampled_output: The model on that, from the same forward pass.
       gradient: The objective's gradient alone, without any mechanism's terms.
+      unfrozen: `unfrozen(gradient)` is 0 wherever a parameter is frozen.
+      whole_gradient: What the optimiser was given.
       update: How far the parameters finally moved. In `observe`, `params` are the new ones.
     """
 
     batch: Batch
+    original: Batch
     output: Any = None
     sampled: Any = None
     sampled_output: Any = None
     gradient: Params = None
+    unfrozen: Any = None
+    whole_gradient: Params = None
     update: Params = None

@@ -209,14 +209,14 @@ def _blocks(model: Any, params: Params, state: PyTree, inputs: jax.Array) -> lis
 
     def run(layers: Sequence[Layer], params: Params, x: jax.Array) -> jax.Array:
         for layer in layers:
-            x = layer.apply(params, state, x)
+            x, _ = layer.apply(params, state, x, None)
         return x
 
     groups: list[tuple[list[Layer], list[Layer]]] = []
     waiting: list[Layer] = []
     x = inputs
     for layer in layers:
-        shape, x = x.shape, jax.eval_shape(layer.apply, params, state, x)
+        shape, x = x.shape, jax.eval_shape(layer.apply, params, state, x, None)[0]
         if layer.name in params:
             groups.append(([*waiting, layer], []))
             waiting = []

@@ -8,6 +8,7 @@ import jax
 from cljax import _checks
 from cljax._types import PyTree
 from cljax.data import Spec
+from cljax.methods import _backbone
 from cljax.methods._context import Context
 from cljax.methods._head import head_name
 from cljax.methods._interface import Mechanism
@@ -39,6 +40,17 @@ def freeze_head() -> Mechanism:
     return _freezing(
         "freeze_head", lambda path, context: path.startswith(f"/{head_name(context)}/")
     )
+
+
+def freeze_backbone() -> Mechanism:
+    """Stops training steps from changing anything but the head, stored or generated."""
+
+    def frozen(path: str, context: Context) -> bool:
+        if _backbone.KEY in context.params:  # whatever else has parameters makes the head
+            return path.split("/")[1] in (_backbone.KEY, *context.model_state)
+        return not path.startswith(f"/{head_name(context)}/")
+
+    return _freezing("freeze_backbone", frozen)
 
 
 def _freezing(name: str, frozen: Callable[[str, Context], bool]) -> Mechanism:

@@ -86,6 +86,7 @@ def retrain(
 
     def loss(cache: Cache, step: Step) -> jax.Array:
         batch = cache.sample(step.key, replay_size, step.axis_name)
+        batch = step.augmented(batch, jax.random.fold_in(step.key, 1))
         logits = step.forward(batch.inputs, batch.task).logits
         return strength * step.mean(step.loss(logits, batch), batch.mask)
 

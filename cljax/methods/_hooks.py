@@ -16,6 +16,7 @@ from cljax.methods._interface import Mechanism
 C = TypeVar("C", bound=Context)
 
 _ONE_OWNER = {
+    "the model": ("model",),
     "the objective": ("objective", "rule"),
     "what is trainable": ("trainable",),
     "the optimiser's batch": ("probe",),

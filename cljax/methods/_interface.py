@@ -8,7 +8,7 @@ import jax
 from cljax._types import Params, PyTree
 from cljax.data import Spec, Task
 from cljax.methods._context import Classes, Context, Step
-from cljax.models import Output
+from cljax.models import Model, Output
 
 
 class Method(NamedTuple):
@@ -49,14 +49,16 @@ class Mechanism(NamedTuple):
     """A part of a method, with its own state. It fills only the hooks that it needs.
 
     A step calls them in the order below. Several mechanisms' hooks run in the order given to
-    `learner`. Only one mechanism may have `objective` or `rule`, and likewise `trainable`, `probe`
-    and `readout`.
+    `learner`. Only one mechanism may have `objective` or `rule`, and likewise `model`,
+    `trainable`, `probe` and `readout`.
 
     Attributes:
       name: The key of its state in `State.mechanisms`.
+      model: `(state, model, classes)` gives the `Model` that the learner uses instead of `model`.
+        The mechanism's state is None until its own `init`, which follows the model's, has made it.
       init: `(spec, context)` gives its state.
       begin_task: `(state, task, context)` gives its state and the parameters.
-      sample: `(state, step)` gives a `Batch` that joins the forward pass.
+      sample: `(state, step)` gives a `Batch`, or a list of them, to join the forward pass.
       objective: `(state, step)` gives a scalar that replaces the learner's loss.
       rule: `(state, step)` gives a gradient that replaces that loss's, and a dict of scalars to
         report, "loss" among them.
@@ -73,6 +75,7 @@ class Mechanism(NamedTuple):
     """
 
     name: str
+    model: Callable[[Any, Model, Classes], Model] | None = None
     init: Callable[[Spec, Context], PyTree] | None = None
     begin_task: Callable[[Any, Task, Context], tuple[PyTree, Params]] | None = None
     sample: Callable[[Any, Step], Any] | None = None

@@ -16,6 +16,7 @@ from cljax.methods import _hooks
 from cljax.methods._context import Classes, Context, Step
 from cljax.methods._interface import Mechanism, Method, State
 from cljax.methods._step import training_step
+from cljax.models import Model
 from cljax.models._adapters import as_model
 
 
@@ -24,6 +25,7 @@ def learner(
     optimizer: optax.GradientTransformation,
     *mechanisms: Mechanism,
     loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array] = losses.cross_entropy,
+    augment: Callable[[jax.Array, PyTree], PyTree] | None = None,
     active_classes: str = "seen",
     restart_optimizer: bool = False,
 ) -> Method:
@@ -38,6 +40,8 @@ def learner(
         `optim.hcgd` the batch's probabilities as `outputs=`, `outputs_mask=` and `axis_name=`.
       *mechanisms: What the method adds to plain training.
       loss: `loss(logits, labels, active)` gives one value an example.
+      augment: `augment(key, input)` changes one example, such as `data.crop_and_flip`. Each step
+        applies it to the new examples and to replayed ones. Buffers store them unchanged.
       active_classes: The outputs that are trained outside Task-IL: those "seen" so far, "all", or
         only those of the example's own "task". Prediction is always among the classes seen.
       restart_optimizer: Whether each task begins with a fresh optimiser state.
@@ -47,16 +51,30 @@ def learner(
     _checks.choice("active_classes", active_classes, ("seen", "all", "task"))
     _checks.flag("restart_optimizer", restart_optimizer)
 
+    def in_use(states: dict[str, PyTree], classes: Classes) -> Model:
+        for name, hook in _hooks.having(mechanisms, "model"):
+            return hook(states.get(name), model, classes)
+        return model
+
     def fields(state: State, key: jax.Array | None, axis_name: str | None) -> dict[str, Any]:
         shared = {k: getattr(state, k) for k in ("params", "model_state", "classes", "task")}
-        protocol = {"_loss": loss, "_active_classes": active_classes}
-        return {"model": model, "key": key, "axis_name": axis_name, **shared, **protocol}
+        shared["model"] = in_use(state.mechanisms, state.classes)
+        protocol = {"_loss": loss, "_augment": augment, "_active_classes": active_classes}
+        return {"key": key, "axis_name": axis_name, **shared, **protocol}
 
     def init(key: jax.Array, spec: Spec) -> State:
-        params, model_state = model.init(_hooks.subkey(key, "model"), spec)
         table = jnp.zeros((spec.num_tasks, spec.num_classes), bool)
         classes = Classes(table, jnp.array(spec.scenario == "task"))
+        params, model_state = in_use({}, classes).init(_hooks.subkey(key, "model"), spec)
         state = State(params, model_state, optimizer.init(params), {}, classes, jnp.int32(0))
+
+        def started(state: State, some: list[Mechanism]) -> State:
+            context = Context(**fields(state, key, None))
+            hooks = _hooks.having(some, "init")
+            states = {name: hook(spec, _hooks.view(context, name, "init")) for name, hook in hooks}
+            return state._replace(mechanisms=state.mechanisms | states)
+
+        state = started(state, [m for m in mechanisms if m.model])  # the model may need its state
         context = Context(**fields(state, key, None))
         shape = jax.eval_shape(lambda: context.forward(spec.zeros(1), state.task)).logits.shape
         if shape != (1, spec.num_classes):
@@ -64,12 +82,8 @@ def learner(
                 f"The model gives logits of shape {shape} for one example, but there are "
                 f"{spec.num_classes} classes."
             )
-        states = {
-            name: hook(spec, _hooks.view(context, name, "init"))
-            for name, hook in _hooks.having(mechanisms, "init")
-        }
         # Weak types would make the first step compile apart from the rest.
-        return jax.tree.map(_strong, state._replace(mechanisms=states))
+        return jax.tree.map(_strong, started(state, [m for m in mechanisms if not m.model]))
 
     def boundary(
         which: str, state: State, task: Task, key: jax.Array, axis_name: str | None
@@ -101,7 +115,8 @@ def learner(
         state: State, batch: Batch, key: jax.Array, *, axis_name: str | None = None
     ) -> tuple[State, dict[str, jax.Array]]:
         state = jax.tree.map(jnp.asarray, state)
-        context = Step(**fields(state, key, axis_name), batch=_complete(batch, state.task))
+        batch = _complete(batch, state.task)
+        context = Step(**fields(state, key, axis_name), batch=batch, original=batch)
         return training_step(mechanisms, optimizer, state, context)
 
     def end_task(

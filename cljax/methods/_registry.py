@@ -8,11 +8,18 @@ from typing import Any
 
 from cljax._checks import InputError
 from cljax.data._task import SCENARIOS
+from cljax.methods._agem import agem
+from cljax.methods._cclis import cclis
+from cljax.methods._csqn import csqn
 from cljax.methods._efc import efc
 from cljax.methods._ewc import ewc, online_ewc
 from cljax.methods._function_memory import function_memory, retrain
+from cljax.methods._gcr import gcr
+from cljax.methods._hnet import hnet
 from cljax.methods._interface import Mechanism
 from cljax.methods._lwf import lwf
+from cljax.methods._pah import pah
+from cljax.methods._pnn import pnn
 from cljax.methods._replay import der, derpp, er
 from cljax.methods._si import si
 from cljax.methods._slda import slda
@@ -70,10 +77,26 @@ register(Entry("joint", "all tasks at once: the upper bound", defaults={"schedul
 register(Entry("ewc", "elastic weight consolidation", ewc, hyperparameter="strength"))
 register(Entry("oewc", "online EWC", online_ewc, hyperparameter="decay"))
 register(Entry("si", "synaptic intelligence", si, hyperparameter="damping"))
+register(
+    Entry("csqn", "EWC with a sampled quasi-Newton correction", csqn, hyperparameter="strength")
+)
 register(Entry("lwf", "learning without forgetting", lwf, hyperparameter="temperature"))
 register(Entry("er", "experience replay", er, hyperparameter="strength"))
 register(Entry("der", "dark experience replay", der, hyperparameter="alpha"))
 register(Entry("derpp", "DER++: replay of logits and labels", derpp, hyperparameter="beta"))
+register(Entry("agem", "averaged gradient episodic memory", agem))
+register(Entry("gcr", "replay of a coreset that matches gradients", gcr, hyperparameter=None))
+register(Entry("cclis", "contrastive replay with importance sampling", cclis, hyperparameter=None))
+register(Entry("pnn", "progressive networks: a frozen column a task", pnn, scenarios=("task",)))
+register(
+    Entry(
+        "hnet",
+        "a hypernetwork that generates the weights",
+        hnet,
+        scenarios=("task",),
+        hyperparameter="beta",
+    )
+)
 register(
     Entry(
         "slda",
@@ -90,6 +113,15 @@ register(
         efc,
         defaults={"head": "frozen", "head_init": "least-squares"},
         hyperparameter="beta",
+    )
+)
+register(
+    Entry(
+        "pah",
+        "prototype-augmented hypernetworks",
+        pah,
+        scenarios=("task",),
+        hyperparameter="temperature",
     )
 )
 register(

@@ -75,17 +75,20 @@ def _replay(
         if on_labels is not None:
             values += on_labels * step.loss(logits, batch)
         if on_logits is not None:
-            active = step.active(batch.task)
-            error = jnp.sum((logits - batch.extras) ** 2, -1, where=active)
-            values += on_logits * error / jnp.maximum(active.sum(-1), 1)
+            values += on_logits * logit_error(logits, batch.extras, step.active(batch.task))
         return step.mean(values, batch.mask)
 
     def observe(buffer: Reservoir, step: Step) -> Reservoir:
         extras = None if on_logits is None else step.output.logits
-        return buffer.add(step.batch._replace(extras=extras), step.key, step.axis_name)
+        return buffer.add(step.original._replace(extras=extras), step.key, step.axis_name)
 
     sample = functools.partial(drawn_or_lent, size=replay_size)
     return Mechanism(name, init=init, sample=sample, loss=loss, observe=observe)
+
+
+def logit_error(logits: jax.Array, stored: jax.Array, active: jax.Array) -> jax.Array:
+    """Each example's mean squared error over its active outputs."""
+    return jnp.sum((logits - stored) ** 2, -1, where=active) / jnp.maximum(active.sum(-1), 1)
 
 
 def drawn_or_lent(
@@ -96,7 +99,7 @@ def drawn_or_lent(
     An empty buffer lends the new ones, or its zeros would reach batch statistics. They are masked,
     unless `count_lent`.
     """
-    own = step.batch._replace(extras=None)
+    own = step.original._replace(extras=None)
     new = length(own.inputs)
     size = size or new * _devices.count(step.axis_name)
     batch = buffer.sample(step.key, size, step.axis_name)

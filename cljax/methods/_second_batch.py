@@ -39,6 +39,6 @@ def second_batch(
         begin_task=begin_task,
         probe=probe,
         observe=lambda buffer, step: buffer.add(
-            step.batch._replace(extras=None), step.key, step.axis_name
+            step.original._replace(extras=None), step.key, step.axis_name
         ),
     )

@@ -1,7 +1,7 @@
 """The one training step."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +15,6 @@ from cljax.data import Batch
 from cljax.methods._context import Step
 from cljax.methods._hooks import having, same_form, subkey, view
 from cljax.methods._interface import Mechanism, State
-from cljax.models import Output
 
 
 def training_step(
@@ -25,14 +24,14 @@ def training_step(
     step: Step,
 ) -> tuple[State, dict[str, jax.Array]]:
     states = dict(state.mechanisms)
+    step = dataclasses.replace(step, batch=_augmented(step, "", step.batch))
     sampled = {
-        name: hook(states.get(name), view(step, name, "sample"))
+        name: _augmented(step, name, hook(states.get(name), view(step, name, "sample")))
         for name, hook in having(mechanisms, "sample")
     }
     gradients, own_gradient, info, outputs, model_state = _differentiate(
         mechanisms, states, step, sampled
     )
-    step = dataclasses.replace(step, gradient=own_gradient)
 
     def seen_by(name: str, hook: str, **fields: Any) -> Step:
         return _view(step, name, hook, sampled, outputs, **fields)
@@ -42,9 +41,14 @@ def training_step(
             new = jax.tree.map(_where, hook(states.get(name), old, step), new, old)
         return new
 
-    gradients = if_trainable(gradients, optax.tree.zeros_like(gradients))
+    def unfrozen(gradient: Params) -> Params:
+        return if_trainable(gradient, optax.tree.zeros_like(gradient))
+
+    step = dataclasses.replace(step, gradient=own_gradient, unfrozen=unfrozen)
+    gradients = unfrozen(gradients)
     for name, hook in having(mechanisms, "gradients"):
         gradients = hook(states.get(name), gradients, seen_by(name, "gradients"))
+    step = dataclasses.replace(step, whole_gradient=gradients)
     probe = step.batch
     for name, hook in having(mechanisms, "probe"):
         probe = hook(states.get(name), seen_by(name, "probe"))
@@ -83,8 +87,8 @@ def _differentiate(
     mechanisms: Sequence[Mechanism],
     states: dict[str, PyTree],
     step: Step,
-    sampled: dict[str, Batch],
-) -> tuple[Params, Params, dict[str, jax.Array], dict[str, Output], PyTree]:
+    sampled: dict[str, Any],
+) -> tuple[Params, Params, dict[str, jax.Array], dict[str, Any], PyTree]:
     """The whole gradient, the objective's alone, the report, the outputs and the model's state."""
     rules = list(having(mechanisms, "rule"))
     objectives = list(having(mechanisms, "objective"))
@@ -125,29 +129,42 @@ def _differentiate(
     return gradients, own, info, outputs, model_state
 
 
+def _each(name: str, batches: Any, fn: Callable[[str, Batch], Any]) -> Any:
+    """`fn` of one batch or of each in a list, with a name to fold its keys by."""
+    if isinstance(batches, list):
+        return [fn(f"{name}.{i}", batch) for i, batch in enumerate(batches)]
+    return fn(name, batches)
+
+
+def _augmented(step: Step, name: str, batches: Any) -> Any:
+    return _each(name, batches, lambda n, b: step.augmented(b, subkey(step.key, f"{n}.augment")))
+
+
 def _shared_forward(
-    step: Step, params: Params, sampled: dict[str, Batch]
-) -> tuple[dict[str, Output], PyTree]:
+    step: Step, params: Params, sampled: dict[str, Any]
+) -> tuple[dict[str, Any], PyTree]:
     """One training-mode pass over the new examples, which are keyed "", and the sampled ones."""
-    batches = {"": step.batch, **sampled}
-    parts, slices, start = [], {}, 0
-    for name, batch in batches.items():
-        size = length(batch.inputs)
+    parts: list[tuple[PyTree, jax.Array, jax.Array]] = []
+
+    def join(name: str, batch: Batch) -> slice:
+        start, size = sum(length(part) for part in parts), length(batch.inputs)
         places = _devices.positions(size, step.axis_name)
         keys = _devices.example_keys(subkey(step.key, f"{name}.dropout"), places)
         parts.append((batch.inputs, jnp.where(step.classes.task_given, batch.task, 0), keys))
-        slices[name], start = slice(start, start + size), start + size
+        return slice(start, start + size)
+
+    slices = {name: _each(name, own, join) for name, own in {"": step.batch, **sampled}.items()}
     joined = jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts)
     output, model_state = step.model.apply(params, step.model_state, *joined)
-    return {name: take(output, part) for name, part in slices.items()}, model_state
+    return jax.tree.map(lambda part: take(output, part), slices), model_state
 
 
 def _view(
     step: Step,
     name: str,
     hook: str,
-    sampled: dict[str, Batch],
-    outputs: dict[str, Output],
+    sampled: dict[str, Any],
+    outputs: dict[str, Any],
     **fields: Any,
 ) -> Step:
     own = {"sampled": sampled.get(name), "sampled_output": outputs.get(name)}

@@ -1,8 +1,11 @@
 """Networks, and the one interface through which methods use any of them."""
 
 from cljax.models._adapters import from_function, from_linen, from_nnx
+from cljax.models._features import pretrained_features
 from cljax.models._model import Layer, Model, Output
 from cljax.models._networks import convnet, identity, mlp
+from cljax.models._pretrained import pretrained_resnet18
+from cljax.models._resnet import resnet18
 
 __all__ = [
     "Layer",
@@ -14,4 +17,7 @@ __all__ = [
     "from_nnx",
     "identity",
     "mlp",
+    "pretrained_features",
+    "pretrained_resnet18",
+    "resnet18",
 ]

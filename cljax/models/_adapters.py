@@ -45,35 +45,24 @@ def from_linen(module: nn.Module) -> Model:
     mode, on the module or on each layer of an `nn.Sequential`. Dropout draws from the "dropout"
     stream. A `Sequential`'s features are the input of its last layer.
     """
-    layers = None
-    if isinstance(module, nn.Sequential):
-        steps = tuple(module.layers)
-        module = _Chain(steps)
-
-        def one(i: int, params: Params, state: PyTree, x: jax.Array) -> Any:
-            return module.apply({"params": params, **state}, x, False, slice(i, i + 1))[0]
-
-        # A module that stands twice keeps its parameters under its first place.
-        first = [next(i for i, other in enumerate(steps) if other is step) for step in steps]
-        layers = tuple(
-            Layer(f"layers_{first[i]}", functools.partial(one, i)) for i in range(len(steps))
-        )
+    steps = tuple(module.layers) if isinstance(module, nn.Sequential) else ()
+    module = _Chain(steps) if steps else module
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
         inputs = spec.zeros(1)
         state = dict(_widen(module.init(key, inputs, **_mode(module, False)), inputs))
         return state.pop("params", {}), state
 
-    def apply(
-        params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: jax.Array | None
+    def call(
+        params: Params, state: PyTree, inputs: PyTree, keys: jax.Array | None, **part: slice
     ) -> tuple[Output, PyTree]:
         variables = {"params": params, **state}
         if keys is None:
-            return _output(module.apply(variables, inputs, **_mode(module, False))), state
+            return _output(module.apply(variables, inputs, **_mode(module, False), **part)), state
 
         def train(inputs: PyTree, key: jax.Array | None) -> tuple[Output, PyTree]:
             rngs = {} if key is None else {"dropout": key}
-            mode = _mode(module, True)
+            mode = _mode(module, True) | part
             output, new = module.apply(variables, inputs, rngs=rngs, mutable=list(state), **mode)
             return _output(output), dict(new)
 
@@ -82,7 +71,9 @@ def from_linen(module: nn.Module) -> Model:
         except flax.errors.InvalidRngError:
             return train(inputs, keys[0]) if state else (_by_example(train, inputs, keys), state)
 
-    return Model(init, apply, layers)
+    # A module that stands twice keeps its parameters under its first place.
+    first = [next(i for i, other in enumerate(steps) if other is step) for step in steps]
+    return _model(init, call, [f"layers_{i}" for i in first])
 
 
 def from_nnx(make: Callable[[Any], Any]) -> Model:
@@ -113,28 +104,41 @@ def from_nnx(make: Callable[[Any], Any]) -> Model:
         module.eval() if key is None else module.train()
         return module
 
-    def apply(
-        params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: jax.Array | None
+    def call(
+        params: Params,
+        state: PyTree,
+        inputs: PyTree,
+        keys: jax.Array | None,
+        part: slice = slice(None),
     ) -> tuple[Output, PyTree]:
-        def call(inputs: PyTree, key: jax.Array | None) -> tuple[Output, PyTree]:
+        def once(inputs: PyTree, key: jax.Array | None) -> tuple[Output, PyTree]:
             module = build(params, state, key)
-            output = _in_turn(module.layers, inputs) if sequential else module(inputs)
+            output = _in_turn(list(module.layers)[part], inputs) if sequential else module(inputs)
             return _output(output), state if key is None else values(module)[1]
 
         if keys is None:
-            return call(inputs, None)
+            return once(inputs, None)
         if state or not nnx.state(abstract, nnx.RngState):
-            return call(inputs, keys[0])
-        return _by_example(call, inputs, keys), state
+            return once(inputs, keys[0])
+        return _by_example(once, inputs, keys), state
 
-    def one(i: int, params: Params, state: PyTree, x: jax.Array) -> jax.Array:
-        return build(params, state, None).layers[i](x)
+    def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
+        return _widen(values(make(nnx.Rngs(key))), spec.inputs)
 
-    places = range(len(abstract.layers) if sequential else 0)
+    return _model(init, call, range(len(abstract.layers) if sequential else 0))
+
+
+def _model(init: Callable[..., Any], call: Callable[..., Any], names: Sequence[Any]) -> Model:
+    """`call(params, state, inputs, keys, part=)` runs a slice of the layers that are named."""
+
+    def one(i: int, params: Params, state: PyTree, x: Any, keys: Any) -> tuple[Any, PyTree]:
+        output, state = call(params, state, x, keys, part=slice(i, i + 1))
+        return output.logits, state
+
     return Model(
-        lambda key, spec: _widen(values(make(nnx.Rngs(key))), spec.inputs),
-        apply,
-        tuple(Layer(i, functools.partial(one, i)) for i in places) or None,
+        init,
+        lambda params, state, inputs, task, keys: call(params, state, inputs, keys),
+        tuple(Layer(name, functools.partial(one, i)) for i, name in enumerate(names)) or None,
     )
 
 

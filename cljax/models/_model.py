@@ -18,7 +18,8 @@ class Layer(NamedTuple):
     """One step of a model that is a sequence."""
 
     name: Any  # its key in the parameters, if it has any
-    apply: Callable[[Params, PyTree, jax.Array], jax.Array]  # (params, state, x), evaluation mode
+    # (params, state, x, keys) gives the output and the next state. `keys` is as in `Model.apply`.
+    apply: Callable[[Params, PyTree, jax.Array, jax.Array | None], tuple[jax.Array, PyTree]]
 
 
 class Model(NamedTuple):
@@ -29,8 +30,8 @@ class Model(NamedTuple):
       apply: `apply(params, state, inputs, task, keys)` gives an `Output` and the next state. `task`
         has one index an example, and is all 0 unless the scenario is Task-IL. `keys` has one key an
         example in training, and is None in evaluation.
-      layers: The same network step by step, if it is a sequence. EFC and the head's mechanisms need
-        it.
+      layers: The same network step by step, if it is a sequence. EFC, PNN, `hnet` and the head's
+        mechanisms need it.
     """
 
     init: Callable[[jax.Array, Spec], tuple[Params, PyTree]]

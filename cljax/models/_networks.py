@@ -10,6 +10,7 @@ from flax import linen as nn
 
 from cljax import _checks
 from cljax.models._adapters import from_function
+from cljax.models._images import convolve
 from cljax.models._model import Model
 
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -39,8 +40,8 @@ def mlp(
     _check(num_classes, hidden, activation, init)
     layers: list[Any] = [_flatten]
     for width in hidden:
-        layers += [_Dense(width, init), _ACTIVATIONS[activation]]
-    return nn.Sequential([*layers, _Dense(num_classes, init)])
+        layers += [Dense(width, init), _ACTIVATIONS[activation]]
+    return nn.Sequential([*layers, Dense(num_classes, init)])
 
 
 def convnet(
@@ -104,7 +105,7 @@ class _Weighted(nn.Module):
         return kernel, self.param("bias", uniform, (self.features,))
 
 
-class _Dense(_Weighted):
+class Dense(_Weighted):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel, bias = self.weights(x.shape[-1])
@@ -114,26 +115,8 @@ class _Dense(_Weighted):
 class _Conv(_Weighted):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        if x.ndim != 4:
-            raise _checks.InputError(f"convnet needs images, got inputs of shape {x.shape[1:]}.")
         kernel, bias = self.weights(3, 3, x.shape[-1])
-        x, kernel = (a.astype(jnp.result_type(x, kernel)) for a in (x, kernel))
-        # Inside a loop, XLA's CPU convolution is many times slower than a matrix product.
-        y = jax.lax.platform_dependent(x, kernel, cpu=_convolve_by_slices, default=_convolve)
-        return y + bias[None, None, None]
-
-
-def _convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
-
-
-def _convolve_by_slices(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    _, height, width, _ = x.shape
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    shifts = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
-    patches = jnp.concatenate(shifts, -1).reshape(-1, 9 * x.shape[-1])
-    return (patches @ kernel.reshape(-1, kernel.shape[-1])).reshape(*x.shape[:3], -1)
+        return convolve(x, kernel) + bias[None, None, None]
 
 
 def _pool(x: jax.Array) -> jax.Array:

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from cljax import _checks, data, methods, models, training
+from cljax.data._sources import BUILT_IN
 from cljax.recipes._defaults import parse_benchmark
 from cljax.recipes._measure import make_monitor, measure
+from cljax.recipes._network import make_model
 from cljax.recipes._optimizer import make_optimizer
 from cljax.training._evaluate import held_out
 from cljax.training._stage import Stages
@@ -25,8 +27,12 @@ _STREAM = (
     "stream_seed",
     "validation",
     "normalize",
+    "per_class",
     "image_size",
+    "features",
+    "weights",
 )
+_AUGMENTATIONS = {"crop-flip": data.crop_and_flip, "simclr": data.simclr}
 
 
 def make_stream(
@@ -34,8 +40,17 @@ def make_stream(
 ) -> data.Stream:
     """Loads the benchmark's data. `data_dir` is as in `data.load`."""
     kind, name = parse_benchmark(config["benchmark"])
-    dataset = data.load(name, data_dir, image_size=config["image_size"])
-    options = {key: config[key] for key in ("scenario", "validation", "normalize")}
+    _checks.flag("features", config["features"])
+    if config["features"]:
+        if kind != "split":
+            raise _checks.InputError(f"features=true is for split benchmarks, not {kind} ones.")
+        # Only a TFDS set's images can differ in size. The others are resized a batch at a time.
+        size = 224 if config["image_size"] is None else config["image_size"]
+        dataset = data.load(name, data_dir, image_size=None if name in BUILT_IN else size)
+        dataset = models.pretrained_features(dataset, config["weights"], image_size=size)
+    else:
+        dataset = data.load(name, data_dir, image_size=config["image_size"])
+    options = {key: config[key] for key in ("scenario", "validation", "per_class", "normalize")}
     options["seed"] = config["stream_seed"]
     if kind == "split":
         stream = data.split(dataset, config["tasks"], class_order=config["class_order"], **options)
@@ -59,20 +74,29 @@ def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
     entry = methods.registry()[config["method"]]
     made = entry.factory(**{name: config[name] for name in entry.settings})
     mechanisms = [made] if isinstance(made, methods.Mechanism) else list(made)
-    _checks.choice("head", config["head"], ("trained", "frozen"))
+    for part in ("backbone", "head"):
+        _checks.choice(part, config[part], ("trained", "frozen"))
+    if config["augment"] is not None:
+        _checks.choice("augment", config["augment"], _AUGMENTATIONS)
+    if config["trajectory"] is not None and any(m.model for m in mechanisms):
+        raise _checks.InputError(f"{entry.name} has a network of its own, with no trajectory.")
     _checks.choice("head_init", config["head_init"], ("random", "least-squares"))
     if config["head_init"] == "least-squares":
         mechanisms.insert(0, methods.least_squares_head(scale=config["head_scale"]))
     if config["head"] == "frozen":
         mechanisms.append(methods.freeze_head())
+    if config["backbone"] == "frozen":
+        mechanisms.append(methods.freeze_backbone())
     if config["correction"] is not None and config["second_batch"] != 0:
         mechanisms.append(methods.second_batch(config["second_batch"]))
     if config["model"] == "identity" and not any(m.readout for m in mechanisms):
         raise _checks.InputError(f"{entry.name} has nothing to train with model=identity.")
+    model = make_model(config, num_classes)
     return methods.learner(
-        _model(config, num_classes),
-        make_optimizer(config),
+        model,
+        make_optimizer(config, model),
         *mechanisms,
+        augment=_AUGMENTATIONS.get(config["augment"]),
         active_classes=config["active_classes"],
         restart_optimizer=config["restart_optimizer"],
     )
@@ -93,6 +117,8 @@ def rehearse(config: Mapping[str, Any], stream: data.Stream) -> training.Result:
     stages = Stages(
         make_method(config, stream.num_classes), stream, **training_options(config, stream)
     )
+    if config["augment"] is not None:
+        jax.eval_shape(_AUGMENTATIONS[config["augment"]], jax.random.key(0), stream.spec.inputs)
     result = jax.eval_shape(stages.outline, jax.random.key(0), stream)
     jax.eval_shape(lambda result: measure(config, result), result)
     return result
@@ -106,15 +132,4 @@ def _snapshot(config: Mapping[str, Any], stream: data.Stream) -> Any:
     batches = [task.batch(jnp.arange(size)) for task, size in zip(tasks, tasks.sizes, strict=True)]
     batch = jax.tree.map(lambda *xs: jnp.concatenate(xs), *batches)
     given = batch.task * (stream.scenario == "task")
-    return training.snapshot(_model(config, stream.num_classes), batch.inputs, given)
-
-
-def _model(config: Mapping[str, Any], num_classes: int) -> Any:
-    _checks.choice("model", config["model"], ("mlp", "convnet", "identity"))
-    if config["model"] == "identity":
-        return models.identity(num_classes)
-    _checks.count("width", config["width"])
-    _checks.count("depth", config["depth"], least=0)
-    network: Any = models.mlp if config["model"] == "mlp" else models.convnet
-    hidden = (config["width"],) * config["depth"]
-    return network(num_classes, hidden, activation=config["activation"], init=config["init"])
+    return training.snapshot(make_model(config, stream.num_classes), batch.inputs, given)

@@ -30,14 +30,16 @@ def configure(
     Args:
       method: A name in `methods.registry()`.
       benchmark: "split-", "permuted-" or "rotated-", and a name that `data.load` takes.
-      scenario: By default "class" for a split benchmark, and "domain" for the others.
+      scenario: By default "class" for a split benchmark, and "domain" for the others, or
+        else the one that the method supports.
       seeds: How many, or which. By default one, or as many as the preset's paper used.
       preset: A paper's protocol, such as "efc".
     """
     _checks.choice("method", method, methods.registry())
     entry = methods.registry()[method]
     kind, _ = _defaults.parse_benchmark(benchmark)
-    scenario = scenario or ("class" if kind == "split" else "domain")
+    usual = "class" if kind == "split" else "domain"
+    scenario = scenario or (usual if usual in entry.scenarios else entry.scenarios[0])
     _checks.choice("scenario", scenario, SCENARIOS)
     if scenario not in entry.scenarios:
         raise InputError(
@@ -81,6 +83,11 @@ def override(config: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str
         config["validation"] = config["validation"] or 0.1
     if settings.get("model", config["model"]) == "identity":  # there is no head to fit
         config["head_init"] = "random"
+    if settings.get("model") == "pretrained":
+        config["normalize"] = "imagenet"
+    resnet = settings.get("model", config["model"]) in ("resnet18", "pretrained")
+    if resnet and settings.get("backbone") == "frozen":
+        config["statistics"] = "frozen"
     return config | dict(settings)
 
 

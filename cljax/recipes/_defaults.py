@@ -2,11 +2,15 @@
 
 import functools
 import json
+from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
+import jax
+
 from cljax import _checks
 from cljax.data._sources import BUILT_IN
+from cljax.models._pretrained import WEIGHTS
 
 # name: (default, meaning)
 GENERAL: dict[str, tuple[Any, str]] = {
@@ -17,13 +21,22 @@ GENERAL: dict[str, tuple[Any, str]] = {
     "stream_seed": (0, "decides class order, permutations and the validation split"),
     "validation": (0.0, "share of the training examples to hold out"),
     "evaluate_on": ("test", "test or validation"),
-    "normalize": (True, "mean 0 and variance 1, or else pixels in [0, 1]"),
-    "image_size": (None, "resize images to this side"),
-    "model": ("mlp", "mlp, convnet or identity"),
+    "per_class": (None, "train on at most so many examples of each class"),
+    "normalize": (True, "true, false for pixels in [0, 1], imagenet, or MEAN,DEVIATION"),
+    "image_size": (None, "resize images to this side; 224 by default for features"),
+    "features": (False, "learn from the frozen features of the pretrained ResNet-18"),
+    "augment": (None, "crop-flip or simclr"),
+    "model": ("mlp", "mlp, convnet, resnet18, pretrained (ImageNet's ResNet-18) or identity"),
     "width": (256, "of each dense hidden layer"),
     "depth": (2, "dense hidden layers"),
     "activation": ("relu", "relu, softplus, tanh or gelu"),
     "init": ("he", "he or uniform"),
+    "filters": (64, "of resnet18's first stage; 20 for the reduced one"),
+    "stem": ("cifar", "resnet18's: cifar, or imagenet, which shrinks the image four times"),
+    "weights": (WEIGHTS, "the pretrained ones: a folder, a file or a name on Hugging Face"),
+    "statistics": ("running", "of a ResNet's batch normalisation: running, batch or frozen"),
+    "backbone": ("trained", "trained or frozen: all but the head"),
+    "backbone_scale": (1.0, "multiplies the learning rate of all but the head"),
     "head": ("trained", "trained or frozen"),
     "head_init": ("random", "random or least-squares, for classes after the first task's"),
     "head_scale": (1.0, "multiplies the least-squares rows"),
@@ -68,7 +81,7 @@ GENERAL: dict[str, tuple[Any, str]] = {
 # The general settings that may be tracers. A method's own may be where their default is a float.
 TRACED = {"learning_rate", "momentum", "weight_decay", "head_scale", "peak_rate", "cycle_decay"}
 TRACED |= {"steps_up", "steps_down", "plateau_factor", "plateau_patience"}
-TRACED |= {"hcgd_strength", "hcgd_rate", "natural_damping"}
+TRACED |= {"hcgd_strength", "hcgd_rate", "natural_damping", "backbone_scale"}
 
 # The settings that only some kinds of benchmark have.
 KINDS = {"split": ("tasks", "class_order"), "permuted": ("tasks",), "rotated": ("angles",)}
@@ -95,9 +108,24 @@ def general(benchmark: str) -> dict[str, Any]:
         settings |= {"width": 100, "batch_size": 32, "epochs": 10}
     elif kind != "split":
         settings["epochs"] = 1
-    if benchmark == "split-cifar100":
+    if benchmark in ("split-cifar100", "split-tiny-imagenet"):
         settings["tasks"] = 10
     return settings
+
+
+def refuse_idle(config: Mapping[str, Any], needs: Mapping[str, tuple[str, tuple]]) -> None:
+    """`needs` names settings that count only where another has one of some values."""
+    for setting, (other, values) in needs.items():
+        if config[other] not in values and not equals(config[setting], GENERAL[setting][0]):
+            raise _checks.InputError(
+                f"{setting} has no effect with {other}={str(config[other]).lower()}. "
+                f"It is for {', '.join(values)}."
+            )
+
+
+def equals(value: Any, expected: Any) -> bool:
+    """False for a tracer, whose value is unknown."""
+    return not isinstance(value, jax.core.Tracer) and value == expected
 
 
 def tuned(method: str, benchmark: str, scenario: str) -> dict[str, Any]:

@@ -8,8 +8,10 @@ import optax
 
 from cljax import _checks, optim
 from cljax._checks import InputError
+from cljax.methods import _backbone
+from cljax.models import Model
 from cljax.optim._cyclic import MODES
-from cljax.recipes._defaults import GENERAL
+from cljax.recipes._defaults import GENERAL, equals, refuse_idle
 
 # Settings that count only where another has one of some values.
 _NEEDS = {
@@ -23,8 +25,16 @@ _NEEDS = {
 }
 
 
-def make_optimizer(config: Mapping[str, Any]) -> optax.GradientTransformation:
+def make_optimizer(config: Mapping[str, Any], model: Model) -> optax.GradientTransformation:
     _check(config)
+    if equals(config["backbone_scale"], 1):
+        return _corrected(config)
+    body = {_backbone.KEY, *(layer.name for layer in (model.layers or ())[:-1])}
+    scale = optax.scale(config["backbone_scale"])
+    return optax.chain(_corrected(config), optax.masked(scale, lambda p: {k: k in body for k in p}))
+
+
+def _corrected(config: Mapping[str, Any]) -> optax.GradientTransformation:
     optimizer = _scheduled(config)
     if config["correction"] is None:
         return optimizer
@@ -35,7 +45,7 @@ def make_optimizer(config: Mapping[str, Any]) -> optax.GradientTransformation:
     options = {"measure": config["hcgd_measure"], "distance": config["hcgd_distance"]}
     if config["hcgd_feedback"] and config["optimizer"] != "sgd":
         return optim.hcadam(optimizer, *numbers, **options)
-    if config["hcgd_feedback"] and not _is(config["momentum"], 0):
+    if config["hcgd_feedback"] and not equals(config["momentum"], 0):
         options["momentum"] = config["momentum"]
     return optax.chain(optimizer, optim.hcgd(*numbers, **options))
 
@@ -70,8 +80,10 @@ def _optimizer(
     if name == "adam":
         optimizer = optax.adam(rate, **adam)
     else:
-        optimizer = optax.sgd(rate, cycled if _is(momentum, 0) else momentum)
-    return optimizer if _is(decay, 0) else optax.chain(optax.add_decayed_weights(decay), optimizer)
+        optimizer = optax.sgd(rate, cycled if equals(momentum, 0) else momentum)
+    return (
+        optimizer if equals(decay, 0) else optax.chain(optax.add_decayed_weights(decay), optimizer)
+    )
 
 
 def _check(config: Mapping[str, Any]) -> None:
@@ -82,8 +94,9 @@ def _check(config: Mapping[str, Any]) -> None:
     _checks.number("learning_rate", rate, positive=schedule == "plateau")
     _checks.number("momentum", config["momentum"], most=1)
     _checks.number("weight_decay", config["weight_decay"])
+    _checks.number("backbone_scale", config["backbone_scale"])
     _checks.flag("cycle_momentum", config["cycle_momentum"])
-    if not _is(config["momentum"], 0):
+    if not equals(config["momentum"], 0):
         if name != "sgd":
             raise InputError(f"momentum is for optimizer=sgd, not {name}.")
         if config["cycle_momentum"]:
@@ -93,16 +106,6 @@ def _check(config: Mapping[str, Any]) -> None:
     _checks.flag("hcgd_feedback", config["hcgd_feedback"])
     if config["correction"] == "hcgd" and config["hcgd_feedback"] and config["cycle_momentum"]:
         raise InputError("HCGD cannot feed a momentum that cycles. Set hcgd_feedback=false.")
-    for setting, (other, values) in _NEEDS.items():
-        if config[other] not in values and not _is(config[setting], GENERAL[setting][0]):
-            raise InputError(
-                f"{setting} has no effect with {other}={str(config[other]).lower()}. "
-                f"It is for {', '.join(values)}."
-            )
+    refuse_idle(config, _NEEDS)
     if peak is not None:
         _checks.number("peak_rate", peak, least=0 if isinstance(rate, jax.core.Tracer) else rate)
-
-
-def _is(value: Any, expected: Any) -> bool:
-    """False for a tracer, whose value is unknown."""
-    return not isinstance(value, jax.core.Tracer) and value == expected

@@ -50,6 +50,30 @@ _GAP_PROTOCOL = {
     "gap_smoothing": 5,
 }
 
+# The configuration behind PAH's table is not public. This is the released one, on a ResNet-18.
+_PAH_PROTOCOL = {
+    "model": "pretrained",
+    "statistics": "batch",
+    "normalize": [0.5, 0.5],
+    "validation": 0.1,
+    "optimizer": "adamw",
+    "weight_decay": 0.01,
+    "learning_rate": 1e-3,
+    "backbone_scale": 0.1,
+    "restart_optimizer": False,
+    "batch_size": 64,
+    "epochs": 15,
+}
+_PAH = {
+    "prototype_init": "crop",
+    "hypernetwork_width": 16,
+    "hypernetwork_depth": 1,
+    "divergence": "reverse",
+    "over_tasks": "sum",
+    "carry_gradient": True,
+    "enlarge": False,
+}
+
 PRESETS = {
     "efc": Preset(
         source="de Haan et al., Continual Learning through Control Minimization, Table 1",
@@ -78,6 +102,12 @@ PRESETS = {
                 "derpp": Cell(98.6, 0.2, _DERPP | {"learning_rate": 1e-4}),
             },
         },
+    ),
+    "pah": Preset(
+        source="De La Fuente et al., Prototype Augmented Hypernetworks, the poster's table",
+        seeds=3,
+        protocol={("split-cifar100", "task"): _PAH_PROTOCOL},
+        cells={("split-cifar100", "task"): {"pah": Cell(74.46, 0.08, _PAH)}},
     ),
     "stability-gap": Preset(
         source="Sobocińska, Stability Gap in Continual Learning, Table 1, the constant rate 0.2",

@@ -17,13 +17,18 @@ import numpy as np
 import cljax
 from cljax.data import Stream
 from cljax.recipes import measure
-from cljax.training import Curves, Result, Trial
+from cljax.training import Cost, Curves, Result, Trial
 
 FORMAT = 1
 
 
 def describe(
-    config: Mapping[str, Any], stream: Stream, result: Result, seconds: float, error: str | None
+    config: Mapping[str, Any],
+    stream: Stream,
+    result: Result,
+    seconds: float,
+    error: str | None,
+    cost: Cost | None,
 ) -> dict[str, Any]:
     """A result as strict JSON."""
     finished = not np.isnan(result.accuracy).any()
@@ -41,6 +46,7 @@ def describe(
             "info": result.info,
             "curves": result.curves and _curves(result.curves),
             "gaps": result.curves and _gaps(config, result.curves),
+            "cost": cost and cost._asdict(),
             "seconds": round(seconds, 1),
             **provenance(),
         }

@@ -35,6 +35,9 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         row |= {k: spread(v, 3) for k, v in run["metrics"].items() if k.startswith("final_")}
         if "converged" in run["info"]:
             row["converged"] = percent(np.array(run["info"]["converged"], float).mean(1))
+        if cost := run["cost"]:
+            row["kept MB"] = f"{(cost['model_bytes'] + cost['memory_bytes']) / 1e6:.2f}"
+            row["MFLOP/step"] = f"{cost['flops_per_step'] / 1e6:,.1f}"
         rows.append(row)
     order = ["method", "accuracy", "paper", "forgetting", "backward", "forward", "converged"]
     heading = f"{title(config)}: percent on the {config['evaluate_on']} set, {_seeds(config)}"

@@ -1,5 +1,6 @@
 """Runs a method over a stream: `train` is a pure function, and `run` drives it from the host."""
 
+from cljax.training._cost import Cost, cost
 from cljax.training._curves import Curves
 from cljax.training._evaluate import evaluate
 from cljax.training._monitor import Monitor
@@ -11,12 +12,14 @@ from cljax.training._train import train
 
 __all__ = [
     "ConvergenceWarning",
+    "Cost",
     "Curves",
     "DivergenceError",
     "Failure",
     "Monitor",
     "Result",
     "Trial",
+    "cost",
     "evaluate",
     "run",
     "snapshot",

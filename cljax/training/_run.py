@@ -20,7 +20,9 @@ from cljax.training._result import Result
 from cljax.training._stage import Outcome, Progress, Stages
 
 _LOW_CONVERGENCE = 0.9
-_SECONDS_A_CALL = 1.5  # each call copies the state, and moves the bar
+# Each call moves the bar, but also copies the state, which can cost as much as a few steps.
+_SECONDS_A_CALL = 1.5, 20  # the aim, and the most that is allowed to reach the least steps
+_LEAST_STEPS = 32
 
 
 class DivergenceError(ArithmeticError):
@@ -127,7 +129,8 @@ def run(
                 )
                 # The loop's bounds are traced, so the length of a call cannot change the result.
                 rate = count / max(time.monotonic() - started, 1e-6)
-                chunk = max(1, int(_SECONDS_A_CALL * rate)) if scan else 1
+                aim, most = (int(seconds * rate) for seconds in _SECONDS_A_CALL)
+                chunk = max(1, aim, min(most, _LEAST_STEPS)) if scan else 1
                 n += count
                 bar.update(count)
 

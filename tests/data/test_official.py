@@ -14,6 +14,7 @@ import pytest
 from cljax import data
 from cljax.data._official import OFFICIAL
 
+NAMES = ["mnist", "fashion-mnist", "cifar10", "cifar100"]
 RNG = np.random.default_rng(0)
 X, Y = RNG.integers(256, size=(12, 32, 32, 3), dtype=np.uint8), np.uint8(np.arange(12) % 2)
 
@@ -58,7 +59,8 @@ def server(tmp_path, monkeypatch):
             requests.append(self.path)
 
     httpd = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=root))
-    for name, source in list(OFFICIAL.items()):
+    for name in NAMES:
+        source = OFFICIAL[name]
         (root / name).mkdir(parents=True)
         files = official_files(name)
         for file, content in files.items():
@@ -89,7 +91,7 @@ def unpack(folder):
         file.unlink()
 
 
-@pytest.mark.parametrize("name", OFFICIAL)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_data_set_is_downloaded_once(server, tmp_path, monkeypatch, name):
     _, requests = server
     assert_right(data.load(name, tmp_path / "data"), name)
@@ -98,7 +100,7 @@ def test_a_data_set_is_downloaded_once(server, tmp_path, monkeypatch, name):
     assert requests == [f"/{name}/{file}" for file in OFFICIAL[name].sha256]
 
 
-@pytest.mark.parametrize("name", OFFICIAL)
+@pytest.mark.parametrize("name", NAMES)
 def test_files_at_hand_are_read_packed_or_unpacked(server, name):
     root, requests = server
     assert_right(data.load(name, root / name), name)  # the data set's own folder
@@ -154,7 +156,7 @@ def test_labels_from_the_other_split_are_noticed(server):
         data.load("mnist", server[0])
 
 
-@pytest.mark.parametrize("name", OFFICIAL)
+@pytest.mark.parametrize("name", NAMES)
 def test_addresses_and_checksums_are_those_that_tfds_lists(offline_tfds, name):
     listed = offline_tfds.builder_cls(name.replace("-", "_")).url_infos
     ours = {OFFICIAL[name].url + file: sha256 for file, sha256 in OFFICIAL[name].sha256.items()}

@@ -27,19 +27,25 @@ BATCH = 8
 GENERAL = {"width": 5, "depth": 1, "activation": "softplus", "optimizer": "sgd", "momentum": 0.5}
 GENERAL |= {"learning_rate": 0.1, "restart_optimizer": False, "active_classes": "seen"}
 OWN = {"buffer_size": 7, "replay_size": 6, "tol": 1e-13, "quorum": 1.0, "target_rate": 0.3}
+OWN |= {"pairs": 3, "gamma": 0.1, "probe_steps": 10, "embedding_size": 4, "prototype_rate": 0.01}
 
 
 def scenario_of(name):
     return "class" if "class" in ENTRIES[name].scenarios else ENTRIES[name].scenarios[0]
 
 
-def build(name, scenario=None, **changes):
-    """The method from its own defaults, and three tasks of 19, 20 and 21 examples."""
+def configured(name, scenario=None, **changes):
     entry, scenario = ENTRIES[name], scenario or scenario_of(name)
     own = {k: OWN.get(k, default) for k, default in entry.settings.items()}
+    own |= {"strength": 0.3} if name == "csqn" else {}  # SGD at 0.1 cannot bear a stiffer one
     own |= {"hcgd_rate": 0.01} if "correction" in entry.defaults else {}  # tuning may choose none
-    config = recipes.configure(name, scenario=scenario, **GENERAL | own | changes)
-    stream = data.split(blobs(), 3, scenario=scenario)
+    return recipes.configure(name, scenario=scenario, **GENERAL | own | changes)
+
+
+def build(name, scenario=None, **changes):
+    """The method from its own defaults, and three tasks of 19, 20 and 21 examples."""
+    config = configured(name, scenario, **changes)
+    stream = data.split(blobs(), 3, scenario=config["scenario"])
     stream = stream.joint() if config["schedule"] == "joint" else stream
     return recipes.make_method(config, stream.num_classes), stream
 
@@ -87,7 +93,7 @@ def test_jit_equals_eager(name):
     close(eager.init(KEY, stream.spec), start, 1e-6)  # weights are drawn in float32
     start = play(method, start, calls[:cut])
     state = play(eager, start, stretch)
-    close(state, play(method, start, stretch))
+    close(state, play(method, start, stretch), 1e-6 if name == "pnn" else 1e-9)  # it draws again
     inputs = calls[1][1].inputs
     close(eager.predict(state, inputs, 0), method.predict(state, inputs, 0))
 
@@ -197,10 +203,9 @@ def test_a_saved_and_restored_state_goes_on_identically(name, tmp_path):
 
 @every_method
 def test_a_hypergradient_matches_finite_differences(name):
-    setting = ENTRIES[name].hyperparameter
-    if setting is None:
-        pytest.skip("it makes discrete choices")
-    value = float((GENERAL | ENTRIES[name].settings)[setting])
+    # Discrete choices stay as they are over so small a step.
+    setting = ENTRIES[name].hyperparameter or "learning_rate"
+    value = float(configured(name)[setting])
 
     @jax.jit
     @jax.value_and_grad
@@ -277,8 +282,14 @@ def test_outputs_of_unseen_classes_are_not_trained(name):
     start = method.init(KEY, stream.spec)
     if len(stream.train) == 1 or not start.params:
         pytest.skip("it has no unseen output")
-    state = play(method, start, list(events(stream))[:10])
-    before, after = (
-        jax.tree.map(lambda x: x[..., 4:], s.params["layers_3"]) for s in (start, state)
-    )
-    chex.assert_trees_all_equal(before, after)
+    calls = list(events(stream))
+    start = play(method, start, calls[: 6 if name == "pnn" else 0])  # its second column is new
+    state = play(method, start, calls[6 if name == "pnn" else 0 : 10])
+
+    def unseen(params):
+        if "prototypes" in params:
+            return params["prototypes"][4:]
+        head = params.get("vectors", params.get("backbone", params))["layers_3"]
+        return jax.tree.map(lambda x: x[..., 4:], head)
+
+    chex.assert_trees_all_equal(unseen(start.params), unseen(state.params))

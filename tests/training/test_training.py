@@ -101,7 +101,7 @@ def test_evaluating_during_training_changes_nothing(monkeypatch):
     )
     states = []
     for every, seconds in ((None, 1e6), (4, 0), (1, 1e6)):
-        monkeypatch.setattr(_run, "_SECONDS_A_CALL", seconds)
+        monkeypatch.setattr(_run, "_SECONDS_A_CALL", (seconds, seconds))
         monitor = every and training.Monitor(every=every)
         states.append(run_one(method, stream, steps=6, batch_size=5, monitor=monitor).state)
     chex.assert_trees_all_equal(*states)

@@ -1,0 +1,53 @@
+"""How bytes become a model's inputs."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from cljax._checks import InputError
+
+Normalization: TypeAlias = bool | str | Sequence[Any]
+
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def scale_and_shift(x: np.ndarray, normalize: Normalization, dtype: DTypeLike) -> tuple[Any, Any]:
+    """By channel, for images like `x`. Both are None for inputs that are not bytes."""
+    measured = isinstance(normalize, bool | np.bool_) and normalize
+    mean, std = (None, None) if measured else 255 * _given(normalize)
+    if x.dtype != np.uint8:
+        return None, None
+    if mean is None or std is None:
+        mean, std = _moments(x)
+    elif np.ndim(mean) and (x.ndim != 4 or x.shape[-1] not in (1, len(mean))):
+        raise InputError(f"normalize is for {len(mean)} channels, but inputs are {x.shape[1:]}.")
+    return jnp.asarray(1 / std, dtype), jnp.asarray(-mean / std, dtype)
+
+
+def _given(normalize: Any) -> np.ndarray:
+    if isinstance(normalize, bool | np.bool_):
+        return np.array([0.0, 1.0])
+    try:
+        pair = np.array(_IMAGENET if str(normalize) == "imagenet" else normalize, float)
+    except (TypeError, ValueError):
+        pair = np.zeros(0)
+    if pair.shape[:1] != (2,) or pair.ndim > 2 or not np.isfinite(pair).all() or pair[1].min() <= 0:
+        raise InputError(
+            "normalize must be true, false, imagenet, or a mean and a positive deviation, "
+            f"got {normalize!r}."
+        )
+    return pair
+
+
+def _moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # A histogram gives exact moments without a floating-point copy of the images.
+    channels = x.reshape(-1, x.shape[-1] if x.ndim == 4 else 1)
+    parts = np.array_split(channels, 1 + len(channels) // 2**20)
+    counts = sum(np.stack([np.bincount(c, minlength=256) for c in part.T]) for part in parts)
+    shares, levels = counts / len(channels), np.arange(256)
+    mean = shares @ levels
+    std = np.sqrt(np.sum(shares * (levels - mean[:, None]) ** 2, 1))
+    return mean, np.where(std > 0, std, 1)

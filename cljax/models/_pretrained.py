@@ -1,0 +1,108 @@
+"""The ImageNet ResNet-18, with weights in timm's and torchvision's naming."""
+
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+
+from cljax._checks import InputError
+from cljax._types import Params, PyTree
+from cljax.data import Spec
+from cljax.models._adapters import from_linen
+from cljax.models._model import Model
+from cljax.models._resnet import resnet18
+
+WEIGHTS = "timm/resnet18.a1_in1k"
+_FILE = "model.safetensors"
+_NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+
+
+def pretrained_resnet18(
+    num_classes: int, weights: str | os.PathLike[str] = WEIGHTS, *, statistics: str = "running"
+) -> Model:
+    """`resnet18(stem="imagenet")` whose `init` gives trained weights under a new, random head.
+
+    It expects inputs as `normalize="imagenet"` makes them.
+
+    Args:
+      num_classes: The number of outputs.
+      weights: A `.safetensors` file, a folder that holds `model.safetensors`, or else the name of
+        a repository on Hugging Face, which is downloaded once.
+      statistics: As in `resnet18`.
+    """
+    model = from_linen(resnet18(num_classes, stem="imagenet", statistics=statistics))
+    file = locate(weights)
+    image = Spec(np.zeros((32, 32, 3), np.float32), num_classes, 1)
+    params, state = jax.eval_shape(model.init, jax.random.key(0), image)
+    del params[model.layers[-1].name]  # type: ignore[index]
+    stored = _read(file, {"params": params, **state})
+
+    def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
+        shape = getattr(spec.inputs, "shape", ())
+        if len(shape) != 3 or shape[-1] not in (1, 3):
+            raise InputError(f"These weights need grey or RGB images, got inputs of shape {shape}.")
+        params, state = model.init(key, spec)
+        drawn = traverse_util.flatten_dict({"params": params, **state})
+        both = {path: jnp.asarray(stored.get(path, x), x.dtype) for path, x in drawn.items()}
+        state = traverse_util.unflatten_dict(both)
+        return state.pop("params"), state
+
+    return model._replace(init=init)
+
+
+def locate(weights: str | os.PathLike[str]) -> Path:
+    """The file of weights, downloaded if need be."""
+    path = Path(str(weights)).expanduser()
+    if path.exists():
+        return path / _FILE if path.is_dir() else path
+    if path.is_absolute() or path.suffix == ".safetensors" or str(weights).startswith("."):
+        raise InputError(f"There are no weights at {path}.")
+    import huggingface_hub
+
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(str(weights), _FILE)
+        if isinstance(cached, str):  # with no request, which would hold up every start
+            return Path(cached)
+        return Path(huggingface_hub.hf_hub_download(str(weights), _FILE))
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"{str(weights)!r} is no folder, and Hugging Face did not give its {_FILE} ({cause}). "
+            "Put that file in a folder, and name the folder as the weights."
+        ) from None
+
+
+def _read(file: Path, shapes: PyTree) -> dict[tuple[str, ...], np.ndarray]:
+    """The tensor for each path of `shapes`."""
+    import safetensors.numpy
+
+    try:
+        tensors = safetensors.numpy.load_file(file)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{file} is not a readable .safetensors file ({error}).") from None
+    found = {}
+    for path, wanted in traverse_util.flatten_dict(shapes).items():
+        if (name := _torch_name(*path[1:])) not in tensors:
+            raise InputError(f"{file} is not a ResNet-18: it has no {name}.")
+        x = tensors[name]
+        found[path] = x.transpose(2, 3, 1, 0) if x.ndim == 4 else x
+        if found[path].shape != wanted.shape:
+            raise InputError(f"{file} is not a ResNet-18: its {name} has the shape {x.shape}.")
+    if deeper := [name for name in tensors if name.startswith("layer") and name[7] > "1"]:
+        raise InputError(f"{file} is not a ResNet-18: it also has {min(deeper)}.")
+    return found
+
+
+def _torch_name(layer: str, unit: str, *leaf: str) -> str:
+    stage = (int(layer.removeprefix("layers_")) + 1) // 2
+    if stage == 0:
+        conv, norm = "conv1", "bn1"
+    elif unit == "shortcut":
+        conv, norm = (f"layer{stage}.0.downsample.{i}" for i in (0, 1))
+    else:
+        block, place = divmod(int(unit.removeprefix("conv_")), 2)
+        conv, norm = (f"layer{stage}.{block}.{kind}{place + 1}" for kind in ("conv", "bn"))
+    return f"{conv}.weight" if leaf == ("kernel",) else f"{norm}.{_NORM[leaf[1]]}"

@@ -1,0 +1,110 @@
+"""PAH on Split-CIFAR100 with a fine-tuned ImageNet ResNet-18 at 32 × 32, and its controls.
+
+    python experiments/pah_study.py --data-dir DIR
+    python experiments/pah_study.py --data-dir DIR --epochs 15 --seeds 3 --out other.json
+
+docs/pah.md says how the settings were chosen. Finished cells are kept, so the script resumes, and
+`--rows` lets several processes share the work.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from records import RESULTS, Records, spread
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from cljax import metrics, recipes, training
+
+# The pretrained statistics stay, and no stale momentum moves a stored head.
+OURS = {"statistics": "frozen", "normalize": "imagenet", "restart_optimizer": True}
+OURS |= {"batch_size": 128}
+PAH = {"hypernetwork_width": 128, "hypernetwork_depth": 2, "prototype_init": "resize"}
+PAH |= {"divergence": "forward", "carry_gradient": False, "hypernetwork_gain": 0.01}
+PAH |= {"learning_rate": 3e-4, "backbone_scale": 1 / 3}  # so the backbone keeps its 1e-4
+ROWS: dict[str, tuple[str, dict[str, Any]]] = {
+    "sgd": ("sgd", OURS),
+    "lwf": ("lwf", OURS | {"over_tasks": "sum", "strength": 0.5}),
+    "pah": ("pah", OURS | PAH),
+    "pah-batch": ("pah", OURS | PAH | {"statistics": "batch", "backbone_scale": 10 / 3}),
+}
+
+
+def configure(row: str, **settings: Any) -> dict[str, Any]:
+    method, fixed = ROWS[row]
+    return recipes.configure(method, "split-cifar100", "task", preset="pah", **fixed | settings)
+
+
+def final(config: dict[str, Any], seed: int, data_dir: str | None) -> dict[str, Any]:
+    """A run under batch statistics is also scored with the running ones that it gathered."""
+    stream = recipes.make_stream(config, data_dir)
+    other = recipes.make_method(config | {"statistics": "running"}, stream.num_classes)
+    running = []
+
+    def on_stage(result: training.Result) -> None:
+        print(np.round(100 * result.accuracy[0, len(running)]), flush=True)
+        state = jax.tree.map(lambda x: x[0], result.state)
+        twice = config["statistics"] == "batch"
+        running.append(evaluate(other, state, stream) if twice else None)
+
+    evaluate = jax.jit(training.evaluate, static_argnums=0)
+    method = recipes.make_method(config, stream.num_classes)
+    options = recipes.training_options(config, stream)
+    result = training.run(method, stream, [seed], progress=False, on_stage=on_stage, **options)
+    found = {"config": config | {"seeds": [seed]}, "accuracy": result.accuracy[0]}
+    return found | ({} if running[0] is None else {"running": np.stack(running)})
+
+
+def frozen(data_dir: str | None) -> dict[str, Any]:
+    """One logistic regression a task on the frozen backbone's features. Nothing is tuned."""
+    config = recipes.configure("sgd", "split-cifar100", "task", features=True, image_size=32)
+    stream, scores = recipes.make_stream(config, data_dir), []
+    for tasks in zip(stream.train, stream.test, strict=True):
+        train, test = (task.batch(jnp.arange(task.size))[:2] for task in tasks)
+        head = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=1000))
+        scores.append(head.fit(*map(np.asarray, train)).score(*map(np.asarray, test)))
+    return {"accuracy": np.tile(scores, (len(scores), 1))}
+
+
+def line(name: str, matrices: list[Any]) -> str:
+    accuracy = 100 * np.array(matrices)
+    learnt = np.diagonal(accuracy, 0, 1, 2).mean(1)
+    columns = metrics.average_accuracy(accuracy), metrics.forgetting(accuracy), learnt
+    return f"| {name} | {' | '.join(spread(column) for column in columns)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir")
+    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--out", type=Path, default=RESULTS / "pah_study.json")
+    args = parser.parse_args()
+
+    records = Records(args.out)
+    records.require("epochs", args.epochs)
+    table = ["| | accuracy | forgetting | accuracy when learnt |", "|---|---|---|---|"]
+    for row in args.rows:
+        config = configure(row, epochs=args.epochs)
+        runs = [
+            records.cell(f"{row} {seed}", partial(final, config, seed, args.data_dir))
+            for seed in range(args.seeds)
+        ]
+        table.append(line(row, [run["accuracy"] for run in runs]))
+        if "running" in runs[0]:
+            table.append(line(f"{row}, tested with running", [run["running"] for run in runs]))
+    table.append(
+        line("frozen", [records.cell("frozen", partial(frozen, args.data_dir))["accuracy"]])
+    )
+    print("\n".join(table))
+
+
+if __name__ == "__main__":
+    main()

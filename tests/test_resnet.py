@@ -1,0 +1,186 @@
+import json
+from pathlib import Path
+
+import huggingface_hub
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import safetensors.numpy
+from flax import linen as nn
+from flax import traverse_util
+from helpers import KEY, close
+from PIL import Image
+
+from cljax import data, methods, models
+from cljax.models import _features, _images, _pretrained
+
+RNG = np.random.default_rng(0)
+TIMM = json.loads(Path(__file__).with_name("timm.json").read_text())
+
+
+def spec(side, channels=3):
+    return data.Spec(np.zeros((side, side, channels), np.float32), 4, 2)
+
+
+@pytest.mark.parametrize(
+    ("sides", "side", "stride"),
+    [((5, 6), 3, 2), ((1, 1), 3, 1), ((2, 1), 3, 2), ((4, 9), 7, 2), ((3, 4), 1, 2)],
+)
+def test_the_cpus_convolution_equals_the_native_one(sides, side, stride):
+    x, kernel = (RNG.normal(size=s).astype("f") for s in ((2, *sides, 3), (side, side, 3, 4)))
+
+    def through(convolve):
+        loss = jax.value_and_grad(lambda *args: jnp.sin(convolve(*args, stride)).sum(), (0, 1))
+        return jax.jit(loss)(x, kernel)
+
+    close(through(_images.by_slices), through(_images.native), 1e-4)
+    close(_images.max_pool(x), nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))), 0)
+
+
+@pytest.mark.parametrize(
+    ("classes", "options", "count"),
+    [
+        (1000, {"stem": "imagenet"}, 11_689_512),
+        (10, {}, 11_173_962),
+        (100, {"filters": 20}, 1_109_240),
+    ],
+)
+def test_the_parameter_counts_are_the_well_known_ones(classes, options, count):
+    shapes = jax.eval_shape(
+        models.resnet18(classes, **options).init, KEY, jnp.zeros((1, 32, 32, 3))
+    )
+    assert sum(x.size for x in jax.tree.leaves(shapes["params"])) == count
+
+
+@pytest.mark.parametrize("statistics", ["running", "batch", "frozen"])
+def test_which_statistics_each_mode_reads_and_moves(statistics):
+    model = models.from_linen(
+        nn.Sequential(models.resnet18(4, 2, statistics=statistics).layers[:1])
+    )
+    params, state = model.init(KEY, spec(4))
+    x, task = 3 + RNG.normal(size=(6, 4, 4, 3)).astype("f"), jnp.zeros(6, int)
+    raw = _images.native(x, params["layers_0"]["conv"]["kernel"], 1)
+    mean, variance = raw.mean((0, 1, 2), keepdims=True), raw.var((0, 1, 2), keepdims=True)
+    by_batch, by_stored = nn.relu((raw - mean) / (variance + 1e-5) ** 0.5), nn.relu(raw)
+    trained, moved = model.apply(params, state, x, task, jax.random.split(KEY, 6))
+    tested, same = model.apply(params, state, x, task, None)
+    close(trained.logits, by_stored if statistics == "frozen" else by_batch, 1e-4)
+    close(tested.logits, by_batch if statistics == "batch" else by_stored, 1e-4)
+    running = moved["batch_stats"]["layers_0"]["conv"]["norm"]["mean"]
+    close(running, (statistics != "frozen") * 0.1 * mean.ravel(), 1e-5)
+    close(same, state, 0)
+
+
+@pytest.fixture(scope="module")
+def timms_weights():
+    file = huggingface_hub.try_to_load_from_cache(_pretrained.WEIGHTS, "model.safetensors")
+    if not isinstance(file, str):
+        pytest.skip("the pretrained weights have not been downloaded")
+    return file
+
+
+@pytest.mark.xdist_group("resnet")
+@pytest.mark.parametrize("case", ["eval 224", "eval 10", "train 33"])
+def test_the_pretrained_features_are_timms(timms_weights, case):
+    model = models.pretrained_resnet18(4, statistics="batch" if "train" in case else "running")
+    x = np.random.default_rng(0).normal(size=TIMM[case]["shape"]).astype(np.float32)
+    variables = jax.jit(models.pretrained_resnet18(4).init)(KEY, spec(8))
+    output, _ = jax.jit(model.apply)(*variables, x, jnp.zeros(len(x), int), None)
+    assert max(TIMM[case]["first"]) > 0.1
+    close(output.features[0], np.array(TIMM[case]["first"]), 2e-4)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Random weights in a file as timm saves it."""
+    module = models.resnet18(1000, stem="imagenet")
+    shapes = traverse_util.flatten_dict(jax.eval_shape(module.init, KEY, jnp.zeros((1, 8, 8, 3))))
+    tensors = {"fc.bias": np.zeros(1000, "f"), "bn1.num_batches_tracked": np.array(7)}
+    for (_, *path), x in shapes.items():
+        if path[0] != "layers_10":
+            values = RNG.standard_normal(x.shape[::-1], "f") * (x.shape[-1] / x.size) ** 0.5
+            tensors[_pretrained._torch_name(*path)] = abs(values) if x.ndim == 1 else values
+    folder = tmp_path_factory.mktemp("weights")
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+@pytest.mark.xdist_group("resnet")
+def test_other_files_are_refused(folder, tmp_path, monkeypatch):
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    file = tmp_path / "other.safetensors"
+    for content, message in (
+        (tensors | {"layer3.5.bn1.bias": np.zeros(1)}, "also has layer3.5"),
+        (tensors | {"conv1.weight": np.zeros((64, 3, 3, 3))}, "conv1.weight has the shape"),
+        ({"x": np.zeros(1)}, "not a ResNet-18: it has no"),
+    ):
+        safetensors.numpy.save_file(content, file)
+        with pytest.raises(ValueError, match=message):
+            models.pretrained_resnet18(4, file)
+    file.write_bytes(file.read_bytes()[:20])
+    for path, message in (
+        (file, "not a readable"),
+        (tmp_path, "not a readable"),
+        (file / "x", "no weights at"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            models.pretrained_resnet18(4, path)
+    with pytest.raises(ValueError, match="grey or RGB"):
+        models.pretrained_resnet18(4, folder).init(KEY, spec(8, 4))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(ValueError, match="name the folder"):
+        models.pretrained_resnet18(4, "nobody/nothing")
+
+
+@pytest.mark.xdist_group("resnet")
+def test_features_are_extracted_once(folder, tmp_path, monkeypatch, capsys):
+    x, y = RNG.integers(256, size=(5, 6, 6), dtype=np.uint8), np.arange(5) % 2
+    options = {"image_size": 8, "cache_dir": tmp_path}
+    monkeypatch.setattr(_features, "_PIXELS_A_BATCH", 0)
+    dataset = data.Dataset(np.tile(x, (7, 1, 1)), np.tile(y, 7), x[:2], y[:2])  # 32 and then 5
+    first = models.pretrained_features(dataset, folder, **options)
+    assert "37/37" in capsys.readouterr().err
+    resized = np.array(Image.fromarray(x[1]).convert("RGB").resize((8, 8), Image.BICUBIC)) / 255
+    inputs = (resized - np.array([0.485, 0.456, 0.406])) / np.array([0.229, 0.224, 0.225])
+    model = models.pretrained_resnet18(4, folder)
+    variables = jax.jit(model.init)(KEY, spec(8))
+    expected = jax.jit(model.apply)(*variables, inputs[None], jnp.zeros(1, int), None)[0].features
+    close([first.x_train[1], first.x_train[31], first.x_test[1]], [expected[0]] * 3, 1e-3)
+
+    calls = []
+    monkeypatch.setattr(
+        _features, "_extract", lambda x, *_: calls.append(1) or np.ones((len(x), 2))
+    )
+    assert np.array_equal(
+        models.pretrained_features(dataset, folder, **options).x_test, first.x_test
+    )
+    assert not calls
+    (cached,) = tmp_path.iterdir()
+    cached.write_bytes(cached.read_bytes()[:-100])
+    models.pretrained_features(dataset, folder, **options)
+    models.pretrained_features(dataset, folder, **options | {"image_size": 9})
+    models.pretrained_features(
+        data.Dataset(dataset.x_train, dataset.y_train, x[1:3], y[:2]), folder, **options
+    )
+    assert len(calls) == 3
+
+
+def test_a_frozen_backbone_keeps_its_weights_and_statistics_under_any_head():
+    model, x = models.convnet(4, (3,), (2,), batch_norm=True), RNG.normal(size=(4, 4, 4, 3))
+    task = data.Task.from_arrays(x, np.arange(4) % 2)
+    for own, head in (((), "layers_7"), ((methods.pah(prototype_size=2),), "hypernetwork")):
+        method = methods.learner(model, optax.adamw(0.1), methods.freeze_backbone(), *own)
+        start = jax.jit(method.init)(
+            KEY, data.Spec(task.batch(jnp.arange(1)).inputs[0], 4, 2, "task")
+        )
+        start = jax.jit(method.begin_task)(start, task, KEY)
+        state, _ = jax.jit(method.step)(start, task.batch(jnp.arange(4)), KEY)
+        moved = {
+            k
+            for k, v in state.params.items()
+            if optax.tree.norm(optax.tree.sub(v, start.params[k]))
+        }
+        assert moved - {"prototypes"} == {head}
+        close(state.model_state, start.model_state, 0)
