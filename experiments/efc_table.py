@@ -1,20 +1,24 @@
-"""The Split-MNIST columns of the EFC poster's table, and the same rows with cljax's defaults.
+"""The columns of the EFC poster's table, and the same rows with cljax's defaults.
 
-    python experiments/efc_table.py --data-dir DIR              # the paper's settings
+    python experiments/efc_table.py --data-dir DIR              # Split-MNIST, the paper's settings
     python experiments/efc_table.py --data-dir DIR --tuned      # the defaults, chosen by tune.py
+    python experiments/efc_table.py --data-dir DIR --benchmark split-cifar10 --image-size 64
 
-Each cell is one `cljax run`. Finished cells are kept, so the script resumes.
+Each cell is one `cljax run`, with its forgetting in brackets.
+Finished cells are kept, so the script resumes.
 """
 
 import argparse
 import json
-import statistics
 import tempfile
 from pathlib import Path
 
+import numpy as np
+from records import spread
+
 from cljax import cli, methods
 
-PUBLISHED = ("joint", "sgd", "ewc", "oewc", "si", "derpp", "efc")
+PUBLISHED = ("joint", "sgd", "ewc", "oewc", "si", "csqn", "derpp", "efc")
 
 
 def cell(file: Path, flags: list[str]) -> str:
@@ -24,25 +28,36 @@ def cell(file: Path, flags: list[str]) -> str:
                 raise SystemExit(status)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(Path(out, "results.json").read_bytes())
-    values = [100 * x for x in json.loads(file.read_bytes())["metrics"]["average_accuracy"]]
-    return f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
+    metrics = json.loads(file.read_bytes())["metrics"]
+    accuracy, forgetting = (
+        100 * np.array(metrics[k], float) for k in ("average_accuracy", "forgetting")
+    )
+    return spread(accuracy, 1) + (
+        "" if np.isnan(forgetting).any() else f" ({forgetting.mean():.1f})"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir")
+    parser.add_argument("--benchmark", default="split-mnist")
+    parser.add_argument("--image-size", type=int, help="for the features; the paper has 224")
     parser.add_argument("--tuned", action="store_true")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
 
-    common = ["--benchmark", "split-mnist", "--seeds", "5"]
+    common = ["--benchmark", args.benchmark, "--seeds", "5"]
+    common += ["--set", f"image_size={args.image_size}"] if args.image_size else []
     common += [] if args.tuned else ["--preset", "efc"]
     common += ["--data-dir", args.data_dir] if args.data_dir else []
-    folder = args.out / ("split_mnist_tuned" if args.tuned else "split_mnist_paper")
+    words = args.benchmark.replace("-", "_"), args.image_size, "tuned" if args.tuned else "paper"
+    folder = args.out / "_".join(str(word) for word in words if word)
     rows = ["| method | Task-IL | Class-IL |", "|---|---|---|"]
     for method in methods.registry() if args.tuned else PUBLISHED:
         cells = [
             cell(folder / f"{method}-{s}.json", [*common, "--method", method, "--scenario", s])
+            if s in methods.registry()[method].scenarios
+            else ""
             for s in ("task", "class")
         ]
         rows.append(f"| {method} | {' | '.join(cells)} |")

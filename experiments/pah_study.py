@@ -22,30 +22,24 @@ from sklearn.preprocessing import StandardScaler
 
 from cljax import metrics, recipes, training
 
-# The pretrained statistics stay, and no stale momentum moves a stored head.
-OURS = {"statistics": "frozen", "normalize": "imagenet", "restart_optimizer": True}
-OURS |= {"batch_size": 128}
-PAH = {"hypernetwork_width": 128, "hypernetwork_depth": 2, "prototype_init": "resize"}
-PAH |= {"divergence": "forward", "carry_gradient": False, "hypernetwork_gain": 0.01}
-PAH |= {"learning_rate": 3e-4, "backbone_scale": 1 / 3}  # so the backbone keeps its 1e-4
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
-    "sgd": ("sgd", OURS),
-    "lwf": ("lwf", OURS | {"over_tasks": "sum", "strength": 0.5}),
-    "pah": ("pah", OURS | PAH),
-    "pah-batch": ("pah", OURS | PAH | {"statistics": "batch", "backbone_scale": 10 / 3}),
+    "sgd": ("sgd", {}),
+    "lwf": ("lwf", {"over_tasks": "sum", "strength": 0.5}),
+    "pah": ("pah", {}),
+    "pah-batch": ("pah", {"statistics": "batch", "backbone_scale": 10 / 3}),
 }
 
 
 def configure(row: str, **settings: Any) -> dict[str, Any]:
     method, fixed = ROWS[row]
-    return recipes.configure(method, "split-cifar100", "task", preset="pah", **fixed | settings)
+    return recipes.configure(method, "split-cifar100", preset="pah-tuned", **fixed | settings)
 
 
 def final(config: dict[str, Any], seed: int, data_dir: str | None) -> dict[str, Any]:
     """A run under batch statistics is also scored with the running ones that it gathered."""
     stream = recipes.make_stream(config, data_dir)
     other = recipes.make_method(config | {"statistics": "running"}, stream.num_classes)
-    running = []
+    running: list[Any] = []
 
     def on_stage(result: training.Result) -> None:
         print(np.round(100 * result.accuracy[0, len(running)]), flush=True)

@@ -102,6 +102,8 @@ def main() -> None:
     parser.add_argument(
         "--seeds", type=int, default=1, help="for MNIST; digits gets 3 times as many"
     )
+    parser.add_argument("--methods", nargs="*", choices=GRIDS, default=GRIDS, help="to search")
+    parser.add_argument("--benchmarks", nargs="+", default=[name for name, _ in TARGETS])
     args = parser.parse_args()
 
     tuned: dict[str, Any] = {}
@@ -111,7 +113,8 @@ def main() -> None:
         grids = json.loads(file.read_text()) if file.exists() else {}
         seeds = args.seeds * (3 if benchmark == "split-digits" else 1)
         for method, grid in GRIDS.items():
-            if scenario not in methods.registry()[method].scenarios:
+            due = method in args.methods and benchmark in args.benchmarks
+            if scenario not in methods.registry()[method].scenarios or not (due or method in grids):
                 continue
             found = []
             for name, fixed in variants(method, scenario).items():

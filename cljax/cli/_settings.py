@@ -34,11 +34,14 @@ def configs(args: argparse.Namespace, default_methods: tuple[str, ...]) -> list[
     # A method's own setting goes to the methods that have it. One that none has is refused.
     own = {name: methods.registry()[name].settings for name in names}
     claimed = set().union(*own.values())
+    # Methods that are compared share a scenario, so one that has only one decides for all.
+    only = [s for name in names if len(s := methods.registry()[name].scenarios) == 1]
+    scenario = args.scenario or (only[0][0] if only else None)
     return [
         recipes.configure(
             name,
             benchmark,
-            args.scenario,
+            scenario,
             preset=args.preset,
             **{k: v for k, v in settings.items() if k in own[name] or k not in claimed},
         )

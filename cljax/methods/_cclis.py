@@ -88,7 +88,8 @@ def cclis(
             teacher.classes.seen,
         )
         own = cosines / temperature, batch.labels, batch.extras, batch.mask
-        log_sums = log_partition(*_devices.gather(own, step.axis_name), old)
+        scores, labels, g, mask = _devices.gather(own, step.axis_name)
+        log_sums = log_partition(scores, labels, g, mask, old)
         values = -jnp.take_along_axis(own[0] - log_sums[None], batch.labels[:, None], 1)[:, 0]
 
         before = step.forward(batch.inputs, batch.task, teacher.params, teacher.model_state).logits

@@ -1,5 +1,7 @@
 """Chooses weighted examples whose gradients add up to those of all."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -46,7 +48,7 @@ def _pursue(gram: jax.Array, target: jax.Array, groups: jax.Array, quota: jax.Ar
         comes = has_room & (gain > 0) & (ranks_within(groups, -gain) == 0)
         return (chosen & ~leaves) | (comes & ~(together & leaves[None]).any(1))
 
-    def advance(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def advance(state: Any) -> Any:
         _, chosen, tried = state
         tried |= chosen  # each may come once, so the loop ends
         return chosen, next_choice(chosen, tried, _fit(gram, target, chosen)), tried

@@ -127,7 +127,8 @@ def gcr(
         by_output, by_input = (jnp.matmul(x, x.T, precision="highest") for x in (delta, z))
         coreset = _select(pool, by_output * (by_input + 1), buffer_size, context.key)
         empty = optax.tree.zeros_like(state.candidates)
-        return GCRState(coreset, empty, state.earlier + state.seen, 0, 0), context.params
+        earlier, none = state.earlier + state.seen, jnp.int32(0)
+        return GCRState(coreset, empty, earlier, none, none), context.params
 
     return Mechanism(
         "gcr",

@@ -34,7 +34,7 @@ def pah(
     prototype_rate: Scalar = 1e-3,
     hypernetwork_width: int = 64,
     hypernetwork_depth: int = 2,
-    hypernetwork_gain: Scalar = 0.1,
+    hypernetwork_gain: Scalar = 0.01,
     task_classes: int | None = None,
     divergence: str = "forward",
     over_tasks: str = "mean",
@@ -59,7 +59,7 @@ def pah(
       prototype_rate: The second optimiser's.
       hypernetwork_width: Of its hidden layers.
       hypernetwork_depth: How many it has.
-      hypernetwork_gain: Multiplies its last layer's initial weights.
+      hypernetwork_gain: Multiplies its last layer's initial weights. The code has 0.1.
       task_classes: The most classes in a task. By default, the classes over the tasks.
       divergence: "forward" is KL(teacher ‖ student). The authors' code has the "reverse".
       over_tasks: The "mean" over old tasks. The code has the "sum".

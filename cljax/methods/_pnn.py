@@ -33,11 +33,11 @@ def pnn() -> Mechanism:
     """
 
     def init(spec: Spec, context: Context) -> Columns:
-        room = jax.tree.map(
+        params, state = jax.tree.map(
             lambda x: jnp.zeros((spec.num_tasks, *x.shape), x.dtype),
             (context.params, context.model_state),
         )
-        return Columns(*room, jnp.int32(0), jnp.full(spec.num_tasks, -1, jnp.int32))
+        return Columns(params, state, jnp.int32(0), jnp.full(spec.num_tasks, -1, jnp.int32))
 
     def begin_task(columns: Columns, task: Task, context: Context) -> tuple[Columns, Params]:
         table = context.classes.table
@@ -47,12 +47,12 @@ def pnn() -> Mechanism:
 
     def end_task(columns: Columns, task: Task, context: Context) -> tuple[Columns, Params]:
         used = (columns.of_task == columns.finished).any()
-        kept = jax.tree.map(
+        params, state = jax.tree.map(
             lambda room, x: room.at[columns.finished].set(x, mode="drop"),
             (columns.params, columns.model_state),
             (context.params, context.model_state),
         )
-        return Columns(*kept, columns.finished + used, columns.of_task), context.params
+        return Columns(params, state, columns.finished + used, columns.of_task), context.params
 
     return Mechanism("pnn", model=_network, init=init, begin_task=begin_task, end_task=end_task)
 

@@ -54,7 +54,7 @@ def from_linen(module: nn.Module) -> Model:
         return state.pop("params", {}), state
 
     def call(
-        params: Params, state: PyTree, inputs: PyTree, keys: jax.Array | None, **part: slice
+        params: Params, state: PyTree, inputs: PyTree, keys: jax.Array | None, **part: Any
     ) -> tuple[Output, PyTree]:
         variables = {"params": params, **state}
         if keys is None:

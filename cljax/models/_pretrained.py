@@ -17,6 +17,7 @@ from cljax.models._resnet import resnet18
 
 WEIGHTS = "timm/resnet18.a1_in1k"
 _FILE = "model.safetensors"
+_HEAD = "layers_10"
 _NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 
 
@@ -37,11 +38,11 @@ def pretrained_resnet18(
     file = locate(weights)
     image = Spec(np.zeros((32, 32, 3), np.float32), num_classes, 1)
     params, state = jax.eval_shape(model.init, jax.random.key(0), image)
-    del params[model.layers[-1].name]  # type: ignore[index]
+    del params[_HEAD]
     stored = _read(file, {"params": params, **state})
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
-        shape = getattr(spec.inputs, "shape", ())
+        shape: tuple[int, ...] = getattr(spec.inputs, "shape", ())
         if len(shape) != 3 or shape[-1] not in (1, 3):
             raise InputError(f"These weights need grey or RGB images, got inputs of shape {shape}.")
         params, state = model.init(key, spec)

@@ -31,15 +31,18 @@ def configure(
       method: A name in `methods.registry()`.
       benchmark: "split-", "permuted-" or "rotated-", and a name that `data.load` takes.
       scenario: By default "class" for a split benchmark, and "domain" for the others, or
-        else the one that the method supports.
+        else the one that the preset or the method supports.
       seeds: How many, or which. By default one, or as many as the preset's paper used.
       preset: A paper's protocol, such as "efc".
     """
     _checks.choice("method", method, methods.registry())
     entry = methods.registry()[method]
     kind, _ = _defaults.parse_benchmark(benchmark)
-    usual = "class" if kind == "split" else "domain"
-    scenario = scenario or (usual if usual in entry.scenarios else entry.scenarios[0])
+    if preset is not None:
+        _checks.choice("preset", preset, PRESETS)
+    covers = [s for b, s in PRESETS[preset].protocol if b == benchmark] if preset else []
+    usual, fit = "class" if kind == "split" else "domain", covers or entry.scenarios
+    scenario = scenario or (usual if usual in fit else fit[0])
     _checks.choice("scenario", scenario, SCENARIOS)
     if scenario not in entry.scenarios:
         raise InputError(
@@ -50,7 +53,6 @@ def configure(
     if preset is None:
         config |= {**entry.defaults, **_defaults.tuned(method, benchmark, scenario)}
     else:
-        _checks.choice("preset", preset, PRESETS)
         paper = PRESETS[preset]
         if (benchmark, scenario) not in paper.protocol:
             covered = ", ".join(f"{b} ({s})" for b, s in paper.protocol)
@@ -83,7 +85,9 @@ def override(config: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str
         config["validation"] = config["validation"] or 0.1
     if settings.get("model", config["model"]) == "identity":  # there is no head to fit
         config["head_init"] = "random"
-    if settings.get("model") == "pretrained":
+    if settings.get("model", config["model"]) != config["model"]:  # the old one's settings go
+        config |= {name: _defaults.GENERAL[name][0] for name in ("filters", "stem", "statistics")}
+    if settings.get("model") == "pretrained" and config["normalize"] is True:
         config["normalize"] = "imagenet"
     resnet = settings.get("model", config["model"]) in ("resnet18", "pretrained")
     if resnet and settings.get("backbone") == "frozen":

@@ -8,7 +8,7 @@ class Cell(NamedTuple):
     """One entry of a paper's table."""
 
     mean: float  # the final average accuracy, in percent
-    std: float
+    std: float | None
     settings: dict[str, Any]
     gap: tuple[float, float] | None = None  # the mean height and its deviation, in points
 
@@ -33,6 +33,29 @@ _EFC = {"activation": "relu", "learning_rate": 3e-5, "target_rate": 0.01}
 _OEWC = {"learning_rate": 1e-3, "strength": 20.0, "decay": 0.95, "unit_fisher": True}
 # The authors' replay terms cover all outputs, those of classes not yet seen too.
 _DERPP = {"buffer_size": 200, "alpha": 0.5, "beta": 0.5}
+# These are the settings for Class-IL Split-MNIST. Those of CSQN's other cells are not known.
+_CSQN = {"learning_rate": 3e-3, "strength": 1e3, "pairs": 20}
+_FEATURES = _EFC_PROTOCOL | {"features": True, "image_size": 224}
+
+
+def _on_features(
+    scenario: str, efc: dict[str, Any], means: list[float], stds: list[float]
+) -> dict[str, Cell]:
+    """A column of EFC's table, from the top. The baselines have their settings for CIFAR-10."""
+    task = scenario == "task"
+    rate = {"learning_rate": 1e-4 if task else 1e-3}
+    settings: dict[str, dict[str, Any]] = {
+        "joint": {"learning_rate": 1e-3},
+        "sgd": _SGD,
+        "ewc": rate | {"strength": 20.0},
+        "oewc": _OEWC | {"learning_rate": 3e-3 if task else 1e-3},
+        "si": rate | {"strength": 1.0, "damping": 1.0 if task else 0.01},
+        "csqn": _CSQN,
+        "efc": _EFC | {"target_rate": 0.1} | efc,
+        "derpp": _DERPP | rate | ({} if task else {"active_classes": "all"}),
+    }
+    return dict(zip(settings, map(Cell, means, stds, settings.values()), strict=True))
+
 
 # Incremental joint training, from van de Ven's example of the gap, on which the thesis builds.
 _GAP_PROTOCOL = {
@@ -68,11 +91,39 @@ _PAH = {
     "prototype_init": "crop",
     "hypernetwork_width": 16,
     "hypernetwork_depth": 1,
+    "hypernetwork_gain": 0.1,
     "divergence": "reverse",
     "over_tasks": "sum",
     "carry_gradient": True,
     "enlarge": False,
 }
+# With timm's weights and few epochs, these do far better: see docs/pah.md.
+_PAH_TUNED_PROTOCOL = _PAH_PROTOCOL | {
+    "statistics": "frozen",
+    "normalize": "imagenet",
+    "restart_optimizer": True,
+    "batch_size": 128,
+    "epochs": 4,
+}
+_PAH_TUNED = {
+    "learning_rate": 3e-4,
+    "backbone_scale": 1 / 3,
+    "hypernetwork_width": 128,
+    "over_tasks": "sum",
+    "enlarge": False,
+}
+_PAH_SOURCE = "De La Fuente et al., Prototype Augmented Hypernetworks"
+_CIFAR100, _TINY_IMAGENET = ("split-cifar100", "task"), ("split-tiny-imagenet", "task")
+
+
+def _partial_hypernetwork(stages: int, mean: float, std: float) -> Preset:
+    """The protocol of Hemati et al.'s code, which has 20 tasks where PAH has 10."""
+    protocol = {"tasks": 20, "model": "resnet18", "filters": 20, "statistics": "batch"}
+    protocol |= {"batch_size": 64, "epochs": 100}
+    cell = Cell(mean, std, {"frozen_layers": stages + 1, "embedding_init": "previous"})
+    source = f"HN-{stages} of Hemati et al., as quoted by {_PAH_SOURCE}"
+    return Preset(source, 3, {_CIFAR100: protocol}, {_CIFAR100: {"hnet": cell}})
+
 
 PRESETS = {
     "efc": Preset(
@@ -81,6 +132,10 @@ PRESETS = {
         protocol={
             ("split-mnist", "class"): _EFC_PROTOCOL,
             ("split-mnist", "task"): _EFC_PROTOCOL | {"head_scale": 0.5},
+            ("split-cifar10", "class"): _FEATURES,
+            ("split-cifar10", "task"): _FEATURES | {"head_scale": 0.5},
+            ("split-tiny-imagenet", "class"): _FEATURES,
+            ("split-tiny-imagenet", "task"): _FEATURES | {"head_scale": 0.5},
         },
         cells={
             ("split-mnist", "class"): {
@@ -89,6 +144,7 @@ PRESETS = {
                 "ewc": Cell(19.8, 0.0, {"learning_rate": 1e-3, "strength": 8.0}),
                 "oewc": Cell(20.2, 0.8, _OEWC),
                 "si": Cell(19.7, 0.0, {"learning_rate": 3e-3, "strength": 0.1, "damping": 0.01}),
+                "csqn": Cell(19.2, 0.0, _CSQN),
                 "efc": Cell(51.4, 4.8, _EFC | {"width": 1000, "beta": 1.0}),
                 "derpp": Cell(71.1, 2.2, _DERPP | {"learning_rate": 1e-3, "active_classes": "all"}),
             },
@@ -98,17 +154,53 @@ PRESETS = {
                 "ewc": Cell(97.2, 0.6, {"learning_rate": 1e-4, "strength": 20.0}),
                 "oewc": Cell(99.2, 0.4, _OEWC),
                 "si": Cell(97.5, 0.9, {"learning_rate": 1e-3, "strength": 0.1, "damping": 1.0}),
+                "csqn": Cell(98.2, 0.3, _CSQN),
                 "efc": Cell(98.3, 0.7, _EFC | {"beta": 0.01}),
                 "derpp": Cell(98.6, 0.2, _DERPP | {"learning_rate": 1e-4}),
             },
+            ("split-cifar10", "class"): _on_features(
+                "class",
+                {"beta": 10.0},
+                [92.2, 19.6, 20.9, 21.2, 19.8, 20.2, 50.2, 62.3],
+                [0.2, 0.1, 1.1, 2.0, 0.1, 1.2, 7.0, 1.2],
+            ),
+            ("split-cifar10", "task"): _on_features(
+                "task",
+                {"beta": 0.1},
+                [98.3, 95.5, 95.5, 95.9, 92.6, 95.4, 96.2, 95.4],
+                [0.1, 0.5, 1.2, 0.7, 1.3, 0.7, 0.3, 0.8],
+            ),
+            ("split-tiny-imagenet", "class"): _on_features(
+                "class",
+                {"width": 1000, "learning_rate": 1e-5, "beta": 1.0},
+                [60.0, 3.8, 4.6, 4.8, 4.7, 4.8, 8.8, 10.5],
+                [0.2, 0.1, 0.1, 0.0, 0.0, 0.1, 0.1, 1.2],
+            ),
+            ("split-tiny-imagenet", "task"): _on_features(
+                "task",
+                {"width": 1000, "learning_rate": 3e-6, "beta": 50.0},
+                [82.0, 28.0, 34.2, 35.5, 35.5, 35.5, 37.2, 39.0],
+                [0.1, 0.5, 0.4, 0.3, 0.5, 0.5, 0.4, 1.6],
+            ),
         },
     ),
     "pah": Preset(
-        source="De La Fuente et al., Prototype Augmented Hypernetworks, the poster's table",
+        source=_PAH_SOURCE,
         seeds=3,
-        protocol={("split-cifar100", "task"): _PAH_PROTOCOL},
-        cells={("split-cifar100", "task"): {"pah": Cell(74.46, 0.08, _PAH)}},
+        protocol={_CIFAR100: _PAH_PROTOCOL, _TINY_IMAGENET: _PAH_PROTOCOL},
+        cells={
+            _CIFAR100: {"pah": Cell(74.46, 0.08, _PAH)},
+            _TINY_IMAGENET: {"pah": Cell(63.7, None, _PAH)},
+        },
     ),
+    "pah-tuned": Preset(
+        source=f"{_PAH_SOURCE}; these settings are cljax's own",
+        seeds=1,
+        protocol={_CIFAR100: _PAH_TUNED_PROTOCOL},
+        cells={_CIFAR100: {"pah": Cell(74.46, 0.08, _PAH_TUNED)}},
+    ),
+    "hn-2": _partial_hypernetwork(2, 62.8, 1.6),
+    "hn-3": _partial_hypernetwork(3, 58.8, 1.0),
     "stability-gap": Preset(
         source="Sobocińska, Stability Gap in Continual Learning, Table 1, the constant rate 0.2",
         seeds=20,

@@ -140,4 +140,4 @@ def _paper(config: Mapping[str, Any]) -> tuple[str, list[str]]:
         notes.append(f"The paper's settings differ from these. --preset {preset} runs them.")
     elif changed:
         notes.append(f"{names[0]} departs from the paper in {', '.join(changed)}.")
-    return f"{cell.mean} ± {cell.std}", notes
+    return f"{cell.mean}{'' if cell.std is None else f' ± {cell.std}'}", notes

@@ -28,6 +28,7 @@ GENERAL = {"width": 5, "depth": 1, "activation": "softplus", "optimizer": "sgd",
 GENERAL |= {"learning_rate": 0.1, "restart_optimizer": False, "active_classes": "seen"}
 OWN = {"buffer_size": 7, "replay_size": 6, "tol": 1e-13, "quorum": 1.0, "target_rate": 0.3}
 OWN |= {"pairs": 3, "gamma": 0.1, "probe_steps": 10, "embedding_size": 4, "prototype_rate": 0.01}
+OWN |= {"hypernetwork_gain": 0.1}
 
 
 def scenario_of(name):

@@ -17,7 +17,7 @@ X = np.random.default_rng(0).normal(size=(3, 6, 6, 6, 3))
 # Tasks of different sizes, whose classes are in no order.
 CLASSES = [[4, 1], [0], [2, 5]]
 TASKS = [np.resize(own, 6) for own in CLASSES]
-SMALL = {"prototype_size": 2, "hypernetwork_width": 7}
+SMALL = {"prototype_size": 2, "hypernetwork_width": 7, "hypernetwork_gain": 1.0}
 
 
 def mean_of_pixels(x):
@@ -93,7 +93,7 @@ def test_a_step_follows_the_equations(code):
     loss, first = jax.jit(jax.value_and_grad(first_loss))(state.params)
     moved = optax.tree.add_scale(state.params, -0.3, first)
     second = 0.7 * jax.jit(jax.grad(lambda p: distilled(p, own_prototypes)))(moved)["prototypes"]
-    assert abs(second).max() > 1e-8  # far enough from 0 for Adam to show it
+    assert abs(second).max() > 1e-6
     update, _ = optax.adamw(1e-3, eps_root=1e-16, weight_decay=0.01).update(
         second + code * first["prototypes"], state.mechanisms["pah"].opt_state, moved["prototypes"]
     )
