@@ -1,9 +1,12 @@
+import functools
 import json
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
+import optax
 import pytest
-from helpers import KEY
+from helpers import KEY, close
 
 from cljax import methods, recipes, training
 from cljax.recipes._defaults import BENCHMARKS
@@ -52,3 +55,29 @@ def test_efc_trains_a_convnet_on_a_rotated_stream():
     assert (
         result.initial_accuracy.max() < 0.2 and result.accuracy.diagonal().min() > 0.3
     )  # chance is 0.1
+
+
+def test_backbone_scale_slows_all_but_the_head():
+    stream = recipes.make_stream(recipes.configure("sgd", scenario="task"))
+    task = stream.train[0]
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def moves(name, scale):
+        config = recipes.configure(name, scenario="task", depth=1, width=4, backbone_scale=scale)
+        method = recipes.make_method(config, 10)
+        start = method.begin_task(method.init(KEY, stream.spec), task, KEY)
+        params = method.step(start, task.batch(jnp.arange(8)), KEY)[0].params
+        return {k: optax.tree.norm(v) for k, v in optax.tree.sub(params, start.params).items()}
+
+    for name, body in (("sgd", "layers_1"), ("pah", "backbone")):
+        whole, slowed = moves(name, 1.0), moves(name, 0.25)
+        assert whole[body] > 0
+        close(slowed, whole | {body: whole[body] / 4}, 1e-6)
+
+
+def test_a_model_brings_its_own_normalisation_and_statistics():
+    config = recipes.configure("sgd", "split-cifar10", model="pretrained", backbone="frozen")
+    assert (config["normalize"], config["statistics"]) == ("imagenet", "frozen")
+    recipes.make_method(
+        recipes.configure("pah", "split-cifar100", preset="pah", model="convnet"), 10
+    )

@@ -8,7 +8,7 @@ from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models import Layer, Model
 
-KEY = "backbone"  # where such a method keeps the model's own parameters
+KEY = "backbone"  # where such a method keeps the parameters of that part
 
 
 def init(model: Model, key: jax.Array, spec: Spec) -> tuple[Params, PyTree, jax.ShapeDtypeStruct]:

@@ -74,7 +74,7 @@ def _network(columns: Columns, model: Model, classes: Classes) -> Model:
                 "up": jax.random.normal(u, (width, y.shape[-1]), h.dtype) * width**-0.5,
             }
             laterals.append(lateral)
-        return {_backbone.KEY: params, "laterals": laterals}, state
+        return {"column": params, "laterals": laterals}, state
 
     def apply(
         params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: jax.Array | None
@@ -82,7 +82,7 @@ def _network(columns: Columns, model: Model, classes: Classes) -> Model:
         def zeros(x: Any, *axes: int) -> jax.Array:  # typed as the inputs are under `shard_map`
             return jnp.zeros_like(jax.tree.leaves(inputs)[0], x.dtype, (*axes, *x.shape))
 
-        output, sides = _shapes(layers, params[_backbone.KEY], state, inputs)
+        output, sides = _shapes(layers, params["column"], state, inputs)
         start = jax.tree.map(zeros, output), [zeros(h, room) for h, _ in sides]
         wanted = columns.of_task[task]
 
@@ -112,7 +112,7 @@ def _column(
     keys: jax.Array | None,
 ) -> tuple[Output, list[jax.Array], PyTree]:
     """The output, what later columns read of this one, and the next state."""
-    own, activity = params[_backbone.KEY], []
+    own, activity = params["column"], []
     laterals = dict(
         zip(_joints(layers, own), zip(params["laterals"], earlier, strict=True), strict=True)
     )

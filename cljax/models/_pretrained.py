@@ -82,7 +82,7 @@ def _read(file: Path, shapes: PyTree) -> dict[tuple[str, ...], np.ndarray]:
 
     try:
         tensors = safetensors.numpy.load_file(file)
-    except (OSError, safetensors.SafetensorError) as error:
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{file} is not a readable .safetensors file ({error}).") from None
     found = {}
     for path, wanted in traverse_util.flatten_dict(shapes).items():

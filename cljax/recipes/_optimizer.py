@@ -30,8 +30,15 @@ def make_optimizer(config: Mapping[str, Any], model: Model) -> optax.GradientTra
     if equals(config["backbone_scale"], 1):
         return _corrected(config)
     body = {_backbone.KEY, *(layer.name for layer in (model.layers or ())[:-1])}
-    scale = optax.scale(config["backbone_scale"])
-    return optax.chain(_corrected(config), optax.masked(scale, lambda p: {k: k in body for k in p}))
+
+    def mask(params: Any) -> dict[Any, bool]:
+        if not jax.tree.leaves([params[name] for name in body if name in params]):
+            raise InputError(f"backbone_scale must be 1: {config['method']} has no backbone here.")
+        return {name: name in body for name in params}
+
+    return optax.chain(
+        _corrected(config), optax.masked(optax.scale(config["backbone_scale"]), mask)
+    )
 
 
 def _corrected(config: Mapping[str, Any]) -> optax.GradientTransformation:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cljax import cli, methods, recipes
+from cljax import cli, methods, models, recipes
 from cljax.recipes._defaults import BENCHMARKS
 from cljax.recipes._presets import PRESETS
 from cljax.report._table import summary
@@ -46,12 +46,21 @@ def test_the_results_file_and_that_another_run_never_replaces_it(tmp_path, capsy
     accuracy = np.array(results["accuracy"])
     assert accuracy.shape == (2, 4, 3)
     assert results["metrics"]["average_accuracy"] == pytest.approx(accuracy[:, -1].mean(1))
+    assert results["cost"]["model_bytes"] == 0 and results["cost"]["memory_bytes"] > 4 * 64 * 64
+    assert results["cost"]["flops_per_step"] > 2 * 32 * 64 * 64  # the batch's scatter
     assert " ± " in capsys.readouterr().out
 
     assert cli.main(flags) == 2
     assert "holds a run with another schedule, shrinkage" in capsys.readouterr().err
     assert cli.main(["run", "--out", "out"]) == 2
     assert read(tmp_path / "out/results.json") == results
+
+
+def test_pah_with_no_further_flags_holds_the_digits(tmp_path):
+    assert cli.main(["run", "--method", "pah", "--out", "out"]) == 0
+    results = read(tmp_path / "out/results.json")
+    assert results["config"]["scenario"] == "task"
+    assert results["metrics"]["average_accuracy"][0] > 0.95
 
 
 def test_divergence_is_named_and_finished_tasks_are_saved(tmp_path, capsys):
@@ -89,7 +98,19 @@ def test_divergence_is_named_and_finished_tasks_are_saved(tmp_path, capsys):
         ("--method joint,er --set schedule=0,1", "schedule of its own"),
         ("--set class_order=3", "class_order"),
         ("--set steps=5 --epochs 2", "not both"),
-        ("--method sgd --set beta=1", "belongs to derpp, efc"),
+        ("--method sgd --set beta=1", "belongs to derpp, gcr, hnet, efc"),
+        ("--method pah --scenario class", "needs the scenario task"),
+        ("--method pah --set prototype_init=crop", "no crop of side 10"),
+        ("--method pah --set trajectory=4", "network of its own"),
+        ("--method sgd --set filters=20", "no effect with model=mlp"),
+        ("--method sgd --set weights=here", "pretrained, or features=true"),
+        ("--method sgd --set model=resnet18 --set statistics=batch", "give the task away"),
+        ("--method sgd --set model=pretrained --set weights=./absent", "no weights at absent"),
+        ("--method sgd --set model=convnet --set features=true", "needs images"),
+        ("--benchmark rotated-digits --set features=true", "for split benchmarks"),
+        ("--method pnn --set backbone_scale=0.1", "pnn has no backbone"),
+        ("--set augment=crop", "Did you mean 'crop-flip'"),
+        ("--set normalize=0.5", "normalize must be"),
         ("--method sgd --set model=identity", "nothing to train"),
         ("--method slda,sgd --set model=convnet --set image_size=2", "too small"),
         ("--preset efc --scenario domain", "covers split-mnist"),
@@ -123,7 +144,8 @@ def test_a_preset_prints_the_papers_figure_and_any_departure(reference_data, cap
     assert "71.1 ± 2.2" in out and "derpp departs from the paper in epochs." in out
 
 
-def test_every_published_cell_can_be_built_and_is_printed():
+def test_every_published_cell_can_be_built_and_is_printed(monkeypatch):
+    monkeypatch.setattr(models, "pretrained_resnet18", lambda n, *_, **__: models.identity(n))
     for name, preset in PRESETS.items():
         for (benchmark, scenario), cells in preset.cells.items():
             for method, cell in cells.items():
@@ -132,8 +154,9 @@ def test_every_published_cell_can_be_built_and_is_printed():
                 assert cell.settings.items() <= config.items()
                 names = "average_accuracy", "forgetting", "backward_transfer", "forward_transfer"
                 run = {"config": config, "metrics": dict.fromkeys(names, [0.1, 0.3]), "info": {}}
-                table = summary([run])
-                assert f"20.0 ± 14.1   {cell.mean} ± {cell.std}" in table and "departs" not in table
+                table = summary([run | {"cost": None}])
+                figure = f"{cell.mean} ± {cell.std}".removesuffix("± None")
+                assert f"20.0 ± 14.1 {figure}" in " ".join(table.split()) and "departs" not in table
 
 
 def test_importing_starts_nothing():

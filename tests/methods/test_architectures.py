@@ -55,7 +55,7 @@ def test_pnn_follows_its_equation_in_a_batch_of_several_tasks():
     for k in range(3):
         params = jax.tree.map(lambda x, k=k: np.asarray(x[k]), state.mechanisms["pnn"].params)
         h = [x]
-        for i, layer in enumerate(params["backbone"].values()):
+        for i, layer in enumerate(params["column"].values()):
             y = h[i] @ layer["kernel"] + layer["bias"]
             if i and columns:
                 a, v, u = (params["laterals"][i - 1][name] for name in ("scale", "down", "up"))

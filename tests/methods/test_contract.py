@@ -1,6 +1,7 @@
 """What every registered method must do. A new method gets these tests by being registered."""
 
 import functools
+from unittest import mock
 
 import chex
 import jax
@@ -14,6 +15,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from cljax import data, methods, recipes, training
+from cljax.recipes import _build
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -44,11 +46,16 @@ def configured(name, scenario=None, **changes):
 
 
 def build(name, scenario=None, **changes):
-    """The method from its own defaults, and three tasks of 19, 20 and 21 examples."""
+    """The method from its own defaults, with noise, and three tasks of 19, 20 and 21 examples."""
     config = configured(name, scenario, **changes)
     stream = data.split(blobs(), 3, scenario=config["scenario"])
     stream = stream.joint() if config["schedule"] == "joint" else stream
-    return recipes.make_method(config, stream.num_classes), stream
+    with mock.patch.dict(_build._AUGMENTATIONS, {"noise": noise}):
+        return recipes.make_method(config | {"augment": "noise"}, stream.num_classes), stream
+
+
+def noise(key, x):
+    return x + 0.1 * jax.random.uniform(key, dtype=x.dtype)
 
 
 def compiled(name, scenario=None):
@@ -290,7 +297,7 @@ def test_outputs_of_unseen_classes_are_not_trained(name):
     def unseen(params):
         if "prototypes" in params:
             return params["prototypes"][4:]
-        head = params.get("vectors", params.get("backbone", params))["layers_3"]
+        head = params.get("vectors", params.get("column", params))["layers_3"]
         return jax.tree.map(lambda x: x[..., 4:], head)
 
     chex.assert_trees_all_equal(unseen(start.params), unseen(state.params))
