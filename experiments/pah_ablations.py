@@ -101,7 +101,7 @@ def main() -> None:
     size = {"tasks": args.tasks, "per_class": args.per_class, "epochs": args.epochs}
     config = configure("pah", class_order=list(range(10 * args.tasks)), batch_size=64, **size)
     records, ablations = Records(args.out), Ablations(config, args.data_dir)
-    records.require("config", config | {"seeds": None})
+    records.require("config", config | {"seeds": None, "preset": None})
     print("| | accuracy | forgetting | accuracy when learnt | poster |\n|---|---|---|---|---|")
     for name, (settings, poster) in CELLS.items():
         runs = [
