@@ -31,6 +31,7 @@ GENERAL |= {"learning_rate": 0.1, "restart_optimizer": False, "active_classes": 
 OWN = {"buffer_size": 7, "replay_size": 6, "tol": 1e-13, "quorum": 1.0, "target_rate": 0.3}
 OWN |= {"pairs": 3, "gamma": 0.1, "probe_steps": 10, "embedding_size": 4, "prototype_rate": 0.01}
 OWN |= {"hypernetwork_gain": 0.1}
+AUGMENTED = "agem", "gcr", "cclis", "retrain"  # each draws or augments batches in its own way
 
 
 def scenario_of(name):
@@ -40,18 +41,21 @@ def scenario_of(name):
 def configured(name, scenario=None, **changes):
     entry, scenario = ENTRIES[name], scenario or scenario_of(name)
     own = {k: OWN.get(k, default) for k, default in entry.settings.items()}
-    own |= {"strength": 0.3} if name == "csqn" else {}  # SGD at 0.1 cannot bear a stiffer one
+    # Otherwise these diverge under SGD at 0.1.
+    own |= {"strength": 0.3} if name in ("ewc", "csqn") else {}
+    own |= {"learning_rate": 0.02} if name in ("pah", "hnet") else {}
+    own |= {"augment": "noise"} if name in AUGMENTED else {}
     own |= {"hcgd_rate": 0.01} if "correction" in entry.defaults else {}  # tuning may choose none
     return recipes.configure(name, scenario=scenario, **GENERAL | own | changes)
 
 
 def build(name, scenario=None, **changes):
-    """The method from its own defaults, with noise, and three tasks of 19, 20 and 21 examples."""
+    """The method from its own defaults, and three tasks of 19, 20 and 21 examples."""
     config = configured(name, scenario, **changes)
     stream = data.split(blobs(), 3, scenario=config["scenario"])
     stream = stream.joint() if config["schedule"] == "joint" else stream
     with mock.patch.dict(_build._AUGMENTATIONS, {"noise": noise}):
-        return recipes.make_method(config | {"augment": "noise"}, stream.num_classes), stream
+        return recipes.make_method(config, stream.num_classes), stream
 
 
 def noise(key, x):

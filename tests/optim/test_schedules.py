@@ -8,7 +8,7 @@ import optax
 import pytest
 from helpers import KEY, batch_of, close, constant_logits, started, task_of
 
-from cljax import methods, optim, recipes
+from cljax import methods, models, optim, recipes
 from cljax.recipes._optimizer import make_optimizer
 
 PYTORCH = json.loads(Path(__file__).with_name("pytorch.json").read_text())
@@ -42,7 +42,7 @@ def test_cyclic_equals_pytorch_step_for_step(case, x64):
 
     shape["lr_schedule"], shape["cycle_decay"] = shape.pop("mode"), shape.pop("gamma")
     settings = {"optimizer": "sgd", "learning_rate": 0.01, "peak_rate": 0.3, "cycle_momentum": True}
-    optimizer = make_optimizer(recipes.configure("sgd", **settings, **shape))
+    optimizer = make_optimizer(recipes.configure("sgd", **settings, **shape), models.identity(2))
     close(path(optimizer, lambda w: w - 3, len(rate)), weights, 1e-13)
 
 

@@ -56,9 +56,9 @@ def test_chunks_fit_the_memory_and_cover_every_lane_once():
 
 
 def test_every_real_setting_of_every_method_can_be_traced():
-    stream = data.split(blobs(dtype=np.float32), 2)
+    stream = data.split(blobs(dtype=np.float32), 2, scenario="task")
     for name, entry in methods.registry().items():
-        config = recipes.configure(name, scenario=entry.scenarios[0], width=3)
+        config = recipes.configure(name, scenario="task", width=3)
 
         def step(settings, config=config):
             method = recipes.make_method(config | settings, 6)
