@@ -5,7 +5,7 @@ from cljax.methods._cclis import cclis
 from cljax.methods._context import Classes, Context, Step
 from cljax.methods._csqn import csqn
 from cljax.methods._efc import efc
-from cljax.methods._equilibrium import Equilibrium, efc_equilibrium, efc_gradient
+from cljax.methods._equilibrium import Equilibrium, efc_equilibrium, efc_gradient, efc_logits
 from cljax.methods._ewc import ewc, online_ewc
 from cljax.methods._freeze import freeze, freeze_backbone, freeze_head
 from cljax.methods._function_memory import function_memory, retrain
@@ -42,6 +42,7 @@ __all__ = [
     "efc",
     "efc_equilibrium",
     "efc_gradient",
+    "efc_logits",
     "er",
     "ewc",
     "freeze",

@@ -7,8 +7,10 @@ import optax
 from cljax import _checks, curvature
 from cljax._types import Params, Scalar
 from cljax.data import Task
+from cljax.methods._circuit import GAINS
 from cljax.methods._context import Context, Step
-from cljax.methods._equilibrium import GAINS, efc_equilibrium, efc_gradient
+from cljax.methods._controllers import CONTROLLERS
+from cljax.methods._equilibrium import Equilibrium, efc_equilibrium, efc_gradient, nudged
 from cljax.methods._ewc import Anchored, unanchored, unit
 from cljax.methods._interface import Mechanism
 
@@ -18,7 +20,10 @@ def efc(
     target_rate: Scalar = 0.01,
     *,
     gain: str = "bounded",
+    controller: str = "proportional",
     proportional: Scalar = 2.0,
+    leak: Scalar = 0.0017,
+    update: str = "local",
     fisher: str = "empirical",
     tol: Scalar = 1e-4,
     max_steps: int = 500,
@@ -26,7 +31,10 @@ def efc(
     anderson: int = 0,
     quorum: Scalar = 0.99,
 ) -> Mechanism:
-    """Replaces backpropagation by `efc_gradient` at `efc_equilibrium`, which has the arguments.
+    """Replaces backpropagation by learning at `efc_equilibrium`, which has the arguments.
+
+    The "local" `update` is `efc_gradient`, as in the authors' code. The "implicit" one is the
+    gradient of the mean ‖ψ‖² through the equilibrium, with the target held still.
 
     The anchor is the latest task's end. Each task's diagonal Fisher, of the kind `fisher`, is
     scaled to the norm of the sum so far and added to it. A step reports the share of its examples
@@ -43,7 +51,10 @@ def efc(
     _checks.number("beta", beta)
     _checks.number("target_rate", target_rate, positive=True, most=1)
     _checks.choice("gain", gain, GAINS)
+    _checks.choice("controller", controller, CONTROLLERS)
     _checks.number("proportional", proportional, positive=True)
+    _checks.number("leak", leak, positive=True)
+    _checks.choice("update", update, ("local", "implicit"))
     _checks.choice("fisher", fisher, curvature._KINDS)
     _checks.number("tol", tol)
     _checks.count("max_steps", max_steps)
@@ -52,30 +63,46 @@ def efc(
     _checks.number("quorum", quorum, positive=True, most=1)
 
     def rule(state: Anchored, step: Step) -> tuple[Params, dict[str, jax.Array]]:
-        batch = step.batch
-        network = step.model, step.params, batch.inputs
+        batch, active = step.batch, step.active(step.batch.task)
         shared = {"mask": batch.mask, "model_state": step.model_state, "axis_name": step.axis_name}
-        equilibrium = efc_equilibrium(
-            *network,
-            batch.labels,
-            fisher=state.fisher,
-            anchor=state.anchor,
-            beta=beta,
-            target_rate=target_rate,
-            gain=gain,
-            proportional=proportional,
-            active=step.active(batch.task),
-            tol=tol,
-            max_steps=max_steps,
-            damping=damping,
-            anderson=anderson,
-            quorum=quorum,
-            **shared,
-        )
-        loss = step.loss(equilibrium.logits, batch)
-        report = {"loss": loss, "converged": equilibrium.converged, "sweeps": equilibrium.steps}
-        means = {name: step.mean(x.astype(loss.dtype), batch.mask) for name, x in report.items()}
-        return efc_gradient(*network, equilibrium, **shared), means
+
+        def settle(params: Params, target: jax.Array | None) -> tuple[jax.Array, Equilibrium]:
+            found = efc_equilibrium(
+                step.model,
+                params,
+                batch.inputs,
+                batch.labels,
+                fisher=state.fisher,
+                anchor=state.anchor,
+                beta=beta,
+                target_rate=target_rate,
+                target=target,
+                gain=gain,
+                controller=controller,
+                proportional=proportional,
+                leak=leak,
+                active=active,
+                tol=tol,
+                max_steps=max_steps,
+                damping=damping,
+                anderson=anderson,
+                quorum=quorum,
+                **shared,
+            )
+            return step.mean(found.effort, batch.mask), found
+
+        if update == "local":
+            _, found = settle(step.params, None)
+            gradient = efc_gradient(step.model, step.params, batch.inputs, found, **shared)
+        else:
+            # A stop_gradient on the target would hide it from a hypergradient too.
+            with jax.default_matmul_precision("highest"):
+                logits = step.forward(batch.inputs, batch.task).logits
+            target = nudged(logits, batch.labels, target_rate, active)
+            gradient, found = jax.grad(settle, has_aux=True)(step.params, target)
+        loss = step.loss(found.logits, batch)
+        report = {"loss": loss, "converged": found.converged, "sweeps": found.steps}
+        return gradient, {k: step.mean(x.astype(loss.dtype), batch.mask) for k, x in report.items()}
 
     def end_task(state: Anchored, task: Task, context: Context) -> tuple[Anchored, Params]:
         direction, size = unit(context.fisher(task, fisher))

@@ -82,7 +82,7 @@ def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
         raise _checks.InputError(f"{entry.name} has a network of its own, with no trajectory.")
     _checks.choice("head_init", config["head_init"], ("random", "least-squares"))
     if config["head_init"] == "least-squares":
-        mechanisms.insert(0, methods.least_squares_head(scale=config["head_scale"]))
+        mechanisms.insert(0, methods.least_squares_head(config["head_ridge"], config["head_scale"]))
     if config["head"] == "frozen":
         mechanisms.append(methods.freeze_head())
     if config["backbone"] == "frozen":

@@ -40,6 +40,7 @@ GENERAL: dict[str, tuple[Any, str]] = {
     "head": ("trained", "trained or frozen"),
     "head_init": ("random", "random or least-squares, for classes after the first task's"),
     "head_scale": (1.0, "multiplies the least-squares rows"),
+    "head_ridge": (1e-4, "of their fit, for each example"),
     "active_classes": ("seen", "the outputs that are trained: seen, all or task"),
     "optimizer": ("adam", "adam, adamw or sgd"),
     "learning_rate": (1e-3, "the optimiser's, and where a schedule starts"),
@@ -81,7 +82,7 @@ GENERAL: dict[str, tuple[Any, str]] = {
 # The general settings that may be tracers. A method's own may be where their default is a float.
 TRACED = {"learning_rate", "momentum", "weight_decay", "head_scale", "peak_rate", "cycle_decay"}
 TRACED |= {"steps_up", "steps_down", "plateau_factor", "plateau_patience"}
-TRACED |= {"hcgd_strength", "hcgd_rate", "natural_damping", "backbone_scale"}
+TRACED |= {"hcgd_strength", "hcgd_rate", "natural_damping", "backbone_scale", "head_ridge"}
 
 # The settings that only some kinds of benchmark have.
 KINDS = {"split": ("tasks", "class_order"), "permuted": ("tasks",), "rotated": ("angles",)}
