@@ -3,10 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
-from helpers import KEY, close
+from helpers import KEY, close, four_devices
+from jax.flatten_util import ravel_pytree
+from jax.sharding import PartitionSpec as P
 
 from cljax import losses, models
-from cljax.curvature import diagonal_fisher
+from cljax.curvature import alignment, diagonal_fisher, fisher_product, full_fisher
 
 
 @pytest.mark.parametrize("chunk_size", [1, 2, 3])
@@ -109,3 +111,73 @@ def test_the_default_chunk_shrinks_for_gradients_that_must_be_formed():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         diagonal_fisher(jnp.multiply, 1.0, jnp.ones((2, 2)), **options)
+
+
+def small_problem():
+    """The third example is masked, and is NaN."""
+    rng = np.random.default_rng(0)
+    x, y, mask = rng.normal(size=(8, 3)), rng.integers(3, size=8), np.arange(8) != 2
+    params = {"a": rng.normal(size=(3, 2)), "b": rng.normal(size=(2, 4))}
+
+    def logits(params, x):
+        return losses.mask_logits(jnp.tanh(x @ params["a"]) @ params["b"], jnp.arange(4) < 3)
+
+    return logits, params, np.where(mask[:, None], x, np.nan), y, mask
+
+
+@pytest.mark.parametrize("kind", ["empirical", "sampled", "exact"])
+def test_the_matrix_its_diagonal_and_its_product_agree_on_any_devices(x64, kind):
+    logits, params, x, y, mask = small_problem()
+    vector = jax.tree.map(np.cos, params)
+
+    def all_three(x, y, mask, **options):
+        options |= {"kind": kind, "key": KEY, "mask": mask}
+        return (
+            full_fisher(logits, params, x, y, **options),
+            ravel_pytree(diagonal_fisher(logits, params, x, y, **options))[0],
+            ravel_pytree(fisher_product(logits, params, vector, x, y, **options))[0],
+        )
+
+    found = jax.jit(lambda *data: all_three(*data, chunk_size=3))(x, y, mask)
+    close(found[1:], (np.diag(found[0]), found[0] @ ravel_pytree(vector)[0]))
+    mapped = jax.shard_map(
+        lambda *data: all_three(*data, axis_name="i"),
+        mesh=four_devices(),
+        in_specs=P("i"),
+        out_specs=P(),
+    )
+    close(jax.jit(mapped)(x, y, mask), found)
+
+
+def test_the_exact_matrix_is_the_hessian_of_the_divergence(x64):
+    logits, params, x, _, mask = small_problem()
+    flat, unravel = ravel_pytree(params)
+
+    def cross_entropy(flat):
+        log_p, log_q = (jax.nn.log_softmax(logits(p, x[mask])) for p in (params, unravel(flat)))
+        return -jnp.sum(jnp.exp(log_p) * log_q) / mask.sum()
+
+    found = jax.jit(lambda: full_fisher(logits, params, x, kind="exact", mask=mask))()
+    close(found, jax.jit(jax.hessian(cross_entropy))(flat))
+
+
+def test_alignment_by_hand():
+    matrix, diagonal = np.array([[1.0, 2], [2, 4]]), {"a": np.full((1, 1), 3.0), "b": 4.0}
+    close(alignment(1e-30 * matrix, matrix), 1, 1e-6)
+    close(alignment(matrix, np.array([[4.0, -2], [-2, 1]])), 0, 1e-6)
+    close((alignment(matrix, diagonal), alignment(diagonal, matrix)), (0.76, 0.76), 1e-6)
+    close(alignment(diagonal, np.array([-1.0, 0])), -0.6, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: alignment(np.ones((2, 3)), np.ones(6)), "must be square"),
+        (lambda: alignment(np.eye(2), np.ones(3)), "of 2 and of 3 parameters"),
+        (lambda: full_fisher(jnp.dot, np.ones(10**5), np.ones(2), kind="exact"), "take 40 GB"),
+        (lambda: fisher_product(jnp.dot, np.ones(2), 1.0, np.ones(2), kind="exact"), "shapes of"),
+    ],
+)
+def test_mistakes_with_whole_matrices_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -103,15 +103,15 @@ class Context:
 
         return _devices.total(chunked_sum(term, task.capacity, 1024), self.axis_name)
 
-    def fisher(self, task: Task, kind: str) -> Params:
-        """`curvature.diagonal_fisher` of a task at the current parameters."""
+    def fisher(self, task: Task, kind: str, *, full: bool = False) -> Params:
+        """`curvature.diagonal_fisher` or `full_fisher` of a task, at the current parameters."""
 
         def logits(params: Params, places: jax.Array) -> jax.Array:
             batch = task.batch(places)
             output = self.forward(batch.inputs, batch.task, params)
             return losses.mask_logits(output.logits, self.active(batch.task))
 
-        return curvature.diagonal_fisher(
+        return (curvature.full_fisher if full else curvature.diagonal_fisher)(
             logits,
             self.params,
             jnp.arange(task.capacity),

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from cljax import _checks, _devices, curvature
+from cljax import _checks, _devices
 from cljax._types import Params, Scalar
+from cljax.curvature._examples import KINDS
 from cljax.data import Batch, Spec, Task
 from cljax.methods import _quasi_newton
 from cljax.methods._context import Context
@@ -54,7 +55,7 @@ def csqn(
     _checks.count("pairs", pairs)
     _checks.choice("update", update, ("sr1", "bfgs"))
     _checks.choice("reduction", reduction, ("none", "truncate", "tree", "latest"))
-    _checks.choice("fisher", fisher, curvature._KINDS)
+    _checks.choice("fisher", fisher, KINDS)
     _checks.number("epsilon", epsilon, positive=True)
     _checks.number("kappa", kappa)
     signed = update == "bfgs" and reduction in ("none", "latest")

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks, curvature
+from cljax import _checks
 from cljax._types import Params, Scalar
+from cljax.curvature._examples import KINDS
 from cljax.data import Task
 from cljax.methods._circuit import GAINS
 from cljax.methods._context import Context, Step
@@ -55,7 +56,7 @@ def efc(
     _checks.number("proportional", proportional, positive=True)
     _checks.number("leak", leak, positive=True)
     _checks.choice("update", update, ("local", "implicit"))
-    _checks.choice("fisher", fisher, curvature._KINDS)
+    _checks.choice("fisher", fisher, KINDS)
     _checks.number("tol", tol)
     _checks.count("max_steps", max_steps)
     _checks.number("damping", damping, most=0.999)

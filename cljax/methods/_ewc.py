@@ -5,9 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 
-from cljax import _checks, curvature
+from cljax import _checks
 from cljax._types import Params, Scalar
+from cljax.curvature._examples import KINDS
+from cljax.curvature._full import count_parameters
 from cljax.data import Spec, Task
 from cljax.methods._context import Context
 from cljax.methods._interface import Mechanism
@@ -70,6 +73,43 @@ def online_ewc(
     return _quadratic("online_ewc", strength, fisher)._replace(end_task=end_task)
 
 
+class FullQuadratic(NamedTuple):
+    fisher: jax.Array  # Σ_t F_t
+    anchor: jax.Array  # the latest task's end, ravelled
+    slope: jax.Array  # the sum's gradient there
+
+
+def full_ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanism:
+    """`ewc` with whole matrices: (strength / 2) Σ_t (θ − θ_t)ᵀ F_t (θ − θ_t), up to a constant.
+
+    It keeps the square of the parameters' number, so it is for small networks.
+    """
+    _checks.number("strength", strength)
+    _checks.choice("fisher", fisher, KINDS)
+
+    def init(spec: Spec, context: Context) -> FullQuadratic:
+        size, flat = count_parameters(context.params), ravel_pytree(context.params)[0]
+        return FullQuadratic(jnp.zeros((size, size), flat.dtype), flat, jnp.zeros_like(flat))
+
+    def penalty(state: FullQuadratic, params: Params) -> jax.Array:
+        away = ravel_pytree(params)[0] - state.anchor
+        return strength * jnp.sum(away * (state.slope + _times(state.fisher, away) / 2))
+
+    def end_task(
+        state: FullQuadratic, task: Task, context: Context
+    ) -> tuple[FullQuadratic, Params]:
+        now = ravel_pytree(context.params)[0]
+        slope = state.slope + _times(state.fisher, now - state.anchor)
+        total = state.fisher + context.fisher(task, fisher, full=True)
+        return FullQuadratic(total, now, slope), context.params
+
+    return Mechanism("full_ewc", init=init, penalty=penalty, end_task=end_task)
+
+
+def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    return jnp.matmul(matrix, vector, precision="highest")
+
+
 def unanchored(spec: Spec, context: Context) -> Anchored:
     return Anchored(optax.tree.zeros_like(context.params), context.params)
 
@@ -91,7 +131,7 @@ def unit(fisher: Params) -> tuple[Params, jax.Array]:
 
 def _quadratic(name: str, strength: Scalar, fisher: str) -> Mechanism:
     _checks.number("strength", strength)
-    _checks.choice("fisher", fisher, curvature._KINDS)
+    _checks.choice("fisher", fisher, KINDS)
 
     def penalty(state: Anchored, params: Params) -> jax.Array:
         return 0.5 * strength * weighted_distance(state.fisher, state.anchor, params)

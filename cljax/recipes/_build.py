@@ -80,9 +80,11 @@ def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
         _checks.choice("augment", config["augment"], _AUGMENTATIONS)
     if config["trajectory"] is not None and any(m.model for m in mechanisms):
         raise _checks.InputError(f"{entry.name} has a network of its own, with no trajectory.")
-    _checks.choice("head_init", config["head_init"], ("random", "least-squares"))
-    if config["head_init"] == "least-squares":
-        mechanisms.insert(0, methods.least_squares_head(config["head_ridge"], config["head_scale"]))
+    _checks.choice("head_init", config["head_init"], ("random", "least-squares", "cumulative"))
+    if config["head_init"] != "random":
+        fit = {"ridge": config["head_ridge"], "scale": config["head_scale"]}
+        cumulative = config["head_init"] == "cumulative"
+        mechanisms.insert(0, methods.least_squares_head(**fit, cumulative=cumulative))
     if config["head"] == "frozen":
         mechanisms.append(methods.freeze_head())
     if config["backbone"] == "frozen":

@@ -38,7 +38,7 @@ GENERAL: dict[str, tuple[Any, str]] = {
     "backbone": ("trained", "trained or frozen: all but the head"),
     "backbone_scale": (1.0, "multiplies the learning rate of all but the head"),
     "head": ("trained", "trained or frozen"),
-    "head_init": ("random", "random or least-squares, for classes after the first task's"),
+    "head_init": ("random", "random, least-squares for later classes, or cumulative for all"),
     "head_scale": (1.0, "multiplies the least-squares rows"),
     "head_ridge": (1e-4, "of their fit, for each example"),
     "active_classes": ("seen", "the outputs that are trained: seen, all or task"),

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from cljax import _checks
 from cljax._arrays import leading, length, select, take
@@ -121,10 +122,17 @@ def fixed_point(
         return jax.tree.map(lambda x: (x * leading(size, x)).astype(x.dtype), result.value)
 
     def tangent_solve(matvec: Callable[[PyTree], PyTree], b: PyTree) -> PyTree:
-        # JAX cannot transpose the solve if a leaf is a known zero, so tie each leaf to all.
-        zero = sum(jnp.where(False, x.ravel()[:1].real, 0).sum() for x in jax.tree.leaves(b))
-        b = jax.tree.map(lambda x: x + jnp.asarray(zero, x.dtype), b)
-        return jax.lax.custom_linear_solve(matvec, b, linear_solve, linear_solve)
+        # JAX cannot transpose a solve in which some leaves are known zeros, so it gets one array.
+        flat, unravel = ravel_pytree(b)
+
+        def product(x: jax.Array) -> jax.Array:
+            return ravel_pytree(matvec(unravel(x)))[0]
+
+        def inverse(product: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
+            x = linear_solve(lambda t: unravel(product(ravel_pytree(t)[0])), unravel(b))
+            return ravel_pytree(x)[0]
+
+        return unravel(jax.lax.custom_linear_solve(product, flat, inverse, inverse))
 
     root = jax.lax.custom_root(error, point, lambda _, x: x, tangent_solve)
     return found._replace(value=select(solved, root, found.value))

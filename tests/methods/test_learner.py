@@ -94,6 +94,26 @@ def test_the_least_squares_head_equals_ridge_regression_on_new_classes_only(x64)
     chex.assert_trees_all_equal(begin(second, stream.train[0], KEY).params, second.params)
 
 
+def test_the_cumulative_head_equals_ridge_regression_on_all_tasks_so_far(x64):
+    stream = data.split(blobs(), 3)
+    head = methods.least_squares_head(0.1, 0.5, cumulative=True)
+    method = methods.Method(*map(jax.jit, methods.learner(models.mlp(6, ()), optax.sgd(0.1), head)))
+    start = state = method.init(KEY, stream.spec)
+    for task in stream.train[0], stream.train[1]:
+        begun = method.begin_task(state, task, KEY)
+        state = method.end_task(begun, task, KEY)
+
+    batches = [stream.train[t].batch(jnp.arange(stream.train.sizes[t])) for t in (0, 1)]
+    x, y = (np.concatenate(parts) for parts in zip(*(b[:2] for b in batches), strict=True))
+    ridge = Ridge(0.1 * len(x), fit_intercept=False).fit(np.c_[x, np.ones(len(x))], np.eye(6)[y])
+    old, *new = (
+        np.vstack([s.params["layers_1"][k] for k in ("kernel", "bias")])
+        for s in (start, begun, state)
+    )
+    close(new, [np.where(np.arange(6) < 4, 0.5 * ridge.coef_.T, old)] * 2)
+    chex.assert_trees_all_equal_shapes_and_dtypes(start, state)
+
+
 def test_hooks_run_in_order_and_see_what_they_are_promised():
     def observe(state, step):
         return jnp.stack([step.gradient, step.update, step.output.logits[0], step.params])

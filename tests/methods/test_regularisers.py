@@ -42,6 +42,11 @@ def test_ewcs_merged_penalty_pulls_as_the_separate_ones_do():
     close(after_two_tasks(methods.ewc(10.0, fisher="exact")), 10 * expected)
 
 
+def test_the_full_penalty_ignores_a_shift_of_both_logits_as_the_softmax_does():
+    expected = 3 / 16 * (5 - np.log(3) - 7) + 1 / 4 * (3 - 5)
+    close(after_two_tasks(methods.full_ewc(10.0, fisher="exact")), expected * np.array([10, -10]))
+
+
 @pytest.mark.parametrize(("unit", "total"), [(False, 3 / 32 + 1 / 4), (True, 1.5 / 2**0.5)])
 def test_online_ewc_decays_the_fisher_and_keeps_the_latest_anchor(unit, total):
     mechanism = methods.online_ewc(10.0, 0.5, fisher="exact", unit_fisher=unit)

@@ -1,4 +1,4 @@
-"""Fisher information from per-example gradients."""
+"""The Fisher's diagonal, from per-example gradients."""
 
 import dataclasses
 import math
@@ -9,15 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from cljax import _checks, _devices
-from cljax._arrays import chunked_sum, leading, length, take
+from cljax import _devices
+from cljax._arrays import leading, take
 from cljax._types import Params, PyTree
-
-__all__ = ["diagonal_fisher"]
-
-_KINDS = ("empirical", "sampled", "exact")
-_MOST_EXAMPLES = 1024  # in a chunk, by default
-_MOST_NUMBERS = 2**24  # in a chunk's per-example gradients, by default
+from cljax.curvature._examples import Examples, chunk_for
 
 
 def diagonal_fisher(
@@ -57,16 +52,7 @@ def diagonal_fisher(
         be formed within 2²⁴ numbers.
       axis_name: A mapped axis over which the examples are spread.
     """
-    _checks.choice("kind of Fisher", kind, _KINDS)
-    if kind == "empirical" and labels is None:
-        raise _checks.InputError("The empirical Fisher needs labels.")
-    if kind == "sampled" and key is None:
-        raise _checks.InputError("The sampled Fisher needs a key.")
-    size = length(inputs)
-    for name, values in (("labels", labels), ("mask", mask)):
-        if values is not None and jnp.shape(values) != (size,):
-            raise _checks.InputError(f"{name} must have shape ({size},), got {jnp.shape(values)}.")
-    counted = jnp.ones(size, bool) if mask is None else jnp.asarray(mask, bool)
+    examples = Examples(inputs, labels, kind, key, mask, axis_name)
     params = _devices.vary(jax.tree.map(jnp.asarray, params), axis_name)
 
     def squares(index: jax.Array) -> list[Any]:
@@ -79,12 +65,8 @@ def diagonal_fisher(
         def for_label(y: jax.Array) -> list[Any]:
             return square(jax.nn.one_hot(y[None], p.shape[-1], dtype=p.dtype) - p)
 
-        if kind == "empirical":
-            return for_label(take(labels, index))
-        if kind == "sampled":
-            assert key is not None
-            own = jax.random.fold_in(key, _devices.positions(size, axis_name)[index])
-            return for_label(jax.random.categorical(own, logits[0]))
+        if kind != "exact":
+            return for_label(examples.label(index, logits[0]))
 
         def add(total: list[Any], y: jax.Array) -> tuple[list[Any], None]:
             terms = zip(total, for_label(y), strict=True)
@@ -93,16 +75,13 @@ def diagonal_fisher(
         zeros = jax.tree.map(jnp.zeros_like, square(p))
         return jax.lax.scan(add, zeros, jnp.arange(p.shape[-1]))[0]
 
-    def chunk(index: jax.Array, valid: jax.Array) -> list[jax.Array]:
-        return [_sum(leaf, valid & counted[index]) for leaf in jax.vmap(squares)(index)]
+    def total(index: jax.Array, counted: jax.Array) -> list[jax.Array]:
+        return [_sum(leaf, counted) for leaf in jax.vmap(squares)(index)]
 
     if chunk_size is None:
-        formed = sum(x.size for x in jax.tree.leaves(jax.eval_shape(squares, jnp.int32(0))))
-        chunk_size = max(1, min(_MOST_EXAMPLES, _MOST_NUMBERS // max(formed, 1)))
-    _checks.count("chunk_size", chunk_size)
-    sums, count = _devices.total((chunked_sum(chunk, size, chunk_size), counted.sum()), axis_name)
-    fisher = [x / jnp.maximum(count, 1).astype(x.dtype) for x in sums]
-    return jax.tree.unflatten(jax.tree.structure(params), fisher)
+        formed = jax.tree.leaves(jax.eval_shape(squares, jnp.int32(0)))
+        chunk_size = chunk_for(sum(x.size for x in formed))
+    return jax.tree.unflatten(jax.tree.structure(params), examples.mean(total, chunk_size))
 
 
 @jax.tree_util.register_static

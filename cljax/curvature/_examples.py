@@ -1,0 +1,61 @@
+"""The examples and labels over which a Fisher is a mean."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _checks, _devices
+from cljax._arrays import chunked_sum, length, take
+from cljax._types import PyTree
+
+KINDS = ("empirical", "sampled", "exact")
+MOST_EXAMPLES = 1024  # in a chunk, by default
+_MOST_NUMBERS = 2**24  # in a chunk's per-example gradients, by default
+
+
+class Examples:
+    def __init__(
+        self,
+        inputs: PyTree,
+        labels: jax.Array | None,
+        kind: str,
+        key: jax.Array | None,
+        mask: jax.Array | None,
+        axis_name: str | None,
+    ) -> None:
+        _checks.choice("kind of Fisher", kind, KINDS)
+        if kind == "empirical" and labels is None:
+            raise _checks.InputError("The empirical Fisher needs labels.")
+        if kind == "sampled" and key is None:
+            raise _checks.InputError("The sampled Fisher needs a key.")
+        self.size = size = length(inputs)
+        for name, values in (("labels", labels), ("mask", mask)):
+            if values is not None and jnp.shape(values) != (size,):
+                raise _checks.InputError(
+                    f"{name} must have shape ({size},), got {jnp.shape(values)}."
+                )
+        self._counted = jnp.ones(size, bool) if mask is None else jnp.asarray(mask, bool)
+        self._labels, self._axis_name = labels, axis_name
+        self._key = key if kind == "sampled" else None
+
+    def label(self, index: jax.Array, logits: jax.Array) -> jax.Array:
+        """One example's, for an empirical or a sampled Fisher."""
+        if self._key is None:
+            return take(self._labels, index)
+        place = _devices.positions(self.size, self._axis_name)[index]
+        return jax.random.categorical(jax.random.fold_in(self._key, place), logits)
+
+    def mean(self, total: Callable[[jax.Array, jax.Array], PyTree], chunk_size: int) -> PyTree:
+        """`total(index, counted)` sums over a chunk."""
+        _checks.count("chunk_size", chunk_size)
+        sums = chunked_sum(
+            lambda index, valid: total(index, valid & self._counted[index]), self.size, chunk_size
+        )
+        sums, count = _devices.total((sums, self._counted.sum()), self._axis_name)
+        return jax.tree.map(lambda x: x / jnp.maximum(count, 1).astype(x.dtype), sums)
+
+
+def chunk_for(numbers: int) -> int:
+    """How many examples to take at a time, if each needs so many numbers."""
+    return max(1, min(MOST_EXAMPLES, _MOST_NUMBERS // max(numbers, 1)))
