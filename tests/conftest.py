@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib import metadata
 
@@ -8,10 +9,12 @@ os.environ["XLA_FLAGS"] = " ".join(
         "--xla_force_host_platform_device_count=4",
         "--xla_backend_optimization_level=0",
         "--xla_llvm_disable_expensive_passes=true",
+        "--xla_cpu_parallel_codegen_split_count=1",
         # The older emitters compile twice as fast. An XLA without the flag would abort.
         "--xla_cpu_use_fusion_emitters=false" * metadata.version("jaxlib").startswith("0.10."),
     ]
 )
+gc.set_threshold(200_000, 20, 100)  # tracing makes many objects, and JAX's caches keep them
 os.environ.pop("CLJAX_DATA_DIR", None)
 
 import socket  # noqa: E402
@@ -21,6 +24,7 @@ import jax  # noqa: E402
 import pytest  # noqa: E402
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_traceback_in_locations_limit", 0)
 # Many tests compile the same small programs, which the workers can then share.
 cache = Path(__file__).resolve().parents[1] / ".pytest_cache" / "jax"
 jax.config.update("jax_compilation_cache_dir", str(cache))
