@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+from cljax import _devices
 from cljax._types import PyTree
 
 LAST = 2**31 - 1  # a rank or a group that sorts after all real ones
@@ -65,7 +66,7 @@ def chunked_sum(fn: Callable[[jax.Array, jax.Array], PyTree], size: int, chunk: 
     chunk = -(-size // chunks)  # the same number of chunks, with the least padding
 
     def term(number: jax.Array) -> PyTree:
-        index = number * chunk + jnp.arange(chunk, dtype=jnp.int32)
+        index = _devices.spread(number * chunk + jnp.arange(chunk, dtype=jnp.int32))
         return fn(index % size, index < size)
 
     # Outside `jit`, the data that `fn` closes over would otherwise be compiled in as constants.

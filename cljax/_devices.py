@@ -9,6 +9,18 @@ import jax.numpy as jnp
 
 from cljax._types import PyTree
 
+BATCH = "cljax_batch"  # the axis of the mesh that `training.shard` makes current
+
+
+def spread(tree: PyTree) -> PyTree:
+    """Under `training.shard`, asks the compiler to divide the leading axes among the devices."""
+    if BATCH not in jax.sharding.get_abstract_mesh().axis_names:
+        return tree
+    spec = jax.sharding.PartitionSpec(BATCH)
+    return jax.tree.map(
+        lambda x: jax.lax.with_sharding_constraint(x, spec) if jnp.ndim(x) else x, tree
+    )
+
 
 def count(axis_name: str | None) -> int:
     return 1 if axis_name is None else jax.lax.axis_size(axis_name)

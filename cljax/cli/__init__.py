@@ -31,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from cljax._checks import InputError
     from cljax.cli._list import list_command
+    from cljax.cli._machine import set_up
     from cljax.cli._run import run_command
     from cljax.cli._sweep import sweep_command
 
@@ -40,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if args.command == "list":
             return list_command()
+        set_up(args)
         return run_command(args) if args.command == "run" else sweep_command(args)
     except (InputError, OSError) as error:
         print(f"cljax: {error}", file=sys.stderr)
@@ -77,6 +79,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         **style,
     )
     options = {"run": _run_options(run), "sweep": _run_options(sweep) + _sweep_options(sweep)}
+    what = "what --devices divides; default: the seeds if it can, else the batch"
+    options["run"].append(run.add_argument("--spread", metavar="seeds|batch|params", help=what))
 
     def refuse(what: str, word: str, known: list[str]) -> NoReturn:
         nearest = difflib.get_close_matches(word.split("=")[0], known, n=1, cutoff=0.5)
@@ -110,6 +114,14 @@ def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--set", metavar="NAME=VALUE", action="append", default=[], help="see cljax list"),
         add("--data-dir", metavar="DIR", type=Path, help="default: $CLJAX_DATA_DIR, or the cache"),
         add("--out", metavar="DIR", type=Path, help="default: a folder under runs/"),
+        add("--devices", metavar="N", type=int, help="spread the work over so many"),
+        add(
+            "--distributed",
+            metavar="HOST:PORT,N,I",
+            nargs="?",
+            const="auto",
+            help="be process I of N; under Slurm or on a TPU slice, give no value",
+        ),
     ]
 
 

@@ -13,24 +13,31 @@ from tqdm.auto import tqdm
 from cljax import data, methods, recipes, training
 from cljax.cli import _settings
 from cljax.cli._folder import Folder
+from cljax.cli._machine import leads, together
 from cljax.recipes._build import rehearse, stream_key
 from cljax.report._results import describe, save_trajectory
 from cljax.report._table import summary
+from cljax.training._placement import Placement
 
 _COMPARISON = ("efc", "sgd", "slda")
 
 
 def run_command(args: argparse.Namespace) -> int:
-    configs = _settings.configs(args, _COMPARISON)
-    folder = Folder(args.out, configs)
-    jobs = _jobs(configs, args)
-    folder.create()
+    with together():
+        configs = _settings.configs(args, _COMPARISON)
+        Placement(args.devices, args.spread, len(configs[0]["seeds"]))
+        folder = Folder(args.out, configs) if leads() else None
+        jobs = _jobs(configs, args)
+        if folder:
+            folder.create()
 
     runs: list[dict[str, Any]] = []
     for config, method, stream in jobs:
-        runs.append(_train(config, method, stream, folder))
+        runs.append(_train(config, method, stream, folder, args))
         if runs[-1]["error"]:
             break
+    if folder is None:
+        return 1 if runs[-1]["error"] else 0
     if finished := [run for run in runs if run["finished"]]:
         from cljax.report._plot import save_curves, save_plot
 
@@ -64,13 +71,21 @@ def _jobs(
 
 
 def _train(
-    config: dict[str, Any], method: methods.Method, stream: data.Stream, folder: Folder
+    config: dict[str, Any],
+    method: methods.Method,
+    stream: data.Stream,
+    folder: Folder | None,
+    args: argparse.Namespace,
 ) -> dict[str, Any]:
+    """Only the process that leads has a `folder`."""
     started = time.monotonic()
+    placement = Placement(args.devices, args.spread, len(config["seeds"]))
 
     def keep(result: Any, error: str | None = None, cost: Any = None) -> dict[str, Any]:
         results = describe(config, stream, result, time.monotonic() - started, error, cost)
-        folder.save(results)
+        results["placement"] = placement.describe()
+        if folder:
+            folder.save(results)
         return results
 
     def show(message: Any, *args: Any, **kwargs: Any) -> None:
@@ -78,14 +93,15 @@ def _train(
 
     options = recipes.training_options(config, stream)
     options.update(progress=config["method"], on_stage=keep)
+    options.update(devices=args.devices, spread=args.spread)
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:
             result = training.run(method, stream, config["seeds"], **options)
         except training.DivergenceError as error:
             return keep(error.result, str(error))
-    if result.curves is not None and config["trajectory"]:
+    if folder and result.curves is not None and config["trajectory"]:
         save_trajectory(result.curves, folder.files[config["method"]].with_name("trajectory.npz"))
-    state = jax.tree.map(lambda x: x[0], result.state)
+    state = jax.tree.map(lambda x: x[0], placement.fetch(result.state))
     last_batch = int(np.ravel(options["batch_size"])[-1])
     return keep(result, cost=training.cost(method, state, stream, last_batch))

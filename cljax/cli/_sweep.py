@@ -1,6 +1,7 @@
 """`cljax sweep`."""
 
 import argparse
+import itertools
 import json
 import math
 import shlex
@@ -9,10 +10,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from jax.experimental import multihost_utils
+
 from cljax import recipes, training
 from cljax._checks import InputError, number
 from cljax.cli import _settings
 from cljax.cli._folder import check_writable, default_folder
+from cljax.cli._machine import leads, together
 from cljax.recipes._config import override
 from cljax.recipes._objective import parse
 from cljax.report._results import FORMAT, describe_trial, plain, provenance, save
@@ -35,9 +40,13 @@ def sweep_command(args: argparse.Namespace) -> int:
     folder = default_folder([config], "sweep", identity) if args.out is None else args.out
     file = folder.expanduser() / "sweep.json"
 
-    trials = _finished_trials(file, identity)
-    done = [trial["settings"] for trial in trials]
-    pending = [point for point in grid_points(grid) if plain(point) not in done]
+    with together():
+        trials = _finished_trials(file, identity) if leads() else []
+        done, points = [trial["settings"] for trial in trials], grid_points(grid)
+        due = np.array([plain(point) not in done for point in points])
+        if leads() and due.any():
+            check_writable(file.parent)
+    pending = list(itertools.compress(points, multihost_utils.broadcast_one_to_all(due)))
 
     def keep(trial: training.Trial) -> None:
         trials.append(describe_trial(config, trial))
@@ -46,11 +55,13 @@ def sweep_command(args: argparse.Namespace) -> int:
         save({"format": FORMAT, **identity, "trials": trials, **provenance()}, file)
 
     if pending:
-        check_writable(file.parent)
         memory = None if args.memory is None else math.ceil(args.memory * 2**30)
-        options: dict[str, Any] = {"data_dir": args.data_dir, "memory": memory, "on_trial": keep}
+        options: dict[str, Any] = {"data_dir": args.data_dir, "memory": memory}
+        options |= {"devices": args.devices, "on_trial": keep if leads() else None}
         recipes.sweep(config, pending, args.objective, progress=config["method"], **options)
 
+    if not leads():
+        return 0
     print(f"\n{ranking(config, identity['objective'], trials, _settings.spell)}\n\nResults: {file}")
     if trials[0]["score"] is None:
         print("cljax: Every setting diverged or has no value of the objective.", file=sys.stderr)

@@ -3,6 +3,7 @@
 from cljax.data._augment import crop_and_flip, simclr
 from cljax.data._builders import permuted, rotated, split
 from cljax.data._dataset import Dataset
+from cljax.data._host import prefetch
 from cljax.data._sources import load
 from cljax.data._stream import Stream
 from cljax.data._task import Batch, Spec, Task
@@ -16,6 +17,7 @@ __all__ = [
     "crop_and_flip",
     "load",
     "permuted",
+    "prefetch",
     "rotated",
     "simclr",
     "split",

@@ -12,6 +12,7 @@ from PIL import Image
 from cljax import _checks
 from cljax._checks import InputError
 from cljax.data._dataset import Dataset, held_out
+from cljax.data._host import HostArray
 from cljax.data._normalize import Normalization, scale_and_shift
 from cljax.data._stream import Stream, Tasks, stack
 from cljax.data._task import SCENARIOS, Source
@@ -170,8 +171,8 @@ def _stream(
         *scale_and_shift(dataset.x_train, normalize, dtype),
         None if pixels is None else jnp.asarray(pixels, jnp.int32),
     )
-    train = Source(jnp.asarray(dataset.x_train), *shared)
-    test = Source(jnp.asarray(dataset.x_test), *shared)
+    store: Any = HostArray if dataset.on_host else jnp.asarray
+    train, test = (Source(store(x), *shared) for x in (dataset.x_train, dataset.x_test))
     held = np.zeros(len(dataset.y_train), bool)
     if validation:
         held = held_out(dataset.y_train, validation, _rng(seed, 1))

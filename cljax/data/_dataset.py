@@ -1,10 +1,11 @@
-"""A labelled data set in host memory."""
+"""A labelled data set, in host memory or mapped from files."""
 
 import dataclasses
 
 import numpy as np
 from PIL import Image
 
+from cljax import _checks
 from cljax._checks import InputError
 
 
@@ -14,14 +15,21 @@ class Dataset:
 
     Inputs of type uint8 are images, [example, height, width, channel], and streams normalise them a
     batch at a time. Inputs of any other type reach the model as they are.
+
+    A stream moves the inputs to the device, unless they are `on_host`: then it reads them as they
+    are needed. That is the default for a `np.memmap`.
     """
 
     x_train: np.ndarray
     y_train: np.ndarray
     x_test: np.ndarray
     y_test: np.ndarray
+    on_host: bool | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        if self.on_host is None:
+            object.__setattr__(self, "on_host", isinstance(self.x_train, np.memmap))
+        _checks.flag("on_host", self.on_host)
         for part in ("train", "test"):
             x, y = np.asarray(getattr(self, f"x_{part}")), np.asarray(getattr(self, f"y_{part}"))
             if x.ndim < 2 or y.shape != x.shape[:1] or y.dtype.kind not in "iu" or not len(y):
@@ -29,9 +37,12 @@ class Dataset:
                     f"y_{part} must hold one integer label for each row of x_{part}: got {y.dtype} "
                     f"labels of shape {y.shape} for inputs of shape {x.shape}."
                 )
-            if x.dtype.kind == "f" and not np.isfinite(x).all():
-                row = np.argwhere(~np.isfinite(x))[0, 0]
-                raise InputError(f"x_{part}[{row}] holds NaN or infinity.")
+            if x.dtype.kind == "f":
+                # Extremes keep a NaN, and need no copy of an array that may not fit in memory.
+                within = tuple(range(1, x.ndim))
+                finite = np.isfinite(x.min(within)) & np.isfinite(x.max(within))
+                if not finite.all():
+                    raise InputError(f"x_{part}[{finite.argmin()}] holds NaN or infinity.")
             grey = x.dtype == np.uint8 and x.ndim == 3
             object.__setattr__(self, f"x_{part}", x[..., None] if grey else x)
             object.__setattr__(self, f"y_{part}", y.astype(np.int64))

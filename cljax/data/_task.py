@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 
 from cljax import _checks
 from cljax._arrays import length, take
 from cljax._types import PyTree
+from cljax.data._host import HostArray
 
 SCENARIOS = ("task", "domain", "class")
 
@@ -70,8 +72,14 @@ class Source:
     shift: jax.Array | None = None
     pixels: jax.Array | None = None  # [task, pixel]: where to read; past the end gives black
 
-    def take(self, rows: jax.Array, tasks: jax.Array) -> PyTree:
-        x = take(self.inputs, rows)
+    @property
+    def host(self) -> np.ndarray | None:
+        return self.inputs.array if isinstance(self.inputs, HostArray) else None
+
+    def read(self, rows: jax.Array) -> PyTree:
+        return take(self.inputs, rows) if self.host is None else self.inputs.read(rows)
+
+    def prepare(self, x: PyTree, tasks: jax.Array) -> PyTree:
         if self.pixels is not None:
             flat = x.reshape(len(x), self.pixels.shape[1], -1)
             where = self.pixels[tasks][..., None]
@@ -130,10 +138,15 @@ class Task:
         Places past the end are masked. They repeat real examples, which keeps a batch
         normalisation's statistics sensible.
         """
+        return self._batch(places, order, None)
+
+    def _batch(self, places: jax.Array, order: jax.Array | None, stored: PyTree) -> Batch:
+        """`stored` are the examples' inputs, if they have been read already."""
         at = places % self.size
         at = at if order is None else order[at]
         owners = self.owners[at]
-        inputs = self._source.take(self._rows[at], owners)
+        stored = self._source.read(self._rows[at]) if stored is None else stored
+        inputs = self._source.prepare(stored, owners)
         return Batch(inputs, self.labels[at], owners, places < self.size)
 
     def shuffle(self, key: jax.Array) -> jax.Array:

@@ -141,6 +141,7 @@ class Step(Context):
 
     batch: Batch
     original: Batch
+    _bfloat16: bool
     output: Any = None
     sampled: Any = None
     sampled_output: Any = None

@@ -28,6 +28,7 @@ def learner(
     augment: Callable[[jax.Array, PyTree], PyTree] | None = None,
     active_classes: str = "seen",
     restart_optimizer: bool = False,
+    bfloat16: bool = False,
 ) -> Method:
     """A method. With no mechanisms it is plain training.
 
@@ -45,11 +46,14 @@ def learner(
       active_classes: The outputs that are trained outside Task-IL: those "seen" so far, "all", or
         only those of the example's own "task". Prediction is always among the classes seen.
       restart_optimizer: Whether each task begins with a fresh optimiser state.
+      bfloat16: Whether a step's shared forward and backward pass run in it. The state, the losses,
+        Fishers, solvers, teachers and predictions keep their own types.
     """
     model = as_model(model)
     _hooks.check(mechanisms)
     _checks.choice("active_classes", active_classes, ("seen", "all", "task"))
     _checks.flag("restart_optimizer", restart_optimizer)
+    _checks.flag("bfloat16", bfloat16)
 
     def in_use(states: dict[str, PyTree], classes: Classes) -> Model:
         for name, hook in _hooks.having(mechanisms, "model"):
@@ -116,7 +120,8 @@ def learner(
     ) -> tuple[State, dict[str, jax.Array]]:
         state = jax.tree.map(jnp.asarray, state)
         batch = _complete(batch, state.task)
-        context = Step(**fields(state, key, axis_name), batch=batch, original=batch)
+        own = {"batch": batch, "original": batch, "_bfloat16": bfloat16}
+        context = Step(**fields(state, key, axis_name) | own)
         return training_step(mechanisms, optimizer, state, context)
 
     def end_task(

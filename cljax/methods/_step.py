@@ -154,9 +154,19 @@ def _shared_forward(
         return slice(start, start + size)
 
     slices = {name: _each(name, own, join) for name, own in {"": step.batch, **sampled}.items()}
-    joined = jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts)
+    joined = _devices.spread(jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts))
+    if step._bfloat16:
+        params, joined = _floats_as(jnp.bfloat16, (params, joined))
     output, model_state = step.model.apply(params, step.model_state, *joined)
+    if step._bfloat16:
+        output = _floats_as(jnp.float32, output)
     return jax.tree.map(lambda part: take(output, part), slices), model_state
+
+
+def _floats_as(dtype: Any, tree: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+    )
 
 
 def _view(

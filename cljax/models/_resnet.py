@@ -72,12 +72,14 @@ class _BatchNorm(nn.Module):
         ]
         learns = train and self.statistics != "frozen"
         mean, variance = (running.value for running in stored)
+        dtype, x = x.dtype, x.astype(jnp.promote_types(x.dtype, jnp.float32))
         if learns or self.statistics == "batch":
             mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
         for running, now in zip(stored, (mean, variance), strict=True) if learns else ():
             running.value = 0.9 * running.value + 0.1 * now
         factor = scale * jax.lax.rsqrt(variance + 1e-5)
-        return x * factor[None, None, None] + (bias - mean * factor)[None, None, None]
+        shift = bias - mean * factor
+        return (x * factor[None, None, None] + shift[None, None, None]).astype(dtype)
 
 
 class _Stem(nn.Module):

@@ -1,5 +1,6 @@
 """Makes the stream and the method that a config describes."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +32,7 @@ _STREAM = (
     "image_size",
     "features",
     "weights",
+    "on_host",
 )
 _AUGMENTATIONS = {"crop-flip": data.crop_and_flip, "simclr": data.simclr}
 
@@ -50,6 +52,7 @@ def make_stream(
         dataset = models.pretrained_features(dataset, config["weights"], image_size=size)
     else:
         dataset = data.load(name, data_dir, image_size=config["image_size"])
+    dataset = dataclasses.replace(dataset, on_host=config["on_host"])
     options = {key: config[key] for key in ("scenario", "validation", "per_class", "normalize")}
     options["seed"] = config["stream_seed"]
     if kind == "split":
@@ -101,6 +104,7 @@ def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
         augment=_AUGMENTATIONS.get(config["augment"]),
         active_classes=config["active_classes"],
         restart_optimizer=config["restart_optimizer"],
+        bfloat16=config["bfloat16"],
     )
 
 

@@ -12,6 +12,7 @@ from cljax.recipes._build import make_method, make_stream, rehearse, stream_key,
 from cljax.recipes._config import override
 from cljax.recipes._defaults import TRACED
 from cljax.recipes._objective import make_objective, parse
+from cljax.training._placement import Devices
 from cljax.training._sweep import Grid, grid_points, rank
 
 
@@ -22,6 +23,7 @@ def sweep(
     *,
     data_dir: str | os.PathLike[str] | None = None,
     memory: int | None = None,
+    devices: Devices | None = None,
     progress: bool | str = True,
     on_trial: Callable[[training.Trial], None] | None = None,
 ) -> list[training.Trial]:
@@ -76,7 +78,7 @@ def sweep(
 
         lanes = [{name: point[name] for name in traced} for point in group]
         options: dict[str, Any] = training_options(fixed, stream)
-        options |= {"memory": memory, "progress": progress}
+        options |= {"memory": memory, "devices": devices, "progress": progress}
         training.sweep(
             make, stream, lanes, fixed["seeds"], objective=score, on_trial=keep, **options
         )

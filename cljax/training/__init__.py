@@ -4,6 +4,7 @@ from cljax.training._cost import Cost, cost
 from cljax.training._curves import Curves
 from cljax.training._evaluate import evaluate
 from cljax.training._monitor import Monitor
+from cljax.training._placement import shard
 from cljax.training._result import Failure, Result
 from cljax.training._run import ConvergenceWarning, DivergenceError, run
 from cljax.training._snapshot import snapshot
@@ -22,6 +23,7 @@ __all__ = [
     "cost",
     "evaluate",
     "run",
+    "shard",
     "snapshot",
     "sweep",
     "train",

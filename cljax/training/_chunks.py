@@ -9,12 +9,17 @@ import numpy as np
 from cljax import _checks
 from cljax._arrays import length
 from cljax._types import PyTree
+from cljax.training._placement import Placement
 
 _USABLE = 0.7  # of a device's free memory
 
 
 def in_chunks(
-    fn: Callable[[PyTree, PyTree], PyTree], lanes: PyTree, shared: PyTree, memory: int | None
+    fn: Callable[[PyTree, PyTree], PyTree],
+    lanes: PyTree,
+    shared: PyTree,
+    memory: int | None,
+    placement: Placement,
 ) -> Iterator[PyTree]:
     """Yields `fn(lane, shared)` on the host, for each lane along the leading axis of `lanes`.
 
@@ -23,22 +28,21 @@ def in_chunks(
     """
     if memory is not None:
         _checks.count("memory", memory)
-    elif stats := jax.devices()[0].memory_stats():
-        memory = int(_USABLE * (stats["bytes_limit"] - stats["bytes_in_use"]))
-    total, once = length(lanes), jax.jit(fn)  # so that another size is not traced again
+    elif stats := jax.local_devices()[0].memory_stats():
+        free = int(_USABLE * (stats["bytes_limit"] - stats["bytes_in_use"]))
+        memory = placement.agree(free >> 20) << 20
+    total, groups, shared = length(lanes), placement.groups, placement.replicate(shared)
+    mapped = jax.jit(placement.each(jax.jit(fn), together=True))  # any size traces `fn` once
 
-    def rows(start: int, size: int) -> PyTree:
-        return jax.tree.map(lambda x: x[np.minimum(start + np.arange(size), total - 1)], lanes)
+    def rows(start: int) -> PyTree:
+        index = np.minimum(start + np.arange(size * groups), total - 1)
+        return placement.replicate(jax.tree.map(lambda x: x[index], lanes))
 
-    def alone(lane: PyTree, shared: PyTree) -> PyTree:
-        """Without `vmap`, under which a `cond` may run both its branches."""
-        return jax.tree.map(lambda x: x[None], once(jax.tree.map(lambda x: x[0], lane), shared))
-
-    size = total if memory else 1
+    share = -(-total // groups)  # this and `size` are one device's
+    size = share if memory else 1
     while True:
-        mapped = alone if size == 1 else jax.vmap(once, (0, None))
         try:
-            compiled: Any = jax.jit(mapped).lower(rows(0, size), shared).compile()
+            compiled: Any = mapped.lower(rows(0), shared).compile()
         except jax.errors.JaxRuntimeError as error:  # a TPU's compiler refuses what cannot fit
             if size == 1 or "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -49,10 +53,10 @@ def in_chunks(
         used = compiled.memory_analysis()
         if (need := used.temp_size_in_bytes + used.output_size_in_bytes) <= memory:
             break
-        chunks = -(-total // max(1, size * memory // need))
-        size = -(-total // chunks)  # the same number of chunks, with the least padding
+        chunks = -(-share // max(1, size * memory // need))
+        size = -(-share // chunks)  # the same number of chunks, with the least padding
 
-    for start in range(0, total, size):
-        outputs = jax.device_get(compiled(rows(start, size), shared))
-        for i in range(min(size, total - start)):
+    for start in range(0, total, size * groups):
+        outputs = placement.fetch(compiled(rows(start), shared))
+        for i in range(min(size * groups, total - start)):
             yield jax.tree.map(lambda x, i=i: x[i], outputs)

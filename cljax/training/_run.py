@@ -1,13 +1,11 @@
 """Drives training from the host: several seeds, a progress bar, and failures as messages."""
 
 import functools
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
@@ -15,14 +13,13 @@ from cljax import _checks
 from cljax._arrays import blank
 from cljax.data import Stream
 from cljax.methods import Method
+from cljax.training._feed import Feed
 from cljax.training._monitor import Monitor
+from cljax.training._placement import Devices, Placement
 from cljax.training._result import Result
 from cljax.training._stage import Outcome, Progress, Stages
 
 _LOW_CONVERGENCE = 0.9
-# Each call moves the bar, but also copies the state, which can cost as much as a few steps.
-_SECONDS_A_CALL = 1.5, 20  # the aim, and the most that is allowed to reach the least steps
-_LEAST_STEPS = 32
 
 
 class DivergenceError(ArithmeticError):
@@ -50,6 +47,8 @@ def run(
     progress: bool | str = True,
     on_stage: Callable[[Result], None] | None = None,
     scan: bool = True,
+    devices: Devices | None = None,
+    spread: str | None = None,
 ) -> Result:
     """`train` for each seed, side by side. Seed s has the key `jax.random.key(s)`.
 
@@ -59,90 +58,91 @@ def run(
       on_stage: Gets the result so far after each stage. Later stages are NaN in it.
       scan: Whether steps run in a compiled loop. False calls them one at a time, which on a CPU is
         faster for a model with native convolutions.
+      devices: How many to use, or which. With several processes, each makes the same call and gets
+        the same result.
+      spread: What the devices divide: the "seeds", each "batch", or each batch and the "params",
+        as `shard` does. By default the seeds if their number allows it, and else the batch.
       The other arguments are those of `train`.
 
     Raises:
       DivergenceError: If a loss stops being finite.
     """
     seeds = seed_list(seeds)
+    placement = Placement(devices, spread, len(seeds))
+    method = placement.method(method)
     stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor)
-    keys = jnp.stack([jax.random.key(seed) for seed in seeds])
+    stream, numbers = placement.replicate((stream, np.array(seeds, np.uint32)))
 
-    @_for_each_seed
-    def init(key: jax.Array, stream: Stream) -> Any:
-        return stages.init(key, stream)
+    # A CPU gains nothing from batched products, and would wait for the slowest seed's solver.
+    together = not placement.on_cpu
 
-    @_for_each_seed
+    def each(fn: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.jit(placement.each(fn, together))
+
+    @each
+    def init(seed: jax.Array, stream: Stream) -> Any:
+        return stages.init(key := jax.random.key(seed), stream), key
+
+    @each
     def begin(own: Any, stream: Stream, stage: int) -> Progress:
-        state, key = own
-        return stages.begin(state, key, stream, stage)
+        return stages.begin(*own, stream, stage)
 
-    @_for_each_seed
-    def shuffle(key: jax.Array, stream: Stream, stage: int, epoch: int) -> jax.Array:
-        return stages.shuffle(key, stream.train[stage], stage, epoch)
-
-    @functools.partial(_for_each_seed, unroll=not scan)
-    def advance(own: Any, stream: Stream, stage: int, start: int, stop: int, size: int) -> Progress:
-        now, key, order = own
+    def stretch(own: Any, stream: Stream, stage: int, start: int, stop: int, size: int) -> Progress:
+        now, key, order, window = own
         task = stream.train[stage]
 
         def step(n: Any, now: Progress) -> Progress:
-            return stages.step(now, key, stream, stage, task, size, order, n)
+            stored = None if window is None else window[n - start]
+            return stages.step(now, key, stream, stage, task, size, order, n, stored)
 
         return jax.lax.fori_loop(start, stop, step, now) if scan else step(start, now)
 
-    @_for_each_seed
+    @functools.partial(jax.jit, donate_argnums=0, static_argnums=(3,))
+    def advance(now: Progress, own: Any, shared: Any, size: int) -> Progress:
+        mapped = placement.each(functools.partial(stretch, size=size), together, unroll=not scan)
+        return mapped((now, *own), *shared)
+
+    @each
     def end(own: Any, stream: Stream, stage: int) -> Any:
-        now, key = own
-        return stages.end(now, key, stream, stage)
+        return stages.end(*own, stream, stage)
 
-    evaluate = _for_each_seed(stages.evaluate)
-    outcome = _for_each_seed(lambda own, stage: stages.outcome(own[0], own[1], stage))
+    evaluate = each(stages.evaluate)
+    outcome = each(lambda own, stage: stages.outcome(own[0], own[1], stage))
+    gather = jax.jit(jax.vmap(functools.partial(stages.result, None)))
 
-    @_for_each_seed
-    def gather(own: Any) -> Result:
-        return stages.result(None, *own)
-
-    state = init(keys, stream)
-    initial = evaluate(state, stream)
+    state, keys = init(numbers, stream)
+    feed = Feed(stages, stream, keys, placement, each, scan)
+    initial = placement.fetch(evaluate(state, stream))
     outcomes: list[Outcome] = []
 
     def so_far() -> Result:
         pending = blank(last)._replace(failed_at=np.full_like(last.failed_at, -1))
         rows = outcomes + [pending] * (len(stream.train) - len(outcomes))
-        result = gather((initial, jax.tree.map(lambda *xs: np.stack(xs, 1), *rows)))
+        result: Any = gather(initial, jax.tree.map(lambda *xs: np.stack(xs, 1), *rows))
         return result.replace(state=state)
 
     label = progress if isinstance(progress, str) else None
-    with tqdm(total=sum(stages.totals), desc=label, unit="step", disable=not progress) as bar:
-        chunk = 1
+    quiet = not progress or placement.follows
+    with tqdm(total=sum(stages.totals), desc=label, unit="step", disable=quiet) as bar:
         for stage, size in enumerate(stages.batch_sizes):
             bar.set_postfix_str(_name(stream, stage), refresh=False)
-            per_epoch, total = stages.per_epoch[stage], stages.totals[stage]
-            now, n = begin((state, keys), stream, stage), 0
-            while n < total and (np.asarray(now.failed_at) < 0).all():
-                if n % per_epoch == 0:
-                    order = shuffle(keys, stream, stage, n // per_epoch)
-                count, started = min(chunk, total - n, per_epoch - n % per_epoch), time.monotonic()
-                now = jax.block_until_ready(
-                    advance((now, keys, order), stream, stage, n, n + count, size=size)
-                )
-                # The loop's bounds are traced, so the length of a call cannot change the result.
-                rate = count / max(time.monotonic() - started, 1e-6)
-                aim, most = (int(seconds * rate) for seconds in _SECONDS_A_CALL)
-                chunk = max(1, aim, min(most, _LEAST_STEPS)) if scan else 1
-                n += count
-                bar.update(count)
+            now = begin((state, keys), stream, stage)
+            for start, stop, order, window in feed.calls(stage):
+                now = advance(now, (keys, order, window), (stream, stage, start, stop), size)
+                stopped = (placement.fetch(now.failed_at) >= 0).any()
+                bar.update(stop - start)
+                if stopped:
+                    break
 
-            stopped = (np.asarray(now.failed_at) >= 0).any()
             ended = state if stopped else end((now, keys), stream, stage)
-            found = evaluate(ended, stream)
-            if stopped:  # the stage did not reach its end
-                found = found._replace(reading=blank(found.reading))
-            last = jax.device_get(outcome((now, found), stage))
+            last = placement.fetch(outcome((now, evaluate(ended, stream)), stage))
             if (last.failed_at >= 0).any():
+                if stopped and stages.recorder:  # the stage did not reach its end
+                    close = jax.vmap(stages.recorder.close)
+                    last = last._replace(log=close(last.log, blank(initial.reading)))
                 outcomes.append(last._replace(accuracy=np.full_like(last.accuracy, np.nan)))
-                raise DivergenceError(_divergence(last, seeds, stream, stage, total), so_far())
+                message = _divergence(last, seeds, stream, stage, stages.totals[stage])
+                raise DivergenceError(message, so_far())
             state = ended
             outcomes.append(last)
             _warn_of_low_convergence(last, seeds, stream, stage)
@@ -157,26 +157,10 @@ def seed_list(seeds: int | Sequence[int]) -> list[int]:
         return list(range(int(seeds)))
     for seed in seeds:
         _checks.count("A seed", seed, least=0)
+        _checks.number("A seed", seed, most=2**31 - 1)
     if not len(seeds) or len(set(seeds)) < len(seeds):
         raise _checks.InputError(f"seeds must list different numbers, got {seeds!r}.")
     return [int(seed) for seed in seeds]
-
-
-def _for_each_seed(fn: Callable[..., Any], unroll: bool = False) -> Callable[..., Any]:
-    """Compiles `fn` over a leading axis of its first argument. `size=` is static."""
-
-    @functools.partial(jax.jit, static_argnames="size")
-    def mapped(own: Any, *shared: Any, **static: Any) -> Any:
-        def one(own: Any) -> Any:
-            return fn(own, *shared, **static)
-
-        alone = len(jax.tree.leaves(own)[0]) == 1
-        if jax.default_backend() != "cpu" and not alone:
-            return jax.vmap(one)(own)
-        # A CPU gains nothing from batched products, and would wait for the slowest seed's solver.
-        return jax.lax.scan(lambda _, own: (None, one(own)), None, own, unroll=unroll or alone)[1]
-
-    return mapped
 
 
 def _name(stream: Stream, stage: int) -> str:

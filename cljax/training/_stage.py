@@ -107,10 +107,11 @@ class Stages:
         batch_size: int,
         order: jax.Array,
         n: Any,
+        stored: Any = None,
     ) -> Progress:
-        """Step `n` of the stage, whose epoch has this `order`."""
+        """Step `n` of the stage, whose epoch has this `order`. Its inputs may be `stored` here."""
         first = n % self.length(stage)[0] * batch_size
-        batch = task.batch(first + jnp.arange(batch_size), order)
+        batch = task._batch(first + jnp.arange(batch_size), order, stored)
         key = jax.random.fold_in(_key(key, stage, 2), n)
         state, info = self._step(progress.state, batch, key)
         count = batch.mask.sum().astype(jnp.float32)

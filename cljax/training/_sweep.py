@@ -15,6 +15,7 @@ from cljax import _checks
 from cljax.data import Stream
 from cljax.methods import Method
 from cljax.training._chunks import in_chunks
+from cljax.training._placement import Devices, Placement
 from cljax.training._result import Result
 from cljax.training._run import seed_list
 from cljax.training._train import train
@@ -49,6 +50,7 @@ def sweep(
     objective: Callable[[Result], jax.Array] = lambda result: result.metrics["average_accuracy"],
     evaluate_on: str = "validation",
     memory: int | None = None,
+    devices: Devices | None = None,
     progress: bool | str = True,
     on_trial: Callable[[Trial], None] | None = None,
     **options: Any,
@@ -66,6 +68,7 @@ def sweep(
       objective: One run's score, to be maximised.
       memory: The bytes that the runs which are under `vmap` together may take. By default, most of
         what an accelerator has free. A CPU gains nothing from `vmap`, and takes one run at a time.
+      devices: How many to deal the runs out to, or which. `memory` is then for each.
       progress: Whether to show a bar, or the bar's label.
       on_trial: Gets each trial as it is finished.
       **options: Those of `train`.
@@ -90,10 +93,11 @@ def sweep(
     columns = {name: np.repeat([p[name] for p in points], len(seeds)) for name in points[0]}
     # JAX would wrap a whole number that int32 cannot hold.
     columns = {k: x * 1.0 if abs(x).max() >= 2**31 else x for k, x in columns.items()}
-    runs = in_chunks(one, (columns, np.tile(seeds, len(points))), stream, memory)
+    placement = Placement(devices)
+    runs = in_chunks(one, (columns, np.tile(seeds, len(points))), stream, memory, placement)
     label = progress if isinstance(progress, str) else None
-    trials = []
-    with tqdm(total=len(points) * len(seeds), desc=label, unit="run", disable=not progress) as bar:
+    trials, quiet = [], not progress or placement.follows
+    with tqdm(total=len(points) * len(seeds), desc=label, unit="run", disable=quiet) as bar:
         for point in points:
             own = []
             for run in itertools.islice(runs, len(seeds)):

@@ -199,3 +199,32 @@ def test_a_task_beyond_the_capacity_is_refused_and_one_not_begun_is_nan():
     with pytest.raises(ValueError, match="no task 5"):
         method.begin_task(state, task_of([0], 5), KEY)
     assert np.isnan(method.step(state, batch_of([0]), KEY)[1]["loss"])
+
+
+def test_bfloat16_reaches_a_steps_products_and_neither_the_state_nor_the_fisher():
+    model, task = models.resnet18(2, 2), data.Task.from_arrays(np.ones((4, 4, 4, 1)), [0, 1, 0, 1])
+    method = methods.learner(model, optax.adam(0.1), methods.ewc(), methods.der(4), bfloat16=True)
+    state = jax.eval_shape(method.init, KEY, data.Spec(np.ones((4, 4, 1)), 2, 1))
+
+    def products(function, examples):
+        traced = jax.jit(function).trace(state, examples, KEY)
+        lines = traced.lower().as_text().splitlines()
+        return {line.split("x")[-1] for line in lines if "dot_general" in line}, traced.out_info
+
+    types, (new, info) = products(method.step, task.batch(jnp.arange(4)))
+    assert types == {"bf16>"} and info["loss"].dtype == jnp.float32
+    assert jnp.bfloat16 not in [x.dtype for x in jax.tree.leaves(new)]
+    assert products(method.end_task, task)[0] == {"f32>"}
+
+
+def test_a_bfloat16_step_is_the_float32_one_to_its_precision():
+    x = np.random.default_rng(0).normal(size=(8, 1))
+    moves = []
+    for bfloat16 in (False, True):
+        model = models.mlp(2, (8,), activation="tanh")
+        method = methods.learner(model, optax.sgd(1e-4), bfloat16=bfloat16)
+        state = started(method, 2, [0, 1])
+        new, _ = jax.jit(method.step)(state, data.Batch(x, jnp.arange(8) % 2), KEY)
+        moves.append(optax.tree.sub(new.params, state.params))
+    # So small a step would be lost in bfloat16 parameters.
+    assert 1e-4 < optax.tree.norm(optax.tree.sub(*moves)) / optax.tree.norm(moves[0]) < 0.03

@@ -8,6 +8,7 @@ from helpers import blobs, close
 from cljax import data, methods, models, recipes, training
 from cljax.recipes._objective import parse
 from cljax.training._chunks import in_chunks
+from cljax.training._placement import Placement
 
 
 def make(rate, strength=0.0):
@@ -48,7 +49,7 @@ def test_chunks_fit_the_memory_and_cover_every_lane_once():
         jax.debug.callback(lambda x: seen.append(int(x)), lane)
         return jnp.full(1000, lane) + shared  # 4,000 bytes
 
-    outputs = in_chunks(fn, np.arange(10, dtype=np.float32), 0.5, memory=18_000)
+    outputs = in_chunks(fn, np.arange(10, dtype=np.float32), 0.5, 18_000, Placement(None))
     first = next(outputs)
     jax.effects_barrier()
     assert 2 <= len(seen) <= 4

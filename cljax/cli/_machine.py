@@ -1,0 +1,54 @@
+"""The devices, the other processes and the cache of compiled programs that a command uses."""
+
+import argparse
+import contextlib
+import re
+from collections.abc import Iterator
+
+import jax
+import pooch
+
+from cljax._checks import InputError
+from cljax.training._placement import Placement
+
+
+def set_up(args: argparse.Namespace) -> None:
+    """Before JAX starts a back end."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("cljax") / "compiled"))
+        jax.config.update("jax_compilation_cache_max_size", 2**30)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    if args.distributed is not None:
+        _join(args.distributed)
+        args.devices = jax.device_count() if args.devices is None else args.devices
+
+
+def leads() -> bool:
+    """Whether this is the process that writes and prints."""
+    return jax.process_index() == 0
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """If one process fails in here, all do. The others would otherwise wait for it for ever."""
+    placement = Placement(jax.devices())
+    try:
+        yield
+    except Exception:
+        placement.agree(0)
+        raise
+    if not placement.agree(1):
+        raise InputError("Another process refused the run, and has said why.")
+
+
+def _join(where: str) -> None:
+    if where == "auto":
+        try:
+            return jax.distributed.initialize()
+        except ValueError:
+            raise InputError("JAX found no cluster. Give --distributed HOST:PORT,N,I.") from None
+    found = re.fullmatch(r"(.+:\d+),(\d+),(\d+)", where)
+    if not found or int(found[3]) >= int(found[2]):
+        raise InputError(f"--distributed takes HOST:PORT,N,I with I below N, got {where!r}.")
+    count, index = int(found[2]), int(found[3])
+    jax.distributed.initialize(found[1], count, index, cluster_detection_method="deactivate")

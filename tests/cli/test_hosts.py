@@ -1,0 +1,75 @@
+"""The command as two real processes on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import jax
+import pytest
+from helpers import close
+
+from cljax import cli
+
+SMALL = ["--tasks", "2", "--epochs", "1", "--set", "width=8", "--set", "depth=1"]
+SMALL += ["--set", "optimizer=sgd", "--set", "per_class=20"]
+
+
+def two_processes(tmp_path, *words):
+    """Each has two devices and a folder of its own. Gives their statuses and what they said."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    env["XLA_FLAGS"] = env["XLA_FLAGS"].replace("device_count=4", "device_count=2")
+    env["JAX_COMPILATION_CACHE_DIR"] = jax.config.jax_compilation_cache_dir
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "cljax", *words, "--distributed", f"127.0.0.1:{port},2,{i}"]
+            + ["--out", tmp_path / str(i)],
+            env=env | {"JAX_PLATFORMS": "cpu", "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for i in range(2)
+    ]
+    try:
+        said = [process.communicate(timeout=300)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [process.returncode for process in processes], said
+
+
+def test_two_processes_that_read_their_own_rows_equal_one_and_the_first_writes(tmp_path):
+    words = ["run", "--method", "ewc", "--set", "strength=1", "--set", "learning_rate=0.1", *SMALL]
+    statuses, said = two_processes(tmp_path, *words, "--spread", "params", "--set", "on_host=true")
+    assert statuses == [0, 0], said
+    assert "Results and plot" in said[0] and "ewc" not in said[1] and not (tmp_path / "1").exists()
+    assert cli.main([*words, "--out", str(tmp_path / "alone")]) == 0
+    two, one = (json.loads((tmp_path / f / "results.json").read_text()) for f in ("0", "alone"))
+    assert two["placement"] == {"devices": 4, "processes": 2, "spread": "params"}
+    close([two["accuracy"], two["info"]], [one["accuracy"], one["info"]], 1e-5)
+
+
+def test_two_processes_share_a_sweep(tmp_path):
+    grid = "learning_rate=0,0.01,0.3"
+    statuses, said = two_processes(tmp_path, "sweep", "--method", "sgd", "--grid", grid, *SMALL)
+    assert statuses == [0, 0], said
+    trials = json.loads((tmp_path / "0" / "sweep.json").read_text())["trials"]
+    assert len({trial["score"] for trial in trials}) == 3 and not (tmp_path / "1").exists()
+
+
+def test_a_refusal_of_the_first_process_stops_the_second(tmp_path):
+    (tmp_path / "0").mkdir()
+    (tmp_path / "0" / "results.json").write_text("mine")
+    statuses, said = two_processes(tmp_path, "run", "--method", "sgd", *SMALL)
+    assert statuses == [2, 2] and "is not cljax's" in said[0] and "Another process" in said[1]
+
+
+@pytest.mark.parametrize("where", ["127.0.0.1:1", "127.0.0.1:1,2,2", "127.0.0.1,2,0"])
+def test_a_malformed_cluster_is_refused(where, capsys):
+    assert cli.main(["run", "--distributed", where]) == 2
+    assert "HOST:PORT,N,I" in capsys.readouterr().err
