@@ -9,12 +9,12 @@ import jax.numpy as jnp
 
 from cljax._types import PyTree
 
-BATCH = "cljax_batch"  # the axis of the mesh that `training.shard` makes current
+BATCH = "batch"  # the axis of the mesh that `training.shard` makes current
 
 
 def spread(tree: PyTree) -> PyTree:
     """Under `training.shard`, asks the compiler to divide the leading axes among the devices."""
-    if BATCH not in jax.sharding.get_abstract_mesh().axis_names:
+    if BATCH not in jax.sharding.get_abstract_mesh().auto_axes:
         return tree
     spec = jax.sharding.PartitionSpec(BATCH)
     return jax.tree.map(

@@ -79,7 +79,9 @@ class Tuner:
                 right.append(jax.nn.softmax(logits)[jnp.arange(size), batch.labels].mean())
             return 1 - jnp.stack(right).mean()
 
-        adam, logs = optax.adam(0.25, b1=0.5), jax.tree.map(jnp.log, start)
+        # Now and then a slope is millions of times the usual, or overflows: the run is chaotic.
+        adam = optax.chain(optax.clip_by_global_norm(0.05), optax.adam(0.25, b1=0.5))
+        adam, logs = optax.apply_if_finite(adam, steps), jax.tree.map(jnp.log, start)
         state, path = adam.init(logs), []
         for step in range(steps):
             error, slope = soft_error(logs, stream, jax.random.key(2 * SEARCH_SEED + step))
@@ -95,7 +97,7 @@ def main() -> None:
     parser.add_argument("--data-dir")
     parser.add_argument("--width", type=int, default=400)
     parser.add_argument("--budget", type=int, default=20, help="points in a main search")
-    parser.add_argument("--ascent", type=int, default=8, help="hypergradient steps")
+    parser.add_argument("--ascent", type=int, default=5, help="hypergradient steps")
     parser.add_argument("--out", type=Path, default=RESULTS / "efc_tuning.json")
     args = parser.parse_args()
 

@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("--data-dir")
     parser.add_argument("--stem", default="imagenet")
     parser.add_argument("--filters", type=int, default=20)
-    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--augment", choices=("crop-flip", "simclr"))
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--budget", type=int, default=4, help="points searched for each row")

@@ -23,7 +23,8 @@ def shard(method: Method, devices: Devices, *, params: bool = False) -> Method:
     """The same method, with each batch and each pass over a task divided among devices.
 
     Call it under `jit`, with no `axis_name`. The result is one device's, to rounding, and batch
-    statistics are those of the whole batch.
+    statistics are those of the whole batch. Arrays that you place yourself must be on
+    `jax.sharding.Mesh(devices, ("batch",))`, since JAX does not mix meshes.
 
     Args:
       method: What to spread.

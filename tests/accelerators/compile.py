@@ -1,0 +1,100 @@
+"""Every method and solver compiles for four TPU chips, and lowers for CUDA. `run` starts these."""
+
+import gc
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import KEY, blobs
+from jax.experimental import topologies
+
+from cljax import curvature, data, linear, methods, models, recipes, solvers, training
+
+gc.set_threshold(200_000, 20, 100)
+SMALL = {"width": 8, "depth": 1, "buffer_size": 8, "pairs": 2}
+VARIANTS = {
+    "newton": ("efc", {"gain": "exp", "controller": "newton", "update": "implicit"}),
+    "one-shot": ("efc", {"gain": "exp", "controller": "one-shot", "head_init": "cumulative"}),
+    "natural": ("sgd", {"correction": "natural"}),
+}
+
+
+@pytest.fixture(scope="module")
+def chips():
+    assert os.environ.get("TPU_SKIP_MDS_QUERY"), "start these with tests/accelerators/run"
+    return topologies.get_topology_desc("v5e:2x2", "tpu").devices
+
+
+def compile_for(chips, fn, *args):
+    """The TPU's program, as text."""
+    sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(chips), ("batch",)), jax.P())
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        jax.eval_shape(lambda: args),
+    )
+    traced = jax.jit(fn).trace(*shapes)
+    cuda = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "callback" not in cuda and "xf64>" not in cuda
+    return traced.lower().compile({"exec_time_optimization_effort": -1.0}).as_text()
+
+
+def all_functions(method, stream):
+    def calls(stream, key):
+        task = stream.train[1 % len(stream.train)]
+        batch = task.batch(jnp.arange(8))
+        state = method.begin_task(method.init(key, stream.spec), task, key)
+        state, info = method.step(state, batch, key)
+        state = method.end_task(state, task, key)
+        return state, info, method.predict(state, batch.inputs, batch.task)
+
+    return calls
+
+
+@pytest.mark.parametrize("name", [*methods.registry(), *VARIANTS])
+def test_a_method_with_its_batch_and_state_divided(chips, name):
+    name, settings = VARIANTS.get(name, (name, {}))
+    entry = methods.registry()[name]
+    small = {k: v for k, v in SMALL.items() if k in ("width", "depth", *entry.settings)}
+    config = recipes.configure(name, scenario=entry.scenarios[-1], **small | settings)
+    stream = data.split(blobs(), 3, scenario=config["scenario"])
+    method = training.shard(recipes.make_method(config, 6), chips, params=True)
+    assert "all-reduce" in compile_for(chips, all_functions(method, stream), stream, KEY)
+
+
+def test_a_whole_monitored_run_of_a_convnet_in_bfloat16(chips):
+    x, y = np.zeros((16, 8, 8, 3), np.uint8), np.arange(16) % 4
+    stream = data.split(data.Dataset(x, y, x, y), 2, normalize=False)
+    model = models.convnet(4, (), (8,), batch_norm=True)
+    method = methods.learner(model, optax.adam(1e-3), augment=data.crop_and_flip, bfloat16=True)
+    options = {"batch_size": 8, "monitor": training.Monitor(every=1)}
+
+    def run(stream, key):
+        return training.train(training.shard(method, chips), stream, key, **options)
+
+    assert "window={size=3x3" in compile_for(chips, run, stream, KEY)  # the native convolution
+
+
+def settled(a, anderson=0):
+    def sweep(x):
+        return jnp.tanh(x @ a + 1)
+
+    found = solvers.fixed_point(sweep, jnp.zeros((8, 4)), anderson=anderson, per_example=True)
+    return found.value.sum()
+
+
+SOLVERS = {
+    "fixed_point": jax.value_and_grad(settled),
+    "anderson": jax.value_and_grad(lambda a: settled(a, 3)),
+    "full_fisher": lambda a: curvature.full_fisher(lambda p, x: x @ p, a, a, kind="exact"),
+    "forgetting": lambda a: linear.forgetting(a.reshape(2, 2, 4), a[:2, :2], 5),
+    "forgetting_after": lambda a: linear.forgetting_after(a.reshape(2, 2, 4), a[:2, :2], 1000),
+    "numerical_range": linear.numerical_range,
+}
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_a_solver_keeps_full_precision(chips, name):
+    assert "highest" in compile_for(chips, SOLVERS[name], jnp.eye(4))
