@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 
+from cljax._checks import InputError
 from cljax._types import Scalar
 
-__all__ = ["cross_entropy", "distillation", "mask_logits"]
+__all__ = ["cross_entropy", "distillation", "mask_logits", "squared_error"]
 
 
 def mask_logits(logits: jax.Array, active: jax.Array | None) -> jax.Array:
@@ -34,6 +35,18 @@ def cross_entropy(
         hit &= jnp.broadcast_to(active, logits.shape)
     loss = -jnp.sum(jax.nn.log_softmax(mask_logits(logits, active)), -1, where=hit)
     return jnp.where(hit.any(-1), loss, jnp.nan)
+
+
+def squared_error(
+    outputs: jax.Array, targets: jax.Array, active: jax.Array | None = None
+) -> jax.Array:
+    """½ Σ (output − target)² over the active outputs: a Gaussian's −log p, up to a constant."""
+    if outputs.shape != targets.shape:
+        raise InputError(f"Outputs of shape {outputs.shape} have targets of {targets.shape}.")
+    error = outputs - targets
+    if active is not None:
+        error = jnp.where(jnp.broadcast_to(active, error.shape), error, 0)
+    return 0.5 * jnp.sum(error**2, -1)
 
 
 def distillation(

@@ -1,10 +1,10 @@
 """What each side of `benchmark.py` runs: Domain-IL Split-MNIST with Adam. It needs NumPy alone."""
 
 import json
-import resource
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,5 +52,6 @@ def serve(work: Callable[[Case, list[np.ndarray], Callable[..., None]], dict[str
                 x, y = x[kept], y[kept]
             arrays += [x, y]
     found = work(case, arrays, lambda *_: ticks.append(time.perf_counter()))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # `getrusage` would count the parent's peak too.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     print(json.dumps(found | {"steady": ticks[-1] - ticks[0], "peak_mib": peak}))

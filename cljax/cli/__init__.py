@@ -16,6 +16,7 @@ _EXAMPLES = """examples:
   cljax run
   cljax run --method efc --benchmark split-mnist --scenario class
   cljax run --preset efc --method ewc,derpp --scenario task
+  cljax run --data photos/ --tasks 3 --method derpp
   cljax run --method efc --set gain=exp --set damping=0.5
   cljax run --method er --set eval_every=1 --set eval_examples=512"""
 
@@ -26,12 +27,13 @@ _SWEEP_EXAMPLES = """examples:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Gives the exit status: 0, 1 if training diverged, 2 for a refusal, 130 if interrupted."""
+    """Gives the exit status, which docs/command.md lists."""
     args = _parse(sys.argv[1:] if argv is None else list(argv))
 
     from cljax._checks import InputError
     from cljax.cli._list import list_command
     from cljax.cli._machine import set_up
+    from cljax.cli._report import report_command
     from cljax.cli._run import run_command
     from cljax.cli._sweep import sweep_command
 
@@ -41,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if args.command == "list":
             return list_command()
+        if args.command == "report":
+            return report_command(args)
         set_up(args)
         return run_command(args) if args.command == "run" else sweep_command(args)
     except (InputError, OSError) as error:
@@ -49,6 +53,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("cljax: Interrupted. What was finished is saved.", file=sys.stderr)
         return 130
+    except SystemExit as stop:
+        if stop.code != 143:
+            raise
+        print("cljax: Terminated, and saved. The same command resumes.", file=sys.stderr)
+        return 143
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,7 +68,9 @@ class _Parser(argparse.ArgumentParser):
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="cljax", description="Continual learning in JAX.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"cljax {cljax.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{run,sweep,list}")
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="{run,sweep,report,list}"
+    )
     commands.add_parser("list", help="show the methods, benchmarks, presets and settings")
     style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
     run = commands.add_parser(
@@ -78,9 +89,19 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         allow_abbrev=False,
         **style,
     )
-    options = {"run": _run_options(run), "sweep": _run_options(sweep) + _sweep_options(sweep)}
-    what = "what --devices divides; default: the seeds if it can, else the batch"
-    options["run"].append(run.add_argument("--spread", metavar="seeds|batch|params", help=what))
+    report = commands.add_parser(
+        "report",
+        help="compare finished runs",
+        description="Writes tables in Markdown, LaTeX and CSV, accuracy matrices and curves.",
+        allow_abbrev=False,
+    )
+    report.add_argument("runs", metavar="DIR", nargs="+", help="holds results, at any depth")
+    out = report.add_argument("--out", metavar="DIR", default="report", help="default: report")
+    options = {
+        "run": _shared_options(run) + _run_options(run),
+        "sweep": _shared_options(sweep) + _sweep_options(sweep),
+        "report": [out],
+    }
 
     def refuse(what: str, word: str, known: list[str]) -> NoReturn:
         nearest = difflib.get_close_matches(word.split("=")[0], known, n=1, cutoff=0.5)
@@ -96,7 +117,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return args
 
 
-def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+def _shared_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     add = parser.add_argument
     return [
         add(
@@ -112,8 +133,11 @@ def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--epochs", metavar="N", type=int, help="for each task"),
         add("--tasks", metavar="N", type=int, help="how many tasks"),
         add("--set", metavar="NAME=VALUE", action="append", default=[], help="see cljax list"),
+        add(
+            "--data", metavar="PATH", help="your own: an .npz, or a folder of images for each class"
+        ),
         add("--data-dir", metavar="DIR", type=Path, help="default: $CLJAX_DATA_DIR, or the cache"),
-        add("--out", metavar="DIR", type=Path, help="default: a folder under runs/"),
+        add("--out", metavar="DIR", help="default: a folder under runs/"),
         add("--devices", metavar="N", type=int, help="spread the work over so many"),
         add(
             "--distributed",
@@ -122,6 +146,17 @@ def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
             const="auto",
             help="be process I of N; under Slurm or on a TPU slice, give no value",
         ),
+    ]
+
+
+def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    add = parser.add_argument
+    spread = "what --devices divides; default: the seeds if it can, else the batch"
+    return [
+        add("--spread", metavar="seeds|batch|params", help=spread),
+        add("--repeat", metavar="RESULTS", help="run what a results.json describes"),
+        add("--checkpoint-every", metavar="SECONDS", type=float, default=60, help="default: 60"),
+        add("--no-checkpoint", action="store_true", help="neither save a state nor resume"),
     ]
 
 

@@ -18,6 +18,7 @@ def list_command() -> int:
         "Benchmarks": [
             *([name] for name in BENCHMARKS),
             ["split-NAME, permuted-NAME or rotated-NAME, for any of these or a TFDS data set"],
+            ["split-custom, permuted-custom or rotated-custom, with --data"],
         ],
         "Presets": [[name, preset.source] for name, preset in PRESETS.items()],
         "Settings of each method (tuning and presets replace some of these values)": [

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import re
-from collections.abc import Iterator
 
 import jax
 import pooch
@@ -28,20 +27,12 @@ def leads() -> bool:
     return jax.process_index() == 0
 
 
-@contextlib.contextmanager
-def together() -> Iterator[None]:
-    """If one process fails in here, all do. The others would otherwise wait for it for ever."""
-    placement = Placement(jax.devices())
-    try:
-        yield
-    except Exception:
-        placement.agree(0)
-        raise
-    if not placement.agree(1):
-        raise InputError("Another process refused the run, and has said why.")
+def together() -> contextlib.AbstractContextManager[None]:
+    return Placement(jax.devices()).together()
 
 
 def _join(where: str) -> None:
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     if where == "auto":
         try:
             return jax.distributed.initialize()

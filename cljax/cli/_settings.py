@@ -4,12 +4,17 @@ import argparse
 import ast
 import itertools
 import os
+import shlex
 import sys
 from typing import Any
 
 from cljax import _checks, methods, recipes
 from cljax._checks import InputError
+from cljax._files import locate, plain
+from cljax.recipes._config import NAMES
+from cljax.recipes._defaults import CUSTOM
 from cljax.recipes._presets import PRESETS
+from cljax.report._results import load
 
 FLAGS = ("method", "benchmark", "scenario", "preset")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -21,7 +26,8 @@ def configs(args: argparse.Namespace, default_methods: tuple[str, ...]) -> list[
     if settings.get("eval_metrics"):  # as under `python -m`, the user's module may lie here
         sys.path.append(os.getcwd())
 
-    benchmark, names = args.benchmark or "split-digits", list(default_methods)
+    usual = "split-digits" if settings.get("data") is None else f"split-{CUSTOM}"
+    benchmark, names = args.benchmark or usual, list(default_methods)
     if args.preset is not None:
         _checks.choice("preset", args.preset, PRESETS)
         (first, _), cells = next(iter(PRESETS[args.preset].cells.items()))
@@ -52,11 +58,31 @@ def configs(args: argparse.Namespace, default_methods: tuple[str, ...]) -> list[
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     pairs = (_assignment("--set", text) for text in args.set)
     settings = {name: _value(value) for name, value in pairs}
-    for flag in ("epochs", "tasks", "seeds"):
+    for flag in ("epochs", "tasks", "seeds", "data"):
         value = getattr(args, flag)
         if value is not None and settings.setdefault(flag, value) != value:
             raise InputError(f"--{flag} {value} and --set {flag}={settings[flag]} disagree.")
+    if settings.get("data") is not None:  # so that the run can be repeated from anywhere
+        settings["data"] = os.path.abspath(os.path.expanduser(str(settings["data"])))
     return settings
+
+
+def repeated(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    """The config and the data's checksum in the results that `--repeat` names."""
+    settings = given_settings(args)
+    if any(getattr(args, flag) for flag in FLAGS) or set(settings) - {"data", "eval_metrics"}:
+        raise InputError("--repeat takes its settings from the file. Only --data may be given.")
+    path = locate(args.repeat)
+    results = load(path / "results.json" if path.is_dir() else path)
+    old = results["config"]
+    if ":" in str(old.get("eval_metrics")):
+        if plain(settings.get("eval_metrics")) != old["eval_metrics"]:
+            given = shlex.quote(f"eval_metrics={spell(old['eval_metrics'])}")
+            raise InputError(f"That run imports code. If you trust it, add --set {given}.")
+        sys.path.append(os.getcwd())
+    names = {name: old.get(name) for name in NAMES}
+    stored = {name: value for name, value in old.items() if name not in NAMES}
+    return recipes.configure(**names, **stored | settings), results["data_checksum"]
 
 
 def grid(args: argparse.Namespace) -> dict[str, list[Any]]:

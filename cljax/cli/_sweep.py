@@ -2,25 +2,26 @@
 
 import argparse
 import itertools
-import json
 import math
 import shlex
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from etils import epath
 from jax.experimental import multihost_utils
 
 from cljax import recipes, training
 from cljax._checks import InputError, number
+from cljax._files import locate, plain, read_json, write_json
 from cljax.cli import _settings
 from cljax.cli._folder import check_writable, default_folder
 from cljax.cli._machine import leads, together
+from cljax.recipes._build import make_dataset
 from cljax.recipes._config import override
 from cljax.recipes._objective import parse
-from cljax.report._results import FORMAT, describe_trial, plain, provenance, save
+from cljax.report._results import FORMAT, describe_trial, provenance
 from cljax.report._table import ranking
 from cljax.training._sweep import grid_points, rank
 
@@ -37,8 +38,10 @@ def sweep_command(args: argparse.Namespace) -> int:
         raise InputError("A sweep is of one method. Name it with --method.")
     config, grid = override(config, {"evaluate_on": "validation"}), _settings.grid(args)
     identity = plain({"config": config, "swept": sorted(grid), "objective": parse(args.objective)})
-    folder = default_folder([config], "sweep", identity) if args.out is None else args.out
-    file = folder.expanduser() / "sweep.json"
+    if config["data"] is not None:  # a file of one's own may change
+        identity["data_checksum"] = make_dataset(config, args.data_dir).checksum()
+    folder = default_folder([config], "sweep", identity) if args.out is None else locate(args.out)
+    file = folder / "sweep.json"
 
     with together():
         trials = _finished_trials(file, identity) if leads() else []
@@ -52,7 +55,7 @@ def sweep_command(args: argparse.Namespace) -> int:
         trials.append(describe_trial(config, trial))
         trials.sort(key=lambda trial: rank(trial["score"]))
         file.parent.mkdir(parents=True, exist_ok=True)
-        save({"format": FORMAT, **identity, "trials": trials, **provenance()}, file)
+        write_json({"format": FORMAT, **identity, "trials": trials, **provenance()}, file)
 
     if pending:
         memory = None if args.memory is None else math.ceil(args.memory * 2**30)
@@ -70,20 +73,15 @@ def sweep_command(args: argparse.Namespace) -> int:
     return 0
 
 
-def _finished_trials(file: Path, identity: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _finished_trials(file: epath.Path, identity: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Refuses a file that is another sweep's. The grid's values may have changed."""
     if not file.exists():
         return []
-    try:
-        old = json.loads(file.read_bytes())
-        changed = [name for name in identity if old[name] != identity[name]]
-        trials = list(old["trials"])
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{file} exists and is not cljax's. Choose another --out.") from None
-    if changed:
+    old = read_json(file, "config", FORMAT)
+    if changed := [name for name in identity if old.get(name) != identity[name]]:
         what = {"swept": "grid over other settings"}.get(changed[0], changed[0])
         raise InputError(f"{file} holds a sweep with another {what}. Choose another --out.")
-    return trials
+    return old["trials"]
 
 
 def _run_command(args: argparse.Namespace, config: Mapping[str, Any], best: Any) -> str:

@@ -22,6 +22,7 @@ def diagonal_fisher(
     labels: jax.Array | None = None,
     *,
     kind: str = "empirical",
+    regression: bool = False,
     key: jax.Array | None = None,
     mask: jax.Array | None = None,
     chunk_size: int | None = None,
@@ -46,13 +47,15 @@ def diagonal_fisher(
       labels: Their classes. Only the empirical Fisher reads them.
       kind: Which y. "empirical" takes the label. "sampled" draws one from the model. "exact" takes
         the expectation under the model, at one backward pass a class.
+      regression: Whether the outputs are the mean of a Gaussian of variance 1, and `labels` rows of
+        targets.
       key: For "sampled".
       mask: The examples that count.
       chunk_size: Examples at a time. By default 1,024, or as many as keep the gradients that must
         be formed within 2²⁴ numbers.
       axis_name: A mapped axis over which the examples are spread.
     """
-    examples = Examples(inputs, labels, kind, key, mask, axis_name)
+    examples = Examples(inputs, labels, kind, key, mask, axis_name, regression)
     params = _devices.vary(jax.tree.map(jnp.asarray, params), axis_name)
 
     def squares(index: jax.Array) -> list[Any]:
@@ -62,15 +65,17 @@ def diagonal_fisher(
         p = jax.nn.softmax(logits)
         square = _squared(pullback, p)
 
-        def for_label(y: jax.Array) -> list[Any]:
-            return square(jax.nn.one_hot(y[None], p.shape[-1], dtype=p.dtype) - p)
+        def one_hot(y: jax.Array) -> jax.Array:
+            return jax.nn.one_hot(y[None], p.shape[-1], dtype=p.dtype)
 
         if kind != "exact":
-            return for_label(examples.label(index, logits[0]))
+            y = examples.label(index, logits[0])
+            return square((y[None] - logits).astype(p.dtype) if regression else one_hot(y) - p)
 
         def add(total: list[Any], y: jax.Array) -> tuple[list[Any], None]:
-            terms = zip(total, for_label(y), strict=True)
-            return [_add(old, new, p[0, y]) for old, new in terms], None
+            score, weight = (one_hot(y), jnp.ones(())) if regression else (one_hot(y) - p, p[0, y])
+            terms = zip(total, square(score), strict=True)
+            return [_add(old, new, weight) for old, new in terms], None
 
         zeros = jax.tree.map(jnp.zeros_like, square(p))
         return jax.lax.scan(add, zeros, jnp.arange(p.shape[-1]))[0]

@@ -23,6 +23,7 @@ class Examples:
         key: jax.Array | None,
         mask: jax.Array | None,
         axis_name: str | None,
+        regression: bool = False,
     ) -> None:
         _checks.choice("kind of Fisher", kind, KINDS)
         if kind == "empirical" and labels is None:
@@ -30,8 +31,10 @@ class Examples:
         if kind == "sampled" and key is None:
             raise _checks.InputError("The sampled Fisher needs a key.")
         self.size = size = length(inputs)
+        self._regression = regression
         for name, values in (("labels", labels), ("mask", mask)):
-            if values is not None and jnp.shape(values) != (size,):
+            axes = 1 if regression and values is labels else None
+            if values is not None and jnp.shape(values)[:axes] != (size,):
                 raise _checks.InputError(
                     f"{name} must have shape ({size},), got {jnp.shape(values)}."
                 )
@@ -44,7 +47,10 @@ class Examples:
         if self._key is None:
             return take(self._labels, index)
         place = _devices.positions(self.size, self._axis_name)[index]
-        return jax.random.categorical(jax.random.fold_in(self._key, place), logits)
+        key = jax.random.fold_in(self._key, place)
+        if self._regression:
+            return logits + jax.random.normal(key, logits.shape, logits.dtype)
+        return jax.random.categorical(key, logits)
 
     def mean(self, total: Callable[[jax.Array, jax.Array], PyTree], chunk_size: int) -> PyTree:
         """`total(index, counted)` sums over a chunk."""

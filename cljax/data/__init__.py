@@ -3,7 +3,9 @@
 from cljax.data._augment import crop_and_flip, simclr
 from cljax.data._builders import permuted, rotated, split
 from cljax.data._dataset import Dataset
+from cljax.data._given import from_tasks
 from cljax.data._host import prefetch
+from cljax.data._read import read
 from cljax.data._sources import load
 from cljax.data._stream import Stream
 from cljax.data._task import Batch, Spec, Task
@@ -15,9 +17,11 @@ __all__ = [
     "Stream",
     "Task",
     "crop_and_flip",
+    "from_tasks",
     "load",
     "permuted",
     "prefetch",
+    "read",
     "rotated",
     "simclr",
     "split",

@@ -23,7 +23,7 @@ def split(
     num_tasks: int = 5,
     *,
     scenario: str = "class",
-    class_order: str | Sequence[int] = "sorted",
+    class_order: str | Sequence[Any] = "sorted",
     validation: float = 0.0,
     per_class: int | None = None,
     normalize: Normalization = True,
@@ -47,6 +47,7 @@ def split(
       normalize: True gives images mean 0 and variance 1 in each channel, by the statistics of the
         data set's training images. False leaves them in [0, 1]. A pair is the mean and deviation
         to use on that scale, and "imagenet" is ImageNet's, which turns grey into three channels.
+        "always" is True for inputs that are not bytes too, by channel or by feature.
       seed: Decides the class order and which examples are held out.
       dtype: What images become in a batch.
     """
@@ -57,7 +58,7 @@ def split(
         order = _rng(seed, 0).permutation(order) if class_order == "shuffled" else order
     else:
         order = np.asarray(class_order)
-        known = order.ndim == 1 and np.isin(order, dataset.classes).all()
+        known = order.ndim == 1 and set(order.tolist()) <= set(dataset.classes)
         if not known or len(set(order.tolist())) < len(order):
             raise InputError(
                 f"class_order must list different labels among {dataset.classes}, "
@@ -65,7 +66,10 @@ def split(
             )
     if num_tasks > len(order):
         raise InputError(f"{len(order)} classes cannot be split into {num_tasks} tasks.")
-    classes = [part.tolist() for part in np.array_split(np.asarray(order, int), num_tasks)]
+    classes = [
+        part.tolist()
+        for part in np.array_split(np.asarray(order, dataset.y_train.dtype), num_tasks)
+    ]
     return _stream(dataset, classes, None, scenario, validation, per_class, normalize, seed, dtype)
 
 
@@ -142,7 +146,7 @@ def _rng(seed: int, *purpose: int) -> np.random.Generator:
 
 def _stream(
     dataset: Dataset,
-    classes: list[list[int]],
+    classes: list[list[Any]],
     pixels: np.ndarray | None,
     scenario: str,
     validation: float,

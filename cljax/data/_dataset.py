@@ -1,61 +1,131 @@
 """A labelled data set, in host memory or mapped from files."""
 
 import dataclasses
+import hashlib
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from cljax import _checks
 from cljax._checks import InputError
+from cljax.data._labels import of_one_kind, one_each
+
+_CHANNELS = (1, 3, 4)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """Training and test examples, with integer labels.
+    """Training and test examples. Without the latter, a fixed fifth of each class is held out.
 
-    Inputs of type uint8 are images, [example, height, width, channel], and streams normalise them a
-    batch at a time. Inputs of any other type reach the model as they are.
+    >>> Dataset(np.zeros((10, 3, 8, 8), np.uint8), ["cat", "dog"] * 5).x_test.shape
+    (2, 8, 8, 3)
 
-    A stream moves the inputs to the device, unless they are `on_host`: then it reads them as they
-    are needed. That is the default for a `np.memmap`.
+    Inputs of type uint8 are images, and streams normalise them a batch at a time. Inputs of any
+    other type reach the model with their values as they are. Labels may be any numbers or strings,
+    a column of them, or one-hot rows.
+
+    Attributes:
+      channels: Where inputs with four axes have theirs, "first" or "last". They are stored last. By
+        default they are taken to be first if that axis has 1, 3 or 4 entries and the last has not.
+      on_host: Whether a stream reads the inputs as they are needed, and does not move them to the
+        device. That is the default for a `np.memmap`.
     """
 
-    x_train: np.ndarray
-    y_train: np.ndarray
-    x_test: np.ndarray
-    y_test: np.ndarray
+    x_train: Any
+    y_train: Any
+    x_test: Any = None
+    y_test: Any = None
+    channels: str | None = dataclasses.field(default=None, kw_only=True)
     on_host: bool | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.on_host is None:
-            object.__setattr__(self, "on_host", isinstance(self.x_train, np.memmap))
-        _checks.flag("on_host", self.on_host)
-        for part in ("train", "test"):
-            x, y = np.asarray(getattr(self, f"x_{part}")), np.asarray(getattr(self, f"y_{part}"))
-            if x.ndim < 2 or y.shape != x.shape[:1] or y.dtype.kind not in "iu" or not len(y):
-                raise InputError(
-                    f"y_{part} must hold one integer label for each row of x_{part}: got {y.dtype} "
-                    f"labels of shape {y.shape} for inputs of shape {x.shape}."
-                )
-            if x.dtype.kind == "f":
-                # Extremes keep a NaN, and need no copy of an array that may not fit in memory.
-                within = tuple(range(1, x.ndim))
-                finite = np.isfinite(x.min(within)) & np.isfinite(x.max(within))
-                if not finite.all():
-                    raise InputError(f"x_{part}[{finite.argmin()}] holds NaN or infinity.")
-            grey = x.dtype == np.uint8 and x.ndim == 3
-            object.__setattr__(self, f"x_{part}", x[..., None] if grey else x)
-            object.__setattr__(self, f"y_{part}", y.astype(np.int64))
-        train, test = (f"{x.dtype} {x.shape[1:]}" for x in (self.x_train, self.x_test))
-        if train != test:
-            raise InputError(f"Training inputs are {train}, but test inputs are {test}.")
-        if len(unseen := np.setdiff1d(self.y_test, self.y_train)):
-            raise InputError(f"y_test has the label {unseen[0]}, which y_train lacks.")
+        on_host = isinstance(self.x_train, np.memmap) if self.on_host is None else self.on_host
+        _checks.flag("on_host", on_host)
+        if self.channels is not None:
+            _checks.choice("channels", self.channels, ("first", "last"))
+        if self.x_test is None and self.y_test is None:
+            x, y = self._part(self.x_train, self.y_train, "")
+            check_fits(x.nbytes, "The copy that holds test examples out")
+            held = held_out(y := of_one_kind(y), 0.2, np.random.default_rng(0))
+            if not held.any():
+                raise InputError("No class has two examples, so none can be held out for testing.")
+            x, y, u, v = x[~held], y[~held], x[held], y[held]
+        else:
+            x, y = self._part(self.x_train, self.y_train, "_train")
+            u, v = self._part(self.x_test, self.y_test, "_test")
+            y, v = np.split(of_one_kind(np.concatenate([y, v])), [len(y)])
+        if x.dtype.kind == u.dtype.kind and np.uint8 not in (x.dtype, u.dtype):
+            u = u.astype(x.dtype, copy=False)
+        if (x.dtype, x.shape[1:]) != (u.dtype, u.shape[1:]):
+            raise InputError(
+                f"x_train is {x.dtype} {x.shape[1:]}, but x_test is {u.dtype} {u.shape[1:]}."
+            )
+        if (unseen := ~np.isin(v, y)).any():
+            i = unseen.argmax()
+            raise InputError(f"y_test[{i}] is the label {v[i].item()!r}, which y_train lacks.")
+        for field, value in zip(
+            dataclasses.fields(self), (x, y, u, v, "last", on_host), strict=True
+        ):
+            object.__setattr__(self, field.name, value)
+
+    def _part(self, inputs: Any, labels: Any, part: str) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            x = np.asarray(inputs)
+        except ValueError:
+            raise InputError(f"The examples of x{part} must all have one shape.") from None
+        check_inputs(x, f"x{part}")
+        x = x.astype(x.dtype.newbyteorder("="), copy=False)
+        if x.dtype == np.uint8 and x.ndim == 3:
+            x = x[..., None]
+        elif x.ndim == 4:
+            likely = x.shape[1] in _CHANNELS and x.shape[3] not in _CHANNELS
+            first = likely if self.channels is None else self.channels == "first"
+            x = np.moveaxis(x, 1, -1) if first else x
+        return x, one_each(labels, len(x), f"y{part}")
 
     @property
-    def classes(self) -> list[int]:
+    def classes(self) -> list[Any]:
         """The labels that occur, in increasing order."""
         return np.unique(self.y_train).tolist()
+
+    def checksum(self) -> str:
+        """The SHA-256 of the examples and their labels, in order."""
+        digest = hashlib.sha256()
+        for x, y in ((self.x_train, self.y_train), (self.x_test, self.y_test)):
+            digest.update(f"{x.dtype.name} {x.shape} {y.tolist()!a}".encode())
+            for piece in pieces(x):
+                digest.update(piece.tobytes())
+        return digest.hexdigest()
+
+
+def check_inputs(x: np.ndarray, name: str, least_axes: int = 2) -> None:
+    numeric = x.dtype.kind in "biuf" or x.dtype.name == "bfloat16"
+    if not numeric or x.ndim < least_axes or not x.size:
+        raise InputError(f"{name} must hold numbers, a row an example, got {x.dtype} {x.shape}.")
+    if x.dtype.kind == "f":
+        # Extremes keep a NaN, and need no copy of an array that may not fit in memory.
+        within = tuple(range(1, x.ndim))
+        finite = np.isfinite(x.min(within)) & np.isfinite(x.max(within))
+        if not finite.all():
+            raise InputError(f"{name}[{finite.argmin()}] holds NaN or infinity.")
+
+
+def check_fits(size: int, what: str) -> None:
+    if size > (memory := psutil.virtual_memory().total):
+        raise InputError(
+            f"{what} would take {size / 2**30:,.1f} GiB, and this machine has "
+            f"{memory / 2**30:.1f}. A folder with x_train.npy, y_train.npy, x_test.npy and "
+            "y_test.npy is mapped, and has no limit."
+        )
+
+
+def pieces(x: np.ndarray) -> Iterator[np.ndarray]:
+    """Whole examples, about a million numbers at a time."""
+    size = max(1, 2**20 // x[0].size)
+    return (x[start : start + size] for start in range(0, len(x), size))
 
 
 def held_out(labels: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
@@ -72,3 +142,14 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
     planes = (Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0))
     resized = (plane.resize((size, size), Image.Resampling.BICUBIC) for plane in planes)
     return np.stack([np.asarray(plane) for plane in resized], -1)
+
+
+def resized(dataset: Dataset, size: int | None) -> Dataset:
+    x, u = dataset.x_train, dataset.x_test
+    if size is None:
+        return dataset
+    if x.dtype != np.uint8 or x.ndim != 4:
+        raise InputError(f"image_size is for images of bytes, not for {x.dtype} {x.shape[1:]}.")
+    check_fits((len(x) + len(u)) * size**2 * x.shape[-1], f"Images of {size} × {size}")
+    x, u = (np.stack([resize(image, size) for image in images]) for images in (x, u))
+    return dataclasses.replace(dataset, x_train=x, x_test=u)

@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from cljax._checks import InputError
+from cljax.data._dataset import pieces
 
 Normalization: TypeAlias = bool | str | Sequence[Any]
 
@@ -15,12 +16,15 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def scale_and_shift(x: np.ndarray, normalize: Normalization, dtype: DTypeLike) -> tuple[Any, Any]:
-    """By channel, for images like `x`. Both are None for inputs that are not bytes."""
-    measured = isinstance(normalize, bool | np.bool_) and normalize
+    """By channel, for images like `x`. Both are None for inputs that stay as they are."""
+    always = str(normalize) == "always"
+    measured = always or (isinstance(normalize, bool | np.bool_) and normalize)
     mean, std = (None, None) if measured else 255 * _given(normalize)
     if x.dtype != np.uint8:
-        return None, None
-    if mean is None or std is None:
+        if not always:
+            return None, None
+        mean, std = _real_moments(x)
+    elif mean is None or std is None:
         mean, std = _moments(x)
     elif np.ndim(mean) and (x.ndim != 4 or x.shape[-1] not in (1, len(mean))):
         raise InputError(f"normalize is for {len(mean)} channels, but inputs are {x.shape[1:]}.")
@@ -36,7 +40,7 @@ def _given(normalize: Any) -> np.ndarray:
         pair = np.zeros(0)
     if pair.shape[:1] != (2,) or pair.ndim > 2 or not np.isfinite(pair).all() or pair[1].min() <= 0:
         raise InputError(
-            "normalize must be true, false, imagenet, or a mean and a positive deviation, "
+            "normalize must be true, false, always, imagenet, or a mean and a positive deviation, "
             f"got {normalize!r}."
         )
     return pair
@@ -51,3 +55,16 @@ def _moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean = shares @ levels
     std = np.sqrt(np.sum(shares * (levels - mean[:, None]) ** 2, 1))
     return mean, np.where(std > 0, std, 1)
+
+
+def _real_moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By the last axis of vectors and images. Three axes may be a grey image's, and share one."""
+    width = x.shape[-1] if x.ndim in (2, 4) else 1
+    origin, count = x[0].reshape(-1, width)[0].astype(float), x.size // width
+    sums = np.zeros((2, width))
+    for piece in pieces(x):
+        away = piece.reshape(-1, width) - origin  # so that a constant has a variance of exactly 0
+        sums += away.sum(0), (away**2).sum(0)
+    mean, square = sums / count
+    std = np.sqrt(np.maximum(square - mean**2, 0))
+    return origin + mean, np.where(std > 0, std, 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cljax import _checks
-from cljax.data._dataset import Dataset, held_out, resize
+from cljax.data._dataset import Dataset, resized
 from cljax.data._official import OFFICIAL, load_official
 
 BUILT_IN = ("digits", *OFFICIAL)
@@ -47,10 +47,7 @@ def load(
         import pooch
 
         dataset = load_official(name, folder or pooch.os_cache("cljax"))
-    if image_size is None:
-        return dataset
-    train, test = ([resize(x, image_size) for x in xs] for xs in (dataset.x_train, dataset.x_test))
-    return Dataset(np.stack(train), dataset.y_train, np.stack(test), dataset.y_test)
+    return resized(dataset, image_size)
 
 
 def _digits() -> Dataset:
@@ -58,6 +55,4 @@ def _digits() -> Dataset:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    x, y = np.round(digits.images * 255 / 16).astype(np.uint8), digits.target
-    test = held_out(y, 0.2, np.random.default_rng(0))
-    return Dataset(x[~test], y[~test], x[test], y[test])
+    return Dataset(np.round(digits.images * 255 / 16).astype(np.uint8), digits.target)

@@ -33,9 +33,9 @@ class Tasks:
         if isinstance(i, numbers.Integral) and not -len(self) <= int(i) < len(self):
             raise IndexError(f"There is no task {i} among {len(self)}.")
         size = jnp.array(self.sizes, jnp.int32)[i]
-        return Task(
-            self._index[i], size, self._labels[i], self._owners[i], self._rows[i], self._source
-        )
+        rows, targets = self._rows[i], self._source.targets
+        labels = self._labels[i] if targets is None else targets[rows]
+        return Task(self._index[i], size, labels, self._owners[i], rows, self._source)
 
     def __iter__(self) -> Iterator[Task]:
         return (self[i] for i in range(len(self)))
@@ -80,9 +80,10 @@ class Stream:
     test: Tasks
     validation: Tasks | None
     scenario: str = struct.field(pytree_node=False)
-    classes: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
+    classes: tuple[tuple[Any, ...], ...] = struct.field(pytree_node=False)
     outputs: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
     schedule: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
+    _room: tuple[int, int] = struct.field(pytree_node=False, default=(0, 0))
 
     @property
     def num_tasks(self) -> int:
@@ -91,19 +92,30 @@ class Stream:
     @property
     def num_classes(self) -> int:
         """How many outputs a model needs."""
-        return 1 + max(map(max, self.outputs))
+        return max(1 + max(map(max, self.outputs)), self._room[1])
 
     @property
     def spec(self) -> Spec:
         first = jnp.zeros(1, jnp.int32)
         inputs = jax.eval_shape(lambda tasks: tasks[0].batch(first).inputs, self.train)
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
-        return Spec(one, self.num_classes, self.num_tasks, self.scenario)
+        tasks, regression = (
+            max(self.num_tasks, self._room[0]),
+            self.test._source.targets is not None,
+        )
+        return Spec(one, self.num_classes, tasks, self.scenario, regression)
 
     @property
     def trained(self) -> np.ndarray:
         """[stage, task]: whether the stage trains on the task. The metrics take it."""
         return np.array([np.isin(np.arange(self.num_tasks), stage) for stage in self.schedule])
+
+    def with_room(self, *, num_tasks: int, num_classes: int) -> "Stream":
+        """The same tasks with a larger `spec`, so that a state can learn others later."""
+        own = dataclasses.replace(self, _room=(0, 0))
+        count("num_tasks", num_tasks, least=own.num_tasks)
+        count("num_classes", num_classes, least=own.num_classes)
+        return dataclasses.replace(self, _room=(num_tasks, num_classes))
 
     def reschedule(self, schedule: Sequence[int | Sequence[int]]) -> "Stream":
         """The same tasks in other stages, each one task or a group that is trained together.

@@ -28,17 +28,20 @@ class Spec:
       num_classes: The model's outputs, for all tasks together.
       num_tasks: Tasks are numbered from 0 up to this.
       scenario: "task" if `predict` may use the task's index. With "domain" or "class" it may not.
+      regression: Whether a label is a vector of `num_classes` real targets.
     """
 
     inputs: PyTree
     num_classes: int
     num_tasks: int
     scenario: str = "class"
+    regression: bool = False
 
     def __post_init__(self) -> None:
         _checks.count("num_classes", self.num_classes)
         _checks.count("num_tasks", self.num_tasks)
         _checks.choice("scenario", self.scenario, SCENARIOS)
+        _checks.flag("regression", self.regression)
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)),
             self.inputs,
@@ -57,7 +60,7 @@ class Batch(NamedTuple):
     """Examples along a leading axis. Only `inputs` and `labels` must be given."""
 
     inputs: PyTree
-    labels: jax.Array
+    labels: jax.Array  # or a regression's targets, [example, output]
     task: Any = None  # each example's task; by default the current one
     mask: Any = None  # False for padding; by default all True
     extras: PyTree = None  # whatever a mechanism stores with its examples
@@ -71,6 +74,7 @@ class Source:
     scale: jax.Array | None = None  # by channel
     shift: jax.Array | None = None
     pixels: jax.Array | None = None  # [task, pixel]: where to read; past the end gives black
+    targets: jax.Array | None = None  # of a regression, by row
 
     @property
     def host(self) -> np.ndarray | None:
@@ -110,22 +114,23 @@ class Task:
 
     @classmethod
     def from_arrays(cls, inputs: PyTree, labels: ArrayLike, index: ArrayLike = 0) -> "Task":
-        """A task from inputs that are ready for the model, and integer labels."""
+        """A task from inputs that are ready for the model, and labels or rows of targets."""
         labels, size = jnp.asarray(labels), length(inputs)
-        if labels.shape != (size,) or not jnp.issubdtype(labels.dtype, jnp.integer) or not size:
+        kind = {1: jnp.integer, 2: jnp.floating}.get(labels.ndim)
+        if kind is None or not jnp.issubdtype(labels.dtype, kind) or not 0 < len(labels) == size:
             raise _checks.InputError(
-                f"A task needs one integer label for each of at least one input: got {size} inputs "
-                f"and {labels.dtype} labels of shape {labels.shape}."
+                "A task needs one integer label, or a row of real targets, for each of at least "
+                f"one input: got {size} inputs and {labels.dtype} labels of shape {labels.shape}."
             )
         index = jnp.asarray(index, jnp.int32)
         rows = jnp.arange(size, dtype=jnp.int32)
         source = Source(jax.tree.map(jnp.asarray, inputs))
-        labels = labels.astype(jnp.int32)
+        labels = labels.astype(jnp.int32) if labels.ndim == 1 else labels
         return cls(index, jnp.int32(size), labels, jnp.full(size, index), rows, source)
 
     @property
     def capacity(self) -> int:
-        return self.labels.shape[-1]
+        return self.owners.shape[-1]
 
     @property
     def mask(self) -> jax.Array:

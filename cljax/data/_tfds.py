@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from cljax._checks import InputError
-from cljax.data._dataset import Dataset, held_out, resize
+from cljax.data._dataset import Dataset, resize
 
 
 def names() -> list[str]:
@@ -44,8 +44,7 @@ def load_tfds(name: str, data_dir: Path | None, image_size: int | None) -> Datas
         ) from error
     except Exception as error:  # builders run code of their own, and raise anything
         raise InputError(f"TFDS could not load {name}: {error}") from error
-    test = held_out(y, 0.2, np.random.default_rng(0))
-    return Dataset(x[~test], y[~test], x[test], y[test])
+    return Dataset(x, y)
 
 
 def _image_and_label(name: str, info: Any) -> tuple[str, str]:

@@ -125,6 +125,7 @@ def cclis(
 
     return Mechanism(
         "cclis",
+        needs_classes=True,
         model=lambda state, model, classes: _network(model, embedding_size),
         init=init,
         begin_task=begin_task,

@@ -1,6 +1,7 @@
 """What a mechanism's hooks can see."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -111,7 +112,8 @@ class Context:
             output = self.forward(batch.inputs, batch.task, params)
             return losses.mask_logits(output.logits, self.active(batch.task))
 
-        return (curvature.full_fisher if full else curvature.diagonal_fisher)(
+        diagonal = functools.partial(curvature.diagonal_fisher, regression=task.labels.ndim > 1)
+        return (curvature.full_fisher if full else diagonal)(
             logits,
             self.params,
             jnp.arange(task.capacity),

@@ -88,7 +88,7 @@ def csqn(
         anchor = ravel_pytree(context.params)[0]
         return CSQNState(state.fisher + diagonal, anchor, rows, state.finished + 1), context.params
 
-    return Mechanism("csqn", init=init, penalty=penalty, end_task=end_task)
+    return Mechanism("csqn", init=init, penalty=penalty, end_task=end_task, needs_classes=True)
 
 
 def _hessian_products(directions: jax.Array, task: Task, context: Context) -> jax.Array:

@@ -112,4 +112,4 @@ def efc(
         total = optax.tree.add_scale(state.fisher, size, direction)
         return Anchored(total, context.params), context.params
 
-    return Mechanism("efc", init=unanchored, rule=rule, end_task=end_task)
+    return Mechanism("efc", init=unanchored, rule=rule, end_task=end_task, needs_classes=True)

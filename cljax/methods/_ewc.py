@@ -103,7 +103,7 @@ def full_ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanis
         total = state.fisher + context.fisher(task, fisher, full=True)
         return FullQuadratic(total, now, slope), context.params
 
-    return Mechanism("full_ewc", init=init, penalty=penalty, end_task=end_task)
+    return Mechanism("full_ewc", init=init, penalty=penalty, end_task=end_task, needs_classes=True)
 
 
 def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:

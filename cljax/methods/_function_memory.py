@@ -72,7 +72,7 @@ def function_memory(
         anchor = context.params if measure == "jvp" else None
         return Memory(memory.cache.merge(Cache(batch, ranks)), anchor), context.params
 
-    return Mechanism(_NAME, init=init, loss=loss, end_task=end_task)
+    return Mechanism(_NAME, init=init, loss=loss, end_task=end_task, needs_classes=True)
 
 
 def retrain(

@@ -132,6 +132,7 @@ def gcr(
 
     return Mechanism(
         "gcr",
+        needs_classes=True,
         init=init,
         begin_task=begin_task,
         sample=sample,

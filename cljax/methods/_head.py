@@ -68,8 +68,10 @@ def least_squares_head(
         return old, refit(old, task, context)[1]
 
     if cumulative:
-        return Mechanism("least_squares_head", init=init, begin_task=preview, end_task=refit)
-    return Mechanism("least_squares_head", init=init, begin_task=begin_task)
+        return Mechanism(
+            "least_squares_head", init=init, begin_task=preview, end_task=refit, needs_classes=True
+        )
+    return Mechanism("least_squares_head", init=init, begin_task=begin_task, needs_classes=True)
 
 
 def _moments(batch: Batch, context: Context) -> Moments:

@@ -72,6 +72,7 @@ class Mechanism(NamedTuple):
       observe: `(state, step)` gives its state, after everything else.
       end_task: As `begin_task`.
       readout: `(state, output, context)` gives the logits from which to predict.
+      needs_classes: Whether a regression stream is refused.
     """
 
     name: str
@@ -90,3 +91,4 @@ class Mechanism(NamedTuple):
     observe: Callable[[Any, Step], PyTree] | None = None
     end_task: Callable[[Any, Task, Context], tuple[PyTree, Params]] | None = None
     readout: Callable[[Any, Output, Context], jax.Array] | None = None
+    needs_classes: bool = False

@@ -40,7 +40,8 @@ def learner(
       optimizer: Its `update` is also given `value=` (the loss), `grad=`, `task=`, and for
         `optim.hcgd` the batch's probabilities as `outputs=`, `outputs_mask=` and `axis_name=`.
       *mechanisms: What the method adds to plain training.
-      loss: `loss(logits, labels, active)` gives one value an example.
+      loss: `loss(logits, labels, active)` gives one value an example. A regression takes
+        `losses.squared_error`.
       augment: `augment(key, input)` changes one example, such as `data.crop_and_flip`. Each step
         applies it to the new examples and to replayed ones. Buffers store them unchanged.
       active_classes: The outputs that are trained outside Task-IL: those "seen" so far, "all", or
@@ -54,6 +55,7 @@ def learner(
     _checks.choice("active_classes", active_classes, ("seen", "all", "task"))
     _checks.flag("restart_optimizer", restart_optimizer)
     _checks.flag("bfloat16", bfloat16)
+    classifies = loss is losses.cross_entropy
 
     def in_use(states: dict[str, PyTree], classes: Classes) -> Model:
         for name, hook in _hooks.having(mechanisms, "model"):
@@ -67,7 +69,12 @@ def learner(
         return {"key": key, "axis_name": axis_name, **shared, **protocol}
 
     def init(key: jax.Array, spec: Spec) -> State:
-        table = jnp.zeros((spec.num_tasks, spec.num_classes), bool)
+        if spec.regression and classifies:
+            raise _checks.InputError("A regression needs a loss, such as losses.squared_error.")
+        if spec.regression and (refused := [m.name for m in mechanisms if m.needs_classes]):
+            raise _checks.InputError(f"{refused[0]} needs classes, and this is a regression.")
+        shared = spec.regression and spec.scenario == "domain"  # so no output is ever masked
+        table = jnp.full((spec.num_tasks, spec.num_classes), shared)
         classes = Classes(table, jnp.array(spec.scenario == "task"))
         params, model_state = in_use({}, classes).init(_hooks.subkey(key, "model"), spec)
         state = State(params, model_state, optimizer.init(params), {}, classes, jnp.int32(0))
@@ -105,7 +112,11 @@ def learner(
     ) -> State:
         table = jnp.asarray(state.classes.table)
         _check_capacity(task, *table.shape)
-        counts = jnp.zeros(table.shape, jnp.int32).at[task.owners, task.labels].add(task.mask)
+        outputs = (
+            task.labels[:, None] if task.labels.ndim == 1 else jnp.arange(table.shape[1])[None]
+        )
+        counts = jnp.zeros(table.shape, jnp.int32)
+        counts = counts.at[task.owners[:, None], outputs].add(task.mask[:, None])
         classes = state.classes._replace(table=table | (_devices.total(counts, axis_name) > 0))
         index = task.index if axis_name is None else jax.lax.pmax(task.index, axis_name)
         state = state._replace(classes=classes, task=index)
@@ -119,7 +130,7 @@ def learner(
         state: State, batch: Batch, key: jax.Array, *, axis_name: str | None = None
     ) -> tuple[State, dict[str, jax.Array]]:
         state = jax.tree.map(jnp.asarray, state)
-        batch = _complete(batch, state.task)
+        batch = _complete(batch, state.task, classifies)
         own = {"batch": batch, "original": batch, "_bfloat16": bfloat16}
         context = Step(**fields(state, key, axis_name) | own)
         return training_step(mechanisms, optimizer, state, context)
@@ -151,9 +162,9 @@ def _strong(x: Any) -> jax.Array:
     return x.astype(x.dtype) if x.weak_type else x
 
 
-def _complete(batch: Batch, current: jax.Array) -> Batch:
+def _complete(batch: Batch, current: jax.Array, classifies: bool) -> Batch:
     size, labels = length(batch.inputs), jnp.asarray(batch.labels)
-    if labels.shape != (size,):
+    if labels.shape[: None if classifies else 1] != (size,):
         raise _checks.InputError(
             f"{size} inputs need labels of shape ({size},), not {labels.shape}."
         )
@@ -169,7 +180,7 @@ def _check_capacity(task: Task, num_tasks: int, num_classes: int) -> None:
         ("task", task.owners, num_tasks),
         ("class", task.labels, num_classes),
     ):
-        if isinstance(values, jax.core.Tracer):
+        if isinstance(values, jax.core.Tracer) or values.ndim > 1:
             continue
         if len(outside := np.setdiff1d(values, np.arange(limit))):
             raise _checks.InputError(

@@ -62,4 +62,4 @@ def lwf(
     def end_task(teacher: Teacher, task: Task, context: Context) -> tuple[Teacher, Params]:
         return teacher_of(context), context.params
 
-    return Mechanism("lwf", init=init, loss=loss, end_task=end_task)
+    return Mechanism("lwf", init=init, loss=loss, end_task=end_task, needs_classes=True)

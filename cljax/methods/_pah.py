@@ -168,6 +168,7 @@ def pah(
 
     return Mechanism(
         "pah",
+        needs_classes=True,
         model=lambda state, model, classes: _prototypes.network(model, classes, *sizes),
         init=init,
         begin_task=begin_task,

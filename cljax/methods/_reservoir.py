@@ -25,7 +25,8 @@ class Reservoir(NamedTuple):
         """`extras` shows what is stored with one example, as arrays or `ShapeDtypeStruct`s."""
         extras = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), extras)
         zeros = jnp.zeros(capacity, jnp.int32)
-        return cls(Batch(spec.zeros(capacity), zeros, zeros, zeros > 0, extras), jnp.int32(0))
+        labels = jnp.zeros((capacity, spec.num_classes)) if spec.regression else zeros
+        return cls(Batch(spec.zeros(capacity), labels, zeros, zeros > 0, extras), jnp.int32(0))
 
     def add(self, batch: Batch, key: jax.Array, axis_name: str | None = None) -> "Reservoir":
         """Offers the unmasked examples of `batch`, as if one after another."""

@@ -15,6 +15,7 @@ from cljax.methods._interface import Mechanism
 from cljax.models import Output
 
 _matmul = functools.partial(jnp.matmul, precision="highest")
+_MOST_FEATURES = 2**15  # 4 GiB
 
 
 class SLDAState(NamedTuple):
@@ -46,6 +47,11 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
     def init(spec: Spec, context: Context) -> SLDAState:
         z = jax.eval_shape(lambda: _features(context.forward(spec.zeros(1), context.task)))
         size, fourier = fourier_features or z.shape[1], None
+        if size > _MOST_FEATURES:
+            raise _checks.InputError(
+                f"slda keeps a covariance, so it takes at most {_MOST_FEATURES:,} features, not "
+                f"{size:,}. Use a smaller image_size, features=true or fourier_features."
+            )
         if fourier_features:
             one, two = jax.random.split(context.key)
             frequencies = jax.random.normal(one, (z.shape[1], size), z.dtype) / math.sqrt(
@@ -97,7 +103,9 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
         offsets = 0.5 * jnp.sum(state.means.T * weights, 0, keepdims=True)
         return _matmul(embed(state, output), weights) - offsets
 
-    return Mechanism("slda", init=init, observe=observe, end_task=end_task, readout=readout)
+    return Mechanism(
+        "slda", init=init, observe=observe, end_task=end_task, readout=readout, needs_classes=True
+    )
 
 
 def _features(output: Output) -> jax.Array:

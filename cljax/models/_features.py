@@ -78,7 +78,7 @@ def _extract(images: np.ndarray, weights: Path, image_size: int, progress: bool)
     @jax.jit
     def forward(variables: tuple[dict, dict], batch: jax.Array) -> jax.Array:
         task = jnp.zeros(size, jnp.int32)
-        inputs = Source(batch, *normalization).take(jnp.arange(size), task)
+        inputs = Source(batch, *normalization).prepare(batch, task)
         with jax.default_matmul_precision("highest"):  # the cache serves every kind of device
             return model.apply(*variables, inputs, task, None)[0].features
 

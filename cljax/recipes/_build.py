@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from cljax import _checks, data, methods, models, training
 from cljax.data._sources import BUILT_IN
-from cljax.recipes._defaults import parse_benchmark
+from cljax.recipes._defaults import CUSTOM, parse_benchmark
 from cljax.recipes._measure import make_monitor, measure
 from cljax.recipes._network import make_model
 from cljax.recipes._optimizer import make_optimizer
@@ -20,6 +20,7 @@ from cljax.training._stage import Stages
 # The settings that `make_stream` reads.
 _STREAM = (
     "benchmark",
+    "data",
     "scenario",
     "tasks",
     "class_order",
@@ -41,22 +42,45 @@ def make_stream(
     config: Mapping[str, Any], data_dir: str | os.PathLike[str] | None = None
 ) -> data.Stream:
     """Loads the benchmark's data. `data_dir` is as in `data.load`."""
+    return stream_of(config, make_dataset(config, data_dir))
+
+
+def make_dataset(
+    config: Mapping[str, Any], data_dir: str | os.PathLike[str] | None
+) -> data.Dataset:
+    """Before any features are taken, so it is the same on every machine."""
     kind, name = parse_benchmark(config["benchmark"])
     _checks.flag("features", config["features"])
+    if config["features"] and kind != "split":
+        raise _checks.InputError(f"features=true is for split benchmarks, not {kind} ones.")
+    if (name == CUSTOM) != (config["data"] is not None):
+        raise _checks.InputError(
+            f"Your own data goes with the benchmark {kind}-{CUSTOM}, both or neither."
+        )
+    size = config["image_size"]
+    if config["features"]:  # images of one size are resized a batch at a time
+        size = None if name in BUILT_IN else _feature_size(config)
+    if name == CUSTOM:
+        return data.read(str(config["data"]), image_size=size)
+    return data.load(name, data_dir, image_size=size)
+
+
+def _feature_size(config: Mapping[str, Any]) -> int:
+    return 224 if config["image_size"] is None else config["image_size"]
+
+
+def stream_of(config: Mapping[str, Any], dataset: data.Dataset) -> data.Stream:
+    kind, _ = parse_benchmark(config["benchmark"])
     if config["features"]:
-        if kind != "split":
-            raise _checks.InputError(f"features=true is for split benchmarks, not {kind} ones.")
-        # Only a TFDS set's images can differ in size. The others are resized a batch at a time.
-        size = 224 if config["image_size"] is None else config["image_size"]
-        dataset = data.load(name, data_dir, image_size=None if name in BUILT_IN else size)
+        size = _feature_size(config)
         dataset = models.pretrained_features(dataset, config["weights"], image_size=size)
-    else:
-        dataset = data.load(name, data_dir, image_size=config["image_size"])
-    dataset = dataclasses.replace(dataset, on_host=config["on_host"])
+    dataset = dataclasses.replace(dataset, on_host=config["on_host"] or dataset.on_host)
     options = {key: config[key] for key in ("scenario", "validation", "per_class", "normalize")}
     options["seed"] = config["stream_seed"]
     if kind == "split":
-        stream = data.split(dataset, config["tasks"], class_order=config["class_order"], **options)
+        order = config["class_order"]
+        order = order.split(",") if isinstance(order, str) and "," in order else order
+        stream = data.split(dataset, config["tasks"], class_order=order, **options)
     elif kind == "permuted":
         stream = data.permuted(dataset, config["tasks"], **options)
     else:

@@ -87,7 +87,7 @@ def override(config: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str
         config["head_init"] = "random"
     if settings.get("model", config["model"]) != config["model"]:  # the old one's settings go
         config |= {name: _defaults.GENERAL[name][0] for name in ("filters", "stem", "statistics")}
-    if settings.get("model") == "pretrained" and config["normalize"] is True:
+    if settings.get("model") == "pretrained" and config["normalize"] in (True, "always"):
         config["normalize"] = "imagenet"
     resnet = settings.get("model", config["model"]) in ("resnet18", "pretrained")
     if resnet and settings.get("backbone") == "frozen":

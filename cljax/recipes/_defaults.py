@@ -14,6 +14,7 @@ from cljax.models._pretrained import WEIGHTS
 
 # name: (default, meaning)
 GENERAL: dict[str, tuple[Any, str]] = {
+    "data": (None, "your own .npz or folder, which is the data set named custom"),
     "tasks": (5, "how many tasks (split and permuted)"),
     "class_order": ("sorted", "sorted, shuffled, or a list of labels (split)"),
     "angles": ([0, 80, 160], "degrees, one a task (rotated)"),
@@ -22,7 +23,7 @@ GENERAL: dict[str, tuple[Any, str]] = {
     "validation": (0.0, "share of the training examples to hold out"),
     "evaluate_on": ("test", "test or validation"),
     "per_class": (None, "train on at most so many examples of each class"),
-    "normalize": (True, "true, false for pixels in [0, 1], imagenet, or MEAN,DEVIATION"),
+    "normalize": (True, "true, false for pixels in [0, 1], always, imagenet, or MEAN,DEVIATION"),
     "image_size": (None, "resize images to this side; 224 by default for features"),
     "features": (False, "learn from the frozen features of the pretrained ResNet-18"),
     "on_host": (False, "keep the inputs off the device, and read them as they are needed"),
@@ -88,6 +89,7 @@ TRACED |= {"hcgd_strength", "hcgd_rate", "natural_damping", "backbone_scale", "h
 
 # The settings that only some kinds of benchmark have.
 KINDS = {"split": ("tasks", "class_order"), "permuted": ("tasks",), "rotated": ("angles",)}
+CUSTOM = "custom"
 BENCHMARKS = (*(f"split-{name}" for name in BUILT_IN), "permuted-mnist", "rotated-mnist")
 
 # With ten classes in a task, more examples circle than the quorum allows, and every step would
@@ -107,7 +109,8 @@ def general(benchmark: str) -> dict[str, Any]:
     kind, dataset = parse_benchmark(benchmark)
     foreign = {name for names in KINDS.values() for name in names} - set(KINDS[kind])
     settings = {name: value for name, (value, _) in GENERAL.items() if name not in foreign}
-    if dataset == "digits":
+    settings |= {"normalize": "always"} if dataset == CUSTOM else {}
+    if dataset in ("digits", CUSTOM):
         settings |= {"width": 100, "batch_size": 32, "epochs": 10}
     elif kind != "split":
         settings["epochs"] = 1
@@ -132,13 +135,13 @@ def equals(value: Any, expected: Any) -> bool:
 
 
 def tuned(method: str, benchmark: str, scenario: str) -> dict[str, Any]:
-    """What `experiments/tune.py` chose. Other split benchmarks borrow Split-MNIST's values."""
+    """What `experiments/tune.py` chose. Own data borrows from the digits, others from MNIST."""
 
     def chosen(benchmark: str) -> dict[str, Any]:
         return _tuned().get(benchmark, {}).get(scenario, {}).get(method, {})
 
     borrowed = chosen("split-mnist") if parse_benchmark(benchmark)[0] == "split" else {}
-    return chosen(benchmark) or _UNTUNED.get(method, {}) | borrowed
+    return chosen(benchmark.replace(f"-{CUSTOM}", "-digits")) or _UNTUNED.get(method, {}) | borrowed
 
 
 @functools.cache

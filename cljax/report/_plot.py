@@ -1,30 +1,33 @@
 """The plots that end a run."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from etils import epath
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cljax.report._table import title
 
+Runs = Mapping[str, Mapping[str, Any]]  # results by label, all of one stream
+
 
 @rc_context({"text.parse_math": False})  # a name with $ in it is still a name
-def save_plot(runs: Sequence[Mapping[str, Any]], path: Path) -> None:
+def save_plot(runs: Runs, path: epath.Path) -> None:
     """Accuracy over the stream, and by task at its end, with ± one standard deviation."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     over_time, by_task = figure.subplots(1, 2, sharey=True)
-    for i, run in enumerate(runs):
+    for i, (label, run) in enumerate(runs.items()):
         accuracy = 100 * np.array(run["accuracy"], float)
         schedule, colour = run["schedule"], f"C{i}"
         seen = [sorted(set().union(*schedule[: s + 1])) for s in range(len(schedule))]
         curve = np.stack([accuracy[:, s, tasks].mean(1) for s, tasks in enumerate(seen)], 1)
         x = np.maximum(np.arange(len(seen)) + 1, list(map(len, seen)))
         mean, std = _spread(curve)
-        over_time.plot(x, mean, "o-", color=colour, label=run["config"]["method"])
+        over_time.plot(x, mean, "o-", color=colour, label=textwrap.fill(label, 30))
         over_time.fill_between(x, mean - std, mean + std, color=colour, alpha=0.2, linewidth=0)
         mean, std = _spread(accuracy[:, -1])
         width = 0.8 / len(runs)
@@ -36,15 +39,15 @@ def save_plot(runs: Sequence[Mapping[str, Any]], path: Path) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False)
-    figure.suptitle(title(runs[0]["config"]))
-    figure.savefig(path, dpi=130)
+    _save(figure, runs, path)
 
 
 @rc_context({"text.parse_math": False})
-def save_curves(runs: Sequence[Mapping[str, Any]], path: Path) -> None:
+def save_curves(runs: Runs, path: epath.Path) -> None:
     """Each task's accuracy by step, with ± one standard deviation, in one panel a method."""
     figure = Figure(figsize=(10, 0.6 + 2.6 * len(runs)), layout="constrained")
-    for axes, run in zip(figure.subplots(len(runs), squeeze=False)[:, 0], runs, strict=True):
+    panels = figure.subplots(len(runs), squeeze=False)[:, 0]
+    for axes, (label, run) in zip(panels, runs.items(), strict=True):
         steps, stages = np.array(run["curves"]["steps"]), run["curves"]["stages"]
         mean, std = _spread(100 * np.array(run["curves"]["accuracy"], float))
         for task, (y, dy) in enumerate(zip(mean.T, std.T, strict=True)):
@@ -52,12 +55,38 @@ def save_curves(runs: Sequence[Mapping[str, Any]], path: Path) -> None:
             axes.fill_between(steps, y - dy, y + dy, alpha=0.2, linewidth=0)
         for switch in steps[np.flatnonzero(np.diff(stages))]:
             axes.axvline(switch, color="0.8", linewidth=0.8, zorder=0)
-        axes.set(xlabel="step", ylabel="accuracy (%)", title=run["config"]["method"])
+        axes.set(xlabel="step", ylabel="accuracy (%)", title=label)
         axes.spines[["top", "right"]].set_visible(False)
     if mean.shape[1] <= 10:  # beyond that, the colours repeat
         figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.suptitle(title(runs[0]["config"]))
-    figure.savefig(path, dpi=130)
+    _save(figure, runs, path)
+
+
+@rc_context({"text.parse_math": False})
+def save_matrices(runs: Runs, path: epath.Path) -> None:
+    """The mean accuracy on each task after each stage, in one panel a method."""
+    columns = min(len(runs), 3)
+    rows = -(-len(runs) // columns)
+    figure = Figure(figsize=(1 + 3.4 * columns, 0.5 + 3.2 * rows), layout="constrained")
+    for i, (label, run) in enumerate(runs.items()):
+        axes = figure.add_subplot(rows, columns, i + 1)
+        mean = 100 * np.array(run["accuracy"], float).mean(0)
+        image = axes.imshow(mean, vmin=0, vmax=100, aspect="auto")
+        for (stage, task), value in np.ndenumerate(mean) if max(mean.shape) <= 10 else ():
+            colour = "black" if value > 50 else "white"
+            axes.text(task, stage, f"{value:.0f}", ha="center", va="center", color=colour, size=8)
+        axes.set(xlabel="on task", ylabel="after stage")
+        axes.set_title(textwrap.fill(label, 36), size=10)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.colorbar(image, ax=figure.axes, label="accuracy (%)")
+    _save(figure, runs, path)
+
+
+def _save(figure: Figure, runs: Runs, path: epath.Path) -> None:
+    figure.suptitle(title(next(iter(runs.values()))["config"]))
+    with path.open("wb") as file:
+        figure.savefig(file, format="png", dpi=130)
 
 
 def _spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,24 +2,23 @@
 
 import dataclasses
 import functools
-import json
-import math
-import os
 from collections import OrderedDict
 from collections.abc import Mapping
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 
-import cljax
+from cljax._checks import InputError
+from cljax._files import plain, read_json
 from cljax.data import Stream
 from cljax.recipes import measure
 from cljax.training import Cost, Curves, Result, Trial
+from cljax.training._keeper import versions
 
 FORMAT = 1
+_NEEDED = ("finished", "classes", "accuracy", "metrics", "versions", "data_checksum")
 
 
 def describe(
@@ -60,9 +59,7 @@ def describe_trial(config: Mapping[str, Any], trial: Trial) -> dict[str, Any]:
 
 
 def provenance() -> dict[str, Any]:
-    versions = {name: metadata.version(name) for name in ("jax", "flax", "optax")}
-    device = jax.devices()[0].device_kind
-    return {"device": device, "versions": {"cljax": cljax.__version__, **versions}}
+    return {"device": jax.devices()[0].device_kind, "versions": versions()}
 
 
 def _measure(config: Mapping[str, Any], result: Result) -> dict[str, jax.Array]:
@@ -96,27 +93,16 @@ def _gaps(config: Mapping[str, Any], curves: Curves) -> dict[str, Any]:
 _compiled_gaps = jax.jit(Curves.gaps, static_argnums=(1, 2))
 
 
-def plain(value: Any) -> Any:
-    """Lists for arrays and tuples, and None for what is not finite."""
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, jax.Array | np.ndarray | np.generic):
-        return plain(value.tolist())
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def load(path: epath.Path) -> dict[str, Any]:
+    results = read_json(path, "config", FORMAT)
+    if missing := [key for key in _NEEDED if key not in results]:
+        raise InputError(f"{path} is not a run's results: it has no {missing[0]!r}.")
+    return results
 
 
-def save(results: Mapping[str, Any], path: Path) -> None:
-    """Replaces `path` in one move, so that it is never half written. One line for each key."""
-    lines = [f" {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in results.items()]
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    partial.replace(path)
-
-
-def save_trajectory(curves: Curves, path: Path) -> None:
+def save_trajectory(curves: Curves, path: epath.Path) -> None:
     params, outputs = curves.record
     flat = [np.reshape(x, (*outputs.shape[:2], -1)) for x in jax.tree.leaves(params)]
     weights = np.concatenate(flat or [np.zeros((*outputs.shape[:2], 0))], -1)
-    np.savez(path, format=FORMAT, steps=curves.steps, params=weights, outputs=outputs)
+    with path.open("wb") as file:
+        np.savez(file, format=FORMAT, steps=curves.steps, params=weights, outputs=outputs)

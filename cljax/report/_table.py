@@ -1,15 +1,16 @@
 """The tables that end a run and a sweep."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cljax import recipes
+from cljax._files import plain
 from cljax.recipes._presets import PRESETS, published
-from cljax.report._results import plain
 
-_COLUMNS = {
+COLUMNS = {
     "average_accuracy": "accuracy",
     "forgetting": "forgetting",
     "backward_transfer": "backward",
@@ -29,8 +30,8 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     rows, notes = [], []
     for run in runs:
         row = {"method": run["config"]["method"]}
-        row |= {title: percent(run["metrics"][name]) for name, title in _COLUMNS.items()}
-        row["paper"], remarks = _paper(run["config"])
+        row |= {title: percent(run["metrics"][name]) for name, title in COLUMNS.items()}
+        row["paper"], remarks = paper_figure(run["config"])
         notes += remarks
         row |= {k: spread(v, 3) for k, v in run["metrics"].items() if k.startswith("final_")}
         if "converged" in run["info"]:
@@ -101,7 +102,8 @@ def _seeds(config: Mapping[str, Any]) -> str:
 
 
 def title(config: Mapping[str, Any]) -> str:
-    return f"{config['benchmark']}, {config['scenario'].capitalize()}-IL"
+    own = f" ({os.path.basename(config['data'])})" if config.get("data") else ""
+    return f"{config['benchmark']}{own}, {config['scenario'].capitalize()}-IL"
 
 
 def percent(fractions: Any) -> str:
@@ -127,7 +129,7 @@ def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
     return "\n".join(line(row).rstrip() for row in rows)
 
 
-def _paper(config: Mapping[str, Any]) -> tuple[str, list[str]]:
+def paper_figure(config: Mapping[str, Any]) -> tuple[str, list[str]]:
     """The published figure, and notes on its source and on how this run departs from it."""
     names = config["method"], config["benchmark"], config["scenario"]
     if not (found := published(config)):

@@ -9,14 +9,17 @@ import numpy as np
 
 from cljax import _checks, losses
 from cljax._arrays import blank, chunked_sum
-from cljax.data import Batch, Stream
+from cljax.data import Batch, Stream, Task
 from cljax.data._stream import Tasks
 from cljax.methods import Method
 from cljax.training._monitor import Metric
 
 
 def evaluate(method: Method, state: Any, stream: Stream, on: str = "test") -> jax.Array:
-    """The accuracy on each task's "test" or "validation" examples; NaN if a logit is NaN."""
+    """The accuracy on each task's "test" or "validation" examples; NaN if a logit is NaN.
+
+    For a regression it is R²: 1 − the squared error over that of the targets' mean.
+    """
     return task_means(method, state, stream, held_out(stream, on), {})["accuracy"]
 
 
@@ -35,6 +38,7 @@ def task_means(
     @jax.jit
     def means(index: jax.Array, state: Any, tasks: Tasks) -> dict[str, jax.Array]:
         task = tasks[index]
+        score = _correct if task.labels.ndim == 1 else _explained(task)
 
         def sums(places: jax.Array, valid: jax.Array) -> dict[str, jax.Array]:
             batch = task.batch(places)
@@ -44,7 +48,7 @@ def task_means(
             if given:
                 own = np.pad(allowed, ((0, 0), (0, logits.shape[-1] - stream.num_classes)))
                 logits = losses.mask_logits(logits, jnp.asarray(own)[index])
-            every = {**metrics, "accuracy": _correct}
+            every = {**metrics, "accuracy": score}
             return {name: _total(name, f(logits, batch), batch) for name, f in every.items()}
 
         totals = chunked_sum(sums, task.capacity, 512)
@@ -72,8 +76,18 @@ def _correct(logits: jax.Array, batch: Batch) -> jax.Array:
     return jnp.where(jnp.isfinite(logits.max(-1)), logits.argmax(-1) == batch.labels, jnp.nan)
 
 
+def _explained(task: Task) -> Metric:
+    variance = jnp.var(task.labels, 0, where=task.mask[:, None]).sum()
+
+    def score(outputs: jax.Array, batch: Batch) -> jax.Array:
+        error = jnp.sum((outputs - batch.labels) ** 2, -1)
+        return jnp.where(jnp.isfinite(error), 1 - error / variance, jnp.nan)
+
+    return score
+
+
 def _total(name: str, values: jax.Array, batch: Batch) -> jax.Array:
-    if getattr(values, "shape", None) != batch.labels.shape:
+    if getattr(values, "shape", None) != batch.mask.shape:
         raise _checks.InputError(
             f"The metric {name!r} must give one value an example: for {len(batch.labels)} examples "
             f"it gave {getattr(values, 'shape', values)}."

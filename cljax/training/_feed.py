@@ -51,19 +51,21 @@ class Feed:
 
         self._shuffle, self._rows = shuffle, rows
 
-    def calls(self, stage: int) -> Iterator[Call]:
+    def calls(self, stage: int, taken: int) -> Iterator[Call]:
+        """Those that remain after so many steps."""
         host = self.stream.train._source.host
-        return self._timed(stage) if host is None else self._windowed(stage, host)
+        return self._timed(stage, taken) if host is None else self._windowed(stage, taken, host)
 
-    def _epochs(self, stage: int) -> Iterator[Call]:
+    def _epochs(self, stage: int, taken: int) -> Iterator[Call]:
         per_epoch, total = self.stages.per_epoch[stage], self.stages.totals[stage]
         for epoch, start in enumerate(range(0, total, per_epoch)):
-            order = self._shuffle(self.keys, self.stream, stage, epoch)
-            yield Call(start, min(start + per_epoch, total), order)
+            if (stop := min(start + per_epoch, total)) > taken:
+                order = self._shuffle(self.keys, self.stream, stage, epoch)
+                yield Call(max(start, taken), stop, order)
 
-    def _timed(self, stage: int) -> Iterator[Call]:
+    def _timed(self, stage: int, taken: int) -> Iterator[Call]:
         """The caller finishes a call before it asks for the next."""
-        for n, end, order, _ in self._epochs(stage):
+        for n, end, order, _ in self._epochs(stage, taken):
             while n < end:
                 count, started = min(self.steps, end - n), time.monotonic()
                 yield Call(n, n + count, order)
@@ -72,17 +74,18 @@ class Feed:
                     rate = count / max(time.monotonic() - started, 1e-6)
                     self.steps = self.placement.agree(max(1, int(_SECONDS_A_CALL * rate)))
 
-    def _windowed(self, stage: int, host: np.ndarray) -> Iterator[Call]:
+    def _windowed(self, stage: int, taken: int, host: np.ndarray) -> Iterator[Call]:
         """The next window is read on a thread while the caller runs this one."""
         batch, size = self.stages.batch_sizes[stage], self.stream.train.sizes[stage]
         fit = _WINDOW_BYTES // (len(self.keys) * batch * host[0].nbytes)
         steps = max(1, min(fit, max(self.stages.per_epoch))) if self.scan else 1
 
         def begun(reader: ThreadPoolExecutor) -> Iterator[Call]:
-            for first, end, order, _ in self._epochs(stage):
+            for first, end, order, _ in self._epochs(stage, taken):
                 rows = self.placement.fetch(self._rows(order, self.stream, stage))
                 for n in range(first, end, steps):
-                    places = (n - first) * batch + np.arange(steps * batch).reshape(steps, batch)
+                    places = np.arange(steps * batch).reshape(steps, batch)
+                    places += n % self.stages.per_epoch[stage] * batch
                     window = reader.submit(self.placement.load, host, rows[:, places % size])
                     yield Call(n, min(n + steps, end), order, window)
 

@@ -1,6 +1,7 @@
 """Spreads a method, or independent runs of one, over devices and processes."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -139,6 +140,17 @@ class Placement:
         sharding = NamedSharding(self.mesh, P(*self.mesh.axis_names))
         own = np.full(len(self.mesh.local_devices), number, np.int32)
         return int(self.fetch(jax.make_array_from_process_local_data(sharding, own)).min())
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """If one process fails in here, all do. The others would otherwise wait for ever."""
+        try:
+            yield
+        except Exception:
+            self.agree(0)
+            raise
+        if not self.agree(1):
+            raise InputError("Another process refused the run, and has said why.")
 
     def describe(self) -> dict[str, Any] | None:
         if self.mesh is None:

@@ -1,7 +1,7 @@
 """Drives training from the host: several seeds, a progress bar, and failures as messages."""
 
-import functools
-import warnings
+import contextlib
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,28 +10,15 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from cljax import _checks
-from cljax._arrays import blank
 from cljax.data import Stream
 from cljax.methods import Method
-from cljax.training._feed import Feed
+from cljax.training import _keeper, _messages
+from cljax.training._checkpoints import Checkpoints
+from cljax.training._driver import Driver
 from cljax.training._monitor import Monitor
 from cljax.training._placement import Devices, Placement
 from cljax.training._result import Result
-from cljax.training._stage import Outcome, Progress, Stages
-
-_LOW_CONVERGENCE = 0.9
-
-
-class DivergenceError(ArithmeticError):
-    """Training stopped being finite. `result` has the finished stages, and their state."""
-
-    def __init__(self, message: str, result: Result | None = None) -> None:
-        super().__init__(message)
-        self.result = result
-
-
-class ConvergenceWarning(UserWarning):
-    """Under 90% of a stage's examples reached an equilibrium."""
+from cljax.training._stage import Stages
 
 
 def run(
@@ -44,6 +31,9 @@ def run(
     batch_size: int | Sequence[int] = 128,
     evaluate_on: str = "test",
     monitor: Monitor | None = None,
+    state: Any = None,
+    checkpoints: Checkpoints | str | os.PathLike[str] | None = None,
+    log: Callable[[dict[str, float], int], Any] | None = None,
     progress: bool | str = True,
     on_stage: Callable[[Result], None] | None = None,
     scan: bool = True,
@@ -54,6 +44,10 @@ def run(
 
     Args:
       seeds: How many, counting from 0, or which.
+      state: To go on from: one for all seeds, or one each along a leading axis, as a result has.
+      checkpoints: A folder to save in and resume from.
+      log: `log(values, step)` gets the loss and whatever else a step reports about once a second,
+        as means since the last time, and the accuracies after each stage. All are means over seeds.
       progress: Whether to show a bar, or the bar's label.
       on_stage: Gets the result so far after each stage. Later stages are NaN in it.
       scan: Whether steps run in a compiled loop. False calls them one at a time, which on a CPU is
@@ -69,86 +63,40 @@ def run(
     """
     seeds = seed_list(seeds)
     placement = Placement(devices, spread, len(seeds))
-    method = placement.method(method)
-    stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor)
-    stream, numbers = placement.replicate((stream, np.array(seeds, np.uint32)))
+    options = epochs, steps, batch_size, evaluate_on, monitor
+    stages = Stages(placement.method(method), stream, *options)
+    state = None if state is None else _by_seed(placement.fetch(state), method, stream, len(seeds))
+    label, quiet = (
+        progress if isinstance(progress, str) else None,
+        not progress or placement.follows,
+    )
+    with contextlib.ExitStack() as stack:
+        driver = Driver(stages, stream, seeds, state, placement, scan)
+        if checkpoints is not None:
+            where = (
+                checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(checkpoints)
+            )
+            description = _keeper.describe(where, method, stages, stream, seeds, state)
+            driver.resume(stack.enter_context(_keeper.keeping(where, description, placement)))
+        logger = None
+        if log is not None:
+            own = (lambda *_: None) if placement.follows else log
+            logger = _messages.Logger(own, stream, stages.totals)
+        total, done = sum(stages.totals), driver.steps_taken
+        bar = tqdm(total=total, initial=done, desc=label, unit="step", disable=quiet)
+        return driver.finish(stack.enter_context(bar), logger, on_stage)
 
-    # A CPU gains nothing from batched products, and would wait for the slowest seed's solver.
-    together = not placement.on_cpu
 
-    def each(fn: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.jit(placement.each(fn, together))
-
-    @each
-    def init(seed: jax.Array, stream: Stream) -> Any:
-        return stages.init(key := jax.random.key(seed), stream), key
-
-    @each
-    def begin(own: Any, stream: Stream, stage: int) -> Progress:
-        return stages.begin(*own, stream, stage)
-
-    def stretch(own: Any, stream: Stream, stage: int, start: int, stop: int, size: int) -> Progress:
-        now, key, order, window = own
-        task = stream.train[stage]
-
-        def step(n: Any, now: Progress) -> Progress:
-            stored = None if window is None else window[n - start]
-            return stages.step(now, key, stream, stage, task, size, order, n, stored)
-
-        return jax.lax.fori_loop(start, stop, step, now) if scan else step(start, now)
-
-    @functools.partial(jax.jit, donate_argnums=0, static_argnums=(3,))
-    def advance(now: Progress, own: Any, shared: Any, size: int) -> Progress:
-        mapped = placement.each(functools.partial(stretch, size=size), together, unroll=not scan)
-        return mapped((now, *own), *shared)
-
-    @each
-    def end(own: Any, stream: Stream, stage: int) -> Any:
-        return stages.end(*own, stream, stage)
-
-    evaluate = each(stages.evaluate)
-    outcome = each(lambda own, stage: stages.outcome(own[0], own[1], stage))
-    gather = jax.jit(jax.vmap(functools.partial(stages.result, None)))
-
-    state, keys = init(numbers, stream)
-    feed = Feed(stages, stream, keys, placement, each, scan)
-    initial = placement.fetch(evaluate(state, stream))
-    outcomes: list[Outcome] = []
-
-    def so_far() -> Result:
-        pending = blank(last)._replace(failed_at=np.full_like(last.failed_at, -1))
-        rows = outcomes + [pending] * (len(stream.train) - len(outcomes))
-        result: Any = gather(initial, jax.tree.map(lambda *xs: np.stack(xs, 1), *rows))
-        return result.replace(state=state)
-
-    label = progress if isinstance(progress, str) else None
-    quiet = not progress or placement.follows
-    with tqdm(total=sum(stages.totals), desc=label, unit="step", disable=quiet) as bar:
-        for stage, size in enumerate(stages.batch_sizes):
-            bar.set_postfix_str(_name(stream, stage), refresh=False)
-            now = begin((state, keys), stream, stage)
-            for start, stop, order, window in feed.calls(stage):
-                now = advance(now, (keys, order, window), (stream, stage, start, stop), size)
-                stopped = (placement.fetch(now.failed_at) >= 0).any()
-                bar.update(stop - start)
-                if stopped:
-                    break
-
-            ended = state if stopped else end((now, keys), stream, stage)
-            last = placement.fetch(outcome((now, evaluate(ended, stream)), stage))
-            if (last.failed_at >= 0).any():
-                if stopped and stages.recorder:  # the stage did not reach its end
-                    close = jax.vmap(stages.recorder.close)
-                    last = last._replace(log=close(last.log, blank(initial.reading)))
-                outcomes.append(last._replace(accuracy=np.full_like(last.accuracy, np.nan)))
-                message = _divergence(last, seeds, stream, stage, stages.totals[stage])
-                raise DivergenceError(message, so_far())
-            state = ended
-            outcomes.append(last)
-            _warn_of_low_convergence(last, seeds, stream, stage)
-            if on_stage is not None:
-                on_stage(so_far())
-    return so_far()
+def _by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any:
+    one = jax.eval_shape(method.init, jax.random.key(0), stream.spec)
+    pairs = zip(jax.tree.leaves(state), jax.tree.leaves(one), strict=False)
+    if all(np.shape(x) == like.shape for x, like in pairs):
+        return jax.tree.map(lambda x: np.broadcast_to(x, (seeds, *np.shape(x))), state)
+    if any(np.shape(x)[:1] != (seeds,) for x in jax.tree.leaves(state)):
+        raise _checks.InputError(
+            f"state must be made for this stream's spec, with or without an axis of {seeds} seeds."
+        )
+    return state
 
 
 def seed_list(seeds: int | Sequence[int]) -> list[int]:
@@ -161,31 +109,3 @@ def seed_list(seeds: int | Sequence[int]) -> list[int]:
     if not len(seeds) or len(set(seeds)) < len(seeds):
         raise _checks.InputError(f"seeds must list different numbers, got {seeds!r}.")
     return [int(seed) for seed in seeds]
-
-
-def _name(stream: Stream, stage: int) -> str:
-    tasks = stream.schedule[stage]
-    name = f"task{'s' * (len(tasks) > 1)} {', '.join(map(str, tasks))}"
-    return name if tasks == (stage,) else f"{name} (stage {stage})"
-
-
-def _divergence(last: Outcome, seeds: list[int], stream: Stream, stage: int, total: int) -> str:
-    i = int(np.where(last.failed_at < 0, total + 1, last.failed_at).argmin())
-    step = int(last.failed_at[i])
-    what = f"loss at step {step}" if step < total else f"output after step {total - 1}, the last,"
-    return (
-        f"With seed {seeds[i]}, the {what} of {_name(stream, stage)} is NaN or infinite. "
-        "Try a lower learning rate or a weaker penalty."
-    )
-
-
-def _warn_of_low_convergence(last: Outcome, seeds: list[int], stream: Stream, stage: int) -> None:
-    share = last.info.get("converged")
-    if share is not None and share.min() < _LOW_CONVERGENCE:
-        warnings.warn(
-            f"With seed {seeds[share.argmin()]}, only {share.min():.0%} of the examples of "
-            f"{_name(stream, stage)} reached an equilibrium, and the rest taught nothing. "
-            "Try damping, more max_steps, or a lower beta or proportional gain.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )

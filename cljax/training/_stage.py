@@ -11,6 +11,7 @@ from cljax import _checks
 from cljax._arrays import blank
 from cljax.data import Stream, Task
 from cljax.methods import Method
+from cljax.methods._hooks import same_form
 from cljax.training._evaluate import evaluate, held_out
 from cljax.training._monitor import Monitor
 from cljax.training._recorder import Recorder
@@ -75,8 +76,11 @@ class Stages:
         """The steps in an epoch and in the whole stage."""
         return jnp.array(self.per_epoch, jnp.int32)[stage], jnp.array(self.totals, jnp.int32)[stage]
 
-    def init(self, key: jax.Array, stream: Stream) -> Any:
-        return self.method.init(jax.random.fold_in(key, 0), stream.spec)
+    def init(self, key: jax.Array, stream: Stream, given: Any = None) -> Any:
+        if given is None:
+            return self.method.init(jax.random.fold_in(key, 0), stream.spec)
+        like = jax.eval_shape(self.method.init, key, stream.spec)
+        return same_form(given, like, "A given state")
 
     def evaluate(self, state: Any, stream: Stream) -> Evaluation:
         reading = self.recorder and self.recorder.read(state, stream)

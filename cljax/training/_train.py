@@ -1,6 +1,7 @@
 """A whole continual run as one pure function."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from cljax.training._monitor import Monitor
 from cljax.training._result import Result
 from cljax.training._stage import Outcome, Progress, Stages
 
+_SHORT = 32  # turns of a loop that is not worth nesting
+
 
 def train(
     method: Method,
@@ -24,6 +27,7 @@ def train(
     batch_size: int | Sequence[int] = 128,
     evaluate_on: str = "test",
     monitor: Monitor | None = None,
+    state: Any = None,
 ) -> Result:
     """Trains on each stage in turn, and evaluates every task after each.
 
@@ -39,9 +43,10 @@ def train(
       batch_size: New examples in a step, or one number for each stage. Each change compiles anew.
       evaluate_on: "test" or "validation".
       monitor: What to evaluate within stages. It has no effect on training.
+      state: To start from, in place of `method.init`'s. A gradient reaches its parameters.
     """
     stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor)
-    state = stages.init(key, stream)
+    state = stages.init(key, stream, state)
     first, outcomes = stages.evaluate(state, stream), []
     for _, alike in itertools.groupby(range(len(stream.train)), stages.batch_sizes.__getitem__):
         state, outcome = _scan_stages(stages, stream, key, state, list(alike))
@@ -78,9 +83,9 @@ def _scan_stages(
                 due = (i < per_epoch) & (n < total)
                 return jax.lax.cond(due, step, lambda progress: progress, progress), None
 
-            return _scan(one_step, progress, most_steps)
+            return _nested(one_step, progress, most_steps), None
 
-        progress, _ = _scan(one_epoch, stages.begin(state, key, stream, stage), most_epochs)
+        progress = _nested(one_epoch, stages.begin(state, key, stream, stage), most_epochs)
         state = stages.end(progress, key, stream, stage)
         return state, stages.outcome(progress, stages.evaluate(state, stream), stage)
 
@@ -91,3 +96,22 @@ def _scan(body: Any, carry: Any, length: int) -> tuple[Any, Any]:
     """A gradient keeps one state for each turn of a loop in progress, and recomputes the rest."""
     turns = jnp.arange(length, dtype=jnp.int32)
     return jax.lax.scan(jax.checkpoint(body, prevent_cse=False), carry, turns)
+
+
+def _nested(body: Any, carry: Any, length: int) -> Any:
+    """As two loops, so that a gradient keeps about 2 √length states, for one more forward pass."""
+    if length <= _SHORT:
+        return _scan(body, carry, length)[0]
+    root = math.isqrt(length)
+    inner = next((n for n in range(root, root // 3, -1) if length % n == 0), root)
+
+    def block(carry: Any, number: jax.Array) -> tuple[Any, None]:
+        def turn(carry: Any, i: jax.Array) -> tuple[Any, None]:
+            i += number * inner
+            if length % inner == 0:
+                return body(carry, i)
+            return jax.lax.cond(i < length, body, lambda carry, _: (carry, None), carry, i)
+
+        return _scan(turn, carry, inner)
+
+    return _scan(block, carry, -(-length // inner))[0]

@@ -130,7 +130,7 @@ def test_a_shuffle_does_not_depend_on_the_other_tasks_sizes():
         (lambda: data.rotated(blobs()), "Only images"),
         (lambda: data.Dataset([[0.0], [np.nan]], [0, 1], [[0.0]], [0]), r"x_train\[1\] holds NaN"),
         (lambda: data.Dataset([[0.0]], [0], [[0.0]], [3]), "label 3"),
-        (lambda: data.Dataset([[0.0]], [0, 1], [[0.0]], [0]), "one integer label for each"),
+        (lambda: data.Dataset([[0.0]], [0, 1], [[0.0]], [0]), "one label for each"),
     ],
 )
 def test_mistakes_are_named(make, message):

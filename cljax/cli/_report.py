@@ -1,0 +1,54 @@
+"""`cljax report`."""
+
+import argparse
+import logging
+from collections.abc import Iterator
+
+from etils import epath
+
+from cljax._checks import InputError
+from cljax._files import locate
+from cljax.report import _documents
+from cljax.report._compare import compare
+from cljax.report._results import load
+
+
+def report_command(args: argparse.Namespace) -> int:
+    from cljax.report._plot import save_curves, save_matrices, save_plot
+
+    files: dict[epath.Path, epath.Path] = {}
+    for given in map(locate, args.runs):
+        if not (found := list(_results(given))):
+            raise InputError(f"{given} holds no results.json.")
+        files |= {file.resolve(): file for file in found}
+    runs = {str(file): load(file) for file in files.values()}
+    unfinished = [name for name, run in runs.items() if not run["finished"]]
+    if len(unfinished) == len(runs):
+        raise InputError(f"No run has finished, not {unfinished[0]} either.")
+    for name in unfinished:
+        logging.getLogger("cljax").warning("%s has not finished, and is left out.", name)
+    groups = compare({name: run for name, run in runs.items() if run["finished"]})
+
+    out, figures = locate(args.out), []
+    out.mkdir(parents=True, exist_ok=True)
+    for i, group in enumerate(groups, 1):
+        watched = {label: run for label, run in group.runs.items() if run["curves"]}
+        plots = {"accuracy": (save_plot, group.runs), "matrix": (save_matrices, group.runs)}
+        plots |= {"curves": (save_curves, watched)} if watched else {}
+        figures.append([f"report-{i}-{name}.png" for name in plots])
+        for name, (save, shown) in zip(figures[-1], plots.values(), strict=True):
+            save(shown, out / name)
+    (out / "report.md").write_text(_documents.markdown(groups, figures, unfinished), "utf-8")
+    (out / "report.tex").write_text(_documents.latex(groups), "utf-8")
+    (out / "report.csv").write_text(_documents.spreadsheet(groups), "utf-8")
+    print(f"{_documents.text(groups)}\n\nTables and figures: {out}")
+    return 0
+
+
+def _results(path: epath.Path) -> Iterator[epath.Path]:
+    if not path.is_dir():
+        yield from [path] if path.exists() else []
+        return
+    for entry in sorted(path.iterdir()):
+        inside = entry.is_dir() and not (entry / "run.json").exists()  # not a checkpoint
+        yield from _results(entry) if inside or entry.name == "results.json" else ()

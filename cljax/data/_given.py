@@ -1,0 +1,116 @@
+"""A stream of tasks that the user has made."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cljax import _checks
+from cljax._arrays import length
+from cljax._checks import InputError
+from cljax._types import PyTree
+from cljax.data._dataset import check_inputs
+from cljax.data._labels import one_each
+from cljax.data._stream import Stream, Tasks, stack
+from cljax.data._task import SCENARIOS, Source
+
+Examples: TypeAlias = tuple[PyTree, Any]
+
+
+def from_tasks(
+    train: Sequence[Examples | None],
+    test: Sequence[Examples],
+    *,
+    validation: Sequence[Examples] | None = None,
+    scenario: str = "domain",
+    regression: bool = False,
+) -> Stream:
+    """A stream from `(inputs, labels)` for each task. Inputs reach the model as they are.
+
+    >>> x = np.linspace(0, 1, 20)[:, None]
+    >>> tasks = [(x, 2 * x), (x + 1, -x)]
+    >>> from_tasks(tasks, tasks, regression=True).train.sizes
+    (20, 20)
+
+    Args:
+      train: Inputs are an array or a pytree of them, and labels are the numbers of the model's
+        outputs. A task that is None is evaluated but not trained.
+      test: For every task.
+      validation: The same, if wanted.
+      scenario: As in `split`.
+      regression: Whether labels are real targets, one or a vector for each example. The learner
+        then needs a loss such as `losses.squared_error`, and "accuracy" is R² throughout.
+    """
+    _checks.choice("scenario", scenario, SCENARIOS)
+    _checks.flag("regression", regression)
+    if regression and scenario == "class":
+        raise InputError("A regression has no classes. Its scenario is domain or task.")
+    parts = {}
+    for name, tasks in {"train": train, "test": test, "validation": validation}.items():
+        if tasks is None and name == "validation":
+            continue
+        if tasks is None or len(tasks) != len(train) or all(task is None for task in tasks):
+            raise InputError(f"{name} must list (inputs, labels) for each of {len(train)} tasks.")
+        given = {i: task for i, task in enumerate(tasks) if task is not None or name != "train"}
+        parts[name] = {i: _checked(task, f"{name}[{i}]", regression) for i, task in given.items()}
+
+    forms = {
+        str(jax.tree.map(lambda x: f"{x.dtype}{list(x.shape[1:])}", task)): f"{name}[{i}]"
+        for name, tasks in parts.items()
+        for i, task in tasks.items()
+    }
+    if len(forms) > 1:
+        raise InputError(f"Tasks differ: {', '.join(f'{n} is {f}' for f, n in forms.items())}.")
+    outputs = []
+    for i, (_, tested) in parts["test"].items():
+        y = parts["train"].get(i, (None, tested))[1]
+        outputs.append(tuple(range(y.shape[1]) if regression else np.unique(y).tolist()))
+        for name in parts.keys() - {"train"}:
+            held = parts[name][i][1]
+            if regression and not np.ptp(held, 0).any():
+                raise InputError(
+                    f"The targets of {name}[{i}] are all the same, so R² has no value."
+                )
+            if not regression and len(unseen := np.setdiff1d(held, y)):
+                raise InputError(f"{name}[{i}] has the label {unseen[0]}, which train[{i}] lacks.")
+    made = {name: _stacked(tasks, regression) for name, tasks in parts.items()}
+    schedule = tuple((i,) for i in parts["train"])
+    described = scenario, tuple(outputs), tuple(outputs), schedule
+    return Stream(made["train"], made["test"], made.get("validation"), *described)
+
+
+def _checked(task: Any, name: str, regression: bool) -> Examples:
+    if not isinstance(task, tuple | list) or len(task) != 2:
+        raise InputError(f"{name} must be a pair, (inputs, labels).")
+    inputs = jax.tree.map(_canonical, task[0], is_leaf=lambda x: isinstance(x, list))
+    for x in jax.tree.leaves(inputs):
+        check_inputs(x, f"{name}'s inputs", least_axes=1)
+        if len(x) != length(inputs):
+            raise InputError(f"{name}'s inputs have the lengths {length(inputs)} and {len(x)}.")
+    if not regression:
+        y = one_each(task[1], length(inputs), f"{name}'s labels")
+        if y.dtype.kind != "i" or y.min() < 0:
+            raise InputError(f"{name}'s labels must count from 0, unless regression=True.")
+        return inputs, y
+    y = np.asarray(task[1])
+    check_inputs(y, f"{name}'s targets", least_axes=1)
+    if len(y) != length(inputs) or y.ndim > 2:
+        raise InputError(f"{name} has {length(inputs)} inputs, but targets of shape {y.shape}.")
+    return inputs, _canonical(y.reshape(len(y), -1).astype(float))
+
+
+def _canonical(x: Any) -> np.ndarray:
+    x = np.asarray(x)
+    return x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) if x.dtype.kind in "iuf" else x
+
+
+def _stacked(tasks: dict[int, Examples], regression: bool) -> Tasks:
+    columns, first = [], 0
+    for i, (_, y) in tasks.items():
+        rows = first + np.arange(len(y))
+        columns.append(np.stack([0 * rows if regression else y, np.full_like(rows, i), rows]))
+        first += len(y)
+    inputs, labels = jax.tree.map(lambda *xs: jnp.asarray(np.concatenate(xs)), *tasks.values())
+    return stack(columns, Source(inputs, targets=labels if regression else None))

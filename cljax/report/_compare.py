@@ -1,0 +1,49 @@
+"""Sorts runs into those that can be compared, and gives each a label of its own."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cljax.report._table import title
+
+# Runs that differ in one of these were scored on other examples.
+_TEST = ("benchmark", "scenario", "evaluate_on", "stream_seed", "angles")
+
+
+class Group(NamedTuple):
+    heading: str
+    runs: dict[str, Mapping[str, Any]]  # by label
+    sources: list[str]
+
+
+def compare(runs: Mapping[str, Mapping[str, Any]]) -> list[Group]:
+    """`runs` are results by their files' names."""
+    sorted_out: dict[str, list[str]] = collections.defaultdict(list)
+    for source, run in runs.items():
+        test = [run["config"].get(name) for name in _TEST], run["classes"], run["data_checksum"]
+        sorted_out[repr(test)].append(source)
+    groups = []
+    for sources in sorted_out.values():
+        alike = [runs[source] for source in sources]
+        config = alike[0]["config"]
+        heading = f"{title(config)}, {len(alike[0]['classes'])} tasks, {config['evaluate_on']} set"
+        labels = [_label(run, alike) for run in alike]
+        labelled = dict(zip(_different(labels, sources), alike, strict=True))
+        groups.append(Group(heading, labelled, sources))
+    headings = _different([g.heading for g in groups], [g.sources[0] for g in groups])
+    return [g._replace(heading=heading) for g, heading in zip(groups, headings, strict=True)]
+
+
+def _label(run: Mapping[str, Any], others: Sequence[Mapping[str, Any]]) -> str:
+    """The method, and the settings in which other runs of it differ."""
+    own = run["config"]
+    same = [other["config"] for other in others if other["config"]["method"] == own["method"]]
+    names = [name for name in own if any(config.get(name) != own[name] for config in same)]
+    if "preset" in names and len({config["preset"] for config in same}) == len(same):
+        names = ["preset"]  # it stands for dozens of the others
+    return " ".join([own["method"], *(f"{name}={own[name]}" for name in names)])
+
+
+def _different(names: list[str], sources: list[str]) -> list[str]:
+    pairs = zip(names, sources, strict=True)
+    return [f"{name} ({source})" if names.count(name) > 1 else name for name, source in pairs]

@@ -1,0 +1,110 @@
+"""A comparison as text, Markdown, LaTeX and CSV. Names and paths stay text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from cljax.report._compare import Group
+from cljax.report._table import COLUMNS, aligned, paper_figure, percent
+
+_UNITS = "Percent: mean ± sample standard deviation over seeds."
+_LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
+_LATEX |= {"<": "textless", ">": "textgreater", "|": "textbar"}
+
+
+def text(groups: Sequence[Group]) -> str:
+    parts = (part for g in groups for part in (g.heading, aligned(_rows(g)), "\n".join(_notes(g))))
+    return "\n\n".join(parts)
+
+
+def markdown(groups: Sequence[Group], figures: list[list[str]], unfinished: list[str]) -> str:
+    parts = ["# Results"]
+    for group, files in zip(groups, figures, strict=True):
+        parts += [f"## {_markdown(group.heading)}", _markdown_table(_rows(group))]
+        parts += [_markdown(" ".join(_notes(group))), *(f"![]({file})" for file in files)]
+        for (label, run), source in zip(group.runs.items(), group.sources, strict=True):
+            accuracy = np.array(run["accuracy"], float).transpose(1, 2, 0)
+            rows = [["after stage", *(f"task {i}" for i in range(accuracy.shape[1]))]]
+            rows += [[str(stage), *map(percent, row)] for stage, row in enumerate(accuracy)]
+            versions = ", ".join(map(" ".join, run["versions"].items()))
+            origin = (
+                f"From {source}: {run['device']}; {versions}; data {run['data_checksum'][:12]}."
+            )
+            parts += [f"### {_markdown(label)}", _markdown_table(rows), _markdown(origin)]
+    if unfinished:
+        parts.append(_markdown(f"Unfinished, and left out: {', '.join(unfinished)}."))
+    return "\n\n".join(parts) + "\n"
+
+
+def latex(groups: Sequence[Group]) -> str:
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for group in groups:
+        # The braces keep a row that starts with [ or * from being read as part of \\.
+        head, *body = (" & ".join(f"{{{_latex(c)}}}" for c in row) + r" \\" for row in _rows(group))
+        caption = _latex(f"{group.heading}. {' '.join(_notes(group))}")
+        lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * head.count(' & ')}}}", r"\toprule", head]
+        lines += [r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def spreadsheet(groups: Sequence[Group]) -> str:
+    """Every metric in full, as the results have it."""
+    rows = []
+    for group in groups:
+        for (label, run), source in zip(group.runs.items(), group.sources, strict=True):
+            row = {"stream": _cell(group.heading), "run": _cell(label), "file": _cell(source)}
+            row["seeds"] = str(len(run["config"]["seeds"]))
+            for name, values in run["metrics"].items():
+                x = np.array(values, float)
+                spread = {"mean": x.mean(), "std": x.std(ddof=1) if len(x) > 1 else np.nan}
+                row |= {
+                    _cell(f"{name}_{k}"): "" if np.isnan(v) else str(v) for k, v in spread.items()
+                }
+            rows.append(row)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    writer = csv.DictWriter(file := io.StringIO(), names, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return file.getvalue()
+
+
+def _rows(group: Group) -> list[list[str]]:
+    """With the titles first. Columns that are empty throughout are left out."""
+    rows = []
+    for label, run in group.runs.items():
+        row = {"run": label, "seeds": str(len(run["config"]["seeds"]))}
+        columns = COLUMNS | {"gap_height": "gap height"}
+        row |= {title: percent(run["metrics"].get(name, [None])) for name, title in columns.items()}
+        rows.append(row | {"paper": paper_figure(run["config"])[0]})
+    titles = [title for title in rows[0] if any(row[title] for row in rows)]
+    return [titles, *([row[title] or "-" for title in titles] for row in rows)]
+
+
+def _notes(group: Group) -> list[str]:
+    notes = (note for run in group.runs.values() for note in paper_figure(run["config"])[1])
+    return [_UNITS, *dict.fromkeys(notes)]
+
+
+def _markdown_table(rows: list[list[str]]) -> str:
+    head, *body = (f"| {' | '.join(map(_markdown, row))} |" for row in rows)
+    return "\n".join([head, "|---" + "|--:" * (len(rows[0]) - 1) + "|", *body])
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&#$~!]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _latex(text: str) -> str:
+    def escape(found: re.Match[str]) -> str:
+        return f"\\{_LATEX[found[0]]}{{}}" if found[0] in _LATEX else f"\\{found[0]}"
+
+    return re.sub(r"[\\~^<>|&%$#_{}]", escape, " ".join(text.split())).replace("±", r"$\pm$")
+
+
+def _cell(text: str) -> str:
+    """A spreadsheet would take these for formulas."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,75 @@
+"""What `run` tells its caller on the way: failures, warnings and numbers to log."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cljax.data import Stream
+from cljax.training._result import Result
+from cljax.training._stage import Outcome
+
+_LOW_CONVERGENCE = 0.9
+
+
+class DivergenceError(ArithmeticError):
+    """Training stopped being finite. `result` has the finished stages, and the state after them."""
+
+    def __init__(self, message: str, result: Result | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class ConvergenceWarning(UserWarning):
+    """Under 90% of a stage's examples reached an equilibrium."""
+
+
+class Logger:
+    """Gives `log` means over the seeds, at steps that count through the whole run."""
+
+    def __init__(
+        self, log: Callable[[dict[str, float], int], Any], stream: Stream, totals: list[int]
+    ) -> None:
+        self._log, self._starts = log, np.cumsum([0, *totals]).tolist()
+        self._trained = np.logical_or.accumulate(stream.trained)
+
+    def steps(self, stage: int, step: int, before: Any, after: Any) -> None:
+        """`before` and `after` are the stage's totals and its number of examples."""
+        count = (after[1] - before[1]).sum()
+        means = {k: float((total - before[0][k]).sum() / count) for k, total in after[0].items()}
+        self._log(means, self._starts[stage] + step)
+
+    def stage(self, stage: int, last: Outcome) -> None:
+        accuracy = np.mean(last.accuracy, 0)
+        values = {f"accuracy/task_{task}": float(x) for task, x in enumerate(accuracy)}
+        values["average_accuracy"] = float(accuracy[self._trained[stage]].mean())
+        self._log(values, self._starts[stage + 1])
+
+
+def stage_name(stream: Stream, stage: int) -> str:
+    tasks = stream.schedule[stage]
+    name = f"task{'s' * (len(tasks) > 1)} {', '.join(map(str, tasks))}"
+    return name if tasks == (stage,) else f"{name} (stage {stage})"
+
+
+def divergence(last: Outcome, seeds: list[int], stream: Stream, stage: int, total: int) -> str:
+    i = int(np.where(last.failed_at < 0, total + 1, last.failed_at).argmin())
+    step = int(last.failed_at[i])
+    what = f"loss at step {step}" if step < total else f"output after step {total - 1}, the last,"
+    return (
+        f"With seed {seeds[i]}, the {what} of {stage_name(stream, stage)} is NaN or infinite. "
+        "Try a lower learning rate or a weaker penalty."
+    )
+
+
+def warn_of_low_convergence(last: Outcome, seeds: list[int], stream: Stream, stage: int) -> None:
+    share = last.info.get("converged")
+    if share is not None and share.min() < _LOW_CONVERGENCE:
+        warnings.warn(
+            f"With seed {seeds[share.argmin()]}, only {share.min():.0%} of the examples of "
+            f"{stage_name(stream, stage)} reached an equilibrium, and the rest taught nothing. "
+            "Try damping, more max_steps, or a lower beta or proportional gain.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,192 @@
+"""A user's data, in the forms in which people really have it."""
+
+import pickle
+import unicodedata
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+from helpers import close
+from PIL import Image
+
+from cljax import data
+
+X = np.random.default_rng(0).integers(0, 256, (30, 6, 5, 3), np.uint8)
+Y = np.arange(30) % 3
+NAMES = np.array(["ant", "bee", "émeu"])
+CLEAN = data.Dataset(X, Y)
+
+
+def same(dataset, classes, clean=CLEAN):
+    assert dataset.classes == list(classes)
+    for part in ("train", "test"):
+        x, y = (getattr(dataset, f"{name}_{part}") for name in "xy")
+        assert x.dtype == np.uint8 and np.array_equal(x, getattr(clean, f"x_{part}"))
+        assert (y == np.array(classes)[getattr(clean, f"y_{part}")]).all()
+
+
+LABELS = {
+    "a list": (Y.tolist(), [0, 1, 2]),
+    "floats": (Y.astype(np.float32), [0, 1, 2]),
+    "fractions": (np.float32([0.1, 0.2, 1.5])[Y], [0.1, 0.2, 1.5]),
+    "a column": (Y[:, None], [0, 1, 2]),
+    "a row": (Y[None], [0, 1, 2]),
+    "one-hot": (np.eye(3)[Y], [0, 1, 2]),
+    "one-hot from 1": (np.eye(4, dtype=bool)[Y + 1], [1, 2, 3]),
+    "gaps": (np.array([-1, 7, 10**12])[Y], [-1, 7, 10**12]),
+    "strings": (NAMES[Y], NAMES),
+    "objects": (NAMES[Y].astype(object), NAMES),
+    "bytes": (np.strings.encode(NAMES)[Y], NAMES),
+    "numerals": (np.array(["2", "9", "10"])[Y], [2, 9, 10]),
+    "untidy": (
+        [unicodedata.normalize("NFD", n) + " " * (i % 2) for i, n in enumerate(NAMES[Y])],
+        NAMES,
+    ),
+}
+
+
+@pytest.mark.parametrize("form", LABELS)
+def test_labels_of_any_form_make_the_same_stream(form):
+    labels, classes = LABELS[form]
+    same(dataset := data.Dataset(X, labels), classes)
+    stream = data.split(dataset, 2, class_order=list(classes[::-1]))
+    assert stream.classes == ((classes[2], classes[1]), (classes[0],))
+    assert stream.train.sizes == (16, 8) and stream.test.sizes == (4, 2)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [X.transpose(0, 3, 1, 2), X.astype(">i4"), X / 255, np.float32(X) / 255, np.asfortranarray(X)],
+    ids=["channels first", "wide", "float64", "float32", "fortran"],
+)
+def test_pixels_of_any_form_read_the_same(x, tmp_path):
+    np.savez_compressed(tmp_path / "a.npz", X=x, y=Y)
+    same(dataset := data.read(tmp_path / "a.npz"), [0, 1, 2])
+    assert dataset.checksum() == CLEAN.checksum() != data.Dataset(X, Y[::-1]).checksum()
+
+
+def test_a_folder_of_arrays_is_mapped_and_real_inputs_can_be_standardised(tmp_path):
+    x = np.stack([1e3 + np.arange(30.0), np.full(30, 0.1)], 1)
+    for name, array in {"x_train": x, "y_train": Y, "x_test": x, "y_test": Y}.items():
+        np.save(tmp_path / name, array)
+    dataset = data.read(tmp_path)
+    assert dataset.on_host and not dataset.x_train.flags.owndata
+    inputs = data.split(dataset, 1, normalize="always").test[0].batch(np.arange(30)).inputs
+    close(inputs, np.stack([(x[:, 0] - x[:, 0].mean()) / x[:, 0].std(), np.zeros(30)], 1), 1e-4)
+
+
+def write(root, images, labels, suffix=".png"):
+    for i, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (root / label).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+        image.save(root / label / f"{i:02}{suffix}")
+
+
+def test_folders_of_images_with_what_else_lies_in_them(tmp_path, caplog):
+    order = np.argsort(Y, stable=True)
+    root = tmp_path / "unpacked" / "insects"
+    write(root / "Train", X[order], NAMES[Y[order]], ".PNG")
+    write(root / "val", X[:3], NAMES)
+    for stray in (".DS_Store", "Train/ant/._00.PNG", "Train/bee/notes.txt", "test/unlabelled.png"):
+        (root / stray).parent.mkdir(exist_ok=True)
+        (root / stray).write_bytes(b"no image")
+    (root / "Train/.ipynb_checkpoints").mkdir()
+    same(data.read(root.parent), NAMES, data.Dataset(X[order], Y[order], X[:3], Y[:3]))
+    assert "notes.txt" in caplog.text and "test is not used" in caplog.text
+
+
+def test_images_of_every_mode_and_size_become_one_kind(tmp_path):
+    grey, clear = Image.new("L", (9, 70), 100), Image.new("RGBA", (5, 5), (255, 0, 0, 0))
+    deep = Image.fromarray(np.full((3, 4), 100 * 257, np.uint16))
+    write(tmp_path, [grey, grey.convert("P"), grey.convert("RGBA"), deep], ["train"] * 4)
+    write(tmp_path, [grey.convert("CMYK")], ["train"], ".JPG")
+    write(tmp_path, [clear, clear], ["plane"] * 2)
+    dataset = data.read(tmp_path)
+    assert dataset.x_train.shape == (5, 32, 32, 1) and dataset.classes == ["plane", "train"]
+    close(dataset.x_train.mean((1, 2, 3)), np.array([255, 100, 100, 100, 100]), 0.01)
+
+
+def test_a_photograph_is_turned_upright(tmp_path):
+    upright, exif = Image.fromarray(X[0, :5]), Image.Exif()
+    exif[0x0112] = 6
+    write(tmp_path, [upright], ["a"])
+    upright.rotate(90).save(tmp_path / "a" / "turned.png", exif=exif)
+    dataset = data.read(tmp_path)
+    assert (dataset.x_train == X[0, :5]).all() and (dataset.x_test == X[0, :5]).all()
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("unpickled",)
+
+
+def archive(**arrays):
+    return lambda path: np.savez(path, **arrays)
+
+
+def images(spoil):
+    def make(path):
+        write(path / "train", X[:3], NAMES)
+        write(path / "test", X[:3], NAMES)
+        spoil(path)
+
+    return make
+
+
+NAN = np.where(np.arange(30)[:, None] == 17, np.nan, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: None, "There is no"),
+        (archive(x=NAN, y=Y), r"d.npz: x\[17\] holds NaN"),
+        (archive(x=X, y=NAN), r"y\[17\] is NaN"),
+        (archive(x=X, y=np.ones((30, 2))), r"y\[0\] is not one-hot"),
+        (archive(x=X, y=np.linspace(0, 1, 30)), "regression"),
+        (archive(x=X, y=Y[1:]), "each of 30 inputs"),
+        (archive(x=X, y=np.array([Trap()] * 30)), "nothing is unpickled"),
+        (archive(x_train=X, y_train=Y, x_test=X), "It has x_train, y_train, x_test"),
+        (archive(x_train=X, y_train=Y, x_test=X, y_test=Y + 1), r"y_test\[2\] is the label 3"),
+        (archive(x_train=X, y_train=Y, x_test=X / 255, y_test=Y), "x_test is float64"),
+        (lambda path: path.write_bytes(pickle.dumps(Trap())), "nor a whole .npz"),
+        (lambda path: path.mkdir(), "a folder of images for each class"),
+        (images(lambda path: (path / "train/moth").mkdir()), "moth has no image"),
+        (images(lambda path: write(path / "test", X[:1], ["moth"])), "'moth', which has no"),
+        (images(lambda path: (path / "test/bee/cut.jpg").touch()), "bee/cut.jpg"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(make, message, tmp_path):
+    make(tmp_path / "d.npz")
+    with pytest.raises(ValueError, match=message):
+        data.read(tmp_path / "d.npz")
+
+
+def test_what_cannot_fit_is_refused_before_it_is_read(tmp_path, monkeypatch):
+    np.savez(tmp_path / "d.npz", x=np.array([Trap()] * 500), y=Y)
+    write(tmp_path / "images", X, NAMES[Y])
+    (tmp_path / "images/ant/cut.png").touch()
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1000))
+    for name in ("d.npz", "images"):
+        with pytest.raises(ValueError, match="would take"):
+            data.read(tmp_path / name, image_size=8)
+
+
+TASK = np.ones((3, 2)), [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "options", "message"),
+    [
+        ([TASK], [TASK, TASK], {}, "each of 1 tasks"),
+        ([TASK], [(TASK[0], [0, 1, 2])], {}, r"test\[0\] has the label 2"),
+        ([TASK], [(np.ones((3, 5)), TASK[1])], {}, r"test\[0\] is .*\[5\]"),
+        ([(TASK[0], [0.5, 0.5, 1])], [TASK], {}, "regression=True"),
+        ([(NAN, Y)], [TASK], {}, r"train\[0\]'s inputs\[17\] holds NaN"),
+        ([TASK], [(TASK[0], [1, 1, 1])], {"regression": True}, "all the same"),
+    ],
+)
+def test_faults_in_given_tasks(train, test, options, message):
+    with pytest.raises(ValueError, match=message):
+        data.from_tasks(train, test, **options)
