@@ -1,7 +1,7 @@
 """How much of EFC's gain on Class-IL Split-MNIST is its dynamics, and how much its head.
 
     python experiments/efc_controls.py --data-dir DIR
-    python experiments/efc_controls.py --data-dir DIR --width 1000 --out FILE    # the paper's size
+    python experiments/efc_controls.py --width 1000 --epochs 20 --out FILE    # the paper's size
 
 Every row has the paper's settings for EFC, with least-squares rows for new classes. EWC's strength
 is chosen on validation images. Finished cells are kept, so the script resumes.
@@ -41,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir")
     parser.add_argument("--width", type=int, default=256)
-    parser.add_argument("--epochs", type=int, nargs="+", default=[2, 20])
+    parser.add_argument("--epochs", type=int, nargs="+", default=[2, 10])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=RESULTS / "efc_controls.json")
     args = parser.parse_args()

@@ -16,7 +16,7 @@ def report(records: Records, names: list[str], dampings: Sequence[float], every:
         for head in ("frozen", "trained"):
             final = np.array(records[f"{name}, {head}"]["final"], float)
             cells += [spread(final.mean(1), 1), "{:.0f}, {:.0f}".format(*final.mean(0))]
-        print(f"| {name} | {' | '.join(cells)} | {curves[name]['curvature'][-1]:.2g} |")
+        print(f"| {name} | {' | '.join(cells)} | {curves[name]['curvature'][-1] or np.nan:.2g} |")
 
     print("\n| damping | update | ∇L | θ − anchor |")
     for name, own in curves.items():
@@ -37,8 +37,8 @@ def report(records: Records, names: list[str], dampings: Sequence[float], every:
     steps = every * np.arange(len(curves["EFC"]["accuracy"]))
 
     def draw(axes: Axes, values: list[float], label: str, style: str = "-") -> None:
-        axes.plot(steps, np.array(values, float), style, label=label)
-        print(f"{label}: {values[-1]:.2f} at the end")
+        axes.plot(steps, line := np.array(values, float), style, label=label)
+        print(f"{label}: {line[0]:.2f} at first, {line[-1]:.2f} at the end")
 
     for key in ("implicit, A's images", "implicit, B's images", "full", "diagonal"):
         draw(implicit, curves["EFC"][key], key if "," in key else f"stored {key}")

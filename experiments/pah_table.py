@@ -31,7 +31,6 @@ class Row(NamedTuple):
 HN = {"embedding_init": "previous"}
 ROWS = {
     "plain": Row("sgd", {}),
-    "LwF": Row("lwf", {"strength": 0.5}, "", {"over_tasks": "sum"}),
     "SI": Row("si", {"strength": 3.0}, "63.58, 27.98"),
     "DER": Row("der", {"alpha": 0.3}, "63.09, 25.98"),
     "A-GEM": Row("agem", {}, "59.81, 30.08"),
@@ -79,7 +78,7 @@ def main() -> None:
     parser.add_argument("--filters", type=int, default=20)
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--augment", choices=("crop-flip", "simclr"))
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--budget", type=int, default=4, help="points searched for each row")
     parser.add_argument("--search-tasks", type=int, default=3)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
@@ -90,7 +89,7 @@ def main() -> None:
     shared |= {"model": "resnet18", "statistics": "batch", "batch_size": 64}
     records = Records(args.out)
     records.require(
-        "size", shared | {k: vars(args)[k] for k in ("seeds", "budget", "search_tasks")}
+        "size", shared | {k: vars(args)[k] for k in ("budget", "search_tasks")}
     )
     searched = {"tasks": args.search_tasks, "class_order": list(range(10 * args.search_tasks))}
     print("| | accuracy | forgetting | poster | model, MB | memory, MB | GFLOP a step |")

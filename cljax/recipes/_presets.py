@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 class Cell(NamedTuple):
     """One entry of a paper's table."""
 
-    mean: float  # the final average accuracy, in percent
+    mean: float | None  # the final average accuracy, in percent, if the paper has one
     std: float | None
     settings: dict[str, Any]
     gap: tuple[float, float] | None = None  # the mean height and its deviation, in points
@@ -55,6 +55,25 @@ def _on_features(
         "derpp": _DERPP | rate | ({} if task else {"active_classes": "all"}),
     }
     return dict(zip(settings, map(Cell, means, stds, settings.values()), strict=True))
+
+
+# From `experiments/efc_tuning.py`. They were chosen on Split-MNIST alone.
+_EFC_TUNED_PROTOCOL = {"width": 400, "epochs": None, "steps": 50, "head": "frozen"}
+_EFC_TUNED = {"active_classes": "task", "head_scale": 2.0, "head_ridge": 0.003}
+_EFC_TUNED |= {"learning_rate": 6e-5, "beta": 0.015, "max_steps": 20}
+_EFC_CUMULATIVE = {"head_init": "cumulative", "head_scale": 47.0, "head_ridge": 0.0032}
+_EFC_CUMULATIVE |= {"learning_rate": 3e-6, "beta": 1.0, "max_steps": 20}
+_EFC_SOURCE = "de Haan et al., Continual Learning through Control Minimization, Table 1"
+
+
+def _better_efc(settings: dict[str, Any]) -> Preset:
+    mnist, fashion = ("split-mnist", "class"), ("split-fashion-mnist", "class")
+    cells = {
+        mnist: {"efc": Cell(51.4, 4.8, settings)},
+        fashion: {"efc": Cell(None, None, settings)},
+    }
+    source = f"{_EFC_SOURCE}; these settings are cljax's own"
+    return Preset(source, 5, dict.fromkeys(cells, _EFC_TUNED_PROTOCOL), cells)
 
 
 # Incremental joint training, from van de Ven's example of the gap, on which the thesis builds.
@@ -127,7 +146,7 @@ def _partial_hypernetwork(stages: int, mean: float, std: float) -> Preset:
 
 PRESETS = {
     "efc": Preset(
-        source="de Haan et al., Continual Learning through Control Minimization, Table 1",
+        source=_EFC_SOURCE,
         seeds=5,
         protocol={
             ("split-mnist", "class"): _EFC_PROTOCOL,
@@ -184,6 +203,8 @@ PRESETS = {
             ),
         },
     ),
+    "efc-tuned": _better_efc(_EFC_TUNED),
+    "efc-cumulative": _better_efc(_EFC_CUMULATIVE),
     "pah": Preset(
         source=_PAH_SOURCE,
         seeds=3,
@@ -214,7 +235,8 @@ def published(config: Mapping[str, Any]) -> tuple[str, Cell] | None:
     """A paper's figure for this run, with its preset: the run's own, or one of the same stream."""
     where = config["benchmark"], config["scenario"]
     for name in [config["preset"]] if config["preset"] else PRESETS:
-        if cell := PRESETS[name].cells.get(where, {}).get(config["method"]):
+        cell = PRESETS[name].cells.get(where, {}).get(config["method"])
+        if cell and cell.mean is not None:
             schedule = PRESETS[name].protocol[where].get("schedule", config["schedule"])
             if config["preset"] or schedule == config["schedule"]:
                 return name, cell

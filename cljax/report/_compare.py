@@ -21,7 +21,8 @@ def compare(runs: Mapping[str, Mapping[str, Any]]) -> list[Group]:
     sorted_out: dict[str, list[str]] = collections.defaultdict(list)
     for source, run in runs.items():
         test = [run["config"].get(name) for name in _TEST], run["classes"], run["data_checksum"]
-        sorted_out[repr(test)].append(source)
+        held = run["config"]["validation"] * (run["config"]["evaluate_on"] == "validation")
+        sorted_out[repr((test, held))].append(source)
     groups = []
     for sources in sorted_out.values():
         alike = [runs[source] for source in sources]

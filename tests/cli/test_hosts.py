@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 
 import jax
 import pytest
@@ -16,7 +17,7 @@ SMALL = ["--tasks", "2", "--epochs", "1", "--set", "width=8", "--set", "depth=1"
 SMALL += ["--set", "optimizer=sgd", "--set", "per_class=20"]
 
 
-def two_processes(tmp_path, *words):
+def two_processes(tmp_path, *words, shared=False, meanwhile=lambda processes: None):
     """Each has two devices and a folder of its own. Gives their statuses and what they said."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -27,7 +28,7 @@ def two_processes(tmp_path, *words):
     processes = [
         subprocess.Popen(
             [sys.executable, "-m", "cljax", *words, "--distributed", f"127.0.0.1:{port},2,{i}"]
-            + ["--out", tmp_path / str(i)],
+            + ["--out", tmp_path / str(0 if shared else i)],
             env=env | {"JAX_PLATFORMS": "cpu", "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -36,6 +37,7 @@ def two_processes(tmp_path, *words):
         for i in range(2)
     ]
     try:
+        meanwhile(processes)
         said = [process.communicate(timeout=300)[0] for process in processes]
     finally:
         for process in processes:
@@ -43,11 +45,21 @@ def two_processes(tmp_path, *words):
     return [process.returncode for process in processes], said
 
 
-def test_two_processes_that_read_their_own_rows_equal_one_and_the_first_writes(tmp_path):
+def test_two_processes_save_together_on_sigterm_to_one_resume_and_equal_one(tmp_path):
     words = ["run", "--method", "ewc", "--set", "strength=1", "--set", "learning_rate=0.1", *SMALL]
-    statuses, said = two_processes(tmp_path, *words, "--spread", "params", "--set", "on_host=true")
-    assert statuses == [0, 0], said
-    assert "Results and plot" in said[0] and "ewc" not in said[1] and not (tmp_path / "1").exists()
+    spread = [*words, "--spread", "params", "--set", "on_host=true"]
+
+    def terminate(processes):
+        while processes[1].poll() is None and not list(tmp_path.glob("0/checkpoint/0*")):
+            time.sleep(0.005)
+        processes[1].terminate()
+
+    stopping = [*spread, "--checkpoint-every", "0"]
+    statuses, said = two_processes(tmp_path, *stopping, shared=True, meanwhile=terminate)
+    assert statuses == [143, 143], said
+    statuses, said = two_processes(tmp_path, *spread, shared=True)
+    assert statuses == [0, 0] and " 0/8" not in said[0], said
+    assert "Results and plot" in said[0] and "ewc" not in said[1]
     assert cli.main([*words, "--out", str(tmp_path / "alone")]) == 0
     two, one = (json.loads((tmp_path / f / "results.json").read_text()) for f in ("0", "alone"))
     assert two["placement"] == {"devices": 4, "processes": 2, "spread": "params"}

@@ -155,7 +155,7 @@ def test_every_published_cell_can_be_built_and_is_printed(monkeypatch):
                 names = "average_accuracy", "forgetting", "backward_transfer", "forward_transfer"
                 run = {"config": config, "metrics": dict.fromkeys(names, [0.1, 0.3]), "info": {}}
                 table = summary([run | {"cost": None}])
-                figure = f"{cell.mean} ± {cell.std}".removesuffix("± None")
+                figure = f"{cell.mean} ± {cell.std}".replace("± None", "").replace("None ", "")
                 assert f"20.0 ± 14.1 {figure}" in " ".join(table.split()) and "departs" not in table
 
 

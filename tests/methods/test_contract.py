@@ -1,6 +1,8 @@
 """What every registered method must do. A new method gets these tests by being registered."""
 
 import functools
+import json
+from pathlib import Path
 from unittest import mock
 
 import chex
@@ -8,14 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import orbax.checkpoint as ocp
 import pytest
+from etils import epath
 from helpers import KEY, blobs, central_difference, close, four_devices
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from cljax import data, methods, recipes, training
 from cljax.recipes import _build
+from cljax.training import _checkpoints, _stage
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -144,8 +147,21 @@ def test_step_is_traced_once_and_evaluating_after_each_changes_nothing(name):
     watched = training.run(method._replace(step=step), stream, monitor=monitor, **options)
     assert 1 <= len(traces) <= (len(stream.train) if ENTRIES[name].grows else 1)
     assert np.isfinite(watched.curves.accuracy[..., 0]).all()
-    # These are two programs, and unoptimised they can round the last bit apart.
-    close(watched.state, training.run(method, stream, **options).state, 1e-14)
+    # These are different programs, which can round the last bits apart.
+    close(watched.state, jax.tree.map(lambda x: x[None], unwatched(name, epochs=2)), 1e-12)
+
+
+def unwatched(name, epochs):
+    """The calls of `training.run` for seed 0, made one by one."""
+    method, stream = compiled(name)
+    state = method.init(jax.random.fold_in(KEY, 0), stream.spec)
+    for stage, task in enumerate(stream.train):
+        begin, shuffle, step, end = (_stage._key(KEY, stage, purpose) for purpose in range(4))
+        orders = (jax.random.fold_in(shuffle, epoch) for epoch in range(epochs))
+        steps = [("step", batch) for order in orders for batch in task.batches(order, BATCH)]
+        state = play(method, method.begin_task(state, task, begin), steps, step)
+        state = method.end_task(state, task, end)
+    return state
 
 
 def spread(x):
@@ -199,18 +215,25 @@ def test_four_devices_equal_one(name, transform):
 
 @every_method
 def test_a_saved_and_restored_state_goes_on_identically(name, tmp_path):
+    """Peer fault 16."""
     method, stream = compiled(name)
     calls = list(events(stream))
     cut = len(calls) // 2  # within a task
     assert calls[cut][0] == "step"
-    with ocp.StandardCheckpointer() as checkpointer:
-        checkpointer.save(
-            tmp_path / "state", play(method, method.init(KEY, stream.spec), calls[:cut])
-        )
-        checkpointer.wait_until_finished()
-        blank = method.init(jax.random.key(1), stream.spec)
-        restored = checkpointer.restore(tmp_path / "state", blank)
+    state = play(method, method.init(KEY, stream.spec), calls[:cut])
+    with _checkpoints.opened(epath.Path(tmp_path), write=True) as store:
+        store.save(_checkpoints.Position(1, 1), {"state": state})
+        restored = store.load("state", jax.device_get(method.init(jax.random.key(1), stream.spec)))
     chex.assert_trees_all_equal(play(method, restored, calls[cut:], first=cut), reference(name))
+
+
+@every_method
+def test_a_state_has_the_names_and_shapes_of_stored_checkpoints(name):
+    """A change here needs a migration, and a new format."""
+    method, stream = compiled(name)
+    arrays = _checkpoints._by_path(method.init(KEY, stream.spec))
+    stored = json.loads((Path(__file__).parents[1] / "stored" / "states.json").read_text())
+    assert {key: list(x.shape) for key, x in arrays.items()} == stored[name]
 
 
 @every_method
