@@ -24,7 +24,7 @@ from cljax import data, methods, models, training
 
 MECHANISMS = {
     "sgd": [],
-    "ewc": [methods.online_ewc(STRENGTH, decay=1.0)],
+    "ewc": [methods.oewc(STRENGTH, decay=1.0)],
     "derpp": [methods.derpp(BUFFER, ALPHA, BETA)],
     "efc": [methods.efc(), methods.freeze_head()],
 }

@@ -88,9 +88,7 @@ def main() -> None:
     shared = {name: getattr(args, name) for name in ("stem", "filters", "epochs", "augment")}
     shared |= {"model": "resnet18", "statistics": "batch", "batch_size": 64}
     records = Records(args.out)
-    records.require(
-        "size", shared | {k: vars(args)[k] for k in ("budget", "search_tasks")}
-    )
+    records.require("size", shared | {k: vars(args)[k] for k in ("budget", "search_tasks")})
     searched = {"tasks": args.search_tasks, "class_order": list(range(10 * args.search_tasks))}
     print("| | accuracy | forgetting | poster | model, MB | memory, MB | GFLOP a step |")
     print("|---" * 7 + "|")

@@ -9,9 +9,9 @@ os.environ["XLA_FLAGS"] = " ".join(
         "--xla_force_host_platform_device_count=4",
         "--xla_backend_optimization_level=0",
         "--xla_llvm_disable_expensive_passes=true",
-        "--xla_cpu_parallel_codegen_split_count=1",
-        # The older emitters compile twice as fast. An XLA without the flag would abort.
-        "--xla_cpu_use_fusion_emitters=false" * metadata.version("jaxlib").startswith("0.10."),
+        # The older emitters compile twice as fast. An XLA without these flags would abort.
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        * metadata.version("jaxlib").startswith("0.10."),
     ]
 )
 gc.set_threshold(200_000, 20, 100)  # tracing makes many objects, and JAX's caches keep them
@@ -29,7 +29,7 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 cache = Path(__file__).resolve().parents[1] / ".pytest_cache" / "jax"
 jax.config.update("jax_compilation_cache_dir", str(cache))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
-collect_ignore = ["optim/record_pytorch.py", "record_timm.py"]
+collect_ignore = ["optim/record_pytorch.py", "record_timm.py", "record_api.py"]
 
 
 @pytest.fixture(autouse=True)

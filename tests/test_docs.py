@@ -2,6 +2,9 @@ import re
 from pathlib import Path
 
 import pytest
+import record_api
+
+import cljax
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCKS = {
@@ -16,3 +19,29 @@ def test_a_pages_code_runs_and_prints_numbers(page, capsys):
     exec("\n".join(BLOCKS[page]), {})
     out = capsys.readouterr().out
     assert re.search(r"\d", out) and "nan" not in out
+
+
+def test_the_api_reference_is_current():
+    assert record_api.PAGE.read_text(encoding="utf-8") == record_api.page(), "run record_api.py"
+
+
+def test_no_public_name_lacks_a_docstring_or_has_two_homes():
+    modules = [getattr(cljax, name) for name in cljax.__all__]
+    things = [getattr(module, name) for module in modules for name in module.__all__]
+    assert len(set(things)) == len(things)
+    assert not [thing for thing in things if not thing.__doc__]
+    for module in modules:
+        visible = {name for name in vars(module) if not name.startswith("_")}
+        assert visible == set(module.__all__) or module is cljax.losses
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            if anchor:
+                heads = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+                names = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in heads]
+                assert anchor in names, f"{page.name}: {file}#{anchor}"

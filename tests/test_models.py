@@ -58,7 +58,7 @@ def normalised(kind):
 @pytest.mark.parametrize("kind", ["linen", "nnx"])
 def test_passes_that_only_read_leave_running_statistics_alone(kind):
     """Peer fault 3, for the Fishers, the teacher, the head's fit and prediction."""
-    readers = methods.ewc(), methods.online_ewc(), methods.lwf(), methods.least_squares_head()
+    readers = methods.ewc(), methods.oewc(), methods.lwf(), methods.least_squares_head()
     method = methods.learner(normalised(kind), optax.sgd(0.0), methods.efc(), *readers)
     method = methods.Method(*map(jax.jit, method))
     x, y = jnp.array([[2.0], [4.0]]), jnp.array([0, 1])

@@ -7,7 +7,7 @@ from cljax.data._given import from_tasks
 from cljax.data._host import prefetch
 from cljax.data._read import read
 from cljax.data._sources import load
-from cljax.data._stream import Stream
+from cljax.data._stream import Stream, Tasks
 from cljax.data._task import Batch, Spec, Task
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Spec",
     "Stream",
     "Task",
+    "Tasks",
     "crop_and_flip",
     "from_tasks",
     "load",

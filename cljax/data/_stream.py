@@ -17,7 +17,7 @@ from cljax.data._task import Source, Spec, Task
 
 @struct.dataclass
 class Tasks:
-    """Tasks stacked along a leading axis, so that a traced index can pick one."""
+    """A stream's sequence of `Task`s, in which a traced index can pick one. `sizes` is static."""
 
     _index: jax.Array
     _labels: jax.Array

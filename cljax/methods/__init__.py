@@ -6,7 +6,7 @@ from cljax.methods._context import Classes, Context, Step
 from cljax.methods._csqn import csqn
 from cljax.methods._efc import efc
 from cljax.methods._equilibrium import Equilibrium, efc_equilibrium, efc_gradient, efc_logits
-from cljax.methods._ewc import ewc, full_ewc, online_ewc
+from cljax.methods._ewc import ewc, full_ewc, oewc
 from cljax.methods._freeze import freeze, freeze_backbone, freeze_head
 from cljax.methods._function_memory import function_memory, retrain
 from cljax.methods._gcr import gcr
@@ -55,7 +55,7 @@ __all__ = [
     "learner",
     "least_squares_head",
     "lwf",
-    "online_ewc",
+    "oewc",
     "pah",
     "pnn",
     "register",

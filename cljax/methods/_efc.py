@@ -35,7 +35,8 @@ def efc(
     """Replaces backpropagation by learning at `efc_equilibrium`, which has the arguments.
 
     The "local" `update` is `efc_gradient`, as in the authors' code. The "implicit" one is the
-    gradient of the mean ‖ψ‖² through the equilibrium, with the target held still.
+    gradient of the mean ‖ψ‖² through the equilibrium, with the target held still. An example whose
+    derivative is not found within `max_steps` adds nothing to it.
 
     The anchor is the latest task's end. Each task's diagonal Fisher, of the kind `fisher`, is
     scaled to the norm of the sum so far and added to it. A step reports the share of its examples
@@ -88,6 +89,7 @@ def efc(
                 damping=damping,
                 anderson=anderson,
                 quorum=quorum,
+                strict=update == "local",
                 **shared,
             )
             return step.mean(found.effort, batch.mask), found

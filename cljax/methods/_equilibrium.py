@@ -58,6 +58,7 @@ def efc_equilibrium(
     damping: Scalar = 0.0,
     anderson: int = 0,
     quorum: Scalar = 1.0,
+    strict: bool = True,
     axis_name: str | None = None,
 ) -> Equilibrium:
     """The activities at which learning and preservation balance. It can be differentiated.
@@ -114,6 +115,7 @@ def efc_equilibrium(
         anderson=anderson,
         per_example=True,
         quorum=quorum,
+        strict=strict,
         mask=mask,
         # Most examples settle in a sweep or two. A small batch would not repay the second loop.
         stragglers=len(inputs) // 4 if len(inputs) >= 64 else 0,

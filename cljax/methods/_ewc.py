@@ -46,7 +46,7 @@ def ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanism:
     return _quadratic("ewc", strength, fisher)._replace(end_task=end_task)
 
 
-def online_ewc(
+def oewc(
     strength: Scalar = 100.0,
     decay: Scalar = 0.95,
     *,
@@ -70,7 +70,7 @@ def online_ewc(
         total = optax.tree.add_scale(new, decay, state.fisher)
         return Anchored(total, context.params), context.params
 
-    return _quadratic("online_ewc", strength, fisher)._replace(end_task=end_task)
+    return _quadratic("oewc", strength, fisher)._replace(end_task=end_task)
 
 
 class FullQuadratic(NamedTuple):

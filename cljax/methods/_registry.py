@@ -12,7 +12,7 @@ from cljax.methods._agem import agem
 from cljax.methods._cclis import cclis
 from cljax.methods._csqn import csqn
 from cljax.methods._efc import efc
-from cljax.methods._ewc import ewc, online_ewc
+from cljax.methods._ewc import ewc, oewc
 from cljax.methods._function_memory import function_memory, retrain
 from cljax.methods._gcr import gcr
 from cljax.methods._hnet import hnet
@@ -38,7 +38,6 @@ class Entry:
       defaults: General settings that belong to the method, such as its head or its stream.
       hyperparameter: A setting that the outcome is differentiable in, or None if the method makes
         discrete choices that depend on its settings.
-      grows: Whether the state changes shape at a task's start, so that `step` compiles again.
     """
 
     name: str
@@ -47,7 +46,6 @@ class Entry:
     scenarios: tuple[str, ...] = SCENARIOS
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     hyperparameter: str | None = "learning_rate"
-    grows: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -75,7 +73,7 @@ def registry() -> Mapping[str, Entry]:
 register(Entry("sgd", "plain training on each task in turn: the lower bound"))
 register(Entry("joint", "all tasks at once: the upper bound", defaults={"schedule": "joint"}))
 register(Entry("ewc", "elastic weight consolidation", ewc, hyperparameter="strength"))
-register(Entry("oewc", "online EWC", online_ewc, hyperparameter="decay"))
+register(Entry("oewc", "online EWC", oewc, hyperparameter="decay"))
 register(Entry("si", "synaptic intelligence", si, hyperparameter="damping"))
 register(
     Entry("csqn", "EWC with a sampled quasi-Newton correction", csqn, hyperparameter="strength")

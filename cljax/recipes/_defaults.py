@@ -61,7 +61,7 @@ GENERAL: dict[str, tuple[Any, str]] = {
     "second_batch": (None, "examples to measure on; by default a batch; 0 for the step's own"),
     "hcgd_strength": (0.5, "λ"),
     "hcgd_rate": (0.01, "η, the size of a correction"),
-    "hcgd_steps": (1, "corrections in a step"),
+    "hcgd_corrections": (1, "corrections in a step"),
     "hcgd_measure": ("jvp", "jvp or exact"),
     "hcgd_distance": ("mean", "mean, l2 or squared"),
     "hcgd_feedback": (True, "into the momentum, or Adam's moments"),

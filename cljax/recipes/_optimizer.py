@@ -48,7 +48,7 @@ def _corrected(config: Mapping[str, Any]) -> optax.GradientTransformation:
     if config["correction"] == "natural":
         natural = optim.natural_gradient(config["natural_damping"], config["natural_steps"])
         return optax.chain(natural, optimizer)
-    numbers = config["hcgd_strength"], config["hcgd_rate"], config["hcgd_steps"]
+    numbers = config["hcgd_strength"], config["hcgd_rate"], config["hcgd_corrections"]
     options = {"measure": config["hcgd_measure"], "distance": config["hcgd_distance"]}
     if config["hcgd_feedback"] and config["optimizer"] != "sgd":
         return optim.hcadam(optimizer, *numbers, **options)

@@ -27,6 +27,7 @@ def fixed_point(
     mask: jax.Array | None = None,
     stragglers: int = 0,
     watch: Callable[[PyTree], PyTree] | None = None,
+    strict: bool = True,
     axis_name: str | None = None,
 ) -> Solution:
     """Solves x = f(x, *args), starting from `x0`.
@@ -57,6 +58,8 @@ def fixed_point(
       stragglers: With `per_example`, once no more than this many examples are left, `f` gets only
         that many rows, of x and of every leaf of `args`. It saves work and changes no result.
       watch: Picks the part of x on which convergence is judged. By default, all of it.
+      strict: If False, a derivative that cannot be found is 0 and not NaN. With `per_example`, one
+        example then cannot spoil a sum over them all.
       axis_name: A mapped axis over which the examples are spread, for counting the quorum.
     """
     _checks.count("max_steps", max_steps)
@@ -118,7 +121,8 @@ def fixed_point(
             jax.tree.map(jnp.negative, unit),
             tol=jnp.maximum(tol, 4 * eps),
         )
-        size = jnp.where(result.residual <= jnp.sqrt(jnp.maximum(tol, eps)), size, jnp.nan)
+        found = result.residual <= jnp.sqrt(jnp.maximum(tol, eps))
+        size = jnp.where(found, size, jnp.nan if strict else 0)
         return jax.tree.map(lambda x: (x * leading(size, x)).astype(x.dtype), result.value)
 
     def tangent_solve(matvec: Callable[[PyTree], PyTree], b: PyTree) -> PyTree:

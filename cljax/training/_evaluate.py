@@ -15,12 +15,12 @@ from cljax.methods import Method
 from cljax.training._monitor import Metric
 
 
-def evaluate(method: Method, state: Any, stream: Stream, on: str = "test") -> jax.Array:
+def evaluate(method: Method, state: Any, stream: Stream, evaluate_on: str = "test") -> jax.Array:
     """The accuracy on each task's "test" or "validation" examples; NaN if a logit is NaN.
 
     For a regression it is R²: 1 − the squared error over that of the targets' mean.
     """
-    return task_means(method, state, stream, held_out(stream, on), {})["accuracy"]
+    return task_means(method, state, stream, held_out(stream, evaluate_on), {})["accuracy"]
 
 
 def task_means(

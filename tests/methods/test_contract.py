@@ -115,8 +115,6 @@ def test_jit_equals_eager(name):
 
 @every_method
 def test_the_state_keeps_its_shapes_and_types(name):
-    if ENTRIES[name].grows:
-        pytest.skip("it grows")
     method, stream = compiled(name)
     chex.assert_trees_all_equal_shapes_and_dtypes(method.init(KEY, stream.spec), reference(name))
 
@@ -145,7 +143,7 @@ def test_step_is_traced_once_and_evaluating_after_each_changes_nothing(name):
     options = {"epochs": 2, "batch_size": BATCH, "progress": False}
     monitor = training.Monitor(every=1)
     watched = training.run(method._replace(step=step), stream, monitor=monitor, **options)
-    assert 1 <= len(traces) <= (len(stream.train) if ENTRIES[name].grows else 1)
+    assert len(traces) == 1
     assert np.isfinite(watched.curves.accuracy[..., 0]).all()
     # These are different programs, which can round the last bits apart.
     close(watched.state, jax.tree.map(lambda x: x[None], unwatched(name, epochs=2)), 1e-12)

@@ -212,12 +212,12 @@ def test_a_large_batch_settles_as_its_halves_do():
 
 def test_a_later_fisher_is_scaled_to_the_norm_of_the_earlier_ones():
     stream = data.split(blobs(), 2)
-    both = methods.efc(), methods.online_ewc(decay=0.0)  # the second holds the latest Fisher
+    both = methods.efc(), methods.oewc(decay=0.0)  # the second holds the latest Fisher
     method = methods.learner(models.mlp(6, (5,)), optax.sgd(0.1), *both)
     state, kept = jax.jit(method.init)(KEY, stream.spec), []
     for task in stream.train:
         state = jax.jit(method.end_task)(method.begin_task(state, task, KEY), task, KEY)
-        kept.append(state.mechanisms["online_ewc"].fisher)
+        kept.append(state.mechanisms["oewc"].fisher)
     ratio = optax.tree.norm(kept[0]) / optax.tree.norm(kept[1])
     close(state.mechanisms["efc"].fisher, optax.tree.add_scale(kept[0], ratio, kept[1]))
 

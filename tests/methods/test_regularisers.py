@@ -19,7 +19,7 @@ def with_own(state, name, **fields):
     return state._replace(mechanisms={name: own})
 
 
-@pytest.mark.parametrize("make", [methods.ewc, methods.online_ewc])
+@pytest.mark.parametrize("make", [methods.ewc, methods.oewc])
 def test_the_penalty_reaches_the_loss_and_the_gradient(make):
     """Peer fault 5."""
     mechanism = make(2.0)
@@ -48,8 +48,8 @@ def test_the_full_penalty_ignores_a_shift_of_both_logits_as_the_softmax_does():
 
 
 @pytest.mark.parametrize(("unit", "total"), [(False, 3 / 32 + 1 / 4), (True, 1.5 / 2**0.5)])
-def test_online_ewc_decays_the_fisher_and_keeps_the_latest_anchor(unit, total):
-    mechanism = methods.online_ewc(10.0, 0.5, fisher="exact", unit_fisher=unit)
+def test_oewc_decays_the_fisher_and_keeps_the_latest_anchor(unit, total):
+    mechanism = methods.oewc(10.0, 0.5, fisher="exact", unit_fisher=unit)
     close(after_two_tasks(mechanism), 10 * total * np.array([3, 5]))
 
 

@@ -142,7 +142,7 @@ def test_inputs_on_the_host_work_under_vmap_and_grad():
 def test_a_hundred_tasks_compile_no_more_often_than_five():
     def compilations(tasks):
         stream, events = data.permuted(blobs(2, features=3), tasks), []
-        method = methods.learner(models.mlp(2, ()), optax.sgd(0.1), methods.online_ewc(0.1))
+        method = methods.learner(models.mlp(2, ()), optax.sgd(0.1), methods.oewc(0.1))
 
         def note(event, *args, **kwargs):
             events.append(event)
