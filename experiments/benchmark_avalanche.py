@@ -23,11 +23,12 @@ def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dic
     streams = benchmark_from_datasets(train=tasks, test=tests)
     # Its penalty has no ½, and it squares each batch's mean gradient, which is smaller.
     ewc = {"ewc_lambda": STRENGTH * case.batch / 2, "mode": "online", "decay_factor": 1.0}
-    kind, own = {
+    strategies: dict[str, tuple[Any, dict[str, Any]]] = {
         "sgd": (Naive, {}),
         "ewc": (EWC, ewc),
         "derpp": (DER, {"mem_size": BUFFER, "alpha": ALPHA, "beta": BETA}),
-    }[case.method]
+    }
+    kind, own = strategies[case.method]
 
     def train(rate: float, tick: Callable[[], None]) -> float:
         net = network(case)

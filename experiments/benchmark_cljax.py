@@ -32,9 +32,12 @@ MECHANISMS = {
 
 def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dict[str, Any]:
     spans: list[tuple[float, float]] = []
-    jax.monitoring.register_event_time_span_listener(
-        lambda event, start, end, **_: spans.extend([(start, end)] * ("/compile/" in event))
-    )
+
+    def note(event: str, start_time: float, end_time: float, **_: Any) -> None:
+        if "/compile/" in event:
+            spans.append((start_time, end_time))
+
+    jax.monitoring.register_event_time_span_listener(note)
     stream = data.split(data.Dataset(*arrays), scenario="domain", normalize=(MEAN, DEVIATION))
     model = models.convnet(2, case.hidden, CHANNELS * case.convolutions, init="uniform")
 

@@ -46,7 +46,8 @@ def cell(dynamics: dict[str, Any], width: int, epochs: int, data_dir: str | None
         found = methods.efc_equilibrium(
             models.mlp(10, (width, width)),
             state.params,
-            *batch[:2],
+            batch[0],
+            batch[1],
             **state.mechanisms["efc"]._asdict() | dynamics,
             **{name: config[name] for name in ("beta", "target_rate")},
             leak=leak,

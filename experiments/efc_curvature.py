@@ -45,7 +45,7 @@ class Study:
     def __init__(self, data_dir: str | None, side: int, width: int) -> None:
         self.stream = data.split(data.load("mnist", data_dir, image_size=side), 2, validation=0.1)
         self.model = models.mlp(10, (width, width))
-        self.network = models.from_linen(self.model)
+        self.network: Any = models.from_linen(self.model)
         self.a, self.b = (self.stream.train[t] for t in (0, 1))
         order = functools.partial(data.Task.shuffle, key=jax.random.key(0))
         self.some_a, self.some_b = (

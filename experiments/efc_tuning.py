@@ -37,7 +37,7 @@ class Tuner:
         self._runner = functools.cache(self._compile)
 
     def configure(self, method: str = "efc", **fixed: Any) -> dict[str, Any]:
-        own = {"max_steps": 20} if method == "efc" else {}
+        own: dict[str, Any] = {"max_steps": 20} if method == "efc" else {}
         return recipes.configure(method, "split-mnist", "class", **self.shared | own | fixed)
 
     def _compile(self, **fixed: Any) -> Any:

@@ -51,7 +51,7 @@ def compiled(fn: Callable[..., Any], stream: data.Stream) -> tuple[Any, dict[str
 
 
 def grid(forward: Any, side: int) -> tuple[Any, int]:
-    points = list(itertools.product(*(np.linspace(*bounds, side) for bounds in BOUNDS)))
+    points = list(itertools.product(*(np.linspace(low, high, side) for low, high in BOUNDS)))
     return points[np.nanargmin([forward(point)[0] for point in points])], len(points)
 
 
@@ -81,7 +81,7 @@ def main() -> None:
     forward, one = compiled(train, stream)
     backward, other = compiled(jax.value_and_grad(train, has_aux=True), stream)
     print(records.cell("programs", lambda: {"run": one, "gradient": other}))
-    searches = {f"grid, {n} × {n}": (grid, forward, n) for n in (4, 8, 16)}
+    searches: dict[str, Any] = {f"grid, {n} × {n}": (grid, forward, n) for n in (4, 8, 16)}
     searches |= {f"gradient, from {start}": (descend, backward, start) for start in STARTS}
     for name, (search, program, how) in searches.items():
         if name not in records:

@@ -13,7 +13,7 @@ from cljax.training._placement import Placement
 
 def set_up(args: argparse.Namespace) -> None:
     """Before JAX starts a back end."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("cljax") / "compiled"))
         jax.config.update("jax_compilation_cache_max_size", 2**30)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -64,7 +64,8 @@ def _files(part: Path) -> dict[Path, str]:
     if not _folders(part):
         raise InputError(f"{part} must hold a folder of images for each class.")
     suffixes = {s for s, name in Image.registered_extensions().items() if name in _FORMATS}
-    files, skipped = {}, [path for path in _visible(part) if not path.is_dir()]
+    files: dict[Path, str] = {}
+    skipped = [path for path in _visible(part) if not path.is_dir()]
     for folder in _folders(part):
         found = list(_walk(folder))
         images = [file for file in found if file.suffix.lower() in suffixes]

@@ -46,8 +46,9 @@ def read(path: str | os.PathLike[str], *, image_size: int | None = None) -> Data
 
 def _archive(path: Path) -> Dataset:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
-            check_fits(sum(entry.file_size for entry in archive.zip.infolist()), str(path))
+        with zipfile.ZipFile(path) as entries:
+            check_fits(sum(entry.file_size for entry in entries.infolist()), str(path))
+        with np.load(path, allow_pickle=False) as archive:
             return _named(path, archive.files, archive.__getitem__)
     except zipfile.BadZipFile as error:
         raise InputError(f"{path} is neither a folder nor a whole .npz file: {error}.") from None

@@ -131,7 +131,7 @@ def learner(
     ) -> tuple[State, dict[str, jax.Array]]:
         state = jax.tree.map(jnp.asarray, state)
         batch = _complete(batch, state.task, classifies)
-        own = {"batch": batch, "original": batch, "_bfloat16": bfloat16}
+        own: dict[str, Any] = {"batch": batch, "original": batch, "_bfloat16": bfloat16}
         context = Step(**fields(state, key, axis_name) | own)
         return training_step(mechanisms, optimizer, state, context)
 

@@ -57,7 +57,7 @@ def shard(method: Method, devices: Devices, *, params: bool = False) -> Method:
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
             return method.predict(state, _devices.spread(inputs), task)
 
-    functions = method.init, method.begin_task, step, method.end_task
+    functions: Any = method.init, method.begin_task, step, method.end_task
     return Method(*map(on_mesh, functions), predict)  # type: ignore[call-arg]
 
 

@@ -42,8 +42,8 @@ class Programs:
             return mapped((now, *own), *shared)
 
         self.each, self.init, self.evaluate = each, each(init), each(stages.evaluate)
-        self.begin = each(lambda own, stream, stage: stages.begin(*own, stream, stage))
+        self.begin = each(lambda own, stream, stage: stages.begin(own[0], own[1], stream, stage))
         self.advance = jax.jit(advance, donate_argnums=0, static_argnums=3)
-        self.end = each(lambda own, stream, stage: stages.end(*own, stream, stage))
+        self.end = each(lambda own, stream, stage: stages.end(own[0], own[1], stream, stage))
         self.outcome = each(lambda own, stage: stages.outcome(own[0], own[1], stage))
         self.gather = jax.jit(jax.vmap(functools.partial(stages.result, None)))
