@@ -53,9 +53,11 @@ def make_dataset(
     _checks.flag("features", config["features"])
     if config["features"] and kind != "split":
         raise _checks.InputError(f"features=true is for split benchmarks, not {kind} ones.")
-    if (name == CUSTOM) != (config["data"] is not None):
+    if name == CUSTOM and config["data"] is None:
+        raise _checks.InputError(f"{kind}-{CUSTOM} needs your own data: give --data PATH.")
+    if name != CUSTOM and config["data"] is not None:
         raise _checks.InputError(
-            f"Your own data goes with the benchmark {kind}-{CUSTOM}, both or neither."
+            f"Your own data needs the benchmark {kind}-{CUSTOM}, not {kind}-{name}."
         )
     size = config["image_size"]
     if config["features"]:  # images of one size are resized a batch at a time

@@ -132,7 +132,7 @@ def test_vmap_over_seeds_equals_a_loop(name):
 
 @every_method
 def test_step_is_traced_once_and_evaluating_after_each_changes_nothing(name):
-    """Peer fault 4."""
+    """Peer faults 4 and 12: an epoch is the task's own batches, whatever a buffer holds."""
     method, stream = build(name)
     traces = []
 
