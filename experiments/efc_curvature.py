@@ -201,7 +201,7 @@ def main() -> None:
     records.require("size", {k: vars(args)[k] for k in ("side", "width", "seeds", "budget")})
     study = Study(args.data_dir, args.side, args.width)
     for head in ("frozen", "trained"):
-        for name in METHODS:
+        for name in list(METHODS)[: None if head == "frozen" else -1]:  # the last is slow
             run = functools.partial(cell, study, records, name, head, args.seeds, args.budget)
             records.cell(f"{name}, {head}", run)
     report(records, list(METHODS), DAMPINGS, EVERY)

@@ -14,6 +14,9 @@ def report(records: Records, names: list[str], dampings: Sequence[float], every:
     for name in names:
         cells = []
         for head in ("frozen", "trained"):
+            if f"{name}, {head}" not in records:
+                cells += ["", ""]
+                continue
             final = np.array(records[f"{name}, {head}"]["final"], float)
             cells += [spread(final.mean(1), 1), "{:.0f}, {:.0f}".format(*final.mean(0))]
         print(f"| {name} | {' | '.join(cells)} | {curves[name]['curvature'][-1] or np.nan:.2g} |")

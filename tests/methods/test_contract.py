@@ -65,14 +65,16 @@ def noise(key, x):
     return x + 0.1 * jax.random.uniform(key, dtype=x.dtype)
 
 
-def compiled(name, scenario=None):
-    return _compiled(name, scenario or scenario_of(name))
-
-
 @functools.cache
-def _compiled(name, scenario):
-    method, stream = build(name, scenario)
+def compiled(name):
+    method, stream = build(name)
     return methods.Method(*map(jax.jit, method)), stream
+
+
+def in_scenario(name, scenario):
+    """The scenario is a value in the state, so with the same shapes only `init` compiles again."""
+    stream = build(name, scenario)[1].with_room(num_tasks=3, num_classes=6)
+    return compiled(name)[0], stream
 
 
 def events(stream):
@@ -266,8 +268,8 @@ def test_a_hypergradient_matches_finite_differences(name):
 )
 def test_it_departs_from_plain_training_in_the_second_task(name, scenario):
     """Peer fault 5. Both start the second task from the method's own weights, where it has any."""
-    method, stream = compiled(name, scenario)
-    plain, plain_stream = compiled("sgd", scenario)
+    method, stream = in_scenario(name, scenario)
+    plain, plain_stream = in_scenario("sgd", scenario)
     calls, plain_calls = list(events(stream)), list(events(plain_stream))
     ours = play(method, method.init(KEY, stream.spec), calls[:6])
     theirs = play(plain, plain.init(KEY, stream.spec), plain_calls[:6])

@@ -10,10 +10,20 @@ import pytest
 from helpers import KEY, blobs, central_difference, close
 
 from cljax import data, losses, methods, models, training
+from cljax.training._train import _nested
 
 
-@pytest.mark.parametrize("steps", [36, 37])  # one nests evenly, and one does not
-def test_with_respect_to_the_rate_the_strength_and_the_initial_parameters(steps, x64):
+@pytest.mark.parametrize("length", [5, 36, 37])
+def test_a_nested_loop_takes_each_turn_once(length):
+    def note(seen, i):
+        return (seen[0].at[seen[1]].set(i), seen[1] + 1), None
+
+    turns, _ = _nested(note, (jnp.full(length + 1, -1), 0), length)
+    assert turns.tolist() == [*range(length), -1]
+
+
+def test_with_respect_to_the_rate_the_strength_and_the_initial_parameters(x64):
+    steps = 37  # so that the loop is nested, and unevenly
     dataset = blobs(2, train=steps, test=4)
     stream = data.permuted(dataset, 2, per_class=steps)
     model = models.mlp(2, (3,), activation="tanh")
