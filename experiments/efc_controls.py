@@ -41,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir")
     parser.add_argument("--width", type=int, default=256)
-    parser.add_argument("--epochs", type=int, nargs="+", default=[5])
+    parser.add_argument("--epochs", type=int, nargs="+", default=[2])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, default=RESULTS / "efc_controls.json")
     args = parser.parse_args()
