@@ -95,7 +95,9 @@ def test_outside_domain_il_each_permuted_task_has_its_own_outputs(scenario, outp
 
 def test_images_stay_bytes_until_a_batch_normalises_them():
     x = (np.random.default_rng(0).uniform(size=(40, 3, 3, 2)) * [255, 50]).astype(np.uint8)
-    stream = data.split(data.Dataset(x, np.arange(40) % 2, x[:4], np.arange(4) % 2), 1)
+    stream = data.split(
+        data.Dataset(x, np.arange(40) % 2, x[:4], np.arange(4) % 2, channels="last"), 1
+    )
     assert {leaf.dtype.name for leaf in jax.tree.leaves(stream) if leaf.ndim == 4} == {"uint8"}
     close(everything(stream.test[0]).inputs, ((x - x.mean((0, 1, 2))) / x.std((0, 1, 2)))[:4], 1e-5)
 
