@@ -44,7 +44,7 @@ def measure(name: str, peers: str, file: Path) -> dict[str, Any]:
 
 def line(name: str, found: dict[str, Any]) -> str:
     def each(key: str, digits: int, scale: int = 1) -> str:
-        return " / ".join(f"{scale * side[key]:.{digits}f}" for side in found.values())
+        return " / ".join(f"{scale * found[side][key]:.{digits}f}" for side in CASES[name].sides)
 
     def times(side: str, key: str) -> str:
         return f"{found[side][key] / found['cljax'][key]:.1f}" if side in found else ""
