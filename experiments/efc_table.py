@@ -24,7 +24,7 @@ PUBLISHED = ("joint", "sgd", "ewc", "oewc", "si", "csqn", "derpp", "efc")
 def cell(file: Path, flags: list[str]) -> str:
     if not file.exists():
         with tempfile.TemporaryDirectory() as out:
-            if status := cli.main(["run", *flags, "--out", out]):
+            if status := cli.main(["run", *flags, "--out", out, "--no-checkpoint"]):
                 raise SystemExit(status)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(Path(out, "results.json").read_bytes())
@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--data-dir")
     parser.add_argument("--benchmark", default="split-mnist")
     parser.add_argument("--image-size", type=int, help="for the features; the paper has 224")
+    parser.add_argument("--max-steps", type=int, help="EFC's, in Class-IL; the paper has 500")
     parser.add_argument("--tuned", action="store_true")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
@@ -54,11 +55,14 @@ def main() -> None:
     folder = args.out / "_".join(str(word) for word in words if word)
     rows = ["| method | Task-IL | Class-IL |", "|---|---|---|"]
     for method in methods.registry() if args.tuned else PUBLISHED:
+        flags = {s: [*common, "--method", method, "--scenario", s] for s in ("task", "class")}
+        if args.max_steps and method == "efc":
+            flags["class"] += ["--set", f"max_steps={args.max_steps}"]
         cells = [
-            cell(folder / f"{method}-{s}.json", [*common, "--method", method, "--scenario", s])
+            cell(folder / f"{method}-{s}.json", flags[s])
             if s in methods.registry()[method].scenarios
             else ""
-            for s in ("task", "class")
+            for s in flags
         ]
         rows.append(f"| {method} | {' | '.join(cells)} |")
     print("\n".join(rows))

@@ -14,6 +14,7 @@ from jax.experimental import topologies
 from cljax import curvature, data, linear, methods, models, recipes, solvers, training
 
 gc.set_threshold(200_000, 20, 100)
+ONLY_LOWER = bool(os.environ.get("CLJAX_ONLY_LOWER"))  # where libtpu is not to be had
 SMALL = {"width": 8, "depth": 1, "buffer_size": 8, "pairs": 2}
 VARIANTS = {
     "newton": ("efc", {"gain": "exp", "controller": "newton", "update": "implicit"}),
@@ -25,11 +26,11 @@ VARIANTS = {
 @pytest.fixture(scope="module")
 def chips():
     assert os.environ.get("TPU_SKIP_MDS_QUERY"), "start these with tests/accelerators/run"
-    return topologies.get_topology_desc("v5e:2x2", "tpu").devices
+    return jax.devices() if ONLY_LOWER else topologies.get_topology_desc("v5e:2x2", "tpu").devices
 
 
 def compile_for(chips, fn, *args):
-    """The TPU's program, as text."""
+    """The TPU's program as text: compiled, or with `ONLY_LOWER` in StableHLO."""
     sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(chips), ("batch",)), jax.P())
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
@@ -38,6 +39,8 @@ def compile_for(chips, fn, *args):
     traced = jax.jit(fn).trace(*shapes)
     cuda = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "callback" not in cuda and "xf64>" not in cuda
+    if ONLY_LOWER:
+        return traced.lower(lowering_platforms=("tpu",)).as_text()
     return traced.lower().compile({"exec_time_optimization_effort": -1.0}).as_text()
 
 
@@ -61,7 +64,8 @@ def test_a_method_with_its_batch_and_state_divided(chips, name):
     config = recipes.configure(name, scenario=entry.scenarios[-1], **small | settings)
     stream = data.split(blobs(), 3, scenario=config["scenario"])
     method = training.shard(recipes.make_method(config, 6), chips, params=True)
-    assert "all-reduce" in compile_for(chips, all_functions(method, stream), stream, KEY)
+    divided = "sharding_constraint" if ONLY_LOWER else "all-reduce"
+    assert divided in compile_for(chips, all_functions(method, stream), stream, KEY)
 
 
 def test_a_whole_monitored_run_of_a_convnet_in_bfloat16(chips):
@@ -74,7 +78,8 @@ def test_a_whole_monitored_run_of_a_convnet_in_bfloat16(chips):
     def run(stream, key):
         return training.train(training.shard(method, chips), stream, key, **options)
 
-    assert "window={size=3x3" in compile_for(chips, run, stream, KEY)  # the native convolution
+    native = "stablehlo.convolution" if ONLY_LOWER else "window={size=3x3"
+    assert native in compile_for(chips, run, stream, KEY)
 
 
 def settled(a, anderson=0):
