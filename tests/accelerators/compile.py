@@ -90,10 +90,15 @@ def settled(a, anderson=0):
     return found.value.sum()
 
 
+def precise(weights, x):
+    """A model's own precision is its own affair."""
+    return jnp.matmul(x, weights, precision="highest")
+
+
 SOLVERS = {
     "fixed_point": jax.value_and_grad(settled),
     "anderson": jax.value_and_grad(lambda a: settled(a, 3)),
-    "full_fisher": lambda a: curvature.full_fisher(lambda p, x: x @ p, a, a, kind="exact"),
+    "full_fisher": lambda a: curvature.full_fisher(precise, a, a, kind="exact"),
     "forgetting": lambda a: linear.forgetting(a.reshape(2, 2, 4), a[:2, :2], 5),
     "forgetting_after": lambda a: linear.forgetting_after(a.reshape(2, 2, 4), a[:2, :2], 1000),
     "numerical_range": linear.numerical_range,
