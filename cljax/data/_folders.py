@@ -1,6 +1,5 @@
 """A folder of images for each class."""
 
-import collections
 import contextlib
 import logging
 from collections.abc import Iterator
@@ -93,10 +92,10 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _common_size(files: list[Path]) -> tuple[int, int]:
-    sizes: collections.Counter[tuple[int, int]] = collections.Counter()
+    sizes = set()
     for file in files:
         with _opened(file) as image:
-            sizes[image.size] += 1
+            sizes.add(image.size)
         if len(sizes) > 1 or max(image.size) > _LARGEST:
             _log.info("Images are resized to %d × %d. image_size sets another.", _USUAL, _USUAL)
             return _USUAL, _USUAL

@@ -81,8 +81,10 @@ def _named(path: Path, names: Iterable[str], load: Callable[[str], np.ndarray]) 
 def _as_bytes(dataset: Dataset) -> Dataset:
     """Pixels that were saved as wider numbers, or divided by 255, are pixels again."""
     inputs = dataset.x_train, dataset.x_test
+    if dataset.x_train.dtype == np.uint8:
+        return dataset
     top = max(x.max() for x in inputs)
-    if inputs[0].dtype == np.uint8 or min(x.min() for x in inputs) < 0 or top > 255:
+    if min(x.min() for x in inputs) < 0 or top > 255:
         return dataset
     scale = 255.0 if top <= 1 else 1.0
     parts = (scale * part for x in inputs for part in pieces(x))
