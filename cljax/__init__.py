@@ -7,6 +7,8 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from cljax._errors import InputError
+
 if TYPE_CHECKING:
     from cljax import (
         curvature,
@@ -19,12 +21,15 @@ if TYPE_CHECKING:
         models,
         optim,
         recipes,
+        report,
         solvers,
+        testing,
         training,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
+    "InputError",
     "curvature",
     "data",
     "function_space",
@@ -35,7 +40,9 @@ __all__ = [
     "models",
     "optim",
     "recipes",
+    "report",
     "solvers",
+    "testing",
     "training",
 ]
 

@@ -1,12 +1,14 @@
 """Helpers for batches held in pytrees."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from cljax import _devices
+from cljax._devices import shard_batch
+from cljax._errors import InputError
 from cljax._types import PyTree
 
 LAST = 2**31 - 1  # a rank or a group that sorts after all real ones
@@ -66,7 +68,7 @@ def chunked_sum(fn: Callable[[jax.Array, jax.Array], PyTree], size: int, chunk: 
     chunk = -(-size // chunks)  # the same number of chunks, with the least padding
 
     def term(number: jax.Array) -> PyTree:
-        index = _devices.spread(number * chunk + jnp.arange(chunk, dtype=jnp.int32))
+        index = shard_batch(number * chunk + jnp.arange(chunk, dtype=jnp.int32))
         return fn(index % size, index < size)
 
     # Outside `jit`, the data that `fn` closes over would otherwise be compiled in as constants.
@@ -85,3 +87,37 @@ def chunked_sum(fn: Callable[[jax.Array, jax.Array], PyTree], size: int, chunk: 
         return jax.lax.scan(jax.checkpoint(add, prevent_cse=False), zeros, numbers)[0]
 
     return jax.tree.unflatten(jax.tree.structure(shapes), loop(traced.consts))
+
+
+def drop_weak_types(tree: PyTree) -> PyTree:
+    """Arrays whose types a loop or a second call will not change, which would compile anew."""
+    arrays = jax.tree.map(jnp.asarray, tree)
+    return jax.tree.map(lambda x: x.astype(x.dtype) if x.weak_type else x, arrays)
+
+
+def describe_shapes(tree: PyTree) -> PyTree:
+    """Each leaf's shape as text, for a message."""
+    return jax.tree.map(lambda x: str(jnp.shape(x)), tree)
+
+
+def same_shapes(first: PyTree, second: PyTree) -> bool:
+    return jax.tree.flatten(describe_shapes(first)) == jax.tree.flatten(describe_shapes(second))
+
+
+def same_form(new: PyTree, old: PyTree, what: str) -> PyTree:
+    """`new` in the types of `old`, or an error if a shape has changed."""
+    if not same_shapes(new, old):
+        before, after = describe_shapes(old), describe_shapes(new)
+        raise InputError(f"{what} must keep its structure and shapes: {before} became {after}.")
+    return jax.tree.map(lambda x, like: jnp.asarray(x).astype(jnp.result_type(like)), new, old)
+
+
+def floats_as(dtype: Any, tree: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+    )
+
+
+def over_positions(mask: jax.Array, logits: jax.Array) -> jax.Array:
+    """Lines a mask of [example, output] up with logits that have more axes between the two."""
+    return jnp.expand_dims(mask, tuple(range(1, logits.ndim - 1)))

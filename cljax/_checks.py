@@ -8,9 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-
-class InputError(ValueError):
-    """The caller's mistake. The command prints it without a traceback."""
+from cljax._errors import InputError
 
 
 def unknown(what: str, name: Any, known: Iterable[str]) -> InputError:

@@ -9,46 +9,50 @@ import jax.numpy as jnp
 
 from cljax._types import PyTree
 
-BATCH = "batch"  # the axis of the mesh that `training.shard` makes current
+BATCH_AXIS = "batch"  # of the mesh that `training.shard` makes current
 
 
-def spread(tree: PyTree) -> PyTree:
+def shard_batch(tree: PyTree) -> PyTree:
     """Under `training.shard`, asks the compiler to divide the leading axes among the devices."""
-    if BATCH not in jax.sharding.get_abstract_mesh().auto_axes:
+    if BATCH_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
         return tree
-    spec = jax.sharding.PartitionSpec(BATCH)
+    spec = jax.sharding.PartitionSpec(BATCH_AXIS)
     return jax.tree.map(
         lambda x: jax.lax.with_sharding_constraint(x, spec) if jnp.ndim(x) else x, tree
     )
 
 
-def count(axis_name: str | None) -> int:
+def count_devices(axis_name: str | None) -> int:
+    """How many devices share a batch. Like the other reductions, it takes `context.axis_name`."""
     return 1 if axis_name is None else jax.lax.axis_size(axis_name)
 
 
-def positions(size: int, axis_name: str | None) -> jax.Array:
+def example_positions(size: int, axis_name: str | None) -> jax.Array:
     """Where this device's `size` examples stand in the whole batch."""
     first = 0 if axis_name is None else jax.lax.axis_index(axis_name) * size
     return first + jnp.arange(size, dtype=jnp.int32)
 
 
-def example_keys(key: jax.Array, index: jax.Array) -> jax.Array:
-    """One key an example, the same however the batch is divided."""
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, index)
+def example_keys(key: jax.Array, positions: jax.Array) -> jax.Array:
+    """One key for each of `example_positions`, so that draws do not depend on the devices."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, positions)
 
 
-def total(tree: PyTree, axis_name: str | None) -> PyTree:
-    return tree if axis_name is None else jax.lax.psum(vary(tree, axis_name), axis_name)
+def sum_over_devices(tree: PyTree, axis_name: str | None) -> PyTree:
+    """Adds up what each device has counted. A mechanism's state must be the same on all."""
+    return tree if axis_name is None else jax.lax.psum(as_varying(tree, axis_name), axis_name)
 
 
-def average(tree: PyTree, axis_name: str | None) -> PyTree:
+def mean_over_devices(tree: PyTree, axis_name: str | None) -> PyTree:
+    """Turns each device's `Context.mean`, or its gradient, into that of the whole batch."""
     if axis_name is None:
         return tree
-    return jax.tree.map(lambda x: (x / count(axis_name)).astype(x.dtype), total(tree, axis_name))
+    total = sum_over_devices(tree, axis_name)
+    return jax.tree.map(lambda x: (x / count_devices(axis_name)).astype(x.dtype), total)
 
 
-def vary(tree: PyTree, axis_name: str | None) -> PyTree:
-    """The same values, typed as differing between devices.
+def as_varying(tree: PyTree, axis_name: str | None) -> PyTree:
+    """Readies parameters for a `jax.grad` of your own, by typing them as differing by device.
 
     `shard_map` sums the gradient of a replicated value over devices and `pmap` does not. With
     respect to the result of this function, both give the local gradient.
@@ -59,13 +63,14 @@ def vary(tree: PyTree, axis_name: str | None) -> PyTree:
     return jax.tree.map(lambda x: jnp.where(always, x, x), tree)
 
 
-def gather(tree: PyTree, axis_name: str | None) -> PyTree:
+def gather_examples(tree: PyTree, axis_name: str | None) -> PyTree:
     """Joins all devices' examples. Unlike `all_gather`'s, the result is typed as replicated."""
     if axis_name is None:
         return tree
 
     def join(x: jax.Array) -> jax.Array:
-        whole = jnp.zeros((count(axis_name) * len(x), *x.shape[1:]), x.dtype)
-        return total(whole.at[positions(len(x), axis_name)].set(x), axis_name).astype(x.dtype)
+        whole = jnp.zeros((count_devices(axis_name) * len(x), *x.shape[1:]), x.dtype)
+        whole = whole.at[example_positions(len(x), axis_name)].set(x)
+        return sum_over_devices(whole, axis_name).astype(x.dtype)
 
     return jax.tree.map(join, tree)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from etils import epath
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 
 
 def locate(path: str | os.PathLike[str]) -> epath.Path:

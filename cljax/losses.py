@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax._types import Scalar
 
 __all__ = ["cross_entropy", "distillation", "mask_logits", "squared_error"]
@@ -29,6 +29,11 @@ def cross_entropy(
     >>> round(float(cross_entropy(logits, jnp.array(0), active)), 4)
     0.6931
     """
+    if jnp.ndim(labels) >= logits.ndim > 1:
+        raise InputError(
+            f"Logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, not "
+            f"{jnp.shape(labels)}. A regression needs a loss such as losses.squared_error."
+        )
     classes = jnp.broadcast_to(jnp.arange(logits.shape[-1]), logits.shape)
     hit = classes == jnp.asarray(labels)[..., None]
     if active is not None:

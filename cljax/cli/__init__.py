@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Gives the exit status, which docs/command.md lists."""
     args = _parse(sys.argv[1:] if argv is None else list(argv))
 
-    from cljax._checks import InputError
+    from cljax._errors import InputError
     from cljax.cli._list import list_command
     from cljax.cli._machine import set_up
     from cljax.cli._report import report_command

@@ -9,7 +9,7 @@ from typing import Any
 
 from etils import epath
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax._files import differences, locate, plain, write_json
 from cljax.report._results import load
 from cljax.training._checkpoints import about

@@ -7,7 +7,7 @@ import re
 import jax
 import pooch
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.training._placement import Placement
 
 

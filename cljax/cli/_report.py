@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax._files import locate
 from cljax.report import _documents
 from cljax.report._compare import compare

@@ -12,7 +12,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from cljax import data, methods, recipes, training
-from cljax._checks import InputError, number
+from cljax._checks import number
+from cljax._errors import InputError
 from cljax.cli import _settings
 from cljax.cli._folder import Folder
 from cljax.cli._machine import leads, together

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from cljax import _checks, methods, recipes
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax._files import locate, plain
 from cljax.recipes._config import NAMES
 from cljax.recipes._defaults import CUSTOM

@@ -13,7 +13,8 @@ from etils import epath
 from jax.experimental import multihost_utils
 
 from cljax import recipes, training
-from cljax._checks import InputError, number
+from cljax._checks import number
+from cljax._errors import InputError
 from cljax._files import locate, plain, read_json, write_json
 from cljax.cli import _settings
 from cljax.cli._folder import check_writable, default_folder

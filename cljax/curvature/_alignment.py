@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from cljax import _checks
+from cljax._errors import InputError
 from cljax._types import PyTree
 
 
@@ -19,7 +19,7 @@ def alignment(first: PyTree, second: PyTree) -> jax.Array:
     """
     a, b = _unit(first), _unit(second)
     if len(a) != len(b):
-        raise _checks.InputError(f"The curvatures are of {len(a)} and of {len(b)} parameters.")
+        raise InputError(f"The curvatures are of {len(a)} and of {len(b)} parameters.")
     if a.ndim != b.ndim:
         a, b = (jnp.diagonal(x) if x.ndim == 2 else x for x in (a, b))
     return jnp.sum(a * b)
@@ -29,6 +29,6 @@ def _unit(curvature: PyTree) -> jax.Array:
     matrix = getattr(curvature, "ndim", None) == 2
     x = jnp.asarray(curvature) if matrix else ravel_pytree(curvature)[0]
     if matrix and x.shape[0] != x.shape[1]:
-        raise _checks.InputError(f"A matrix must be square, got {x.shape}. Ravel a diagonal.")
+        raise InputError(f"A matrix must be square, got {x.shape}. Ravel a diagonal.")
     x = x / jax.lax.stop_gradient(abs(x).max())  # squares of tiny entries underflow
     return x / jnp.sqrt(jnp.sum(x * x))

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from cljax import _devices
 from cljax._arrays import leading, take
+from cljax._devices import as_varying
 from cljax._types import Params, PyTree
 from cljax.curvature._examples import Examples, chunk_for
 
@@ -56,7 +56,7 @@ def diagonal_fisher(
       axis_name: A mapped axis over which the examples are spread.
     """
     examples = Examples(inputs, labels, kind, key, mask, axis_name, regression)
-    params = _devices.vary(jax.tree.map(jnp.asarray, params), axis_name)
+    params = as_varying(jax.tree.map(jnp.asarray, params), axis_name)
 
     def squares(index: jax.Array) -> list[Any]:
         """One example's squared gradient, leaf by leaf."""

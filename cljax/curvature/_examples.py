@@ -5,8 +5,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, _devices
+from cljax import _checks
 from cljax._arrays import chunked_sum, length, take
+from cljax._devices import example_positions, sum_over_devices
+from cljax._errors import InputError
 from cljax._types import PyTree
 
 KINDS = ("empirical", "sampled", "exact")
@@ -27,17 +29,15 @@ class Examples:
     ) -> None:
         _checks.choice("kind of Fisher", kind, KINDS)
         if kind == "empirical" and labels is None:
-            raise _checks.InputError("The empirical Fisher needs labels.")
+            raise InputError("The empirical Fisher needs labels.")
         if kind == "sampled" and key is None:
-            raise _checks.InputError("The sampled Fisher needs a key.")
+            raise InputError("The sampled Fisher needs a key.")
         self.size = size = length(inputs)
         self._regression = regression
         for name, values in (("labels", labels), ("mask", mask)):
             axes = 1 if regression and values is labels else None
             if values is not None and jnp.shape(values)[:axes] != (size,):
-                raise _checks.InputError(
-                    f"{name} must have shape ({size},), got {jnp.shape(values)}."
-                )
+                raise InputError(f"{name} must have shape ({size},), got {jnp.shape(values)}.")
         self._counted = jnp.ones(size, bool) if mask is None else jnp.asarray(mask, bool)
         self._labels, self._axis_name = labels, axis_name
         self._key = key if kind == "sampled" else None
@@ -46,7 +46,7 @@ class Examples:
         """One example's, for an empirical or a sampled Fisher."""
         if self._key is None:
             return take(self._labels, index)
-        place = _devices.positions(self.size, self._axis_name)[index]
+        place = example_positions(self.size, self._axis_name)[index]
         key = jax.random.fold_in(self._key, place)
         if self._regression:
             return logits + jax.random.normal(key, logits.shape, logits.dtype)
@@ -58,7 +58,7 @@ class Examples:
         sums = chunked_sum(
             lambda index, valid: total(index, valid & self._counted[index]), self.size, chunk_size
         )
-        sums, count = _devices.total((sums, self._counted.sum()), self._axis_name)
+        sums, count = sum_over_devices((sums, self._counted.sum()), self._axis_name)
         return jax.tree.map(lambda x: x / jnp.maximum(count, 1).astype(x.dtype), sums)
 
 

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from cljax import _checks, _devices
 from cljax._arrays import select, take
+from cljax._devices import as_varying
+from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.curvature._examples import MOST_EXAMPLES, Examples, chunk_for
 
@@ -37,7 +38,7 @@ def full_fisher(
     """
     examples = Examples(inputs, labels, kind, key, mask, axis_name)
     count_parameters(params)
-    params = _devices.vary(jax.tree.map(jnp.asarray, params), axis_name)
+    params = as_varying(jax.tree.map(jnp.asarray, params), axis_name)
 
     def gradients(index: jax.Array) -> tuple[jax.Array, jax.Array]:
         """One example's, [label, parameter], and the labels' weights."""
@@ -83,9 +84,9 @@ def fisher_product(
     examples = Examples(inputs, labels, kind, key, mask, axis_name)
     expected, came = (jax.tree.map(lambda x: str(jnp.shape(x)), t) for t in (params, vector))
     if expected != came:
-        raise _checks.InputError(f"vector must have the shapes of params, {expected}, got {came}.")
+        raise InputError(f"vector must have the shapes of params, {expected}, got {came}.")
     params, vector = jax.tree.map(jnp.asarray, (params, vector))
-    params, vector = _devices.vary((params, optax.tree.cast_like(vector, params)), axis_name)
+    params, vector = as_varying((params, optax.tree.cast_like(vector, params)), axis_name)
 
     def total(index: jax.Array, counted: jax.Array) -> Params:
         # An example that does not count could hold a NaN, which no weight of 0 would remove.
@@ -108,7 +109,7 @@ def count_parameters(params: Params) -> int:
     """Refuses too many for a matrix."""
     size = sum(jnp.size(leaf) for leaf in jax.tree.leaves(params))
     if size > _MOST_PARAMETERS:
-        raise _checks.InputError(
+        raise InputError(
             f"A full Fisher of {size:,} parameters would take {4 * size**2 / 1e9:,.0f} GB. The "
             f"limit is {_MOST_PARAMETERS:,}; diagonal_fisher and fisher_product have none."
         )

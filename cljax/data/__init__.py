@@ -5,6 +5,7 @@ from cljax.data._builders import permuted, rotated, split
 from cljax.data._dataset import Dataset
 from cljax.data._given import from_tasks
 from cljax.data._host import prefetch
+from cljax.data._problem import Problem
 from cljax.data._read import read
 from cljax.data._sources import load
 from cljax.data._stream import Stream, Tasks
@@ -13,6 +14,7 @@ from cljax.data._task import Batch, Spec, Task
 __all__ = [
     "Batch",
     "Dataset",
+    "Problem",
     "Spec",
     "Stream",
     "Task",

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax import _checks
+from cljax._errors import InputError
 
 # From RGB to luma and two axes of colour (NTSC).
 _YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -62,4 +63,4 @@ def _flip(key: jax.Array, image: jax.Array) -> jax.Array:
 def _check(image: jax.Array) -> None:
     if getattr(image, "ndim", None) != 3:
         shape = jax.tree.map(jnp.shape, image)
-        raise _checks.InputError(f"Only an image can be augmented, got an input of shape {shape}.")
+        raise InputError(f"Only an image can be augmented, got an input of shape {shape}.")

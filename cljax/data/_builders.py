@@ -10,11 +10,11 @@ from jax.typing import DTypeLike
 from PIL import Image
 
 from cljax import _checks
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.data._dataset import Dataset, held_out
 from cljax.data._host import HostArray
 from cljax.data._normalize import Normalization, scale_and_shift
-from cljax.data._stream import Stream, Tasks, stack
+from cljax.data._stream import Stream, Tasks, stack_tasks
 from cljax.data._task import SCENARIOS, Source
 
 
@@ -169,7 +169,7 @@ def _stream(
             if not len(rows):
                 raise InputError(f"Task {task}, of classes {own}, has no {part} example.")
             columns.append(np.stack([outputs[task][0] + place, np.full_like(rows, task), rows]))
-        return stack(columns, source)
+        return stack_tasks(columns, source)
 
     shared = (
         *scale_and_shift(dataset.x_train, normalize, dtype),

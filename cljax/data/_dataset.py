@@ -10,7 +10,7 @@ import psutil
 from PIL import Image
 
 from cljax import _checks
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.data._labels import of_one_kind, one_each
 
 _CHANNELS = (1, 3, 4)

@@ -9,12 +9,13 @@ import numpy as np
 
 from cljax import _checks
 from cljax._arrays import length
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data._dataset import check_inputs
 from cljax.data._labels import one_each
-from cljax.data._stream import Stream, Tasks, stack
-from cljax.data._task import SCENARIOS, Source
+from cljax.data._problem import Problem, with_outputs
+from cljax.data._stream import Stream, Tasks, stack_tasks
+from cljax.data._task import SCENARIOS, Source, stated_problem
 
 Examples: TypeAlias = tuple[PyTree, Any]
 
@@ -26,6 +27,7 @@ def from_tasks(
     validation: Sequence[Examples] | None = None,
     scenario: str = "domain",
     regression: bool = False,
+    problem: Problem | None = None,
 ) -> Stream:
     """A stream from `(inputs, labels)` for each task. Inputs reach the model as they are.
 
@@ -42,11 +44,12 @@ def from_tasks(
       scenario: As in `split`.
       regression: Whether labels are real targets, one or a vector for each example. The learner
         then needs a loss such as `losses.squared_error`, and "accuracy" is R² throughout.
+      problem: Any other kind of problem. Labels then have its shape, and the learner takes it too.
     """
     _checks.choice("scenario", scenario, SCENARIOS)
-    _checks.flag("regression", regression)
-    if regression and scenario == "class":
-        raise InputError("A regression has no classes. Its scenario is domain or task.")
+    problem = stated_problem(problem or Problem.classification(), regression)
+    if not problem.has_classes and scenario == "class":
+        raise InputError(f"A {problem.name} has no classes. Its scenario is domain or task.")
     parts = {}
     for name, tasks in {"train": train, "test": test, "validation": validation}.items():
         if tasks is None and name == "validation":
@@ -54,7 +57,7 @@ def from_tasks(
         if tasks is None or len(tasks) != len(train) or all(task is None for task in tasks):
             raise InputError(f"{name} must list (inputs, labels) for each of {len(train)} tasks.")
         given = {i: task for i, task in enumerate(tasks) if task is not None or name != "train"}
-        parts[name] = {i: _checked(task, f"{name}[{i}]", regression) for i, task in given.items()}
+        parts[name] = {i: _checked(task, f"{name}[{i}]", problem) for i, task in given.items()}
 
     forms = {
         str(jax.tree.map(lambda x: f"{x.dtype}{list(x.shape[1:])}", task)): f"{name}[{i}]"
@@ -66,22 +69,22 @@ def from_tasks(
     outputs = []
     for i, (_, tested) in parts["test"].items():
         y = parts["train"].get(i, (None, tested))[1]
-        outputs.append(tuple(range(y.shape[1]) if regression else np.unique(y).tolist()))
+        outputs.append(_outputs(y, problem))
         for name in parts.keys() - {"train"}:
             held = parts[name][i][1]
-            if regression and not np.ptp(held, 0).any():
+            if problem == Problem.regression() and not np.ptp(held, 0).any():
                 raise InputError(
                     f"The targets of {name}[{i}] are all the same, so R² has no value."
                 )
-            if not regression and len(unseen := np.setdiff1d(held, y)):
+            if problem.has_classes and len(unseen := np.setdiff1d(held, y)):
                 raise InputError(f"{name}[{i}] has the label {unseen[0]}, which train[{i}] lacks.")
-    made = {name: _stacked(tasks, regression) for name, tasks in parts.items()}
+    made = {name: _stacked(tasks, problem) for name, tasks in parts.items()}
     schedule = tuple((i,) for i in parts["train"])
     described = scenario, tuple(outputs), tuple(outputs), schedule
     return Stream(made["train"], made["test"], made.get("validation"), *described)
 
 
-def _checked(task: Any, name: str, regression: bool) -> Examples:
+def _checked(task: Any, name: str, problem: Problem) -> Examples:
     if not isinstance(task, tuple | list) or len(task) != 2:
         raise InputError(f"{name} must be a pair, (inputs, labels).")
     inputs = jax.tree.map(_canonical, task[0], is_leaf=lambda x: isinstance(x, list))
@@ -89,16 +92,27 @@ def _checked(task: Any, name: str, regression: bool) -> Examples:
         check_inputs(x, f"{name}'s inputs", least_axes=1)
         if len(x) != length(inputs):
             raise InputError(f"{name}'s inputs have the lengths {length(inputs)} and {len(x)}.")
-    if not regression:
+    if problem.has_classes:
         y = one_each(task[1], length(inputs), f"{name}'s labels")
         if y.dtype.kind != "i" or y.min() < 0:
             raise InputError(f"{name}'s labels must count from 0, unless regression=True.")
         return inputs, y
     y = np.asarray(task[1])
     check_inputs(y, f"{name}'s targets", least_axes=1)
-    if len(y) != length(inputs) or y.ndim > 2:
+    y = y[:, None] if y.ndim == 1 and problem.label_shape == (-1,) else y
+    if y.shape != (length(inputs), *with_outputs(problem.label_shape, y.shape[-1])):
         raise InputError(f"{name} has {length(inputs)} inputs, but targets of shape {y.shape}.")
-    return inputs, _canonical(y.reshape(len(y), -1).astype(float))
+    labels = y.astype(problem.label_dtype)
+    if labels.dtype.kind in "biu" and (labels != y).any():
+        raise InputError(f"{name}'s targets do not fit the problem's label_dtype, {labels.dtype}.")
+    return inputs, _canonical(labels)
+
+
+def _outputs(labels: np.ndarray, problem: Problem) -> tuple[int, ...]:
+    """Those of the model that a task with these labels trains."""
+    if problem.has_classes:
+        return tuple(np.unique(labels).tolist())
+    return tuple(range(with_outputs(problem.logits_shape, labels.shape[-1])[-1]))
 
 
 def _canonical(x: Any) -> np.ndarray:
@@ -106,11 +120,14 @@ def _canonical(x: Any) -> np.ndarray:
     return x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) if x.dtype.kind in "iuf" else x
 
 
-def _stacked(tasks: dict[int, Examples], regression: bool) -> Tasks:
+def _stacked(tasks: dict[int, Examples], problem: Problem) -> Tasks:
     columns, first = [], 0
     for i, (_, y) in tasks.items():
         rows = first + np.arange(len(y))
-        columns.append(np.stack([0 * rows if regression else y, np.full_like(rows, i), rows]))
+        columns.append(
+            np.stack([y if problem.has_classes else 0 * rows, np.full_like(rows, i), rows])
+        )
         first += len(y)
     inputs, labels = jax.tree.map(lambda *xs: jnp.asarray(np.concatenate(xs)), *tasks.values())
-    return stack(columns, Source(inputs, targets=labels if regression else None))
+    targets = None if problem.has_classes else labels
+    return stack_tasks(columns, Source(inputs, targets=targets, problem=problem))

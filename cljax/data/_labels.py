@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _FEW = 100  # fractional labels are taken for measurements if there are more, and few repeat

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.data._dataset import pieces
 
 Normalization: TypeAlias = bool | str | Sequence[Any]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.data._dataset import Dataset
 from cljax.data._formats import DamagedFileError, parse_cifar, read_archive, read_idx
 from cljax.data._tiny_imagenet import read_tiny_imagenet

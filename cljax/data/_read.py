@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cljax import _checks
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.data._dataset import Dataset, check_fits, pieces, resized
 from cljax.data._folders import read_folders
 

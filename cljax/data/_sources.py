@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.data._dataset import Dataset, resized
 from cljax.data._official import OFFICIAL, load_official
 
@@ -38,7 +39,7 @@ def load(
         nearest = difflib.get_close_matches(name.lower(), BUILT_IN, 1, 0.75)
         nearest = nearest or difflib.get_close_matches(name.lower(), _tfds.names(), 1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        raise _checks.InputError(
+        raise InputError(
             f"Unknown data set {name!r}.{hint} Choose from: {', '.join(BUILT_IN)}, or a TFDS name."
         )
     if name == "digits":

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from cljax._checks import InputError, count
+from cljax._checks import count
+from cljax._errors import InputError
+from cljax.data._problem import Problem
 from cljax.data._task import Source, Spec, Task
 
 
@@ -53,7 +55,7 @@ class Tasks:
         return Tasks(self._index, labels, owners, rows, self._source, sizes)
 
 
-def stack(tasks: Sequence[np.ndarray], source: Source) -> Tasks:
+def stack_tasks(tasks: Sequence[np.ndarray], source: Source) -> Tasks:
     """Pads and stacks tasks, each given as three rows: labels, owners, rows of the source."""
     sizes = tuple(task.shape[1] for task in tasks)
     padded = [np.pad(task, ((0, 0), (0, max(sizes) - task.shape[1])), "edge") for task in tasks]
@@ -99,11 +101,13 @@ class Stream:
         first = jnp.zeros(1, jnp.int32)
         inputs = jax.eval_shape(lambda tasks: tasks[0].batch(first).inputs, self.train)
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
-        tasks, regression = (
-            max(self.num_tasks, self._room[0]),
-            self.test._source.targets is not None,
-        )
-        return Spec(one, self.num_classes, tasks, self.scenario, regression)
+        tasks = max(self.num_tasks, self._room[0])
+        return Spec(one, self.num_classes, tasks, self.scenario, problem=self.problem)
+
+    @property
+    def problem(self) -> Problem:
+        """What is predicted, with its loss and score."""
+        return self.test._source.problem
 
     @property
     def trained(self) -> np.ndarray:
@@ -138,7 +142,7 @@ class Stream:
 
         stages = tuple(tuple(group.tolist()) for group in groups)
         joined = [np.concatenate([examples(task) for task in stage], 1) for stage in stages]
-        return dataclasses.replace(self, train=stack(joined, old._source), schedule=stages)
+        return dataclasses.replace(self, train=stack_tasks(joined, old._source), schedule=stages)
 
     def joint(self) -> "Stream":
         """All tasks in one stage: the upper bound."""

@@ -12,8 +12,10 @@ from jax.typing import ArrayLike
 
 from cljax import _checks
 from cljax._arrays import length, take
+from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data._host import HostArray
+from cljax.data._problem import Problem, with_outputs
 
 SCENARIOS = ("task", "domain", "class")
 
@@ -29,6 +31,7 @@ class Spec:
       num_tasks: Tasks are numbered from 0 up to this.
       scenario: "task" if `predict` may use the task's index. With "domain" or "class" it may not.
       regression: Whether a label is a vector of `num_classes` real targets.
+      problem: What is predicted. By default a classification, or as `regression` says.
     """
 
     inputs: PyTree
@@ -36,12 +39,15 @@ class Spec:
     num_tasks: int
     scenario: str = "class"
     regression: bool = False
+    problem: Problem = Problem.classification()
 
     def __post_init__(self) -> None:
         _checks.count("num_classes", self.num_classes)
         _checks.count("num_tasks", self.num_tasks)
         _checks.choice("scenario", self.scenario, SCENARIOS)
-        _checks.flag("regression", self.regression)
+        problem = stated_problem(self.problem, self.regression)
+        object.__setattr__(self, "problem", problem)
+        object.__setattr__(self, "regression", problem.likelihood == "gaussian")
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)),
             self.inputs,
@@ -56,11 +62,23 @@ class Spec:
         return jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), self.inputs)
 
 
+def stated_problem(problem: Problem, regression: bool) -> Problem:
+    """`regression=True` is short for `problem=Problem.regression()`."""
+    _checks.flag("regression", regression)
+    if not isinstance(problem, Problem):
+        raise InputError(f"problem must be a data.Problem, got {problem!r}.")
+    if not regression or problem.likelihood == "gaussian":
+        return problem
+    if problem != Problem.classification():
+        raise InputError(f"regression=True contradicts the problem {problem.name}.")
+    return Problem.regression()
+
+
 class Batch(NamedTuple):
     """Examples along a leading axis. Only `inputs` and `labels` must be given."""
 
     inputs: PyTree
-    labels: jax.Array  # or a regression's targets, [example, output]
+    labels: jax.Array  # of the problem's shape, such as a regression's [example, output]
     task: Any = None  # each example's task; by default the current one
     mask: Any = None  # False for padding; by default all True
     extras: PyTree = None  # whatever a mechanism stores with its examples
@@ -74,7 +92,8 @@ class Source:
     scale: jax.Array | None = None  # by channel
     shift: jax.Array | None = None
     pixels: jax.Array | None = None  # [task, pixel]: where to read; past the end gives black
-    targets: jax.Array | None = None  # of a regression, by row
+    targets: jax.Array | None = None  # the labels by row, where they are not classes
+    problem: Problem = struct.field(pytree_node=False, default=Problem.classification())
 
     @property
     def host(self) -> np.ndarray | None:
@@ -113,20 +132,40 @@ class Task:
     _source: Source
 
     @classmethod
-    def from_arrays(cls, inputs: PyTree, labels: ArrayLike, index: ArrayLike = 0) -> "Task":
-        """A task from inputs that are ready for the model, and labels or rows of targets."""
+    def from_arrays(
+        cls,
+        inputs: PyTree,
+        labels: ArrayLike,
+        index: ArrayLike = 0,
+        *,
+        problem: Problem | None = None,
+    ) -> "Task":
+        """A task from inputs that are ready for the model, and their labels.
+
+        With no `problem`, labels must be integers, which are classes, or a regression's rows.
+        """
         labels, size = jnp.asarray(labels), length(inputs)
-        kind = {1: jnp.integer, 2: jnp.floating}.get(labels.ndim)
-        if kind is None or not jnp.issubdtype(labels.dtype, kind) or not 0 < len(labels) == size:
-            raise _checks.InputError(
-                "A task needs one integer label, or a row of real targets, for each of at least "
-                f"one input: got {size} inputs and {labels.dtype} labels of shape {labels.shape}."
+        real = jnp.issubdtype(labels.dtype, jnp.floating)
+        if problem is None:
+            problem = Problem.regression() if real else Problem.classification()
+        shape = (size, *with_outputs(problem.label_shape, labels.shape[-1] if labels.ndim else 0))
+        whole = jnp.issubdtype(labels.dtype, jnp.integer)
+        if labels.shape != shape or not size or (problem.has_classes and not whole):
+            raise InputError(
+                "A task needs one integer label, a row of real targets or a label of its problem's "
+                f"shape for each of at least one input: got {size} inputs and {labels.dtype} "
+                f"labels of shape {labels.shape}."
             )
         index = jnp.asarray(index, jnp.int32)
         rows = jnp.arange(size, dtype=jnp.int32)
-        source = Source(jax.tree.map(jnp.asarray, inputs))
-        labels = labels.astype(jnp.int32) if labels.ndim == 1 else labels
+        source = Source(jax.tree.map(jnp.asarray, inputs), problem=problem)
+        labels = labels if real else labels.astype(problem.label_dtype)
         return cls(index, jnp.int32(size), labels, jnp.full(size, index), rows, source)
+
+    @property
+    def problem(self) -> Problem:
+        """What its labels mean."""
+        return self._source.problem
 
     @property
     def capacity(self) -> int:
@@ -147,12 +186,19 @@ class Task:
 
     def _batch(self, places: jax.Array, order: jax.Array | None, stored: PyTree) -> Batch:
         """`stored` are the examples' inputs, if they have been read already."""
-        at = places % self.size
-        at = at if order is None else order[at]
+        at = self._locate(places, order)
         owners = self.owners[at]
         stored = self._source.read(self._rows[at]) if stored is None else stored
         inputs = self._source.prepare(stored, owners)
         return Batch(inputs, self.labels[at], owners, places < self.size)
+
+    def _locate(self, places: jax.Array, order: jax.Array | None) -> jax.Array:
+        at = places % self.size
+        return at if order is None else order[at]
+
+    def _source_rows(self, places: jax.Array, order: jax.Array) -> jax.Array:
+        """The rows of the source that `batch` would read."""
+        return self._rows[self._locate(places, order)]
 
     def shuffle(self, key: jax.Array) -> jax.Array:
         """A random order of the examples, with the padding last."""

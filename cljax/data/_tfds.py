@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.data._dataset import Dataset, resize
 
 

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from cljax import _checks, _devices
+from cljax import _checks
 from cljax._arrays import select
+from cljax._devices import sum_over_devices
+from cljax._errors import InputError
 from cljax._types import Params
 
 KINDS = ("l2", "squared", "mean")
@@ -42,7 +44,7 @@ def distance(
     """
     f, g = jnp.asarray(f), jnp.asarray(g)
     if f.shape != g.shape or not f.ndim:
-        raise _checks.InputError(
+        raise InputError(
             f"The outputs must be [example, ...] of one shape, got {f.shape} and {g.shape}."
         )
     return size(1.0 * f - g, kind, mask, axis_name)
@@ -70,14 +72,12 @@ def size(change: jax.Array, kind: str, mask: ArrayLike | None, axis_name: str | 
     _checks.choice("distance", kind, KINDS)
     mask = jnp.ones(len(change), bool) if mask is None else jnp.asarray(mask, bool)
     if mask.shape != change.shape[:1]:
-        raise _checks.InputError(
-            f"{len(change)} examples cannot take a mask of shape {mask.shape}."
-        )
+        raise InputError(f"{len(change)} examples cannot take a mask of shape {mask.shape}.")
     squares = _squares(select(mask, change, 0))
     values = safe_root(squares) if kind == "mean" else squares
-    total, count = _devices.total((values.sum(), mask.sum()), axis_name)
+    total, count = sum_over_devices((values.sum(), mask.sum()), axis_name)
     mean = total / jnp.maximum(count, 1)
-    spread = _devices.total(jnp.sum((values - mean) ** 2, where=mask), axis_name)
+    spread = sum_over_devices(jnp.sum((values - mean) ** 2, where=mask), axis_name)
     error = safe_root(spread / jnp.maximum(count * (count - 1.0), 1)).astype(mean.dtype)
     if kind == "l2":
         mean = safe_root(mean)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.function_space._distance import distance, safe_root
 
@@ -15,7 +16,7 @@ def pairwise_distances(outputs: ArrayLike, kind: str = "l2") -> jax.Array:
     """[point, point], from the outputs [point, example, ...] of each point on one sample."""
     outputs = jnp.asarray(outputs)
     if outputs.ndim < 2:
-        raise _checks.InputError(f"outputs must be [point, example, ...], got {outputs.shape}.")
+        raise InputError(f"outputs must be [point, example, ...], got {outputs.shape}.")
     return _pairs(lambda f, g: distance(f, g, kind).value, outputs)
 
 
@@ -42,7 +43,7 @@ def mds(distances: ArrayLike, dimensions: int = 2) -> tuple[jax.Array, jax.Array
     squares = (1.0 * jnp.asarray(distances)) ** 2
     _checks.count("dimensions", dimensions)
     if squares.ndim != 2 or not dimensions <= len(squares) == len(squares.T):
-        raise _checks.InputError(
+        raise InputError(
             f"distances must be square, with at least {dimensions} points, got {squares.shape}."
         )
     centred = squares - squares.mean(0, keepdims=True)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.linear import _bounds
 from cljax.linear._forgetting import forgetting_after
 from cljax.linear._numerics import adjoint, as_cycles, cycle_matrix, precise, rank_cutoff
@@ -76,8 +76,10 @@ def analyze(
     """
     xs, ys = stacked(xs, ys)
     m = np.atleast_1d(as_cycles(cycles, least=1)[0]).ravel()
-    length = float(np.linalg.norm(solution(xs, ys)))
-    tops, ranks, cycle = jax.device_get(_geometry(xs, _span(xs)))
+    w, basis, rank = solution(xs, ys)
+    length = float(np.linalg.norm(w))
+    # Outside the span of all the rows, w never moves.
+    tops, ranks, cycle = jax.device_get(_geometry(xs, basis[: max(1, rank)]))
     top, slack = float(tops.max()), 1 + 1000 * float(jnp.finfo(xs.dtype).eps)
     advice = "but the bounds assume at most 1. Pass normalize=True."
     if not normalize and top > slack:
@@ -101,14 +103,6 @@ def analyze(
     }
     actual = np.asarray(forgetting_after(xs, ys, m, check=False)) / scale
     return Analysis(m, actual, {k: np.asarray(v) for k, v in bounds.items()}, level, needed, scale)
-
-
-def _span(xs: jax.Array) -> jax.Array:
-    """Orthonormal rows that span all the tasks'. Outside them w never moves."""
-    sizes = abs(xs).max((1, 2), keepdims=True)
-    rows = (xs / jnp.where(sizes > 0, sizes, 1)).reshape(-1, xs.shape[2])
-    _, values, basis = jnp.linalg.svd(rows, full_matrices=False)
-    return basis[: max(1, int((values > rank_cutoff(rows) * values[0]).sum()))]
 
 
 @jax.jit

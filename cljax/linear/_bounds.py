@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.linear._numerics import as_cycles, power, precise
 from cljax.linear._range import CROUZEIX
 from cljax.linear._spiral import spiral_supremum
@@ -88,5 +89,5 @@ def cycles_needed(num_tasks: int, level: float, nullity: int | None = None) -> d
 def _cycles(num_tasks: int, cycles: ArrayLike) -> jax.Array:
     _checks.count("num_tasks", num_tasks)
     if not isinstance(cycles, jax.core.Tracer) and not (np.asarray(cycles) >= 1).all():
-        raise _checks.InputError(f"A bound needs at least 1 cycle, got {cycles!r}.")
+        raise InputError(f"A bound needs at least 1 cycle, got {cycles!r}.")
     return jnp.asarray(cycles, float)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.linear._numerics import as_cycles, power, precise, rank_cutoff, squared_norm
 from cljax.linear._tasks import checked
 
@@ -180,7 +181,7 @@ def _weights(weights: ArrayLike | None, xs: jax.Array) -> jax.Array:
         np.ones(len(xs)) if weights is None else weights, jnp.finfo(xs.dtype).dtype
     )
     if weights.shape != (len(xs),):
-        raise _checks.InputError(f"{len(xs)} tasks need as many weights, got {weights.shape}.")
+        raise InputError(f"{len(xs)} tasks need as many weights, got {weights.shape}.")
     return weights
 
 
@@ -189,5 +190,5 @@ def _order(order: Any, tasks: int) -> jax.Array:
     order = order if traced else np.asarray(order)
     whole = order.ndim == 1 and jnp.issubdtype(order.dtype, jnp.integer)
     if not whole or not (traced or ((order >= 0) & (order < tasks)).all()):
-        raise _checks.InputError(f"order must list tasks from 0 to {tasks - 1}, got {order!r}.")
+        raise InputError(f"order must list tasks from 0 to {tasks - 1}, got {order!r}.")
     return jnp.asarray(order)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 
 # A million cycles multiply one cycle's error by a million, so every product is of full precision.
 precise = jax.default_matmul_precision("highest")

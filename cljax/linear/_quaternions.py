@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from cljax import _checks
+from cljax._errors import InputError
 
 
 def quaternion_form(steps: ArrayLike) -> jax.Array:
@@ -19,7 +20,7 @@ def quaternion_form(steps: ArrayLike) -> jax.Array:
     """
     q = jnp.asarray(steps)
     if q.ndim != 2 or q.shape[1] != 4 or not len(q):
-        raise _checks.InputError(f"steps must be [T, 4], got shape {q.shape}.")
+        raise InputError(f"steps must be [T, 4], got shape {q.shape}.")
     q = q / jnp.linalg.norm(q, axis=1, keepdims=True)
     a, b = q[:, 0] + 1j * q[:, 1], q[:, 2] + 1j * q[:, 3]  # q = a + b j
     whole, _ = functools.reduce(_then, zip(a, b, strict=True))

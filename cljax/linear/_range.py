@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.linear._numerics import adjoint, precise
 
 CROUZEIX = 1 + math.sqrt(2)
@@ -77,5 +78,5 @@ def _turns(points: int) -> jax.Array:
 def _square(matrix: ArrayLike) -> jax.Array:
     matrix = jnp.asarray(matrix)
     if matrix.ndim != 2 or not 0 < len(matrix) == len(matrix.T):
-        raise _checks.InputError(f"The matrix must be square, got shape {matrix.shape}.")
+        raise InputError(f"The matrix must be square, got shape {matrix.shape}.")
     return matrix.astype(jnp.result_type(matrix, 1j))

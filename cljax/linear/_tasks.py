@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax._checks import InputError
-from cljax.linear._numerics import precise, rank_cutoff
+from cljax._errors import InputError
+from cljax.linear._numerics import adjoint, precise, rank_cutoff
 
 
 def stacked(xs: Any, ys: Any) -> tuple[jax.Array, jax.Array]:
@@ -23,9 +23,13 @@ def stacked(xs: Any, ys: Any) -> tuple[jax.Array, jax.Array]:
     return xs.astype(dtype), ys.astype(dtype)
 
 
-def solution(xs: jax.Array, ys: jax.Array, advice: str = "") -> jax.Array:
-    """The common solution of least norm, or an error that gives the residual."""
-    finite, w, residual = jax.device_get(_least_squares(xs, ys))
+def solution(xs: jax.Array, ys: jax.Array, advice: str = "") -> tuple[jax.Array, jax.Array, int]:
+    """The common solution of least norm, or an error that gives the residual.
+
+    Beside it are orthonormal rows, and how many of the first span all the tasks' own.
+    """
+    *found, basis = _least_squares(xs, ys)
+    finite, w, residual, rank = jax.device_get(found)
     if not finite.all():
         raise InputError(f"Task {finite.argmin()} holds a NaN or an infinity.")
     size, miss = float(np.linalg.norm(ys)), float(np.linalg.norm(residual))
@@ -35,7 +39,7 @@ def solution(xs: jax.Array, ys: jax.Array, advice: str = "") -> jax.Array:
             f"The tasks have no common solution: the least residual ‖Xw − y‖ is {miss:.3g}, "
             f"against ‖y‖ = {size:.3g}, and is largest on task {worst}.{advice}"
         )
-    return w
+    return w, basis, int(rank)
 
 
 def checked(xs: Any, ys: Any, check: bool) -> tuple[jax.Array, jax.Array]:
@@ -49,14 +53,17 @@ def checked(xs: Any, ys: Any, check: bool) -> tuple[jax.Array, jax.Array]:
 
 @jax.jit
 @precise
-def _least_squares(xs: jax.Array, ys: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _least_squares(xs: jax.Array, ys: jax.Array) -> tuple[jax.Array, ...]:
     finite = jnp.isfinite(xs).all((1, 2)) & jnp.isfinite(ys).all(1)
     # Each task is solved at its own scale, so a small one must not look like rounding.
     sizes = abs(xs).max((1, 2))
     sizes = jnp.where(sizes > 0, sizes, 1)[:, None]
     rows = jnp.where(finite[:, None, None], xs / sizes[..., None], 0).reshape(ys.size, -1)
-    w = jnp.linalg.lstsq(rows, (ys / sizes).ravel(), rank_cutoff(rows))[0]
-    return finite, w, xs @ w - ys
+    left, values, basis = jnp.linalg.svd(rows, full_matrices=False)
+    kept = values > rank_cutoff(rows) * values[0]
+    along = adjoint(left) @ (ys / sizes).ravel()
+    w = adjoint(basis) @ jnp.where(kept, along / jnp.where(kept, values, 1), 0)
+    return finite, w, xs @ w - ys, kept.sum(), basis
 
 
 def _padded(xs: list[jax.Array], ys: list[jax.Array]) -> tuple[jax.Array, jax.Array]:

@@ -1,28 +1,38 @@
 """Continual-learning methods: one training step, and the mechanisms that plug into it."""
 
-from cljax.methods._agem import agem
-from cljax.methods._cclis import cclis
-from cljax.methods._context import Classes, Context, Step
-from cljax.methods._csqn import csqn
-from cljax.methods._efc import efc
-from cljax.methods._equilibrium import Equilibrium, efc_equilibrium, efc_gradient, efc_logits
-from cljax.methods._ewc import ewc, full_ewc, oewc
-from cljax.methods._freeze import freeze, freeze_backbone, freeze_head
-from cljax.methods._function_memory import function_memory, retrain
-from cljax.methods._gcr import gcr
-from cljax.methods._head import least_squares_head
-from cljax.methods._hnet import hnet
-from cljax.methods._interface import Mechanism, Method, State
-from cljax.methods._learner import learner
-from cljax.methods._lwf import lwf
-from cljax.methods._pah import pah
-from cljax.methods._pnn import pnn
-from cljax.methods._registry import Entry, register, registry
-from cljax.methods._replay import der, derpp, er
-from cljax.methods._reservoir import Reservoir
-from cljax.methods._second_batch import second_batch
-from cljax.methods._si import si
-from cljax.methods._slda import slda
+from cljax.methods import parts
+from cljax.methods._architecture.hnet import hnet
+from cljax.methods._architecture.pah import pah
+from cljax.methods._architecture.pnn import pnn
+from cljax.methods._closed_form.least_squares_head import least_squares_head
+from cljax.methods._closed_form.slda import slda
+from cljax.methods._core import (
+    Classes,
+    Context,
+    Entry,
+    Mechanism,
+    Method,
+    State,
+    Step,
+    learner,
+    register,
+    registry,
+)
+from cljax.methods._efc.efc import efc
+from cljax.methods._efc.equilibrium import Equilibrium, efc_equilibrium, efc_gradient, efc_logits
+from cljax.methods._families import register_families as _register_families
+from cljax.methods._regularisation.csqn import csqn
+from cljax.methods._regularisation.ewc import ewc, full_ewc, oewc
+from cljax.methods._regularisation.function_memory import function_memory, retrain
+from cljax.methods._regularisation.hcgd import second_batch
+from cljax.methods._regularisation.lwf import lwf
+from cljax.methods._regularisation.si import si
+from cljax.methods._replay.agem import agem
+from cljax.methods._replay.cclis import cclis
+from cljax.methods._replay.er import der, derpp, er
+from cljax.methods._replay.gcr import gcr
+from cljax.methods.parts._freeze import freeze, freeze_backbone, freeze_head
+from cljax.methods.parts._reservoir import Reservoir
 
 __all__ = [
     "Classes",
@@ -57,6 +67,7 @@ __all__ = [
     "lwf",
     "oewc",
     "pah",
+    "parts",
     "pnn",
     "register",
     "registry",
@@ -65,3 +76,8 @@ __all__ = [
     "si",
     "slda",
 ]
+
+# Every entry's factory is a public name. The imports above show the same ones to editors.
+_factories = _register_families()
+globals().update(_factories)
+__all__ += sorted(_factories.keys() - set(__all__))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 
 
 def as_curve(values: ArrayLike, steps: ArrayLike | None) -> tuple[jax.Array, np.ndarray]:

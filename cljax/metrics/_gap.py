@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.metrics._curve import as_curve, neighbours
 
 
@@ -66,7 +67,7 @@ def gap(
     after = (steps > switch) & (steps <= switch + (window or np.inf))
     if switch not in steps or not after.any():
         within = f" within {window} steps" if window else ""
-        raise _checks.InputError(
+        raise InputError(
             f"A gap needs an evaluation at the switch, step {switch}, and one{within} after it."
         )
     before = np.flatnonzero((steps > switch - smoothing) & (steps <= switch))
@@ -114,7 +115,7 @@ def check_options(window: int | None, smoothing: int) -> None:
     _checks.count("The gap's window", 1 if window is None else window)
     _checks.count("The gap's smoothing", smoothing)
     if smoothing % 2 == 0:
-        raise _checks.InputError(f"The gap's smoothing must be odd, got {smoothing}.")
+        raise InputError(f"The gap's smoothing must be odd, got {smoothing}.")
 
 
 def _centred_mean(values: jax.Array, steps: np.ndarray, reach: int) -> jax.Array:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 
 
 def average_accuracy(accuracy: ArrayLike, trained: ArrayLike | None = None) -> jax.Array:

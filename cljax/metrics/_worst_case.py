@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.metrics._curve import as_curve, neighbours
 
 
@@ -92,7 +93,7 @@ def _lowest(
     """As [..., task, evaluation]: the accuracy, its running minimum, which are old, which new."""
     accuracy, stages = jnp.asarray(accuracy), np.asarray(stages)
     if accuracy.ndim < 2 or stages.shape != accuracy.shape[-2:-1]:
-        raise _checks.InputError(
+        raise InputError(
             f"accuracy must be [..., evaluation, task] and stages [evaluation], got shapes "
             f"{accuracy.shape} and {stages.shape}."
         )
@@ -100,7 +101,7 @@ def _lowest(
     tasks = accuracy.shape[-1]
     trained = np.eye(tasks, dtype=bool) if trained is None else np.asarray(trained, bool)
     if trained.shape[1:] != (tasks,) or stages.max() >= len(trained):
-        raise _checks.InputError(
+        raise InputError(
             f"For {tasks} tasks and stages up to {stages.max()}, pass `trained` of shape "
             f"({stages.max() + 1}, {tasks})."
         )

@@ -2,6 +2,7 @@
 
 from cljax.models._adapters import from_function, from_linen, from_nnx
 from cljax.models._features import pretrained_features
+from cljax.models._frozen import with_frozen
 from cljax.models._model import Layer, Model, Output
 from cljax.models._networks import convnet, identity, mlp
 from cljax.models._pretrained import pretrained_resnet18
@@ -20,4 +21,5 @@ __all__ = [
     "pretrained_features",
     "pretrained_resnet18",
     "resnet18",
+    "with_frozen",
 ]

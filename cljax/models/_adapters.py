@@ -9,9 +9,10 @@ import flax
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+from flax import traverse_util
 
 from cljax._arrays import take
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._model import Layer, Model, Output
@@ -71,9 +72,18 @@ def from_linen(module: nn.Module) -> Model:
         except flax.errors.InvalidRngError:
             return train(inputs, keys[0]) if state else (_by_example(train, inputs, keys), state)
 
+    def activations(params: Params, state: PyTree, inputs: PyTree, task: jax.Array) -> Any:
+        options = {
+            "capture_intermediates": True,
+            "mutable": "intermediates",
+            **_mode(module, False),
+        }
+        _, kept = module.apply({"params": params, **state}, inputs, **options)
+        return _by_module(kept["intermediates"])
+
     # A module that stands twice keeps its parameters under its first place.
     first = [next(i for i, other in enumerate(steps) if other is step) for step in steps]
-    return _model(init, call, [f"layers_{i}" for i in first])
+    return _model(init, call, [f"layers_{i}" for i in first], activations)
 
 
 def from_nnx(make: Callable[[Any], Any]) -> Model:
@@ -125,10 +135,20 @@ def from_nnx(make: Callable[[Any], Any]) -> Model:
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
         return _widen(values(make(nnx.Rngs(key))), spec.inputs)
 
-    return _model(init, call, range(len(abstract.layers) if sequential else 0))
+    def activations(params: Params, state: PyTree, inputs: PyTree, task: jax.Array) -> Any:
+        kind = nnx.Intermediate
+        captured: Any = nnx.capture(build(params, state, None), kind, method_outputs=kind)
+        return _by_module(nnx.to_pure_dict(captured(inputs)[1]))
+
+    return _model(init, call, range(len(abstract.layers) if sequential else 0), activations)
 
 
-def _model(init: Callable[..., Any], call: Callable[..., Any], names: Sequence[Any]) -> Model:
+def _model(
+    init: Callable[..., Any],
+    call: Callable[..., Any],
+    names: Sequence[Any],
+    activations: Callable[..., Any],
+) -> Model:
     """`call(params, state, inputs, keys, part=)` runs a slice of the layers that are named."""
 
     def one(i: int, params: Params, state: PyTree, x: Any, keys: Any) -> tuple[Any, PyTree]:
@@ -139,7 +159,15 @@ def _model(init: Callable[..., Any], call: Callable[..., Any], names: Sequence[A
         init,
         lambda params, state, inputs, task, keys: call(params, state, inputs, keys),
         tuple(Layer(name, functools.partial(one, i)) for i, name in enumerate(names)) or None,
+        None if names else activations,
     )
+
+
+def _by_module(captured: dict[Any, Any]) -> dict[str, Any]:
+    """Names what flax captured by its module's path. Of a module called twice, the last counts."""
+    paths = traverse_util.flatten_dict(captured).items()
+    named = {"/".join(str(key) for key in path if key != "__call__"): x[-1] for path, x in paths}
+    return {name: x for name, x in named.items() if name}
 
 
 class _Chain(nn.Module):

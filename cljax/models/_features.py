@@ -12,6 +12,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.data import Dataset, Spec
 from cljax.data._dataset import resize
 from cljax.data._normalize import scale_and_shift
@@ -44,7 +45,7 @@ def pretrained_features(
     _checks.count("image_size", image_size)
     x = dataset.x_train
     if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
-        raise _checks.InputError(f"Features need grey or RGB images, got {x.dtype} {x.shape[1:]}.")
+        raise InputError(f"Features need grey or RGB images, got {x.dtype} {x.shape[1:]}.")
     file = locate(weights)
     pretrained_resnet18(1, file)  # to refuse other weights now
     images = np.concatenate([x, dataset.x_test])
@@ -60,7 +61,7 @@ def pretrained_features(
             folder.mkdir(parents=True, exist_ok=True)
             scratch = tempfile.TemporaryDirectory(dir=folder, prefix=".")
         except OSError as error:
-            raise _checks.InputError(f"Features cannot be kept in {folder}: {error}") from None
+            raise InputError(f"Features cannot be kept in {folder}: {error}") from None
         with scratch:
             features = _extract(images, file, image_size, progress)
             np.savez(partial := Path(scratch.name, cached.name), features=features)

@@ -32,8 +32,14 @@ class Model(NamedTuple):
         example in training, and is None in evaluation.
       layers: The same network step by step, if it is a sequence. EFC, PNN, `hnet` and the head's
         mechanisms need it.
+      activations: `activations(params, state, inputs, task)` gives inner values by name, in
+        evaluation mode, for `Context.activations`. A sequence needs none.
+      frozen: A part of the parameters and a part of the state that never change, as `with_frozen`
+        sets them. The functions above are still those of the whole network.
     """
 
     init: Callable[[jax.Array, Spec], tuple[Params, PyTree]]
     apply: Callable[[Params, PyTree, PyTree, jax.Array, jax.Array | None], tuple[Output, PyTree]]
     layers: tuple[Layer, ...] | None = None
+    activations: Callable[[Params, PyTree, PyTree, jax.Array], dict[str, Any]] | None = None
+    frozen: tuple[Params, PyTree] | None = None

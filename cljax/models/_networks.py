@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.models._adapters import from_function
 from cljax.models._images import convolve
 from cljax.models._model import Model
@@ -122,7 +123,7 @@ class _Conv(_Weighted):
 def _pool(x: jax.Array) -> jax.Array:
     size, height, width, channels = x.shape
     if min(height, width) < 2:
-        raise _checks.InputError("The images are too small for this many convolutions.")
+        raise InputError("The images are too small for this many convolutions.")
     even = x[:, : height // 2 * 2, : width // 2 * 2]
     return even.reshape(size, height // 2, 2, width // 2, 2, channels).max((2, 4))
 

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from cljax._checks import InputError
+from cljax import _checks
+from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._adapters import from_linen
+from cljax.models._frozen import with_frozen
 from cljax.models._model import Model
 from cljax.models._resnet import resnet18
 
@@ -22,7 +24,11 @@ _NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "runn
 
 
 def pretrained_resnet18(
-    num_classes: int, weights: str | os.PathLike[str] = WEIGHTS, *, statistics: str = "running"
+    num_classes: int,
+    weights: str | os.PathLike[str] = WEIGHTS,
+    *,
+    statistics: str = "running",
+    frozen: bool = False,
 ) -> Model:
     """`resnet18(stem="imagenet")` whose `init` gives trained weights under a new, random head.
 
@@ -33,7 +39,11 @@ def pretrained_resnet18(
       weights: A `.safetensors` file, a folder that holds `model.safetensors`, or else the name of
         a repository on Hugging Face, which is downloaded once.
       statistics: As in `resnet18`.
+      frozen: Whether all but the head is frozen and held once, as by `with_frozen`. The stored
+        statistics are among that, so "running" then means "frozen".
     """
+    _checks.flag("frozen", frozen)
+    statistics = "frozen" if frozen and statistics == "running" else statistics
     model = from_linen(resnet18(num_classes, stem="imagenet", statistics=statistics))
     file = locate(weights)
     image = Spec(np.zeros((32, 32, 3), np.float32), num_classes, 1)
@@ -46,12 +56,17 @@ def pretrained_resnet18(
         if len(shape) != 3 or shape[-1] not in (1, 3):
             raise InputError(f"These weights need grey or RGB images, got inputs of shape {shape}.")
         params, state = model.init(key, spec)
+        if frozen:
+            return params, state
         drawn = traverse_util.flatten_dict({"params": params, **state})
         both = {path: jnp.asarray(stored.get(path, x), x.dtype) for path, x in drawn.items()}
         state = traverse_util.unflatten_dict(both)
         return state.pop("params"), state
 
-    return model._replace(init=init)
+    if not frozen:
+        return model._replace(init=init)
+    variables = traverse_util.unflatten_dict(stored)
+    return with_frozen(model._replace(init=init), variables.pop("params"), variables)
 
 
 def locate(weights: str | os.PathLike[str]) -> Path:

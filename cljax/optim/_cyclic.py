@@ -6,6 +6,7 @@ import optax
 from jax.typing import ArrayLike
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax._types import Scalar
 
 MODES = ("triangular", "triangular2", "exp_range")
@@ -42,7 +43,7 @@ def cyclic(
     _checks.choice("mode", mode, MODES)
     _checks.number("gamma", gamma, positive=True, most=1)
     if mode != "exp_range" and not isinstance(gamma, jax.core.Tracer) and gamma != 1:
-        raise _checks.InputError(f"gamma is for the mode exp_range, not {mode}.")
+        raise InputError(f"gamma is for the mode exp_range, not {mode}.")
 
     def schedule(count: ArrayLike) -> jax.Array:
         cycle, place = (x.astype(float) for x in jnp.divmod(count, steps_up + steps_down))

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks, _devices
+from cljax import _checks
+from cljax._devices import as_varying, mean_over_devices
+from cljax._errors import InputError
 from cljax._types import Params, Scalar
 from cljax.function_space._distance import KINDS, MEASURES, beyond_rounding, size
 
@@ -157,7 +159,7 @@ def _corrector(
         **extra: Any,
     ) -> _Correction:
         if params is None or outputs is None or (grad is None and corrections > 1):
-            raise _checks.InputError(
+            raise InputError(
                 "HCGD needs update(gradients, state, params, outputs=lambda params: ...), "
                 "and grad=gradients too if there is more than one correction."
             )
@@ -197,7 +199,7 @@ def _slope(
     axis_name: str | None,
 ) -> Callable[[Params], Params]:
     """Gives ∇D as a function of the step. The pass at θ is made only once."""
-    local = _devices.vary(params, axis_name)
+    local = as_varying(params, axis_name)
     if measure == "jvp":
         _, change = jax.linearize(outputs, local)
     else:
@@ -210,11 +212,11 @@ def _slope(
             return beyond_rounding(moved, before, kind)
 
     def moved_by(step: Params) -> jax.Array:
-        return _devices.vary(size(change(step), kind, mask, axis_name).value, axis_name)
+        return as_varying(size(change(step), kind, mask, axis_name).value, axis_name)
 
     def slope(step: Params) -> Params:
-        step = _devices.vary(optax.tree.cast_like(step, params), axis_name)
-        return _devices.average(jax.grad(moved_by)(step), axis_name)
+        step = as_varying(optax.tree.cast_like(step, params), axis_name)
+        return mean_over_devices(jax.grad(moved_by)(step), axis_name)
 
     return slope
 
@@ -226,7 +228,7 @@ def _is_adam(state: Any) -> bool:
 def _moments(state: optax.OptState) -> Any:
     found = list(filter(_is_adam, jax.tree.leaves(state, is_leaf=_is_adam)))
     if len(found) != 1:
-        raise _checks.InputError(
+        raise InputError(
             f"hcadam needs an optimiser with one set of Adam's moments, and this has {len(found)}. "
             "Any other can be chained with hcgd."
         )

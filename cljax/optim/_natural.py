@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks, _devices
+from cljax import _checks
 from cljax._arrays import select
+from cljax._devices import as_varying, sum_over_devices
+from cljax._errors import InputError
 from cljax._types import Params, Scalar
 
 
@@ -40,21 +42,21 @@ def natural_gradient(
         **extra: Any,
     ) -> tuple[Params, optax.EmptyState]:
         if params is None or outputs is None:
-            raise _checks.InputError(
+            raise InputError(
                 "natural_gradient needs update(gradients, state, params, outputs=lambda p: ...)."
             )
-        local = _devices.vary(params, axis_name)
+        local = as_varying(params, axis_name)
         p, push = jax.linearize(outputs, local)
         pull = jax.linear_transpose(push, local)
         mask = jnp.ones(len(p), bool) if outputs_mask is None else outputs_mask
-        count = jnp.maximum(_devices.total(mask.sum(), axis_name), 1)
+        count = jnp.maximum(sum_over_devices(mask.sum(), axis_name), 1)
         # A class's share of F vanishes with its probability, so those near underflow are left out.
         possible = p > jnp.finfo(p.dtype).eps ** 2
         weights = select(mask, jnp.where(possible, 1 / jnp.where(possible, p, 1), 0), 0) / count
 
         def product(v: Params) -> Params:
-            (own,) = pull((weights * push(_devices.vary(v, axis_name))).astype(p.dtype))
-            return optax.tree.add_scale(_devices.total(own, axis_name), damping, v)
+            (own,) = pull((weights * push(as_varying(v, axis_name))).astype(p.dtype))
+            return optax.tree.add_scale(sum_over_devices(own, axis_name), damping, v)
 
         return _solve(product, optax.tree.cast_like(updates, params), steps), state
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax import _checks, data, methods, models, training
+from cljax._errors import InputError
 from cljax.data._sources import BUILT_IN
 from cljax.recipes._defaults import CUSTOM, parse_benchmark
 from cljax.recipes._measure import make_monitor, measure
@@ -52,13 +53,11 @@ def make_dataset(
     kind, name = parse_benchmark(config["benchmark"])
     _checks.flag("features", config["features"])
     if config["features"] and kind != "split":
-        raise _checks.InputError(f"features=true is for split benchmarks, not {kind} ones.")
+        raise InputError(f"features=true is for split benchmarks, not {kind} ones.")
     if name == CUSTOM and config["data"] is None:
-        raise _checks.InputError(f"{kind}-{CUSTOM} needs your own data: give --data PATH.")
+        raise InputError(f"{kind}-{CUSTOM} needs your own data: give --data PATH.")
     if name != CUSTOM and config["data"] is not None:
-        raise _checks.InputError(
-            f"Your own data needs the benchmark {kind}-{CUSTOM}, not {kind}-{name}."
-        )
+        raise InputError(f"Your own data needs the benchmark {kind}-{CUSTOM}, not {kind}-{name}.")
     size = config["image_size"]
     if config["features"]:  # images of one size are resized a batch at a time
         size = None if name in BUILT_IN else _feature_size(config)
@@ -108,7 +107,7 @@ def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
     if config["augment"] is not None:
         _checks.choice("augment", config["augment"], _AUGMENTATIONS)
     if config["trajectory"] is not None and any(m.model for m in mechanisms):
-        raise _checks.InputError(f"{entry.name} has a network of its own, with no trajectory.")
+        raise InputError(f"{entry.name} has a network of its own, with no trajectory.")
     _checks.choice("head_init", config["head_init"], ("random", "least-squares", "cumulative"))
     if config["head_init"] != "random":
         fit = {"ridge": config["head_ridge"], "scale": config["head_scale"]}
@@ -121,7 +120,7 @@ def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
     if config["correction"] is not None and config["second_batch"] != 0:
         mechanisms.append(methods.second_batch(config["second_batch"]))
     if config["model"] == "identity" and not any(m.readout for m in mechanisms):
-        raise _checks.InputError(f"{entry.name} has nothing to train with model=identity.")
+        raise InputError(f"{entry.name} has nothing to train with model=identity.")
     model = make_model(config, num_classes)
     return methods.learner(
         model,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cljax import _checks, methods
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.data._task import SCENARIOS
 from cljax.recipes import _defaults
 from cljax.recipes._presets import PRESETS

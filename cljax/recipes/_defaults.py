@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.data._sources import BUILT_IN
 from cljax.models._pretrained import WEIGHTS
 
@@ -123,7 +124,7 @@ def refuse_idle(config: Mapping[str, Any], needs: Mapping[str, tuple[str, tuple]
     """`needs` names settings that count only where another has one of some values."""
     for setting, (other, values) in needs.items():
         if config[other] not in values and not equals(config[setting], GENERAL[setting][0]):
-            raise _checks.InputError(
+            raise InputError(
                 f"{setting} has no effect with {other}={str(config[other]).lower()}. "
                 f"It is for {', '.join(values)}."
             )

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from cljax import losses, training
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.data import Batch
 from cljax.metrics._gap import check_options
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cljax import _checks, models
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.models._adapters import as_model
 from cljax.recipes._defaults import refuse_idle
 

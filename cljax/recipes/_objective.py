@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from cljax import _checks, training
+from cljax._errors import InputError
 from cljax.recipes._measure import measure
 
 _TERM = re.compile(r"\s*([+-])\s*(?:(\d*\.?\d+(?:e-?\d+)?)\s*\*\s*)?([A-Za-z_][\w.]*)\s*")
@@ -27,7 +28,7 @@ def parse(objective: str) -> list[tuple[float, str]]:
     if not text.startswith(("+", "-")):
         text = ("-" if text in _COSTS else "+") + text
     if _TERM.sub("", text):
-        raise _checks.InputError(
+        raise InputError(
             "The objective must be a sum of metrics, such as 'average_accuracy - 2 * gap_height', "
             f"got {objective!r}."
         )
@@ -45,7 +46,7 @@ def make_objective(
             if name not in values:
                 error = _checks.unknown("metric", name, values)
                 hint = " The gap's need eval_every or eval_around." * (result.curves is None)
-                raise _checks.InputError(f"{error}{hint}")
+                raise InputError(f"{error}{hint}")
         return sum(weight * values[name] for weight, name in terms)
 
     return score

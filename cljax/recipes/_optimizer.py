@@ -7,8 +7,10 @@ import jax
 import optax
 
 from cljax import _checks, optim
-from cljax._checks import InputError
-from cljax.methods import _backbone
+from cljax._errors import InputError
+from cljax.methods.parts._backbone import (
+    BACKBONE,
+)
 from cljax.models import Model
 from cljax.optim._cyclic import MODES
 from cljax.recipes._defaults import GENERAL, equals, refuse_idle
@@ -29,7 +31,7 @@ def make_optimizer(config: Mapping[str, Any], model: Model) -> optax.GradientTra
     _check(config)
     if equals(config["backbone_scale"], 1):
         return _corrected(config)
-    body = {_backbone.KEY, *(layer.name for layer in (model.layers or ())[:-1])}
+    body = {BACKBONE, *(layer.name for layer in (model.layers or ())[:-1])}
 
     def mask(params: Any) -> dict[Any, bool]:
         if not jax.tree.leaves([params[name] for name in body if name in params]):

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from cljax import data, methods, training
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax.recipes._build import make_method, make_stream, rehearse, stream_key, training_options
 from cljax.recipes._config import override
 from cljax.recipes._defaults import TRACED

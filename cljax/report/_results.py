@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from etils import epath
 
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax._files import plain, read_json
 from cljax.data import Stream
 from cljax.recipes import measure

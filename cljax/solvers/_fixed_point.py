@@ -9,7 +9,16 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from cljax import _checks
-from cljax._arrays import leading, length, select, take
+from cljax._arrays import (
+    describe_shapes,
+    drop_weak_types,
+    leading,
+    length,
+    same_shapes,
+    select,
+    take,
+)
+from cljax._errors import InputError
 from cljax._types import PyTree, Scalar
 from cljax.solvers._iteration import Solution, iterate, norm
 
@@ -68,21 +77,19 @@ def fixed_point(
     _checks.number("quorum", quorum, positive=True, most=1)
     _checks.count("stragglers", stragglers, least=0)
     if (mask is not None or stragglers) and not per_example:
-        raise _checks.InputError(
-            "mask and stragglers pick examples, so they need per_example=True."
-        )
+        raise InputError("mask and stragglers pick examples, so they need per_example=True.")
 
     def apply(x: PyTree, args: tuple[Any, ...] = args) -> PyTree:
         with jax.default_matmul_precision("highest"):
             return f(x, *args)
 
-    def on_rows(rows: jax.Array) -> Callable[[PyTree], PyTree]:
-        few = take(args, rows)
-        return lambda x: jax.lax.stop_gradient(apply(x, few))
+    def undifferentiated(rows: jax.Array | None = None) -> Callable[[PyTree], PyTree]:
+        own = args if rows is None else take(args, rows)
+        return lambda x: jax.lax.stop_gradient(apply(x, own))
 
     x0 = _start(apply, jax.lax.stop_gradient(x0), per_example)
     if stragglers and any(jnp.shape(a)[:1] != (length(x0),) for a in jax.tree.leaves(args)):
-        raise _checks.InputError("With stragglers, every leaf of args needs one row an example.")
+        raise InputError("With stragglers, every leaf of args needs one row an example.")
     eps = max(float(jnp.finfo(leaf.dtype).eps) for leaf in jax.tree.leaves(x0))
     tol = eps**0.75 if tol is None else tol
     _checks.number("tol", tol)
@@ -96,12 +103,12 @@ def fixed_point(
         axis_name=axis_name,
     )
     found = solve(
-        lambda x: jax.lax.stop_gradient(apply(x)),
+        undifferentiated(),
         x0,
         quorum=quorum,
         mask=mask,
         watch=watch,
-        narrow=(stragglers, on_rows) if 0 < stragglers < length(x0) else None,
+        narrow=(stragglers, undifferentiated) if 0 < stragglers < length(x0) else None,
     )
 
     # An example that is left out is linearised at x0, since f may overflow where it ended.
@@ -114,8 +121,8 @@ def fixed_point(
     def linear_solve(matvec: Callable[[PyTree], PyTree], b: PyTree) -> PyTree:
         # Scaling b to length 1 makes the tolerance relative, however small the cotangent is.
         size = norm(b, int(per_example))
-        unit = jax.tree.map(lambda x: x / leading(jnp.where(size > 0, size, 1), x), b)
-        unit = jax.tree.map(lambda x, old: x.astype(old.dtype), unit, b)
+        divisor = jnp.where(size > 0, size, 1)
+        unit = jax.tree.map(lambda x: (x / leading(divisor, x)).astype(x.dtype), b)
         result = solve(
             lambda t: jax.tree.map(lambda t, at, b: t + at - b, t, matvec(t), unit),
             jax.tree.map(jnp.negative, unit),
@@ -146,11 +153,10 @@ def _start(f: Callable[[PyTree], PyTree], x0: PyTree, per_example: bool) -> PyTr
     """Checks `x0` against f(x0), and gives it that value's types."""
     x0 = jax.tree.map(lambda x: jnp.asarray(x) * 1.0, x0)
     first = f(x0)
-    came, went = (jax.tree.map(lambda x: str(jnp.shape(x)), tree) for tree in (x0, first))
-    if came != went:
-        raise _checks.InputError(f"f must keep the shapes of x0: it took {came} and gave {went}.")
+    came, went = describe_shapes(x0), describe_shapes(first)
+    if not same_shapes(x0, first):
+        raise InputError(f"f must keep the shapes of x0: it took {came} and gave {went}.")
     sizes = {leaf.shape[:1] for leaf in jax.tree.leaves(x0)}
     if per_example and (len(sizes) > 1 or () in sizes):
-        raise _checks.InputError(f"per_example needs one leading axis on every leaf, got {came}.")
-    start = jax.tree.map(lambda x, y: x + jnp.zeros_like(y), x0, first)
-    return jax.tree.map(lambda x: x.astype(x.dtype), start)  # drops weak types
+        raise InputError(f"per_example needs one leading axis on every leaf, got {came}.")
+    return drop_weak_types(jax.tree.map(lambda x, y: x + jnp.zeros_like(y), x0, first))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _devices
 from cljax._arrays import select, take
+from cljax._devices import sum_over_devices
 from cljax._types import PyTree, Scalar
 from cljax.solvers._anderson import accelerate, empty_history
 
@@ -55,7 +55,7 @@ def iterate(
     watched = watch or (lambda x: x)
     zero = jnp.zeros_like(norm(x0, lanes))
     counted = (zero == 0) if mask is None else (zero == 0) & jnp.asarray(mask, bool)
-    examples = _devices.total(counted.sum(), axis_name)
+    examples = sum_over_devices(counted.sum(), axis_name)
     plain = anderson == 0 and isinstance(damping, float | int) and damping == 0
 
     def until(fewest: int, f: Callable[[PyTree], PyTree], loop: _Loop) -> _Loop:
@@ -64,7 +64,7 @@ def iterate(
         def judge(loop: _Loop) -> tuple[_Loop, jax.Array]:
             left = loop.active.sum()
             counts = left, jnp.sum(loop.solution.steps >= max_steps), jnp.int32(left > fewest)
-            left, late, crowded = _devices.total(counts, axis_name)
+            left, late, crowded = sum_over_devices(counts, axis_name)
             return loop, (left > (1 - quorum) * examples) & (late == 0) & (crowded > 0)
 
         # The verdict is carried, since a condition under `vmap` may hold no collective.

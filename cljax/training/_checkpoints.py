@@ -11,7 +11,7 @@ import numpy as np
 from etils import epath
 
 from cljax import _checks, _files
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data import Spec
 from cljax.methods import Method

@@ -9,6 +9,7 @@ import numpy as np
 
 from cljax import _checks, losses
 from cljax._arrays import blank, chunked_sum
+from cljax._errors import InputError
 from cljax.data import Batch, Stream, Task
 from cljax.data._stream import Tasks
 from cljax.methods import Method
@@ -68,7 +69,7 @@ def held_out(stream: Stream, on: str) -> Tasks:
     _checks.choice("evaluate_on", on, ("test", "validation"))
     tasks = stream.test if on == "test" else stream.validation
     if tasks is None:
-        raise _checks.InputError("The stream has no validation split. Make it with validation=0.1.")
+        raise InputError("The stream has no validation split. Make it with validation=0.1.")
     return tasks
 
 
@@ -88,7 +89,7 @@ def _explained(task: Task) -> Metric:
 
 def _total(name: str, values: jax.Array, batch: Batch) -> jax.Array:
     if getattr(values, "shape", None) != batch.mask.shape:
-        raise _checks.InputError(
+        raise InputError(
             f"The metric {name!r} must give one value an example: for {len(batch.labels)} examples "
             f"it gave {getattr(values, 'shape', values)}."
         )

@@ -15,7 +15,7 @@ import numpy as np
 
 import cljax
 from cljax import _files
-from cljax._checks import InputError
+from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data import Stream, Task
 from cljax.data._dataset import pieces

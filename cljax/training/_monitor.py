@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data import Batch
 
@@ -46,13 +47,13 @@ class Monitor:
             if getattr(self, name) is not None:
                 _checks.count(f"A monitor's {name}", getattr(self, name))
         if np.shape(self.around) not in ((), (2,)):
-            raise _checks.InputError(f"around is one number or two, got {self.around!r}.")
+            raise InputError(f"around is one number or two, got {self.around!r}.")
         for reach in np.ravel(self.around).tolist():
             _checks.count("A monitor's around", reach, least=0)
         _checks.flag("future", self.future)
         named = isinstance(self.metrics, Mapping) and all(map(callable, self.metrics.values()))
         if not named or "accuracy" in self.metrics:
-            raise _checks.InputError(
+            raise InputError(
                 f"metrics must map names other than 'accuracy' to functions, got {self.metrics!r}."
             )
 

@@ -10,8 +10,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from cljax import _checks, _devices
-from cljax._checks import InputError
+from cljax import _checks
+from cljax._devices import BATCH_AXIS, shard_batch
+from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.methods import Method
 
@@ -35,12 +36,12 @@ def shard(method: Method, devices: Devices, *, params: bool = False) -> Method:
         a teacher are cut as the parameters are.
     """
     _checks.flag("params", params)
-    mesh = Mesh(np.array(_chosen(devices)), (_devices.BATCH,))
+    mesh = Mesh(np.array(_chosen(devices)), (BATCH_AXIS,))
 
     def place(x: jax.Array) -> jax.Array:
         cut = params and jnp.ndim(x) > 1 and jnp.issubdtype(x.dtype, jnp.floating)
         even = [i for i, size in enumerate(jnp.shape(x)) if cut and size % mesh.size == 0]
-        spec = P(*[None] * max(even, key=x.shape.__getitem__), _devices.BATCH) if even else P()
+        spec = P(*[None] * max(even, key=x.shape.__getitem__), BATCH_AXIS) if even else P()
         return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, spec))
 
     def on_mesh(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,11 +52,11 @@ def shard(method: Method, devices: Devices, *, params: bool = False) -> Method:
         return call
 
     def step(state: Any, batch: Any, key: jax.Array) -> Any:
-        return method.step(state, _devices.spread(batch), key)
+        return method.step(state, shard_batch(batch), key)
 
     def predict(state: Any, inputs: PyTree, task: Any = None) -> jax.Array:
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-            return method.predict(state, _devices.spread(inputs), task)
+            return method.predict(state, shard_batch(inputs), task)
 
     functions: Any = method.init, method.begin_task, step, method.end_task
     return Method(*map(on_mesh, functions), predict)  # type: ignore[call-arg]
@@ -80,7 +81,7 @@ class Placement:
         self.groups = max(len(chosen), 1) if self.spread == "seeds" else 1
         if runs % self.groups:
             raise InputError(f"{self.groups} devices cannot share {runs} seeds equally.")
-        axis = _RUNS if self.spread == "seeds" else _devices.BATCH
+        axis = _RUNS if self.spread == "seeds" else BATCH_AXIS
         self.mesh = Mesh(np.array(chosen), (axis,)) if chosen else None
         self.shared = bool(self.mesh and self.mesh.is_multi_process)
         self.follows = self.shared and jax.process_index() > 0
@@ -122,7 +123,7 @@ class Placement:
         """`array[rows]` for rows of [run, step, example]. A process reads only its devices' own."""
         if self.mesh is None:
             return jax.device_put(array[rows])
-        by_example = P() if rows.shape[2] % self.mesh.size else P(None, None, _devices.BATCH)
+        by_example = P() if rows.shape[2] % self.mesh.size else P(None, None, BATCH_AXIS)
         sharding = NamedSharding(self.mesh, P(_RUNS) if self.spread == "seeds" else by_example)
         shape = rows.shape + array.shape[1:]
         return jax.make_array_from_callback(shape, sharding, lambda i: array[rows[(i or ())[:3]]])

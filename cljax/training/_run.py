@@ -10,6 +10,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from cljax import _checks
+from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.methods import Method
 from cljax.training import _keeper, _messages
@@ -93,7 +94,7 @@ def _by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any:
     if all(np.shape(x) == like.shape for x, like in pairs):
         return jax.tree.map(lambda x: np.broadcast_to(x, (seeds, *np.shape(x))), state)
     if any(np.shape(x)[:1] != (seeds,) for x in jax.tree.leaves(state)):
-        raise _checks.InputError(
+        raise InputError(
             f"state must be made for this stream's spec, with or without an axis of {seeds} seeds."
         )
     return state
@@ -107,5 +108,5 @@ def seed_list(seeds: int | Sequence[int]) -> list[int]:
         _checks.count("A seed", seed, least=0)
         _checks.number("A seed", seed, most=2**31 - 1)
     if not len(seeds) or len(set(seeds)) < len(seeds):
-        raise _checks.InputError(f"seeds must list different numbers, got {seeds!r}.")
+        raise InputError(f"seeds must list different numbers, got {seeds!r}.")
     return [int(seed) for seed in seeds]

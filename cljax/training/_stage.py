@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax import _checks
-from cljax._arrays import blank
+from cljax._arrays import blank, same_form
+from cljax._errors import InputError
 from cljax.data import Stream, Task
 from cljax.methods import Method
-from cljax.methods._hooks import same_form
 from cljax.training._evaluate import evaluate, held_out
 from cljax.training._monitor import Monitor
 from cljax.training._recorder import Recorder
@@ -55,12 +55,12 @@ class Stages:
         monitor: Monitor | None = None,
     ) -> None:
         if epochs is not None and steps is not None:
-            raise _checks.InputError("Give epochs or steps, not both.")
+            raise InputError("Give epochs or steps, not both.")
         _checks.count("epochs", 1 if epochs is None else epochs)
         _checks.count("steps", 1 if steps is None else steps)
         held_out(stream, evaluate_on)
         if not isinstance(monitor, Monitor | None):
-            raise _checks.InputError(f"monitor must be a training.Monitor, got {monitor!r}.")
+            raise InputError(f"monitor must be a training.Monitor, got {monitor!r}.")
         self.method, self.evaluate_on = method, evaluate_on
         self.batch_sizes = _batch_sizes(batch_size, len(stream.train))
         pairs = zip(stream.train.sizes, self.batch_sizes, strict=True)
@@ -162,7 +162,7 @@ class Stages:
 def _batch_sizes(given: Any, stages: int) -> list[int]:
     sizes = list(given) if isinstance(given, list | tuple | np.ndarray) else [given] * stages
     if len(sizes) != stages:
-        raise _checks.InputError(
+        raise InputError(
             f"batch_size must be one number, or one for each of the {stages} stages, got {given!r}."
         )
     for size in sizes:

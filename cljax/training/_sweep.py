@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
-from cljax import _checks
+from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.methods import Method
 from cljax.training._chunks import in_chunks
@@ -77,7 +77,7 @@ def sweep(
     for point in points:
         for name, value in point.items():
             if np.shape(value) or np.asarray(value).dtype.kind not in "iuf":
-                raise _checks.InputError(f"sweep traces numbers only, got {name}={value!r}.")
+                raise InputError(f"sweep traces numbers only, got {name}={value!r}.")
         make(**point)  # a traced value cannot be checked
 
     def one(lane: Any, stream: Stream) -> tuple[jax.Array, Result]:
@@ -85,7 +85,7 @@ def sweep(
         key = jax.random.key(seed)
         result = train(make(**settings), stream, key, evaluate_on=evaluate_on, **options)
         if jnp.shape(score := objective(result)):
-            raise _checks.InputError(f"objective must give one number, got {jnp.shape(score)}.")
+            raise InputError(f"objective must give one number, got {jnp.shape(score)}.")
         return jnp.where(result.failure.stage < 0, score, jnp.nan), dataclasses.replace(
             result, state=None
         )
@@ -119,12 +119,12 @@ def grid_points(grid: Grid) -> list[dict[str, Any]]:
     if isinstance(grid, Mapping):
         for name, values in grid.items():
             if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
-                raise _checks.InputError(f"The grid needs a list for {name}, got {values!r}.")
+                raise InputError(f"The grid needs a list for {name}, got {values!r}.")
         grid = [dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values())]
     points = [
         {k: v.tolist() if hasattr(v, "tolist") else v for k, v in dict(point).items()}
         for point in grid
     ]
     if not points or any(point.keys() != points[0].keys() for point in points):
-        raise _checks.InputError("A grid needs at least one point, and the same names in each.")
+        raise InputError("A grid needs at least one point, and the same names in each.")
     return points

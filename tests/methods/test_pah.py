@@ -9,7 +9,7 @@ from flax import linen as nn
 from helpers import KEY, close
 
 from cljax import data, methods, models
-from cljax.methods._prototypes import generate
+from cljax.methods._architecture.prototypes import generate
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -11,10 +11,10 @@ from scipy.special import log_softmax, logsumexp
 from sklearn.linear_model import LogisticRegression
 
 from cljax import data, methods, models, training
-from cljax.methods._cclis import log_partition, proposal
-from cljax.methods._coreset import match_gradients
-from cljax.methods._gcr import contrastive
-from cljax.methods._probe import fit_probe
+from cljax.methods._replay.cclis import log_partition, proposal
+from cljax.methods._replay.coreset import match_gradients
+from cljax.methods._replay.gcr import contrastive
+from cljax.methods.parts import fit_probe
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -1,0 +1,185 @@
+"""Hypernetworks (von Oswald et al., 2020), whole or partial (Hemati et al., 2023)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import _checks
+from cljax._arrays import leading, select, take
+from cljax._errors import InputError
+from cljax._types import Params, PyTree, Scalar
+from cljax.data import Spec, Task
+from cljax.methods._architecture import generator
+from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import sum_over_devices
+from cljax.methods.parts._backbone import (
+    BACKBONE,
+    layers_of,
+    require_own_params,
+    require_task_il,
+)
+from cljax.models import Model, Output
+
+
+class HnetState(NamedTuple):
+    old: Params  # the hypernetwork at the last task's end
+    finished: jax.Array  # [task]
+    current: jax.Array  # [task]: those in training
+    latest: jax.Array  # the task that ended last
+
+
+def hnet(
+    beta: Scalar = 0.5,
+    lookahead: Scalar = 1e-3,
+    *,
+    frozen_layers: int = 0,
+    embedding_size: int = 32,
+    embedding_init: str = "random",
+) -> Mechanism:
+    """Generates the model's kernels from a learnt embedding of the task, and holds old ones still.
+
+    The gradient gains that of beta · mean_j ‖h(e_j; Θ − lookahead · g) − h_old(e_j)‖² over the
+    other finished tasks j, where g, the objective's gradient, counts as a constant. The reported
+    loss leaves this term out. Biases, scales and running statistics are stored for each task.
+
+    Args:
+      beta: β.
+      lookahead: The size of the step that is anticipated: the learning rate, in the authors' code.
+      frozen_layers: So many of a sequence's first layers with parameters are not generated. They
+        learn the first task and are then frozen. HN-k is k + 1 on a ResNet: the stem and k stages.
+      embedding_size: Of a task's embedding.
+      embedding_init: "random", N(0, 1), or a copy of the "previous" task's.
+    """
+    _checks.number("beta", beta)
+    _checks.number("lookahead", lookahead)
+    _checks.count("frozen_layers", frozen_layers, least=0)
+    _checks.count("embedding_size", embedding_size)
+    _checks.choice("embedding_init", embedding_init, ("random", "previous"))
+
+    def init(spec: Spec, context: Context) -> HnetState:
+        require_own_params("hnet", context, "embeddings", "vectors")
+        none = jnp.zeros(spec.num_tasks, bool)
+        return HnetState(context.params["hypernetwork"], none, none, jnp.int32(0))
+
+    def begin_task(state: HnetState, task: Task, context: Context) -> tuple[HnetState, Params]:
+        counts = jnp.zeros(len(state.current), jnp.int32).at[task.owners].add(task.mask)
+        current, params = sum_over_devices(counts, context.axis_name) > 0, dict(context.params)
+        new = current & ~state.finished & state.finished.any()
+        for name in ("vectors", "embeddings")[: 1 + (embedding_init == "previous")]:
+            copies = take(params[name], jnp.full(len(new), state.latest))
+            params[name] = select(new, copies, params[name])
+        return state._replace(current=current), params
+
+    def gradients(state: HnetState, gradient: Params, step: Step) -> Params:
+        old = state.finished & ~state.current
+
+        def drift(ahead: Params) -> jax.Array:
+            values = generator.drift(ahead, state.old, step.params["embeddings"])
+            return jnp.sum(values, where=old) / jnp.maximum(old.sum(), 1)
+
+        now, own = step.params["hypernetwork"], step.gradient["hypernetwork"]
+        pull = jax.grad(drift)(optax.tree.add_scale(now, -lookahead, own))
+        return {
+            **gradient,
+            "hypernetwork": optax.tree.add_scale(gradient["hypernetwork"], beta, pull),
+        }
+
+    def trainable(state: HnetState, tree: PyTree, context: Context) -> PyTree:
+        def mask(path: tuple[Any, ...], x: jax.Array) -> Any:
+            name = getattr(path[0], "key", None)
+            if name in ("vectors", "embeddings"):
+                return leading(state.current, x)
+            return ~state.finished.any() if name == BACKBONE else True
+
+        return jax.tree.map_with_path(mask, tree)
+
+    def end_task(state: HnetState, task: Task, context: Context) -> tuple[HnetState, Params]:
+        old, finished = context.params["hypernetwork"], state.finished | state.current
+        return HnetState(old, finished, state.current, context.task), context.params
+
+    return Mechanism(
+        "hnet",
+        model=lambda state, model, classes: _network(model, frozen_layers, embedding_size),
+        init=init,
+        begin_task=begin_task,
+        gradients=gradients,
+        trainable=trainable,
+        end_task=end_task,
+    )
+
+
+def weights_of(params: Params, task: Any) -> Params:
+    """The model's own parameters for one task."""
+    kernels = generator.generate(params["hypernetwork"], params["embeddings"][task])
+    made = jax.tree.map(
+        lambda kernel, vector: vector if kernel is None else kernel,
+        kernels,
+        take(params["vectors"], task),
+        is_leaf=lambda x: x is None,
+    )
+    return {**params[BACKBONE], **made} if params[BACKBONE] else made
+
+
+def _network(model: Model, frozen_layers: int, embedding_size: int) -> Model:
+    def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
+        require_task_il("hnet", spec)
+        for_model, for_generator, embeddings = jax.random.split(key, 3)
+        (made, state), stored = model.init(for_model, spec), {}
+        if frozen_layers:
+            names = [one.name for one in layers_of("hnet", model) if one.name in made]
+            stored = {name: made[name] for name in names[:frozen_layers]}
+            made = {name: made[name] for name in made if name not in stored}
+        kernels = jax.tree.map(lambda x: x if x.ndim > 1 else None, made)
+        if not jax.tree.leaves(kernels):
+            raise InputError(f"With frozen_layers={frozen_layers}, no kernel is left to make.")
+        dtype = jax.tree.leaves(kernels)[0].dtype
+
+        def each(x: jax.Array) -> jax.Array:
+            return jnp.broadcast_to(x, (spec.num_tasks, *x.shape))
+
+        return {
+            BACKBONE: stored,
+            "hypernetwork": generator.init(for_generator, kernels, embedding_size, dtype),
+            "embeddings": jax.random.normal(embeddings, (spec.num_tasks, embedding_size), dtype),
+            "vectors": jax.tree.map(lambda x: None if x.ndim > 1 else each(x), made),
+        }, jax.tree.map(each, state)
+
+    def apply(
+        params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: jax.Array | None
+    ) -> tuple[Output, PyTree]:
+        """One pass for each task that the batch has an example of."""
+
+        def run(t: jax.Array, before: Any, own: PyTree) -> tuple[Output, PyTree]:
+            output, own = model.apply(weights_of(params, t), own, inputs, task, keys)
+            return output if before is None else select(task == t, output, before), own
+
+        def turn(before: Output, now: tuple[jax.Array, PyTree]) -> tuple[Output, PyTree]:
+            t, own = now
+            present = (task == t).any()
+            own = select(present, own, own)  # typed as the new state is under `shard_map`
+            return jax.lax.cond(present, run, lambda t, *same: same, t, before, own)
+
+        # The compiler drops this call. Without the checkpoint, absent tasks would keep residuals.
+        zeros = jax.tree.map(jnp.zeros_like, run(task[0], None, take(state, 0))[0])
+        tasks = jnp.arange(len(params["embeddings"]))
+        return jax.lax.scan(jax.checkpoint(turn, prevent_cse=False), zeros, (tasks, state))
+
+    return Model(init, apply)
+
+
+ENTRIES = [
+    Entry(
+        "hnet",
+        "a hypernetwork that generates the weights",
+        hnet,
+        scenarios=("task",),
+        hyperparameter="beta",
+        applies={
+            "beta": conditions.stages(2),
+            "lookahead": [conditions.stages(2), conditions.nonzero("beta")],
+            "embedding_init": conditions.stages(2),
+        },
+    )
+]

@@ -1,0 +1,32 @@
+"""Common answers to when a setting has an effect, for `Entry.applies` and the general settings."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cljax.methods._core.registry import Condition
+
+
+def one_of(setting: str, *values: str) -> Condition:
+    return ", ".join(values), lambda config: config[setting] in values
+
+
+def nonzero(setting: str) -> Condition:
+    return f"{setting} above 0", lambda config: config[setting] != 0
+
+
+def stages(least: int) -> Condition:
+    return f"at least {least} stages of training", lambda config: _count_stages(config) >= least
+
+
+def regulariser(factory: Callable[..., Any], weight: str) -> dict[str, list[Condition]]:
+    """For a method whose one term begins with the second stage, and is multiplied by `weight`."""
+    others = {name: [stages(2), nonzero(weight)] for name in inspect.signature(factory).parameters}
+    return others | {weight: [stages(2)]}
+
+
+def _count_stages(config: Mapping[str, Any]) -> int:
+    schedule = config["schedule"]
+    if schedule is not None and str(schedule) != "cumulative":
+        return 1 if isinstance(schedule, str) else len(schedule)
+    return config["tasks"] if "tasks" in config else len(config["angles"])

@@ -1,0 +1,106 @@
+"""A method, its state, and the mechanisms it is made of."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+from cljax._types import Params, PyTree
+from cljax.data import Spec, Task
+from cljax.methods._core.context import Classes, Context, Step
+from cljax.models import Model, Output
+
+
+class Method(NamedTuple):
+    """Pure functions over one state, as an optax optimiser is.
+
+    A `learner`'s `begin_task`, `step` and `end_task` also take `axis_name=`, for use under `pmap`
+    or `shard_map` with the state and key replicated and the examples spread over devices.
+
+    Attributes:
+      init: `init(key, spec)` gives a state, whose shapes and types never change.
+      begin_task: `begin_task(state, task, key)` gives a state.
+      step: `step(state, batch, key)` gives a state and a dict of scalars that includes "loss".
+      end_task: `end_task(state, task, key)` gives a state.
+      predict: `predict(state, inputs, task)` gives logits, masked to the classes that may be
+        predicted. `task` is one index or one an example. Only Task-IL needs it, and there a missing
+        or impossible one gives NaN.
+    """
+
+    init: Callable[[jax.Array, Spec], Any]
+    begin_task: Callable[..., Any]
+    step: Callable[..., tuple[Any, dict[str, jax.Array]]]
+    end_task: Callable[..., Any]
+    predict: Callable[..., jax.Array]
+
+
+class State(NamedTuple):
+    """A `learner`'s state: a pytree of plain arrays.
+
+    If the model has frozen weights, `init` gives these fields and one more, `frozen`, so that the
+    weights reach compiled code as arguments. A result's state and a checkpoint's have only these
+    six, and the learner then reads the model's own.
+    """
+
+    params: Params
+    model_state: PyTree
+    opt_state: PyTree
+    mechanisms: dict[str, PyTree]  # by name
+    classes: Classes
+    task: jax.Array
+
+
+class Mechanism(NamedTuple):
+    """A part of a method, with its own state. It fills only the hooks that it needs.
+
+    A step calls them in the order below. Several mechanisms' hooks run in the order given to
+    `learner`. Only one mechanism may have `objective` or `rule`, and only one `probe`.
+
+    Attributes:
+      name: The key of its state in `State.mechanisms`.
+      model: `(state, model, classes)` gives the `Model` that the learner uses instead of `model`.
+        The mechanism's state is None until its own `init`, which follows the model's, has made it.
+        Each wraps the model of the one before.
+      init: `(spec, context)` gives its state.
+      begin_task: `(state, task, context)` gives its state and the parameters, and may add the
+        model's state as a third.
+      sample: `(state, step)` gives a `Batch`, or a list of them, to join the forward pass.
+      objective: `(state, step)` gives a scalar that replaces the learner's loss.
+      rule: `(state, step)` gives a gradient that replaces that loss's, and a dict of scalars to
+        report, "loss" among them.
+      loss: `(state, step)` gives a term to add, from the shared forward pass.
+      penalty: `(state, params)` gives a term to add that needs no data.
+      gradients: `(state, gradients, step)` gives the gradients, after the sum over devices.
+      trainable: `(state, tree, context)` gives a mask shaped like `tree`, which is the parameters
+        or the model's state. Where it is False, they do not change in a step. Masks stack.
+      probe: `(state, step)` gives the `Batch` for the optimiser's `outputs=`, if not the step's.
+      correct: `(state, step)` gives its state and the parameters, after the optimiser's move.
+      reset: `(state, step)` gives a mask shaped like the parameters. Where it is True, the
+        optimiser's moments go back to their start. A count of steps, such as Adam's, runs on.
+      observe: `(state, step)` gives its state, once the parameters have settled.
+      report: `(state, step)` gives a dict of scalars for the step's `info`. Devices average them.
+      end_task: As `begin_task`.
+      readout: `(state, output, context)` gives the logits from which to predict. Each finds those
+        of the one before in `output`.
+      needs_classes: Whether a problem without classes, such as a regression, is refused.
+    """
+
+    name: str
+    model: Callable[[Any, Model, Classes], Model] | None = None
+    init: Callable[[Spec, Context], PyTree] | None = None
+    begin_task: Callable[[Any, Task, Context], tuple[PyTree, ...]] | None = None
+    sample: Callable[[Any, Step], Any] | None = None
+    objective: Callable[[Any, Step], jax.Array] | None = None
+    rule: Callable[[Any, Step], tuple[Params, dict[str, jax.Array]]] | None = None
+    loss: Callable[[Any, Step], jax.Array] | None = None
+    penalty: Callable[[Any, Params], jax.Array] | None = None
+    gradients: Callable[[Any, Params, Step], Params] | None = None
+    trainable: Callable[[Any, PyTree, Context], PyTree] | None = None
+    probe: Callable[[Any, Step], Any] | None = None
+    correct: Callable[[Any, Step], tuple[PyTree, Params]] | None = None
+    observe: Callable[[Any, Step], PyTree] | None = None
+    end_task: Callable[[Any, Task, Context], tuple[PyTree, ...]] | None = None
+    readout: Callable[[Any, Output, Context], jax.Array] | None = None
+    needs_classes: bool = False
+    reset: Callable[[Any, Step], PyTree] | None = None
+    report: Callable[[Any, Step], dict[str, jax.Array]] | None = None

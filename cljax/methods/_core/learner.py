@@ -1,0 +1,299 @@
+"""Makes a method of a model, an optimiser and any number of mechanisms."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from cljax import _checks, losses
+from cljax._arrays import drop_weak_types, floats_as, length, over_positions, same_form
+from cljax._devices import sum_over_devices
+from cljax._errors import InputError
+from cljax._types import Params, PyTree
+from cljax.data import Batch, Problem, Spec, Task
+from cljax.data._problem import with_outputs, zero_labels
+from cljax.methods._core import hooks
+from cljax.methods._core.context import Classes, Context, Step
+from cljax.methods._core.frozen import join_frozen, split_frozen
+from cljax.methods._core.interface import Mechanism, Method, State
+from cljax.methods._core.step import training_step
+from cljax.models import Model
+from cljax.models._adapters import as_model
+from cljax.models._frozen import trained_part
+
+
+def learner(
+    model: Any,
+    optimizer: optax.GradientTransformation,
+    *mechanisms: Mechanism,
+    loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array] = losses.cross_entropy,
+    augment: Callable[[jax.Array, PyTree], PyTree] | None = None,
+    active_classes: str = "seen",
+    restart_optimizer: bool = False,
+    bfloat16: bool = False,
+    problem: Problem | None = None,
+) -> Method:
+    """A method. With no mechanisms it is plain training.
+
+    >>> from cljax import methods, models
+    >>> method = learner(models.mlp(10), optax.adam(1e-3), methods.ewc(100.0), methods.derpp())
+
+    Args:
+      model: A flax linen module or a `models.Model`, with one output for each class of the stream.
+      optimizer: Its `update` is also given `value=` (the loss), `grad=`, `task=`, and for
+        `optim.hcgd` the batch's probabilities as `outputs=`, `outputs_mask=` and `axis_name=`.
+      *mechanisms: What the method adds to plain training.
+      loss: `loss(logits, labels, active)` gives one value an example. A regression takes
+        `losses.squared_error`.
+      augment: `augment(key, input)` changes one example, such as `data.crop_and_flip`. Each step
+        applies it to the new examples and to replayed ones. Buffers store them unchanged.
+      active_classes: The outputs that are trained outside Task-IL: those "seen" so far, "all", or
+        only those of the example's own "task". Prediction is always among the classes seen.
+      restart_optimizer: Whether each task begins with a fresh optimiser state.
+      bfloat16: Whether a step's shared forward and backward pass run in it. The state, the losses,
+        Fishers, solvers, teachers and predictions keep their own types.
+      problem: The stream's, in place of `loss`. It is needed if it is one of your own.
+    """
+    _checks.choice("active_classes", active_classes, ("seen", "all", "task"))
+    _checks.flag("restart_optimizer", restart_optimizer)
+    _checks.flag("bfloat16", bfloat16)
+    if problem is not None and loss not in (losses.cross_entropy, problem.loss):
+        raise InputError("A problem has its own loss. Give loss or problem, not both.")
+    made = _Learner(
+        as_model(model),
+        optimizer,
+        hooks.checked(mechanisms),
+        loss if problem is None else problem.loss,
+        problem,
+        augment,
+        active_classes,
+        restart_optimizer,
+        bfloat16,
+    )
+    return Method(made.init, made.begin_task, made.step, made.end_task, made.predict)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Learner:
+    """`learner`'s arguments, and the five functions of them."""
+
+    model: Model
+    optimizer: optax.GradientTransformation
+    mechanisms: list[Mechanism]
+    loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+    problem: Problem | None
+    augment: Callable[[jax.Array, PyTree], PyTree] | None
+    active_classes: str
+    restart_optimizer: bool
+    bfloat16: bool
+
+    def init(self, key: jax.Array, spec: Spec) -> State:
+        self._check_problem(spec)
+        all_shared = not spec.problem.has_classes and spec.scenario == "domain"
+        table = jnp.full((spec.num_tasks, spec.num_classes), all_shared)
+        classes = Classes(table, jnp.array(spec.scenario == "task"))
+        frozen = jax.tree.map(jnp.asarray, self.model.frozen)
+        network = self._network({}, classes, frozen)
+        params, model_state = network.init(hooks.subkey(key, "model"), spec)
+        state = State(params, model_state, self.optimizer.init(params), {}, classes, jnp.int32(0))
+
+        def started(state: State, some: list[Mechanism]) -> State:
+            context = Context(**self._fields(state, frozen, key))
+            inits = hooks.having(some, "init")
+            states = {name: init(spec, hooks.view(context, name, "init")) for name, init in inits}
+            return state._replace(mechanisms=state.mechanisms | states)
+
+        for mechanism in self.mechanisms:  # the network may need the states of those that wrap it
+            state = started(state, [mechanism]) if mechanism.model else state
+        _check_logits(Context(**self._fields(state, frozen, key)), spec)
+        state = started(state, [m for m in self.mechanisms if not m.model])
+        return join_frozen(drop_weak_types(state), frozen)
+
+    def begin_task(
+        self, state: State, task: Task, key: jax.Array, *, axis_name: str | None = None
+    ) -> State:
+        state, frozen = split_frozen(state)
+        classes = _with_classes_of(task, state.classes, axis_name)
+        index = task.index if axis_name is None else jax.lax.pmax(task.index, axis_name)
+        state = state._replace(classes=classes, task=index)
+        state = self._boundary("begin_task", state, frozen, task, key, axis_name)
+        if self.restart_optimizer:
+            fresh = same_form(self.optimizer.init(state.params), state.opt_state, "The optimiser")
+            state = state._replace(opt_state=fresh)
+        return join_frozen(state, frozen)
+
+    def step(
+        self, state: State, batch: Batch, key: jax.Array, *, axis_name: str | None = None
+    ) -> tuple[State, dict[str, jax.Array]]:
+        state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
+        state, info = self._step(self.mechanisms, state, frozen, batch, key, axis_name)
+        return join_frozen(state, frozen), info
+
+    def end_task(
+        self, state: State, task: Task, key: jax.Array, *, axis_name: str | None = None
+    ) -> State:
+        state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
+        return join_frozen(self._boundary("end_task", state, frozen, task, key, axis_name), frozen)
+
+    def predict(self, state: State, inputs: PyTree, task: Any = None) -> jax.Array:
+        state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
+        context, classes = Context(**self._fields(state, frozen)), state.classes
+        task = jnp.broadcast_to(jnp.asarray(-1 if task is None else task), (length(inputs),))
+        output = context.forward(inputs, task)
+        for name, readout in hooks.having(self.mechanisms, "readout"):
+            output = output._replace(logits=readout(state.mechanisms.get(name), output, context))
+        active, logits = classes.of(task), output.logits
+        # The classes of a task that has not begun are unknown, so in Task-IL none is ruled out.
+        unknown = classes.task_given & ~active.any(-1, keepdims=True)
+        absent = classes.task_given & ((task < 0) | (task >= len(classes.table)))
+        absent, allowed = (over_positions(x, logits) for x in (absent[:, None], active | unknown))
+        return jnp.where(absent, jnp.nan, losses.mask_logits(logits, allowed))
+
+    def _network(self, states: dict[str, PyTree], classes: Classes, frozen: PyTree) -> Model:
+        """The model without its frozen weights, inside each mechanism's wrapper."""
+        network = trained_part(self.model, frozen)
+        for name, wrap in hooks.having(self.mechanisms, "model"):
+            network = wrap(states.get(name), network, classes)
+        return network
+
+    def _fields(
+        self, state: State, frozen: PyTree, key: Any = None, axis_name: str | None = None
+    ) -> dict[str, Any]:
+        """Those that a `Context` and a `Step` share."""
+        return {
+            **{name: getattr(state, name) for name in ("params", "model_state", "classes", "task")},
+            "model": self._network(state.mechanisms, state.classes, frozen),
+            "key": key,
+            "axis_name": axis_name,
+            "optimizer": self.optimizer,
+            "_loss": self.loss,
+            "_augment": self.augment,
+            "_active_classes": self.active_classes,
+            "_retrain": functools.partial(self._retrain, state, frozen, axis_name),
+        }
+
+    def _step(
+        self,
+        mechanisms: list[Mechanism],
+        state: State,
+        frozen: PyTree,
+        batch: Batch,
+        key: jax.Array,
+        axis_name: str | None,
+    ) -> tuple[State, dict[str, jax.Array]]:
+        batch, narrow = _complete(batch, state.task), None
+        if self.bfloat16:
+            weights = frozen or self.model.frozen
+            weights = weights and (floats_as(jnp.bfloat16, weights[0]), weights[1])
+            narrow = self._network(state.mechanisms, state.classes, weights)
+        fields = self._fields(state, frozen, key, axis_name)
+        step = Step(**fields, batch=batch, original=batch, _bfloat16_model=narrow)
+        return training_step(mechanisms, state, step)
+
+    def _boundary(
+        self,
+        which: str,
+        state: State,
+        frozen: PyTree,
+        task: Task,
+        key: jax.Array,
+        axis_name: str | None,
+    ) -> State:
+        for name, hook in hooks.having(self.mechanisms, which):
+            context = Context(**self._fields(state, frozen, key, axis_name))
+            old = state.mechanisms.get(name), state.params, state.model_state
+            new = hook(old[0], task, hooks.view(context, name, which))
+            if isinstance(new, tuple) and len(new) == 2:
+                new = *new, state.model_state
+            own, params, model_state = same_form(new, old, f"{name}.{which}")
+            states = state.mechanisms if own is None else {**state.mechanisms, name: own}
+            state = state._replace(params=params, model_state=model_state, mechanisms=states)
+        return state
+
+    def _retrain(
+        self,
+        state: State,
+        frozen: PyTree,
+        axis_name: str | None,
+        key: jax.Array,
+        draw: Callable[[jax.Array], Batch],
+        steps: int,
+        params: Params,
+        model_state: PyTree,
+    ) -> tuple[Params, PyTree]:
+        """Carries out `Context.retrain`."""
+        _checks.count("steps", steps, least=0)
+        freezes = [Mechanism(m.name, trainable=m.trainable) for m in self.mechanisms]
+
+        def step(trained: tuple[PyTree, ...], number: jax.Array) -> tuple[tuple[PyTree, ...], None]:
+            now = State(*trained, *state[3:])  # type: ignore[call-arg]
+            for_batch, for_step = jax.random.split(jax.random.fold_in(key, number))
+            return self._step(freezes, now, frozen, draw(for_batch), for_step, axis_name)[0][
+                :3
+            ], None
+
+        start = drop_weak_types((params, model_state, self.optimizer.init(params)))
+        return jax.lax.scan(step, start, jnp.arange(steps))[0][:2]
+
+    def _check_problem(self, spec: Spec) -> None:
+        problem = spec.problem
+        built_in = problem in (Problem.classification(), Problem.regression())
+        if self.problem != problem and not (self.problem is None and built_in):
+            raise InputError(
+                f"The stream's problem is {problem.name}. Give the learner problem=stream.problem."
+            )
+        if problem.has_classes:
+            return
+        logits = jnp.zeros((1, *with_outputs(problem.logits_shape, spec.num_classes)))
+        labels = zero_labels(problem, 1, spec.num_classes)
+        active = over_positions(jnp.ones((1, spec.num_classes), bool), logits)
+        jax.eval_shape(self.loss, logits, labels, active)  # it raises if it wants classes
+        if refused := [m.name for m in self.mechanisms if m.needs_classes]:
+            raise InputError(f"{refused[0]} needs classes, and this is a {problem.name}.")
+
+
+def _check_logits(context: Context, spec: Spec) -> None:
+    shape = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task)).logits.shape
+    expected = (1, *with_outputs(spec.problem.logits_shape, spec.num_classes))
+    if shape != expected:
+        raise InputError(
+            f"The model gives logits of shape {shape} for one example, but there are "
+            f"{spec.num_classes} classes, which need {expected}."
+        )
+
+
+def _with_classes_of(task: Task, classes: Classes, axis_name: str | None) -> Classes:
+    """Without classes, a task has all the outputs."""
+    table = jnp.asarray(classes.table)
+    _check_capacity("task", task.owners, len(table))
+    if task.problem.has_classes:
+        _check_capacity("class", task.labels, table.shape[1])
+    outputs = task.labels[:, None] if task.problem.has_classes else jnp.arange(table.shape[1])[None]
+    counts = jnp.zeros(table.shape, jnp.int32)
+    counts = counts.at[task.owners[:, None], outputs].add(task.mask[:, None])
+    return classes._replace(table=table | (sum_over_devices(counts, axis_name) > 0))
+
+
+def _complete(batch: Batch, current: jax.Array) -> Batch:
+    size, labels = length(batch.inputs), jnp.asarray(batch.labels)
+    if labels.shape[:1] != (size,):
+        raise InputError(f"{size} inputs need labels of shape ({size},), not {labels.shape}.")
+    task = jnp.asarray(current if batch.task is None else batch.task, jnp.int32)
+    mask = jnp.asarray(True if batch.mask is None else batch.mask, bool)
+    task, mask = (jnp.broadcast_to(x, (size,)) for x in (task, mask))
+    return batch._replace(labels=labels, task=task, mask=mask)
+
+
+def _check_capacity(what: str, values: jax.Array, limit: int) -> None:
+    """Traced values cannot be checked. There, a label beyond the capacity makes the loss NaN."""
+    if isinstance(values, jax.core.Tracer):
+        return
+    if len(outside := np.setdiff1d(values, np.arange(limit))):
+        raise InputError(
+            f"There is no {what} {outside[0]}: the state was made for 0 to {limit - 1}."
+        )

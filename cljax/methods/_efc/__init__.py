@@ -1,0 +1,1 @@
+"""Equilibrium Fisher Control."""

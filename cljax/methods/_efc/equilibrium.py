@@ -1,0 +1,202 @@
+"""The neural dynamics of Equilibrium Fisher Control, and its learning rule, as plain functions.
+
+De Haan, Taoudi-Benchekroun, Vilimelis Aceituno and Grewe, arXiv:2602.04542.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _checks, losses, solvers
+from cljax._arrays import select
+from cljax._errors import InputError
+from cljax._types import Params, PyTree, Scalar
+from cljax.methods._efc import controllers
+from cljax.methods._efc.circuit import Circuit, blocks, pull_back
+from cljax.methods.parts import as_varying, count_devices, sum_over_devices
+
+
+class Equilibrium(NamedTuple):
+    """Tuples hold one array for each layer that has parameters."""
+
+    activities: tuple[jax.Array, ...]  # r; the last is the controlled logits
+    preactivations: tuple[jax.Array, ...]  # v, from the controlled activity below
+    signals: tuple[jax.Array, ...]  # ψ
+    control: jax.Array  # u
+    target: jax.Array  # t
+    logits: jax.Array  # of the network without control
+    converged: jax.Array  # by example
+    steps: jax.Array  # sweeps, by example
+
+    @property
+    def effort(self) -> jax.Array:
+        """‖ψ‖² by example, and 0 for one that has not converged."""
+        signals = [select(self.converged, x, jnp.zeros_like(x)) for x in self.signals]
+        return jnp.asarray(sum(jnp.sum(x.reshape(len(x), -1) ** 2, 1) for x in signals))
+
+
+def efc_equilibrium(
+    model: Any,
+    params: Params,
+    inputs: jax.Array,
+    labels: jax.Array,
+    *,
+    fisher: Params = None,
+    anchor: Params = None,
+    beta: Scalar = 1.0,
+    target_rate: Scalar = 0.01,
+    target: jax.Array | None = None,
+    gain: str = "bounded",
+    controller: str = "proportional",
+    proportional: Scalar = 2.0,
+    leak: Scalar = 0.0017,
+    active: jax.Array | None = None,
+    mask: jax.Array | None = None,
+    model_state: PyTree = None,
+    tol: Scalar = 1e-4,
+    max_steps: int = 500,
+    damping: Scalar = 0.0,
+    anderson: int = 0,
+    quorum: Scalar = 1.0,
+    strict: bool = True,
+    axis_name: str | None = None,
+) -> Equilibrium:
+    """The activities at which learning and preservation balance. It can be differentiated.
+
+    With v_l a layer's output, σ the activation after it and p the uncontrolled softmax,
+
+        t   = p + target_rate · (y − p)
+        γ_l = −β · (∂v_l/∂θ)(F ⊙ (θ − anchor)) / √(Σ F² + 1e-8),  Σ over a unit's own weights
+        r_l = gain(ψ_l + γ_l) ⊙ σ(v_l)
+
+    and the controller chooses ψ:
+
+    - "proportional", as in the authors' table: u = proportional · (t − softmax(r_L)), ψ_L = u, and
+      ψ_l = σ′(v_l) ⊙ (∂v_{l+1}/∂r_l)ᵀ ψ_{l+1}. It does not reach the target.
+    - "newton", the poster's problem: ψ minimises ‖ψ‖² + 2 · KL(t ‖ softmax(r_L)) / leak. So
+      ψ = (∂r_L/∂ψ)ᵀ u and leak · u = t − softmax(r_L), which is where a leaky integral controller
+      comes to rest. As the leak goes to 0, ψ is the least signal that reaches the target. A sweep
+      is a Gauss–Newton step, and takes a backward pass for each class.
+    - "one-shot", with no loop: ψ_l = J_lᵀ u, where J_l = ∂r_L/∂r_l without control, k is the gain's
+      slope at 0, and (k Σ J_l diag(r_l) J_lᵀ + leak · I) u = t − p − k Σ J_l (γ_l ⊙ r_l).
+
+    A unit is an entry of the last axis: a neuron, or a convolution's channel. σ is every layer
+    without parameters that follows, up to the first that changes the shape, such as a pool. Layers
+    run in evaluation mode.
+
+    Args:
+      model: A sequence of layers: a linen `nn.Sequential`, or a `Model` that has `layers`.
+      params: θ.
+      inputs: A batch.
+      labels: Its classes.
+      fisher: F. Without it, γ is 0.
+      anchor: The parameters to preserve.
+      beta: The strength of preservation.
+      target_rate: How far the target lies from p toward the label, from 0 to 1.
+      target: t itself, [example, class], in place of `labels` and `target_rate`.
+      gain: "bounded" is the authors' code, 1 + 0.1 · tanh(ψ + γ). "exp" is the poster's.
+      controller: One of the three above.
+      proportional: The gain of the first.
+      leak: Of the other two.
+      active: The classes in the softmax, for the batch or for each example.
+      mask: The examples that count.
+      model_state: Running statistics, if the model has any.
+      tol: An example has converged once a sweep changes its u by no more than this, or with
+        "newton" its ψ.
+      max_steps: This and the rest go to `solvers.fixed_point`.
+    """
+    _checks.choice("controller", controller, controllers.CONTROLLERS)
+    _checks.number("leak", leak, positive=True)
+    solve = functools.partial(
+        solvers.fixed_point,
+        tol=tol,
+        max_steps=max_steps,
+        damping=damping,
+        anderson=anderson,
+        per_example=True,
+        quorum=quorum,
+        strict=strict,
+        mask=mask,
+        # Most examples settle in a sweep or two. A small batch would not repay the second loop.
+        stragglers=len(inputs) // 4 if len(inputs) >= 64 else 0,
+        axis_name=axis_name,
+    )
+    with jax.default_matmul_precision("highest"):
+        circuit = Circuit(model, params, model_state, inputs, fisher, anchor, beta, gain)
+        logits = circuit.free.r[-1]
+        if target is None:
+            target = nudged(logits, labels, target_rate, active)
+        elif jnp.shape(target) != logits.shape:
+            raise InputError(
+                f"target must have the logits' shape {logits.shape}, got {jnp.shape(target)}."
+            )
+        active = jnp.broadcast_to(True if active is None else active, logits.shape)
+        goal = controllers.Goal(jnp.asarray(target), active)
+        if controller == "proportional":
+            found = controllers.proportional(circuit, goal, solve, proportional)
+        elif controller == "newton":
+            found = controllers.newton(circuit, goal, solve, leak)
+        else:
+            found = controllers.one_shot(circuit, goal, leak, mask)
+    r, v, signals, u, converged, steps = found
+    return Equilibrium(r, v, signals, u, goal.target, logits, converged, steps)
+
+
+def efc_logits(
+    model: Any,
+    params: Params,
+    inputs: jax.Array,
+    *,
+    fisher: Params,
+    anchor: Params,
+    beta: Scalar = 1.0,
+    gain: str = "bounded",
+    model_state: PyTree = None,
+) -> jax.Array:
+    """The logits under preservation alone: r_L at ψ = 0, and NaN where the gain overflows.
+
+    Their Fisher is what the poster calls EFC's implicit curvature.
+    """
+    circuit = Circuit(model, params, model_state, inputs, fisher, anchor, beta, gain)
+    activity = circuit.sweep(circuit.silence(), circuit.first)
+    return jnp.where(activity.overflow[:, None], jnp.nan, activity.r[-1])
+
+
+def nudged(
+    logits: jax.Array, labels: jax.Array, rate: Scalar, active: jax.Array | None
+) -> jax.Array:
+    p = jax.nn.softmax(losses.mask_logits(logits, active))
+    return p + rate * (jax.nn.one_hot(labels, p.shape[-1], dtype=p.dtype) - p)
+
+
+def efc_gradient(
+    model: Any,
+    params: Params,
+    inputs: jax.Array,
+    equilibrium: Equilibrium,
+    *,
+    mask: jax.Array | None = None,
+    model_state: PyTree = None,
+    axis_name: str | None = None,
+) -> Params:
+    """What EFC hands the optimiser in place of a gradient: −2 · mean (∂v_l/∂θ)ᵀ (r_l − σ(v_l)).
+
+    It moves each layer toward its activity at equilibrium. An example that has not converged adds
+    nothing, though it counts in the mean. The head gets its share too: the authors' code leaves it
+    at 0, as `freeze_head` does. With `axis_name`, the average over devices is that mean.
+    """
+    layers = blocks(model, params, model_state, inputs)
+    mask = jnp.ones(len(inputs), bool) if mask is None else jnp.asarray(mask, bool)
+    settled = equilibrium.activities, equilibrium.preactivations
+    rs, vs = select(equilibrium.converged & mask, settled, jax.tree.map(jnp.zeros_like, settled))
+    errors = [r - block.activation(v) for block, r, v in zip(layers, rs, vs, strict=True)]
+    errors = select(equilibrium.converged & mask, errors, [jnp.zeros_like(e) for e in errors])
+    weight = -2 * count_devices(axis_name) / jnp.maximum(sum_over_devices(mask.sum(), axis_name), 1)
+
+    def responses(params: Params) -> list[jax.Array]:
+        return [block.layer(params, r) for block, r in zip(layers, (inputs, *rs), strict=False)]
+
+    errors = [(weight * error).astype(error.dtype) for error in errors]
+    return pull_back(responses, as_varying(params, axis_name), errors)

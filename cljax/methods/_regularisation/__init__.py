@@ -1,0 +1,1 @@
+"""Methods that hold old weights or old outputs still."""

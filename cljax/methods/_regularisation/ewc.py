@@ -1,0 +1,135 @@
+"""Elastic weight consolidation (Kirkpatrick et al., 2017) and its online form (Schwarz, 2018)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+
+from cljax import _checks
+from cljax._types import Params, Scalar
+from cljax.curvature._examples import KINDS
+from cljax.curvature._full import count_parameters
+from cljax.data import Spec, Task
+from cljax.methods._core import Context, Entry, Mechanism, conditions
+from cljax.methods.parts import Anchor
+from cljax.methods.parts._anchor import direction_and_norm
+
+
+def ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanism:
+    """Holds weights near their old values with (strength / 2) Σ_t Σ_i F_ti (θ_i − θ_ti)².
+
+    The tasks' quadratics are merged into one with the same gradient, so the state never grows. Its
+    value, which the reported loss includes, is lower by a constant.
+
+    Args:
+      strength: λ.
+      fisher: "empirical", "sampled" or "exact": see `curvature.diagonal_fisher`.
+    """
+
+    def merge(anchor: jax.Array, now: jax.Array, new: jax.Array, total: jax.Array) -> jax.Array:
+        # The derivative of the quotient has total² below the line, which must not underflow.
+        known = total > jnp.finfo(total.dtype).tiny ** 0.5
+        return anchor + (now - anchor) * jnp.where(known, new / jnp.where(known, total, 1), 1)
+
+    def end_task(state: Anchor, task: Task, context: Context) -> tuple[Anchor, Params]:
+        new = context.fisher(task, fisher)
+        total = optax.tree.add(state.fisher, new)
+        anchor = jax.tree.map(merge, state.anchor, context.params, new, total)
+        return Anchor(total, anchor), context.params
+
+    return _quadratic("ewc", strength, fisher)._replace(end_task=end_task)
+
+
+def oewc(
+    strength: Scalar = 100.0,
+    decay: Scalar = 0.95,
+    *,
+    fisher: str = "empirical",
+    unit_fisher: bool = False,
+) -> Mechanism:
+    """(strength / 2) Σ_i F_i (θ_i − θ*_i)², with θ* the latest task's end and F ← decay · F + F_t.
+
+    Args:
+      strength: λ.
+      decay: γ, between 0 and 1.
+      fisher: "empirical", "sampled" or "exact": see `curvature.diagonal_fisher`.
+      unit_fisher: Scales each task's Fisher to a Euclidean norm of 1, so tasks count equally.
+    """
+    _checks.number("decay", decay, most=1)
+    _checks.flag("unit_fisher", unit_fisher)
+
+    def end_task(state: Anchor, task: Task, context: Context) -> tuple[Anchor, Params]:
+        new = context.fisher(task, fisher)
+        new = direction_and_norm(new)[0] if unit_fisher else new
+        total = optax.tree.add_scale(new, decay, state.fisher)
+        return Anchor(total, context.params), context.params
+
+    return _quadratic("oewc", strength, fisher)._replace(end_task=end_task)
+
+
+class FullQuadratic(NamedTuple):
+    fisher: jax.Array  # Σ_t F_t
+    anchor: jax.Array  # the latest task's end, ravelled
+    slope: jax.Array  # the sum's gradient there
+
+
+def full_ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanism:
+    """`ewc` with whole matrices: (strength / 2) Σ_t (θ − θ_t)ᵀ F_t (θ − θ_t), up to a constant.
+
+    It keeps the square of the parameters' number, so it is for small networks.
+    """
+    _checks.number("strength", strength)
+    _checks.choice("fisher", fisher, KINDS)
+
+    def init(spec: Spec, context: Context) -> FullQuadratic:
+        size, flat = count_parameters(context.params), ravel_pytree(context.params)[0]
+        return FullQuadratic(jnp.zeros((size, size), flat.dtype), flat, jnp.zeros_like(flat))
+
+    def penalty(state: FullQuadratic, params: Params) -> jax.Array:
+        away = ravel_pytree(params)[0] - state.anchor
+        return strength * jnp.sum(away * (state.slope + _times(state.fisher, away) / 2))
+
+    def end_task(
+        state: FullQuadratic, task: Task, context: Context
+    ) -> tuple[FullQuadratic, Params]:
+        now = ravel_pytree(context.params)[0]
+        slope = state.slope + _times(state.fisher, now - state.anchor)
+        total = state.fisher + context.fisher(task, fisher, full=True)
+        return FullQuadratic(total, now, slope), context.params
+
+    return Mechanism("full_ewc", init=init, penalty=penalty, end_task=end_task, needs_classes=True)
+
+
+def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    return jnp.matmul(matrix, vector, precision="highest")
+
+
+def _quadratic(name: str, strength: Scalar, fisher: str) -> Mechanism:
+    _checks.number("strength", strength)
+    _checks.choice("fisher", fisher, KINDS)
+
+    def penalty(state: Anchor, params: Params) -> jax.Array:
+        return 0.5 * strength * state.distance(params)
+
+    return Mechanism(name, init=lambda spec, context: Anchor.empty(context), penalty=penalty)
+
+
+ENTRIES = [
+    Entry(
+        "ewc",
+        "elastic weight consolidation",
+        ewc,
+        hyperparameter="strength",
+        applies=conditions.regulariser(ewc, "strength"),
+    ),
+    Entry(
+        "oewc",
+        "online EWC",
+        oewc,
+        hyperparameter="decay",
+        applies=conditions.regulariser(oewc, "strength")
+        | {"decay": [conditions.stages(3), conditions.nonzero("strength")]},
+    ),
+]

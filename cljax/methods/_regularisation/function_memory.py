@@ -1,0 +1,126 @@
+"""Working memory in function space (Benjamin, Rolnick & Kording, 2019, arXiv:1805.08289)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import _checks
+from cljax._types import Params, Scalar
+from cljax.data import Batch, Spec, Task
+from cljax.function_space._distance import KINDS, MEASURES, beyond_rounding, size
+from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import BalancedBuffer, as_varying, select_exemplars
+
+# Keys are folded from a mechanism's name, so with one name both draw the same examples.
+_NAME = "memory"
+
+
+class Memory(NamedTuple):
+    cache: BalancedBuffer  # with probabilities as extras, and no labels
+    anchor: Params  # the parameters at the latest task's end; None unless linearised
+
+
+def function_memory(
+    buffer_size: int = 1024,
+    strength: Scalar = 1.3,
+    *,
+    replay_size: int = 128,
+    measure: str = "exact",
+    distance: str = "mean",
+) -> Mechanism:
+    """Adds (strength / 2) × the distance from cached inputs' probabilities at their task's end.
+
+    It is also known as FDR. Both the stored and the present probabilities are those of evaluation
+    mode, so dropout adds nothing to the distance, and the cache moves no running statistic.
+
+    Args:
+      buffer_size: How many inputs are kept. Finished tasks share it equally.
+      strength: λ.
+      replay_size: How many are drawn in a step. `buffer_size` or more takes them all.
+      measure: "exact", or "jvp" for the network linearised at the latest task's end.
+      distance: "mean", "l2" or "squared", as in `cljax.function_space`.
+    """
+    _check(buffer_size, strength, replay_size)
+    _checks.choice("measure", measure, MEASURES)
+    _checks.choice("distance", distance, KINDS)
+
+    def init(spec: Spec, context: Context) -> Memory:
+        one = Batch(spec.zeros(1), jnp.zeros(1, jnp.int32), jnp.zeros(1, jnp.int32))
+        outputs = jax.eval_shape(lambda: context.probabilities(one)[0])
+        cache = BalancedBuffer.empty(buffer_size, spec, outputs)
+        return Memory(cache, context.params if measure == "jvp" else None)
+
+    def loss(memory: Memory, step: Step) -> jax.Array:
+        batch = memory.cache.sample(step.key, replay_size, step.axis_name)
+        if measure == "exact":
+            now = step.probabilities(batch)
+        else:
+            anchor = as_varying(memory.anchor, step.axis_name)
+            moved = optax.tree.sub(step.params, anchor)
+            now = jnp.add(*jax.jvp(lambda p: step.probabilities(batch, p), (anchor,), (moved,)))
+        change = beyond_rounding(now - batch.extras, batch.extras, distance)
+        value = size(change, distance, batch.mask, step.axis_name).value
+        return 0.5 * strength * as_varying(value, step.axis_name)
+
+    def end_task(memory: Memory, task: Task, context: Context) -> tuple[Memory, Params]:
+        batch, ranks = select_exemplars(task, buffer_size, context.key, context.axis_name)
+        batch = batch._replace(labels=0 * batch.labels, extras=context.probabilities(batch))
+        anchor = context.params if measure == "jvp" else None
+        return Memory(memory.cache.merge(BalancedBuffer(batch, ranks)), anchor), context.params
+
+    return Mechanism(_NAME, init=init, loss=loss, end_task=end_task, needs_classes=True)
+
+
+def retrain(
+    buffer_size: int = 1024, strength: Scalar = 1.0, *, replay_size: int = 128
+) -> Mechanism:
+    """`function_memory`'s control: adds strength × the learner's loss on the same cache, labelled.
+
+    With the same key the two keep the same examples and draw the same batches.
+    """
+    _check(buffer_size, strength, replay_size)
+
+    def loss(cache: BalancedBuffer, step: Step) -> jax.Array:
+        batch = cache.sample(step.key, replay_size, step.axis_name)
+        batch = step.augmented(batch, jax.random.fold_in(step.key, 1))
+        logits = step.forward(batch.inputs, batch.task).logits
+        return strength * step.mean(step.loss(logits, batch), batch.mask)
+
+    def end_task(
+        cache: BalancedBuffer, task: Task, context: Context
+    ) -> tuple[BalancedBuffer, Params]:
+        new = select_exemplars(task, buffer_size, context.key, context.axis_name)
+        return cache.merge(new), context.params
+
+    return Mechanism(
+        _NAME,
+        init=lambda spec, context: BalancedBuffer.empty(buffer_size, spec),
+        loss=loss,
+        end_task=end_task,
+    )
+
+
+def _check(buffer_size: int, strength: Scalar, replay_size: int) -> None:
+    _checks.count("buffer_size", buffer_size)
+    _checks.number("strength", strength)
+    _checks.count("replay_size", replay_size)
+
+
+ENTRIES = [
+    Entry(
+        "function-memory",
+        "working memory: holds the outputs on cached inputs still",
+        function_memory,
+        hyperparameter="strength",
+        applies=conditions.regulariser(function_memory, "strength"),
+    ),
+    Entry(
+        "retrain",
+        "retraining on the same cache, with labels",
+        retrain,
+        hyperparameter="strength",
+        applies=conditions.regulariser(retrain, "strength"),
+    ),
+]

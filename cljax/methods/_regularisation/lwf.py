@@ -1,0 +1,55 @@
+"""Learning without forgetting (Li & Hoiem, 2017)."""
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _checks, losses
+from cljax._types import Params, Scalar
+from cljax.data import Spec, Task
+from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import Teacher
+from cljax.methods.parts._teacher import over_heads
+
+
+def lwf(
+    strength: Scalar = 1.0, temperature: Scalar = 2.0, *, over_tasks: str = "mean"
+) -> Mechanism:
+    """Adds strength · T² · KL(teacher ‖ student) on the new task's inputs.
+
+    The teacher is the model at the last task's end, in evaluation mode. The softmaxes are over the
+    classes it had seen. In Task-IL there is one for each other task's head. `over_tasks` takes the
+    "mean" or the "sum" of the old tasks' terms.
+    """
+    _checks.choice("over_tasks", over_tasks, ("mean", "sum"))
+    _checks.number("strength", strength)
+    _checks.number("temperature", temperature, positive=True)
+
+    def init(spec: Spec, context: Context) -> Teacher:
+        return Teacher.of(context)
+
+    def loss(teacher: Teacher, step: Step) -> jax.Array:
+        batch, old = step.batch, teacher.classes
+        targets = teacher.forward(batch, step).logits
+
+        def divergence(task: jax.Array) -> jax.Array:
+            values = losses.distillation(step.output.logits, targets, old.of(task), temperature)
+            return step.mean(values, batch.mask)
+
+        values = jax.vmap(divergence)(jnp.arange(len(old.table)))
+        return strength * over_heads(values, teacher.other_heads(step), over_tasks)
+
+    def end_task(teacher: Teacher, task: Task, context: Context) -> tuple[Teacher, Params]:
+        return Teacher.of(context), context.params
+
+    return Mechanism("lwf", init=init, loss=loss, end_task=end_task, needs_classes=True)
+
+
+ENTRIES = [
+    Entry(
+        "lwf",
+        "learning without forgetting",
+        lwf,
+        hyperparameter="temperature",
+        applies=conditions.regulariser(lwf, "strength"),
+    )
+]

@@ -1,0 +1,67 @@
+"""Synaptic intelligence (Zenke, Poole & Ganguli, 2017)."""
+
+from typing import NamedTuple
+
+import jax
+import optax
+
+from cljax import _checks
+from cljax._types import Params, Scalar
+from cljax.data import Spec, Task
+from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import Anchor
+
+
+class SIState(NamedTuple):
+    path: Params  # ω, for the task in progress
+    importance: Params  # Ω
+    anchor: Params  # where that task began
+
+
+def si(strength: Scalar = 1.0, damping: Scalar = 0.1) -> Mechanism:
+    """Holds weights near their old values with strength · Σ_i Ω_i (θ_i − θ*_i)².
+
+    Each step adds −g ⊙ Δθ to ω, where g is the gradient of the task's own loss, with no penalty.
+    A task's end adds ω / ((θ − θ*)² + damping) to Ω. As in the paper, ω is not clipped at 0.
+
+    Args:
+      strength: c.
+      damping: ξ.
+    """
+    _checks.number("strength", strength)
+    _checks.number("damping", damping, positive=True)
+
+    def init(spec: Spec, context: Context) -> SIState:
+        zeros = optax.tree.zeros_like(context.params)
+        return SIState(zeros, zeros, context.params)
+
+    def begin_task(state: SIState, task: Task, context: Context) -> tuple[SIState, Params]:
+        return state._replace(anchor=context.params), context.params
+
+    def penalty(state: SIState, params: Params) -> jax.Array:
+        return strength * Anchor(state.importance, state.anchor).distance(params)
+
+    def observe(state: SIState, step: Step) -> SIState:
+        path = jax.tree.map(lambda w, g, d: w - g * d, state.path, step.gradient, step.update)
+        return state._replace(path=path)
+
+    def end_task(state: SIState, task: Task, context: Context) -> tuple[SIState, Params]:
+        moved = optax.tree.sub(context.params, state.anchor)
+        gained = jax.tree.map(lambda w, d: w / (d**2 + damping), state.path, moved)
+        importance = optax.tree.add(state.importance, gained)
+        return SIState(optax.tree.zeros_like(gained), importance, context.params), context.params
+
+    return Mechanism(
+        "si", init=init, begin_task=begin_task, penalty=penalty, observe=observe, end_task=end_task
+    )
+
+
+ENTRIES = [
+    Entry(
+        "si",
+        "synaptic intelligence",
+        si,
+        hyperparameter="damping",
+        applies=conditions.regulariser(si, "strength"),
+    )
+]

@@ -1,0 +1,232 @@
+"""Contrastive continual learning with importance sampling (Li et al., 2024, arXiv:2403.04599)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _checks, losses
+from cljax._arrays import LAST, concatenate, ranks_within, select, take, unit_rows
+from cljax._types import Params, PyTree, Scalar
+from cljax.data import Batch, Spec, Task
+from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import (
+    Teacher,
+    example_keys,
+    example_positions,
+    fit_probe,
+    gather_examples,
+    sample_or_current_batch,
+    without_head,
+)
+from cljax.methods.parts._backbone import (
+    BACKBONE,
+    feature_shape,
+    require_own_params,
+)
+from cljax.methods.parts._balanced_buffer import fetch_examples
+from cljax.methods.parts._reservoir import Reservoir
+from cljax.models import Model, Output
+
+_TEACHER_TEMPERATURE, _STUDENT_TEMPERATURE = 0.1, 0.2
+
+
+class CCLISState(NamedTuple):
+    buffer: Batch  # with g as extras; the filled slots come first
+    teacher: Teacher
+    probe: tuple[jax.Array, jax.Array]  # kernel and bias
+    stale: jax.Array  # whether a task has begun since it was fitted
+
+
+def cclis(
+    buffer_size: int = 200,
+    strength: Scalar = 0.6,
+    temperature: Scalar = 0.5,
+    *,
+    replay_size: int | None = None,
+    embedding_size: int = 128,
+    passes: int = 5,
+    probe_steps: int = 200,
+) -> Mechanism:
+    """Learns features that gather each class at a prototype, and predicts with a linear probe.
+
+    The model's head gives way to a projection to unit embeddings z_j, and s_cj = p_c·z_j / τ. The
+    loss is the mean of −s_ci + log Σ_j exp(s_cj) / w_cj over new and replayed examples i, with c
+    the class of i. The weights w undo the buffer's bias toward examples near other classes.
+
+    At a task's end the probe is fitted to the backbone's features of that task and the buffer, and
+    a class-balanced buffer is drawn from both. Within a task, the nearest prototype predicts.
+
+    Args:
+      buffer_size: How many examples are kept.
+      strength: The weight of the cross-entropy from the last task's softmax over old prototypes,
+        at temperature 0.1, to the present one, at 0.2.
+      temperature: τ.
+      replay_size: How many are replayed in a step. By default, as many as the batch holds.
+      embedding_size: Of z.
+      passes: Augmented passes over which an example's score is averaged. One serves if the learner
+        has no augmentation.
+      probe_steps: Full-batch steps of the probe.
+    """
+    _checks.number("strength", strength)
+    _checks.number("temperature", temperature, positive=True)
+    _checks.count("buffer_size", buffer_size)
+    _checks.count("replay_size", 1 if replay_size is None else replay_size)
+    _checks.count("embedding_size", embedding_size)
+    _checks.count("passes", passes)
+    _checks.count("probe_steps", probe_steps)
+
+    def init(spec: Spec, context: Context) -> CCLISState:
+        require_own_params("cclis", context, "projection")
+        z = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task).features)
+        kernel = jnp.zeros((z.shape[1], spec.num_classes), z.dtype)
+        buffer = Reservoir.empty(buffer_size, spec, kernel[0, 0]).examples
+        return CCLISState(buffer, Teacher.of(context), (kernel, kernel[0]), jnp.array(True))
+
+    def begin_task(state: CCLISState, task: Task, context: Context) -> tuple[CCLISState, Params]:
+        return state._replace(stale=jnp.array(True)), context.params
+
+    def sample(state: CCLISState, step: Step) -> Batch:
+        return sample_or_current_batch(
+            Reservoir(state.buffer, state.buffer.mask.sum()), step, replay_size
+        )
+
+    def objective(state: CCLISState, step: Step) -> jax.Array:
+        # A g of 0 marks a new example.
+        new = step.batch._replace(extras=jnp.zeros_like(step.output.logits[:, 0]))
+        batch, teacher = concatenate(new, step.sampled), state.teacher
+        cosines, old = (
+            concatenate(step.output.logits, step.sampled_output.logits),
+            teacher.classes.seen,
+        )
+        scores = cosines / temperature
+        everywhere = gather_examples(
+            (scores, batch.labels, batch.extras, batch.mask), step.axis_name
+        )
+        log_sums = log_partition(*everywhere, old=old)  # type: ignore[misc]
+        values = -jnp.take_along_axis(scores - log_sums[None], batch.labels[:, None], 1)[:, 0]
+
+        before = teacher.forward(batch, step).logits
+        p = jax.nn.softmax(losses.mask_logits(before / _TEACHER_TEMPERATURE, old))
+        log_q = jax.nn.log_softmax(losses.mask_logits(cosines / _STUDENT_TEMPERATURE, old))
+        return step.mean(values - strength * jnp.sum(p * log_q, 1, where=old[None]), batch.mask)
+
+    def end_task(state: CCLISState, task: Task, context: Context) -> tuple[CCLISState, Params]:
+        buffer, seen = state.buffer, context.classes.seen
+        augment, draw = jax.random.split(context.key)
+        own = gather_examples((task.labels, task.owners, task.mask), context.axis_name)
+        labels, tasks, mask = concatenate((buffer.labels, buffer.task, buffer.mask), own)
+        plain = _outputs(buffer, task, context, None)
+        probe = fit_probe(plain.features, labels, context.classes.of(tasks), mask, probe_steps)
+
+        cosines = plain.logits[None]
+        if context._augment is not None:
+            keys = jax.random.split(augment, passes)
+            cosines = jax.lax.map(lambda key: _outputs(buffer, task, context, key).logits, keys)
+        g = proposal(cosines / temperature, labels, mask, seen)
+        # The largest of log g plus Gumbel noise are a draw from g without replacement.
+        noise = jax.vmap(jax.random.gumbel)(example_keys(draw, jnp.arange(len(g))))
+        ranks = ranks_within(jnp.where(mask, labels, LAST), -jnp.log(jnp.where(mask, g, 1)) - noise)
+        kept = jnp.argsort(jnp.where(mask, ranks, LAST), stable=True)[:buffer_size]
+        stored = take(buffer._replace(extras=None), jnp.minimum(kept, buffer_size - 1))
+        fresh = fetch_examples(task, kept - buffer_size, context.axis_name)
+        buffer = select(kept < buffer_size, stored, fresh)._replace(mask=mask[kept], extras=g[kept])
+        return CCLISState(buffer, Teacher.of(context), probe, jnp.array(False)), context.params
+
+    def readout(state: CCLISState, output: Output, context: Context) -> jax.Array:
+        probed = output.features @ state.probe[0] + state.probe[1][None]
+        return jnp.where(state.stale, output.logits / temperature, probed)
+
+    return Mechanism(
+        "cclis",
+        needs_classes=True,
+        model=lambda state, model, classes: _network(model, embedding_size),
+        init=init,
+        begin_task=begin_task,
+        sample=sample,
+        objective=objective,
+        end_task=end_task,
+        readout=readout,
+    )
+
+
+def log_partition(
+    scores: jax.Array, labels: jax.Array, g: jax.Array, mask: jax.Array, old: jax.Array
+) -> jax.Array:
+    """log Σ_j exp(s_cj) / w_cj for each class c, of scores [example, class].
+
+    w_cj is g_j times the batch's count of j's class, where c is `old` and j is a replayed example
+    (g_j > 0) of another class. Otherwise it is 1.
+    """
+    members = (labels[:, None] == jnp.arange(len(old))[None]) & mask[:, None]
+    weighted = (mask & (g > 0))[:, None] & old[None] & ~members
+    w = jnp.where(weighted, (g * members.sum(0)[labels])[:, None], 1)
+    return jax.nn.logsumexp(losses.mask_logits(scores - jnp.log(w), mask[:, None]), 0)
+
+
+def proposal(scores: jax.Array, labels: jax.Array, mask: jax.Array, seen: jax.Array) -> jax.Array:
+    """g, which sums to 1 in each class, of scores [pass, example, class]."""
+    shares = jax.nn.softmax(losses.mask_logits(scores, mask[None, :, None]), 1).mean(0)
+    others = seen[None] & (labels[:, None] != jnp.arange(len(seen))[None])
+    g = jnp.where(mask, jnp.where(others.any(1), jnp.sum(shares, 1, where=others), 1), 0)
+    totals = jnp.zeros(len(seen), g.dtype).at[labels].add(g)[labels]
+    return g / jnp.where(totals > 0, totals, 1)
+
+
+def _outputs(buffer: Batch, task: Task, context: Context, key: jax.Array | None) -> Output:
+    """On the buffer and then on all devices' places of the task, augmented if there is a key."""
+
+    def forward(batch: Batch, places: jax.Array) -> Output:
+        batch = batch if key is None else context.augmented(batch, key, places)
+        return context.forward(batch.inputs, batch.task)
+
+    size, first = len(buffer.mask), example_positions(task.capacity, context.axis_name)[0]
+    chunks = -(-task.capacity // 512)
+    places = jnp.arange(chunks * -(-task.capacity // chunks)).reshape(chunks, -1)
+    parts = jax.lax.map(lambda own: forward(task.batch(own), size + first + own), places)
+    whole = jax.tree.map(lambda x: x.reshape(places.size, -1)[: task.capacity], parts)
+    return concatenate(forward(buffer, jnp.arange(size)), gather_examples(whole, context.axis_name))
+
+
+def _network(model: Model, embedding_size: int) -> Model:
+    """Its logits are the cosines with the prototypes, and its features the backbone's."""
+    backbone = without_head(model)
+
+    def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
+        for_backbone, *keys = jax.random.split(key, 4)
+        params, state = backbone.init(for_backbone, spec)
+        z = feature_shape(backbone, params, state, spec)
+        shapes = (z.size, z.size), (z.size, embedding_size), (embedding_size, spec.num_classes)
+        draw: Any = jax.nn.initializers.he_normal()
+        *kernels, prototypes = (draw(*pair, z.dtype) for pair in zip(keys, shapes, strict=True))
+        projection = [{"kernel": kernel, "bias": jnp.zeros_like(kernel[0])} for kernel in kernels]
+        return {
+            BACKBONE: params,
+            "projection": projection,
+            "prototypes": prototypes.T,
+        }, state
+
+    def apply(
+        params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: jax.Array | None
+    ) -> tuple[Output, PyTree]:
+        (_, z), state = backbone.apply(params[BACKBONE], state, inputs, task, keys)
+        first, second = params["projection"]
+        hidden = jax.nn.relu(z @ first["kernel"] + first["bias"][None])
+        embedding = hidden @ second["kernel"] + second["bias"][None]
+        return Output(unit_rows(embedding) @ unit_rows(params["prototypes"]).T, z), state
+
+    return Model(init, apply)
+
+
+ENTRIES = [
+    Entry(
+        "cclis",
+        "contrastive replay with importance sampling",
+        cclis,
+        hyperparameter=None,
+        applies={
+            "passes": ("a run with augment", lambda config: config["augment"] is not None),
+            "strength": conditions.stages(2),
+        },
+    )
+]

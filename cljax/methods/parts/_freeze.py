@@ -1,0 +1,69 @@
+"""Keeps parts of a model as they are."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from cljax import _checks
+from cljax._errors import InputError
+from cljax._types import PyTree
+from cljax.data import Spec
+from cljax.methods._core import Context, Mechanism
+from cljax.methods.parts._backbone import (
+    BACKBONE,
+    head_name,
+)
+
+
+def freeze(*names: str) -> Mechanism:
+    """Stops training steps from changing the named parameters and their running statistics.
+
+    A name is one or more whole parts of a path: "layers_1", "bias" or "encoder/Dense_0".
+    """
+    if not names:
+        raise InputError("freeze needs at least one name.")
+
+    def init(spec: Spec, context: Context) -> None:
+        paths = jax.tree.leaves(_paths((context.params, context.model_state), skip=1))
+        for name in names:
+            if not any(f"/{name}/" in path for path in paths):
+                parts = {part: None for path in paths for part in path.strip("/").split("/")}
+                raise _checks.unknown("parameter", name, parts)
+
+    def frozen(path: str, context: Context) -> bool:
+        return any(f"/{name}/" in path for name in names)
+
+    return _freezing("freeze", frozen)._replace(init=init)
+
+
+def freeze_head() -> Mechanism:
+    """Stops training steps from changing the last layer of a model that is a sequence."""
+    return _freezing(
+        "freeze_head", lambda path, context: path.startswith(f"/{head_name(context)}/")
+    )
+
+
+def freeze_backbone() -> Mechanism:
+    """Stops training steps from changing anything but the head, stored or generated."""
+
+    def frozen(path: str, context: Context) -> bool:
+        if BACKBONE in context.params:  # whatever else has parameters makes the head
+            return path.split("/")[1] in (BACKBONE, *context.model_state)
+        return not path.startswith(f"/{head_name(context)}/")
+
+    return _freezing("freeze_backbone", frozen)
+
+
+def _freezing(name: str, frozen: Callable[[str, Context], bool]) -> Mechanism:
+    def trainable(state: Any, tree: PyTree, context: Context) -> PyTree:
+        return jax.tree.map(lambda path: not frozen(path, context), _paths(tree))
+
+    return Mechanism(name, trainable=trainable)
+
+
+def _paths(tree: PyTree, skip: int = 0) -> PyTree:
+    def text(path: tuple[Any, ...], leaf: Any) -> str:
+        return f"/{jax.tree_util.keystr(path[skip:], simple=True, separator='/')}/"
+
+    return jax.tree.map_with_path(text, tree)

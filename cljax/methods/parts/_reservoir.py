@@ -1,0 +1,67 @@
+"""A uniform sample of a stream of examples (Vitter, 1985)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cljax._arrays import length, take
+from cljax._devices import count_devices, example_positions, gather_examples
+from cljax._types import PyTree
+from cljax.data import Batch, Spec
+from cljax.data._problem import zero_labels
+
+
+class Reservoir(NamedTuple):
+    """A buffer that holds every example offered to it with the same probability.
+
+    It is the same on all devices, provided that they pass the same key.
+    """
+
+    examples: Batch  # the mask says which slots are filled
+    offered: jax.Array
+
+    @classmethod
+    def empty(cls, capacity: int, spec: Spec, extras: PyTree = None) -> "Reservoir":
+        """`extras` shows what is stored with one example, as arrays or `ShapeDtypeStruct`s."""
+        extras = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), extras)
+        zeros = jnp.zeros(capacity, jnp.int32)
+        labels = (
+            zeros
+            if spec.problem.has_classes
+            else zero_labels(spec.problem, capacity, spec.num_classes)
+        )
+        return cls(Batch(spec.zeros(capacity), labels, zeros, zeros > 0, extras), jnp.int32(0))
+
+    def add(self, batch: Batch, key: jax.Array, axis_name: str | None = None) -> "Reservoir":
+        """Offers the unmasked examples of `batch`, as if one after another."""
+        batch = gather_examples(batch, axis_name)
+        capacity = length(self.examples)
+        number = self.offered + jnp.cumsum(batch.mask, dtype=jnp.int32) - 1
+        drawn = jax.random.randint(key, number.shape, 0, number + 1, jnp.int32)
+        slot = jnp.where(batch.mask, jnp.where(number < capacity, number, drawn), capacity)
+        # A scatter's order is undefined, so of two examples that drew one slot, pick the later.
+        place = jnp.arange(len(slot), dtype=jnp.int32)
+        last = jnp.zeros(capacity, jnp.int32).at[slot].max(place, mode="drop")
+        slot = jnp.where(last.at[slot].get(mode="clip") == place, slot, capacity)
+
+        def store(old: jax.Array, new: jax.Array) -> jax.Array:
+            return jnp.asarray(old).at[slot].set(new.astype(old.dtype), mode="drop")
+
+        return Reservoir(jax.tree.map(store, self.examples, batch), number[-1] + 1)
+
+    def sample(self, key: jax.Array, size: int, axis_name: str | None = None) -> Batch:
+        """`size` examples over all devices, with replacement, all masked if there is none yet.
+
+        A `size` of the capacity or more gives every stored example once.
+        """
+        capacity = length(self.examples)
+        filled = jnp.minimum(self.offered, capacity)
+        whole, size = size >= capacity, min(size, capacity)
+        place = example_positions(-(-size // count_devices(axis_name)), axis_name)
+        if whole:
+            slot, mask = place % jnp.maximum(filled, 1), place < filled
+        else:
+            slots = jax.random.randint(key, (size,), 0, jnp.maximum(filled, 1), jnp.int32)
+            slot, mask = slots[place % size], (place < size) & (filled > 0)
+        return take(self.examples, slot)._replace(mask=mask)

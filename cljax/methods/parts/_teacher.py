@@ -1,0 +1,38 @@
+"""The model as it was, to distil from."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cljax._types import Params, PyTree
+from cljax.data import Batch
+from cljax.methods._core import Classes, Context
+from cljax.models import Output
+
+
+class Teacher(NamedTuple):
+    """A copy of what the learner trains. Frozen weights are shared with it, not copied."""
+
+    params: Params
+    model_state: PyTree
+    classes: Classes  # none in `init`, so the first task needs no `if`
+
+    @classmethod
+    def of(cls, context: Context) -> "Teacher":
+        """The learner as it stands. Call it in `init`, and again in `end_task`."""
+        return cls(context.params, context.model_state, context.classes)
+
+    def forward(self, batch: Batch, context: Context) -> Output:
+        """Its output in evaluation mode."""
+        return context.forward(batch.inputs, batch.task, self.params, self.model_state)
+
+    def other_heads(self, context: Context) -> jax.Array:
+        """[task]: those that it knows, less the one being learnt if that has its own head."""
+        old = self.classes
+        return old.table.any(1) & ~(old.task_given & (jnp.arange(len(old.table)) == context.task))
+
+
+def over_heads(values: jax.Array, heads: jax.Array, how: str) -> jax.Array:
+    """The "mean" or the "sum" of one value a task, over `heads`."""
+    return jnp.sum(values, where=heads) / (1 if how == "sum" else jnp.maximum(heads.sum(), 1))

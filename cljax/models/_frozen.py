@@ -1,0 +1,108 @@
+"""Weights that never change, and so are held once, outside what is trained."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from cljax._errors import InputError
+from cljax._types import Params, PyTree
+from cljax.data import Spec
+from cljax.models._adapters import as_model
+from cljax.models._model import Model
+
+
+def with_frozen(model: Any, params: Params, state: PyTree = None) -> Model:
+    """The same network with some of its weights given, frozen, and shared by all who use them.
+
+    A learner leaves them out of `state.params`, so they get no gradient, moments, Fisher or anchor.
+    Seeds, teachers and a sweep's points read one copy, and results and checkpoints hold none.
+
+    >>> from cljax import models
+    >>> first_layer = {"kernel": jnp.eye(64), "bias": jnp.zeros(64)}
+    >>> model = with_frozen(models.mlp(10, (64,)), {"layers_1": first_layer})
+
+    Args:
+      model: Any that `methods.learner` takes.
+      params: Part of its parameters, as nested dicts with the same keys. They may be traced.
+      state: Part of its state in the same way, such as the running statistics of those layers.
+    """
+    state = {} if state is None else state
+    if not isinstance(params, Mapping) or not isinstance(state, Mapping):
+        raise InputError("Frozen weights are nested dicts, with the keys of the model's own.")
+    model = as_model(model)
+    before = model.frozen or ({}, {})
+    return model._replace(frozen=(_merge(before[0], params), _merge(before[1], state)))
+
+
+def trained_part(model: Any, frozen: tuple[Params, PyTree] | None = None) -> Model:
+    """The model as a function of what is not frozen. `frozen` stands in for its own weights."""
+    model = as_model(model)
+    if model.frozen is None:
+        return model
+    weights = model.frozen if frozen is None else frozen
+
+    def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
+        params, state = model.init(key, spec)
+        _check_part(weights[0], params, "parameters")
+        _check_part(weights[1], state, "state")
+        return _without(params, weights[0]), _without(state, weights[1])
+
+    def on_whole(fn: Callable[..., Any]) -> Callable[..., Any]:
+        def call(params: Params, state: PyTree, *rest: Any) -> Any:
+            fixed = jax.tree.map(jnp.asarray, weights)
+            return fn(_merge(params, fixed[0]), _merge(state, fixed[1]), *rest)
+
+        return call
+
+    def with_next_state(fn: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> tuple[Any, PyTree]:
+            output, state = on_whole(fn)(*args)
+            return output, _without(state, weights[1])
+
+        return call
+
+    layers = model.layers and tuple(
+        x._replace(apply=with_next_state(x.apply)) for x in model.layers
+    )
+    activations = model.activations and on_whole(model.activations)
+    return Model(init, with_next_state(model.apply), layers, activations)
+
+
+def _merge(tree: PyTree, part: Mapping[Any, Any]) -> PyTree:
+    if not part:
+        return tree
+    return dict(tree) | {
+        key: _merge(tree.get(key, {}), x) if isinstance(x, Mapping) else x
+        for key, x in part.items()
+    }
+
+
+def _without(tree: PyTree, part: Mapping[Any, Any]) -> PyTree:
+    """A branch that has nothing left goes too."""
+    if not part:
+        return tree
+    kept = {}
+    for key, x in tree.items():
+        if key not in part:
+            kept[key] = x
+        elif isinstance(part[key], Mapping) and (rest := _without(x, part[key])):
+            kept[key] = rest
+    return kept
+
+
+def _check_part(part: PyTree, whole: PyTree, what: str) -> None:
+    def shapes(tree: PyTree) -> dict[str, tuple[int, ...]]:
+        leaves = jax.tree.leaves_with_path(tree)
+        return {
+            jax.tree_util.keystr(p, simple=True, separator="/"): jnp.shape(x) for p, x in leaves
+        }
+
+    known = shapes(whole)
+    for path, shape in shapes(part).items():
+        if path not in known:
+            some = ", ".join(list(known)[:3]) or "nothing"
+            raise InputError(f"The frozen {path} is not in the model's {what}, such as {some}.")
+        if shape != known[path]:
+            raise InputError(f"The frozen {path} has the shape {shape}, not {known[path]}.")
