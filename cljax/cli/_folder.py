@@ -12,7 +12,7 @@ from etils import epath
 from cljax._errors import InputError
 from cljax._files import differences, locate, plain, write_json
 from cljax.report._results import load
-from cljax.training._checkpoints import about
+from cljax.training._checkpoint.store import about
 
 
 class Folder:

@@ -8,7 +8,7 @@ import jax
 import pooch
 
 from cljax._errors import InputError
-from cljax.training._placement import Placement
+from cljax.training._parallel.placement import Placement
 
 
 def set_up(args: argparse.Namespace) -> None:
@@ -28,7 +28,7 @@ def leads() -> bool:
 
 
 def together() -> contextlib.AbstractContextManager[None]:
-    return Placement(jax.devices()).together()
+    return Placement(jax.devices()).failing_together()
 
 
 def _join(where: str) -> None:

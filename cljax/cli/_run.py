@@ -20,7 +20,7 @@ from cljax.cli._machine import leads, together
 from cljax.recipes._build import make_dataset, rehearse, stream_key, stream_of
 from cljax.report._results import describe, save_trajectory
 from cljax.report._table import summary
-from cljax.training._placement import Placement
+from cljax.training._parallel.placement import Placement
 
 _COMPARISON = ("efc", "sgd", "slda")
 

@@ -12,7 +12,7 @@ from cljax.recipes._build import make_method, make_stream, rehearse, stream_key,
 from cljax.recipes._config import override
 from cljax.recipes._defaults import TRACED
 from cljax.recipes._objective import make_objective, parse
-from cljax.training._placement import Devices
+from cljax.training._parallel.shard import Devices
 from cljax.training._sweep import Grid, grid_points, rank
 
 

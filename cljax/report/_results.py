@@ -12,10 +12,10 @@ from etils import epath
 
 from cljax._errors import InputError
 from cljax._files import plain, read_json
+from cljax._versions import versions
 from cljax.data import Stream
 from cljax.recipes import measure
 from cljax.training import Cost, Curves, Result, Trial
-from cljax.training._keeper import versions
 
 FORMAT = 1
 _NEEDED = ("finished", "classes", "accuracy", "metrics", "versions", "data_checksum")

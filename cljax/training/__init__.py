@@ -1,12 +1,12 @@
 """Runs a method over a stream: `train` is a pure function, and `run` drives it from the host."""
 
-from cljax.training._checkpoints import Checkpoints
-from cljax.training._cost import Cost, cost
+from cljax.training._checkpoint.store import Checkpoints
+from cljax.training._cost.cost import Cost, cost
 from cljax.training._curves import Curves
 from cljax.training._evaluate import evaluate
 from cljax.training._messages import ConvergenceWarning, DivergenceError
 from cljax.training._monitor import Monitor
-from cljax.training._placement import shard
+from cljax.training._parallel.shard import shard
 from cljax.training._result import Failure, Result
 from cljax.training._run import run
 from cljax.training._snapshot import snapshot

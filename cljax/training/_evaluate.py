@@ -1,5 +1,6 @@
 """Accuracy, and any other mean over examples, on every task of a stream."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from cljax import _checks, losses
 from cljax._arrays import blank, chunked_sum
 from cljax._errors import InputError
-from cljax.data import Batch, Stream, Task
+from cljax.data import Batch, Stream
 from cljax.data._stream import Tasks
 from cljax.methods import Method
 from cljax.training._monitor import Metric
@@ -19,7 +20,8 @@ from cljax.training._monitor import Metric
 def evaluate(method: Method, state: Any, stream: Stream, evaluate_on: str = "test") -> jax.Array:
     """The accuracy on each task's "test" or "validation" examples; NaN if a logit is NaN.
 
-    For a regression it is R²: 1 − the squared error over that of the targets' mean.
+    That is the mean of the problem's score. For a regression it is R²: 1 − the squared error over
+    that of the targets' mean.
     """
     return task_means(method, state, stream, held_out(stream, evaluate_on), {})["accuracy"]
 
@@ -36,10 +38,9 @@ def task_means(
     # In Task-IL a task's classes are given, even before the method has met them.
     allowed = np.array([np.isin(np.arange(stream.num_classes), own) for own in stream.outputs])
 
-    @jax.jit
+    @functools.partial(jax.jit, inline=True)  # or a model's frozen weights would be compiled in
     def means(index: jax.Array, state: Any, tasks: Tasks) -> dict[str, jax.Array]:
         task = tasks[index]
-        score = _correct if task.labels.ndim == 1 else _explained(task)
 
         def sums(places: jax.Array, valid: jax.Array) -> dict[str, jax.Array]:
             batch = task.batch(places)
@@ -49,7 +50,10 @@ def task_means(
             if given:
                 own = np.pad(allowed, ((0, 0), (0, logits.shape[-1] - stream.num_classes)))
                 logits = losses.mask_logits(logits, jnp.asarray(own)[index])
-            every = {**metrics, "accuracy": score}
+            every = {
+                **metrics,
+                "accuracy": lambda logits, batch: task.problem.score(logits, batch, task),
+            }
             return {name: _total(name, f(logits, batch), batch) for name, f in every.items()}
 
         totals = chunked_sum(sums, task.capacity, 512)
@@ -71,20 +75,6 @@ def held_out(stream: Stream, on: str) -> Tasks:
     if tasks is None:
         raise InputError("The stream has no validation split. Make it with validation=0.1.")
     return tasks
-
-
-def _correct(logits: jax.Array, batch: Batch) -> jax.Array:
-    return jnp.where(jnp.isfinite(logits.max(-1)), logits.argmax(-1) == batch.labels, jnp.nan)
-
-
-def _explained(task: Task) -> Metric:
-    variance = jnp.var(task.labels, 0, where=task.mask[:, None]).sum()
-
-    def score(outputs: jax.Array, batch: Batch) -> jax.Array:
-        error = jnp.sum((outputs - batch.labels) ** 2, -1)
-        return jnp.where(jnp.isfinite(error), 1 - error / variance, jnp.nan)
-
-    return score
 
 
 def _total(name: str, values: jax.Array, batch: Batch) -> jax.Array:

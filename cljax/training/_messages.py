@@ -64,12 +64,13 @@ def divergence(last: Outcome, seeds: list[int], stream: Stream, stage: int, tota
 
 
 def warn_of_low_convergence(last: Outcome, seeds: list[int], stream: Stream, stage: int) -> None:
+    """For any method that reports the share of its examples that "converged"."""
     share = last.info.get("converged")
     if share is not None and share.min() < _LOW_CONVERGENCE:
         warnings.warn(
             f"With seed {seeds[share.argmin()]}, only {share.min():.0%} of the examples of "
             f"{stage_name(stream, stage)} reached an equilibrium, and the rest taught nothing. "
-            "Try damping, more max_steps, or a lower beta or proportional gain.",
+            "Try damping or more max_steps, or gentler dynamics.",
             ConvergenceWarning,
             stacklevel=4,
         )

@@ -13,6 +13,7 @@ from cljax.methods import Method
 from cljax.training._curves import Curves
 from cljax.training._evaluate import held_out, task_means
 from cljax.training._monitor import Monitor, marks
+from cljax.training._result import Failure
 
 
 class Reading(NamedTuple):
@@ -21,10 +22,11 @@ class Reading(NamedTuple):
 
 
 class Recorder:
-    """A stage's readings go in a log, whose last row takes the steps at which none is due.
+    """Takes a monitor's readings during a stage, and joins the stages' readings into curves.
 
-    The row depends on the stage and step alone. Were it carried with the state, `vmap` would batch
-    it and evaluate at every step.
+    They go in a log, whose last row takes the steps at which none is due. The row depends on the
+    stage and step alone. Were it carried with the state, `vmap` would batch it and evaluate at
+    every step.
     """
 
     def __init__(
@@ -34,7 +36,6 @@ class Recorder:
         self.starts = np.cumsum([0, *totals])
         self.marks = marks(monitor, totals)
         self.rows = max(map(len, self.marks)) + 1
-        self.trained = stream.trained
         self.wanted = np.logical_or.accumulate(stream.trained) | monitor.future
         self._read = jax.jit(self._reading)
 
@@ -62,19 +63,21 @@ class Recorder:
     def close(self, log: Reading, last: Reading) -> Reading:
         return jax.tree.map(lambda x, new: x.at[-1].set(new), log, last)
 
-    def curves(self, first: Reading, logs: Reading, stage: jax.Array, step: jax.Array) -> Curves:
-        """Joins the stages' logs, and blanks what follows a failure at this `stage` and `step`."""
+    def curves(self, first: Reading, logs: Reading, failure: Failure, trained: Any) -> Curves:
+        """Joins the stages' logs, and blanks what follows a failure."""
         counts = [len(m) + 1 for m in self.marks]
         stages = np.repeat(np.arange(len(counts)), counts)
         rows = np.concatenate([[*range(count - 1), self.rows - 1] for count in counts])
         ends = zip(self.marks, self.starts[:-1], self.starts[1:], strict=True)
         steps = np.concatenate([[0], *([*(start + m), end] for m, start, end in ends)])
         joined = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[stages, rows]]), first, logs)
-        sound = (stage < 0) | (steps <= jnp.asarray(self.starts)[stage] + step)
+        sound = (failure.stage < 0) | (
+            steps <= jnp.asarray(self.starts)[failure.stage] + failure.step
+        )
         by_task, record = select(sound, joined, blank(joined))
         accuracy = by_task.pop("accuracy")
         static = tuple(steps.tolist()), (0, *stages.tolist())
-        return Curves(accuracy, by_task, record, *static, tuple(map(tuple, self.trained.tolist())))
+        return Curves(accuracy, by_task, record, *static, trained)
 
     def _reading(self, state: Any, stream: Stream, wanted: jax.Array) -> Reading:
         monitor, tasks = self.monitor, held_out(stream, self.on)

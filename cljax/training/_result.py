@@ -22,12 +22,13 @@ class Result:
     """The outcome of `train`. From `run`, every array has a leading axis of seeds.
 
     Attributes:
-      state: The method's final state.
+      state: The method's final state, without a model's frozen weights.
       accuracy: [stage, task], as fractions. It is NaN from a stage that failed onward.
       initial_accuracy: [task], before any training.
       info: [stage] for each scalar that `step` reports: its mean over the stage's examples.
       curves: What the `Monitor` recorded, or None without one.
       trained: [stage, task], the stream's own. It is static, and never has an axis of seeds.
+      evaluate_on: Which examples the accuracies are of: "test" or "validation".
     """
 
     state: Any
@@ -37,6 +38,7 @@ class Result:
     failure: Failure
     curves: Curves | None
     trained: tuple[tuple[bool, ...], ...] = struct.field(pytree_node=False)
+    evaluate_on: str = struct.field(pytree_node=False, default="test")
 
     @property
     def metrics(self) -> dict[str, jax.Array]:

@@ -13,12 +13,17 @@ from cljax import _checks
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.methods import Method
-from cljax.training import _keeper, _messages
-from cljax.training._checkpoints import Checkpoints
-from cljax.training._driver import Driver
+from cljax.methods._core.frozen import split_frozen
+from cljax.training import _messages
+from cljax.training._checkpoint.checkpointer import checkpointing
+from cljax.training._checkpoint.fingerprint import digest
+from cljax.training._checkpoint.identity import claim, describe
+from cljax.training._checkpoint.store import Checkpoints
 from cljax.training._monitor import Monitor
-from cljax.training._placement import Devices, Placement
+from cljax.training._parallel.placement import Placement
+from cljax.training._parallel.shard import Devices
 from cljax.training._result import Result
+from cljax.training._runner import Runner
 from cljax.training._stage import Stages
 
 
@@ -66,30 +71,38 @@ def run(
     placement = Placement(devices, spread, len(seeds))
     options = epochs, steps, batch_size, evaluate_on, monitor
     stages = Stages(placement.method(method), stream, *options)
-    state = None if state is None else _by_seed(placement.fetch(state), method, stream, len(seeds))
-    label, quiet = (
-        progress if isinstance(progress, str) else None,
-        not progress or placement.follows,
-    )
+    state, given_frozen = split_frozen(placement.fetch(state))
+    state = None if state is None else _by_seed(state, method, stream, len(seeds))
+    runner = Runner(stages, stream, seeds, state, placement, scan)
+    frozen = runner.shared.frozen
+    if given_frozen is not None and digest(given_frozen) != digest(placement.fetch(frozen)):
+        raise InputError("The state's frozen weights are not the model's. Give them to the model.")
     with contextlib.ExitStack() as stack:
-        driver = Driver(stages, stream, seeds, state, placement, scan)
         if checkpoints is not None:
-            where = (
-                checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(checkpoints)
+            if not isinstance(checkpoints, Checkpoints):
+                checkpoints = Checkpoints(checkpoints)
+            about = describe(
+                checkpoints, method, stages, stream, seeds, state, placement.fetch(frozen)
             )
-            description = _keeper.describe(where, method, stages, stream, seeds, state)
-            driver.resume(stack.enter_context(_keeper.keeping(where, description, placement)))
+            upgraded = claim(checkpoints, about, placement)
+            runner.resume(stack.enter_context(checkpointing(checkpoints, placement)), upgraded)
         logger = None
         if log is not None:
-            own = (lambda *_: None) if placement.follows else log
-            logger = _messages.Logger(own, stream, stages.totals)
-        total, done = sum(stages.totals), driver.steps_taken
-        bar = tqdm(total=total, initial=done, desc=label, unit="step", disable=quiet)
-        return driver.finish(stack.enter_context(bar), logger, on_stage)
+            write = (lambda *_: None) if placement.is_worker else log
+            logger = _messages.Logger(write, stream, stages.totals)
+        bar = progress_bar(progress, placement, sum(stages.totals), "step", runner.steps_taken)
+        return runner.finish(stack.enter_context(bar), logger, on_stage)
+
+
+def progress_bar(
+    progress: bool | str, placement: Placement, total: int, unit: str, done: int = 0
+) -> tqdm:
+    label, quiet = progress if isinstance(progress, str) else None, placement.is_worker
+    return tqdm(total=total, initial=done, desc=label, unit=unit, disable=quiet or not progress)
 
 
 def _by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any:
-    one = jax.eval_shape(method.init, jax.random.key(0), stream.spec)
+    one, _ = split_frozen(jax.eval_shape(method.init, jax.random.key(0), stream.spec))
     pairs = zip(jax.tree.leaves(state), jax.tree.leaves(one), strict=False)
     if all(np.shape(x) == like.shape for x, like in pairs):
         return jax.tree.map(lambda x: np.broadcast_to(x, (seeds, *np.shape(x))), state)

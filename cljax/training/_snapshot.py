@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from cljax._arrays import length
 from cljax._types import Params, PyTree
 from cljax.methods import State
+from cljax.methods._core.frozen import split_frozen
 from cljax.models._adapters import as_model
+from cljax.models._frozen import trained_part
 
 
 class Snapshot(NamedTuple):
@@ -34,9 +36,10 @@ def snapshot(
     model = as_model(model)
 
     def record(state: State) -> Snapshot:
+        network = trained_part(model, split_frozen(state)[1])
         tasks = jnp.broadcast_to(jnp.asarray(task), (length(inputs),))
         with jax.default_matmul_precision("highest"):  # one step moves the outputs very little
-            output, _ = model.apply(state.params, state.model_state, inputs, tasks, None)
+            output, _ = network.apply(state.params, state.model_state, inputs, tasks, None)
         return Snapshot(state.params if params else None, jax.nn.softmax(output.logits))
 
     return record

@@ -10,16 +10,28 @@ import numpy as np
 from cljax import _checks
 from cljax._arrays import blank, same_form
 from cljax._errors import InputError
-from cljax.data import Stream, Task
+from cljax.data import Batch, Stream, Task
 from cljax.methods import Method
+from cljax.methods._core.frozen import join_frozen, split_frozen
 from cljax.training._evaluate import evaluate, held_out
 from cljax.training._monitor import Monitor
 from cljax.training._recorder import Recorder
 from cljax.training._result import Failure, Result
 
+BEGIN, SHUFFLE, STEP, END = range(4)  # what a stage's keys are for
+
+
+class Shared(NamedTuple):
+    """What all seeds and stages read, and no loop carries."""
+
+    stream: Stream
+    frozen: Any  # a model's frozen weights, or None
+
 
 class Progress(NamedTuple):
-    state: Any
+    """A stage, part of the way through."""
+
+    state: Any  # without the frozen weights
     totals: dict[str, jax.Array]  # of each reported scalar, weighted by the batch's examples
     examples: jax.Array
     failed_at: jax.Array  # the first step whose loss was not finite, or −1
@@ -27,11 +39,15 @@ class Progress(NamedTuple):
 
 
 class Evaluation(NamedTuple):
+    """Of every task, at one moment."""
+
     accuracy: jax.Array
     reading: Any
 
 
 class Outcome(NamedTuple):
+    """What a finished stage adds to the result."""
+
     accuracy: jax.Array
     info: dict[str, jax.Array]
     failed_at: jax.Array
@@ -39,9 +55,10 @@ class Outcome(NamedTuple):
 
 
 class Stages:
-    """Every key is folded from the run's by stage, purpose and number, and none is split.
+    """The plan of a run, and the pure functions that begin, step through and end each stage.
 
-    `stage` may be traced, so a batch size, which is static, is passed beside it.
+    Every key is folded from the run's by stage, purpose and number, and none is split. `stage` may
+    be traced, so a batch size, which is static, is passed beside it.
     """
 
     def __init__(
@@ -76,58 +93,63 @@ class Stages:
         """The steps in an epoch and in the whole stage."""
         return jnp.array(self.per_epoch, jnp.int32)[stage], jnp.array(self.totals, jnp.int32)[stage]
 
-    def init(self, key: jax.Array, stream: Stream, given: Any = None) -> Any:
-        if given is None:
-            return self.method.init(jax.random.fold_in(key, 0), stream.spec)
-        like = jax.eval_shape(self.method.init, key, stream.spec)
-        return same_form(given, like, "A given state")
+    def places(self, stage: Any, n: Any, batch_size: int) -> jax.Array:
+        """Those of the epoch's order that step `n` of the stage trains on."""
+        return n % self.length(stage)[0] * batch_size + jnp.arange(batch_size)
 
-    def evaluate(self, state: Any, stream: Stream) -> Evaluation:
+    def init(self, key: jax.Array, stream: Stream, given: Any = None) -> tuple[Any, Any]:
+        """The state, and apart from it any frozen weights."""
+        state, frozen = split_frozen(self.method.init(jax.random.fold_in(key, 0), stream.spec))
+        if given is None:
+            return state, frozen
+        given, weights = split_frozen(given)
+        return same_form(given, state, "A given state"), weights or frozen
+
+    def evaluate(self, state: Any, shared: Shared) -> Evaluation:
+        state, stream = join_frozen(state, shared.frozen), shared.stream
         reading = self.recorder and self.recorder.read(state, stream)
         if self.recorder and reading and self.recorder.monitor.examples is None:
             return Evaluation(reading.by_task["accuracy"], reading)
         return Evaluation(evaluate(self.method, state, stream, self.evaluate_on), reading)
 
-    def begin(self, state: Any, key: jax.Array, stream: Stream, stage: Any) -> Progress:
-        task = stream.train[stage]
-        state = self.method.begin_task(state, task, _key(key, stage, 0))
+    def begin(self, state: Any, key: jax.Array, shared: Shared, stage: Any) -> Progress:
+        task, state = shared.stream.train[stage], join_frozen(state, shared.frozen)
+        state = self.method.begin_task(state, task, stage_key(key, stage, BEGIN))
         info = self._step.eval_shape(state, task.batch(jnp.arange(self.batch_sizes[0])), key)[1]
         totals = {
             k: jnp.zeros(v.shape, jnp.promote_types(v.dtype, "float32")) for k, v in info.items()
         }
-        log = self.recorder and self.recorder.empty(state, stream)
-        return Progress(state, totals, jnp.zeros((), jnp.float32), jnp.int32(-1), log)
+        log = self.recorder and self.recorder.empty(state, shared.stream)
+        no_examples = jnp.zeros((), jnp.float32)
+        return Progress(split_frozen(state)[0], totals, no_examples, jnp.int32(-1), log)
 
     def shuffle(self, key: jax.Array, task: Task, stage: Any, epoch: Any) -> jax.Array:
-        return task.shuffle(jax.random.fold_in(_key(key, stage, 1), epoch))
+        return task.shuffle(jax.random.fold_in(stage_key(key, stage, SHUFFLE), epoch))
 
     def step(
         self,
         progress: Progress,
         key: jax.Array,
-        stream: Stream,
+        shared: Shared,
         stage: Any,
-        task: Task,
-        batch_size: int,
-        order: jax.Array,
+        batch: Batch,
         n: Any,
-        stored: Any = None,
     ) -> Progress:
-        """Step `n` of the stage, whose epoch has this `order`. Its inputs may be `stored` here."""
-        first = n % self.length(stage)[0] * batch_size
-        batch = task._batch(first + jnp.arange(batch_size), order, stored)
-        key = jax.random.fold_in(_key(key, stage, 2), n)
-        state, info = self._step(progress.state, batch, key)
+        """Step `n` of the stage."""
+        before = join_frozen(progress.state, shared.frozen)
+        key = jax.random.fold_in(stage_key(key, stage, STEP), n)
+        state, info = self._step(before, batch, key)
         count = batch.mask.sum().astype(jnp.float32)
         totals = {name: total + count * info[name] for name, total in progress.totals.items()}
         fails = (progress.failed_at < 0) & ~jnp.isfinite(info["loss"])
         failed_at = jnp.where(fails, n, progress.failed_at).astype(jnp.int32)
         # It reads the step's input, so the compiler sees the same users of the step's output.
-        log = self.recorder and self.recorder.note(progress.log, progress.state, stream, stage, n)
-        return Progress(state, totals, progress.examples + count, failed_at, log)
+        log = self.recorder and self.recorder.note(progress.log, before, shared.stream, stage, n)
+        return Progress(split_frozen(state)[0], totals, progress.examples + count, failed_at, log)
 
-    def end(self, progress: Progress, key: jax.Array, stream: Stream, stage: Any) -> Any:
-        return self.method.end_task(progress.state, stream.train[stage], _key(key, stage, 3))
+    def end(self, progress: Progress, key: jax.Array, shared: Shared, stage: Any) -> Any:
+        state, task = join_frozen(progress.state, shared.frozen), shared.stream.train[stage]
+        return split_frozen(self.method.end_task(state, task, stage_key(key, stage, END)))[0]
 
     def outcome(self, progress: Progress, last: Evaluation, stage: Any) -> Outcome:
         # The last update is followed by no loss, so only the evaluation can show that it failed.
@@ -143,18 +165,17 @@ class Stages:
         stage = jnp.argmax(failed).astype(jnp.int32)
         failure = Failure(jnp.where(failed[-1], stage, -1), outcomes.failed_at[stage])
         accuracy = jnp.where(failed[:, None], jnp.nan, outcomes.accuracy)
-        curves = (
-            self.recorder.curves(first.reading, outcomes.log, *failure) if self.recorder else None
-        )
-        return Result(state, accuracy, first.accuracy, outcomes.info, failure, curves, self.trained)
+        curves = None
+        if self.recorder:
+            curves = self.recorder.curves(first.reading, outcomes.log, failure, self.trained)
+        figures = accuracy, first.accuracy, outcomes.info, failure, curves
+        return Result(state, *figures, self.trained, self.evaluate_on)
 
     def outline(self, key: jax.Array, stream: Stream) -> Result:
         """A result of the right shapes but for `info`, with no training. For `eval_shape`."""
-        state = self.init(key, stream)
-        first, log = (
-            self.evaluate(state, stream),
-            self.recorder and self.recorder.empty(state, stream),
-        )
+        state, frozen = self.init(key, stream)
+        first = self.evaluate(state, Shared(stream, frozen))
+        log = self.recorder and self.recorder.empty(join_frozen(state, frozen), stream)
         outcomes = blank(Outcome(first.accuracy, {}, jnp.int32(0), log), (len(self.totals),))
         return self.result(state, first, outcomes)
 
@@ -170,5 +191,5 @@ def _batch_sizes(given: Any, stages: int) -> list[int]:
     return [int(size) for size in sizes]
 
 
-def _key(key: jax.Array, stage: Any, purpose: int) -> jax.Array:
+def stage_key(key: jax.Array, stage: Any, purpose: int) -> jax.Array:
     return jax.random.fold_in(jax.random.fold_in(key, stage + 1), purpose)

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
 
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.methods import Method
-from cljax.training._chunks import in_chunks
-from cljax.training._placement import Devices, Placement
+from cljax.training._parallel.chunks import in_chunks
+from cljax.training._parallel.placement import Placement
+from cljax.training._parallel.shard import Devices
 from cljax.training._result import Result
-from cljax.training._run import seed_list
+from cljax.training._run import progress_bar, seed_list
 from cljax.training._train import train
 
 Grid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
@@ -95,15 +95,14 @@ def sweep(
     columns = {k: x * 1.0 if abs(x).max() >= 2**31 else x for k, x in columns.items()}
     placement = Placement(devices)
     runs = in_chunks(one, (columns, np.tile(seeds, len(points))), stream, memory, placement)
-    label = progress if isinstance(progress, str) else None
-    trials, quiet = [], not progress or placement.follows
-    with tqdm(total=len(points) * len(seeds), desc=label, unit="run", disable=quiet) as bar:
+    trials = []
+    with progress_bar(progress, placement, len(points) * len(seeds), "run") as bar:
         for point in points:
-            own = []
+            by_seed = []
             for run in itertools.islice(runs, len(seeds)):
-                own.append(run)
+                by_seed.append(run)
                 bar.update()
-            scores, result = jax.tree.map(lambda *xs: np.stack(xs), *own)
+            scores, result = jax.tree.map(lambda *xs: np.stack(xs), *by_seed)
             diverged = bool((result.failure.stage >= 0).any())
             trials.append(Trial(point, float(scores.mean()), scores, diverged, result))
             if on_trial is not None:

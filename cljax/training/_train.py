@@ -10,9 +10,10 @@ import jax.numpy as jnp
 
 from cljax.data import Stream
 from cljax.methods import Method
+from cljax.methods._core.frozen import join_frozen, split_frozen
 from cljax.training._monitor import Monitor
 from cljax.training._result import Result
-from cljax.training._stage import Outcome, Progress, Stages
+from cljax.training._stage import Outcome, Progress, Shared, Stages
 
 _SHORT = 32  # turns of a loop that is not worth nesting
 
@@ -43,19 +44,23 @@ def train(
       batch_size: New examples in a step, or one number for each stage. Each change compiles anew.
       evaluate_on: "test" or "validation".
       monitor: What to evaluate within stages. It has no effect on training.
-      state: To start from, in place of `method.init`'s. A gradient reaches its parameters.
+      state: To start from, in place of `method.init`'s. A gradient reaches its parameters. If it
+        has frozen weights they are used, and the result's state keeps them.
     """
     stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor)
-    state = stages.init(key, stream, state)
-    first, outcomes = stages.evaluate(state, stream), []
+    given_frozen = split_frozen(state)[1]
+    state, frozen = stages.init(key, stream, state)
+    shared = Shared(stream, frozen)
+    first, outcomes = stages.evaluate(state, shared), []
     for _, alike in itertools.groupby(range(len(stream.train)), stages.batch_sizes.__getitem__):
-        state, outcome = _scan_stages(stages, stream, key, state, list(alike))
+        state, outcome = _scan_stages(stages, shared, key, state, list(alike))
         outcomes.append(outcome)
+    state = join_frozen(state, given_frozen)
     return stages.result(state, first, jax.tree.map(lambda *xs: jnp.concatenate(xs), *outcomes))
 
 
 def _scan_stages(
-    stages: Stages, stream: Stream, key: jax.Array, state: Any, numbers: list[int]
+    stages: Stages, shared: Shared, key: jax.Array, state: Any, numbers: list[int]
 ) -> tuple[Any, Outcome]:
     """Stages that share a batch size share one compiled loop."""
     batch_size = stages.batch_sizes[numbers[0]]
@@ -67,7 +72,7 @@ def _scan_stages(
 
     def one_stage(state: Any, turn: jax.Array) -> tuple[Any, Outcome]:
         stage = numbers[0] + turn
-        task, (per_epoch, total) = stream.train[stage], stages.length(stage)
+        task, (per_epoch, total) = shared.stream.train[stage], stages.length(stage)
 
         def one_epoch(progress: Progress, epoch: jax.Array) -> tuple[Progress, None]:
             order = stages.shuffle(key, task, stage, epoch)
@@ -76,7 +81,8 @@ def _scan_stages(
                 n = epoch * per_epoch + i
 
                 def step(progress: Progress) -> Progress:
-                    return stages.step(progress, key, stream, stage, task, batch_size, order, n)
+                    batch = task.batch(stages.places(stage, n, batch_size), order)
+                    return stages.step(progress, key, shared, stage, batch, n)
 
                 if not ragged:
                     return step(progress), None
@@ -85,9 +91,9 @@ def _scan_stages(
 
             return _nested(one_step, progress, most_steps), None
 
-        progress = _nested(one_epoch, stages.begin(state, key, stream, stage), most_epochs)
-        state = stages.end(progress, key, stream, stage)
-        return state, stages.outcome(progress, stages.evaluate(state, stream), stage)
+        progress = _nested(one_epoch, stages.begin(state, key, shared, stage), most_epochs)
+        state = stages.end(progress, key, shared, stage)
+        return state, stages.outcome(progress, stages.evaluate(state, shared), stage)
 
     return _scan(one_stage, state, len(numbers))
 

@@ -231,7 +231,7 @@ def test_a_saved_and_restored_state_goes_on_identically(name, tmp_path):
 def test_a_state_has_the_names_and_shapes_of_stored_checkpoints(name):
     """A change here needs a migration, and a new format."""
     method, stream = compiled(name)
-    arrays = _checkpoints._by_path(method.init(KEY, stream.spec))
+    arrays = _checkpoints.arrays_by_path(method.init(KEY, stream.spec))
     stored = json.loads((Path(__file__).parents[1] / "stored" / "states.json").read_text())
     assert {key: list(x.shape) for key, x in arrays.items()} == stored[name]
 

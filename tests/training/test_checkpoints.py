@@ -16,7 +16,7 @@ from flax import linen as nn
 from helpers import KEY, blobs, close, constant_logits
 
 from cljax import data, methods, models, training
-from cljax.training import _feed
+from cljax.training import _runner
 
 pytestmark = pytest.mark.xdist_group("checkpoints")
 STREAM = data.split(blobs(), 2)
@@ -27,8 +27,8 @@ OPTIONS = {"epochs": 2, "batch_size": 11, "monitor": training.Monitor(every=2), 
 
 @pytest.fixture(autouse=True)
 def a_step_a_call(monkeypatch):
-    monkeypatch.setattr(_feed, "_SECONDS_A_CALL", 0)
-    monkeypatch.setattr(_feed, "_WINDOW_BYTES", 1)
+    monkeypatch.setattr(_runner, "_SECONDS_A_CALL", 0)
+    monkeypatch.setattr(_runner, "_WINDOW_BYTES", 1)
 
 
 def run(stream=STREAM, **options):

@@ -6,7 +6,7 @@ from helpers import KEY, blobs
 
 from cljax import data, methods, models, training
 from cljax.models import _images
-from cljax.training._flops import count_flops
+from cljax.training._cost.flops import count_flops
 
 STREAM = data.split(blobs(features=100, dtype=np.float32), 3, scenario="task")
 

@@ -12,8 +12,8 @@ import pytest
 from helpers import KEY, blobs, close
 
 from cljax import data, methods, models, training
-from cljax.training import _feed
-from cljax.training._placement import Placement
+from cljax.training import _runner
+from cljax.training._parallel.placement import Placement
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.xdist_group("devices")]
 SEEDS = [5, 1, 2, 0]
@@ -116,7 +116,7 @@ def test_a_mapped_file_gives_the_same_run_and_never_moves_whole(devices, tmp_pat
     mapped = dataclasses.replace(dataset, x_train=mapped, on_host=None)
     assert all(x.ndim < 3 and x.dtype.kind == "i" for x in jax.tree.leaves(data.split(mapped)))
 
-    monkeypatch.setattr(_feed, "_WINDOW_BYTES", 2 * 4 * 8 * 32)  # two of an epoch's three steps
+    monkeypatch.setattr(_runner, "_WINDOW_BYTES", 2 * 4 * 8 * 32)  # two of an epoch's three steps
     monkeypatch.setattr(Placement, "load", lambda *args: windows.append(load(*args)) or windows[-1])
     result = run(mapped, devices=devices, spread=devices and "batch")
     close(result, on_one_device())

@@ -7,8 +7,8 @@ from helpers import blobs, close
 
 from cljax import data, methods, models, recipes, training
 from cljax.recipes._objective import parse
-from cljax.training._chunks import in_chunks
-from cljax.training._placement import Placement
+from cljax.training._parallel.chunks import in_chunks
+from cljax.training._parallel.placement import Placement
 
 
 def make(rate, strength=0.0):

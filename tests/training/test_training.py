@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from cljax import data, methods, models, training
 from cljax.methods import Mechanism
-from cljax.training import _feed
+from cljax.training import _runner
 
 
 def recorder(rows):
@@ -101,7 +101,7 @@ def test_evaluating_during_training_changes_nothing(monkeypatch):
     )
     states = []
     for every, seconds in ((None, 1e6), (4, 0), (1, 1e6)):
-        monkeypatch.setattr(_feed, "_SECONDS_A_CALL", seconds)
+        monkeypatch.setattr(_runner, "_SECONDS_A_CALL", seconds)
         monitor = every and training.Monitor(every=every)
         states.append(run_one(method, stream, steps=6, batch_size=5, monitor=monitor).state)
     chex.assert_trees_all_equal(*states)

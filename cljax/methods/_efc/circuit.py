@@ -11,7 +11,7 @@ from cljax._arrays import select
 from cljax._errors import InputError
 from cljax._types import Params, PyTree, Scalar
 from cljax.models import Layer
-from cljax.models._adapters import as_model
+from cljax.models._frozen import trained_part
 
 GAINS = {"bounded": 0.1, "exp": 1.0}  # each one's slope at 0
 _MOST_DRIVE = 20.0  # an exp gain beyond e²⁰ counts as an overflow
@@ -107,7 +107,7 @@ class Circuit:
 
 
 def blocks(model: Any, params: Params, state: PyTree, inputs: jax.Array) -> list[Block]:
-    layers = as_model(model).layers
+    layers = trained_part(model).layers
     if not layers or not any(layer.name in params for layer in layers):
         raise InputError(
             "EFC needs a model that is a sequence of layers with parameters, such as nn.Sequential."

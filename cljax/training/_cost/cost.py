@@ -1,21 +1,25 @@
-"""What a method costs in memory and in arithmetic."""
+"""The bytes of a state and the operations of a step."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from cljax import _checks
+from cljax._constants import hoist_constants
 from cljax.data import Stream
 from cljax.methods import Method, State
-from cljax.training._flops import count_flops
+from cljax.methods._core.frozen import split_frozen
+from cljax.training._cost.flops import count_flops
 
 
 class Cost(NamedTuple):
-    """Bytes are those of the state, which is allocated for the whole stream.
+    """What a method keeps and computes. Its state is allocated for the whole stream.
 
     Attributes:
-      model_bytes: The parameters and running statistics, with a method's own network.
+      model_bytes: The parameters and running statistics, with a method's own network and any
+        frozen weights.
       memory_bytes: What else is kept between tasks: buffers, teachers, anchors, finished columns.
         The learner's optimiser, which may restart, is in neither.
       flops_per_step: Two for each multiply-add, and one for each other operation on a float.
@@ -34,12 +38,21 @@ def cost(method: Method, state: Any, stream: Stream, batch_size: int = 128) -> C
     """
     _checks.count("batch_size", batch_size)
 
-    @jax.jit
     def flops(state: Any, stream: Stream) -> jax.Array:
         batch = stream.train[len(stream.train) - 1].batch(jnp.arange(batch_size))
         return count_flops(method.step, state, batch, jax.random.key(0))
 
-    own = isinstance(state, State)
-    parts = ((state.params, state.model_state), state.mechanisms) if own else (state, ())
-    model, memory = (sum(jnp.asarray(x).nbytes for x in jax.tree.leaves(part)) for part in parts)
-    return Cost(model, memory, float(flops(state, stream)))
+    model, memory = split_frozen(state)[0], ()
+    if isinstance(model, State):
+        tasks, classes = model.classes.table.shape
+        spec = dataclasses.replace(stream.spec, num_tasks=tasks, num_classes=classes)
+        frozen = split_frozen(jax.eval_shape(method.init, jax.random.key(0), spec))[1]
+        model, memory = (model.params, model.model_state, frozen), model.mechanisms
+    count, arrays = hoist_constants(flops, state, stream)
+    return Cost(_bytes(model), _bytes(memory), float(jax.jit(count)(arrays, state, stream)))
+
+
+def _bytes(tree: Any) -> int:
+    return sum(
+        x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(lambda x: x, tree))
+    )

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from cljax import _checks
 from cljax._arrays import length
+from cljax._constants import hoist_constants
 from cljax._types import PyTree
-from cljax.training._placement import Placement
+from cljax.training._parallel.placement import Placement
 
 _USABLE = 0.7  # of a device's free memory
 
@@ -30,9 +32,9 @@ def in_chunks(
         _checks.count("memory", memory)
     elif stats := jax.local_devices()[0].memory_stats():
         free = int(_USABLE * (stats["bytes_limit"] - stats["bytes_in_use"]))
-        memory = placement.agree(free >> 20) << 20
+        memory = placement.min_over_hosts(free >> 20) << 20
     total, groups, shared = length(lanes), placement.groups, placement.replicate(shared)
-    mapped = jax.jit(placement.each(jax.jit(fn), together=True))  # any size traces `fn` once
+    mapped = placement.map_seeds(jax.jit(fn, inline=True), 1, vmap=True)  # any size traces it once
 
     def rows(start: int) -> PyTree:
         index = np.minimum(start + np.arange(size * groups), total - 1)
@@ -41,8 +43,10 @@ def in_chunks(
     share = -(-total // groups)  # this and `size` are one device's
     size = share if memory else 1
     while True:
+        chunk, arrays = hoist_constants(mapped, rows(0), shared)  # such as frozen weights
+        arrays = jax.tree.map(jnp.asarray, placement.replicate(arrays))
         try:
-            compiled: Any = mapped.lower(rows(0), shared).compile()
+            compiled: Any = jax.jit(chunk).lower(arrays, rows(0), shared).compile()
         except jax.errors.JaxRuntimeError as error:  # a TPU's compiler refuses what cannot fit
             if size == 1 or "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -57,6 +61,6 @@ def in_chunks(
         size = -(-share // chunks)  # the same number of chunks, with the least padding
 
     for start in range(0, total, size * groups):
-        outputs = placement.fetch(compiled(rows(start), shared))
+        outputs = placement.fetch(compiled(arrays, rows(start), shared))
         for i in range(min(size * groups, total - start)):
             yield jax.tree.map(lambda x, i=i: x[i], outputs)

@@ -15,11 +15,15 @@ from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data import Spec
 from cljax.methods import Method
+from cljax.methods._core.frozen import split_frozen
+from cljax.training._checkpoint.fingerprint import digest, frozen_weights
 
 FORMAT = 1
 
 
 class Position(NamedTuple):
+    """How far a run has come."""
+
     stage: int
     step: int  # taken in it. At 0 the stage has not begun.
 
@@ -53,13 +57,20 @@ class Checkpoints:
         with opened(self.path) as store:
             if (about := store.about()) is None or store.position() is None:
                 raise InputError(f"{self.path} holds no checkpoint.")
-            keys = jax.random.split(jax.random.key(0), len(about["run"]["seeds"]))
-            shapes = jax.eval_shape(jax.vmap(lambda key: method.init(key, spec)), keys)
-            return store.load("state", jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+            state, frozen = split_frozen(jax.eval_shape(method.init, jax.random.key(0), spec))
+            frozen = frozen and digest(frozen_weights(method, spec))
+            if about["run"].get("frozen") != frozen:
+                raise InputError(f"{self.path} holds a run with other frozen weights.")
+            seeds = len(about["run"]["seeds"])
+            like = jax.tree.map(lambda x: np.zeros((seeds, *x.shape), x.dtype), state)
+            return store.load("state", like)
 
 
 class Store:
-    """Orbax commits a checkpoint only once it is whole, and removes the one before only then."""
+    """Reads and writes a folder's checkpoint.
+
+    Orbax commits one only once it is whole, and removes the one before only then.
+    """
 
     def __init__(self, path: epath.Path, manager: Any) -> None:
         self.path, self._manager = path, manager
@@ -75,7 +86,7 @@ class Store:
     def save(self, position: Position, items: Mapping[str, PyTree]) -> None:
         import orbax.checkpoint as ocp
 
-        args = {name: ocp.args.PyTreeSave(_by_path(tree)) for name, tree in items.items()}
+        args = {name: ocp.args.PyTreeSave(arrays_by_path(tree)) for name, tree in items.items()}
         latest = self._manager.latest_step()
         try:
             self._manager.save(
@@ -88,13 +99,18 @@ class Store:
             kept = "" if latest is None else " The last one is whole."
             raise OSError(f"Cannot save a checkpoint in {self.path}: {why}.{kept}") from error
 
-    def load(self, name: str, like: PyTree) -> PyTree:
-        """In the structure of `like`, and on its devices."""
+    def load(self, name: str, like: PyTree, *, partial: bool = False) -> PyTree:
+        """In the structure of `like`, and on its devices.
+
+        If `partial`, either may have arrays that the other lacks. Those of `like` then stay.
+        """
         import orbax.checkpoint as ocp
 
-        number, wanted = self._manager.latest_step(), _by_path(like)
+        number, wanted = self._manager.latest_step(), arrays_by_path(like)
         stored = self._manager.item_metadata(number)[name].tree
-        for key in sorted({*stored, *wanted}):
+        if partial:
+            wanted = {key: x for key, x in wanted.items() if key in stored}
+        for key in sorted(wanted if partial else {*stored, *wanted}):
             forms = [
                 f"{np.dtype(t[key].dtype).name}{list(t[key].shape)}" if key in t else "nothing"
                 for t in (stored, wanted)
@@ -102,7 +118,8 @@ class Store:
             if forms[0] != forms[1]:
                 raise InputError(f"At {key}, {self.path} has {forms[0]} and this run {forms[1]}.")
         how = ocp.checkpoint_utils.construct_restore_args(wanted)
-        args = ocp.args.Composite(**{name: ocp.args.PyTreeRestore(wanted, restore_args=how)})
+        restore = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=partial)
+        args = ocp.args.Composite(**{name: restore})
         found = self._manager.restore(number, args=args)[name]
         return jax.tree.map_with_path(lambda path, x: found.get(_name(path), x), like)
 
@@ -134,7 +151,7 @@ def about(path: epath.Path) -> dict[str, Any] | None:
     return None
 
 
-def _by_path(tree: PyTree) -> dict[str, Any]:
+def arrays_by_path(tree: PyTree) -> dict[str, Any]:
     """Names outlive the classes that hold the arrays. Orbax takes no array without entries."""
     return {_name(path): x for path, x in jax.tree.leaves_with_path(tree) if x.size}
 

@@ -1,0 +1,1 @@
+"""Saves a run's progress, and knows whose a folder is."""

@@ -1,0 +1,50 @@
+"""Hashes that tell one run's data, weights and method from another's."""
+
+import hashlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cljax._constants import hoist_constants
+from cljax._types import PyTree
+from cljax.data import Spec, Task
+from cljax.data._dataset import pieces
+from cljax.data._problem import zero_labels
+from cljax.methods import Method
+from cljax.methods._core.frozen import join_frozen, split_frozen
+
+
+def digest(*trees: PyTree) -> str:
+    hashed = hashlib.sha256()
+    for leaf in jax.tree.leaves(trees):
+        for piece in pieces(np.atleast_1d(leaf)) if np.size(leaf) else ():
+            hashed.update(piece.tobytes())
+    return hashed.hexdigest()
+
+
+def traced_method(method: Method, spec: Spec) -> str:
+    """The hash of its program, which holds every number that it closes over, such as its rate.
+
+    Frozen weights are left out. Another version of JAX or cljax may give another hash.
+    """
+
+    def calls(key: jax.Array, frozen: PyTree) -> Any:
+        labels = zero_labels(spec.problem, 2, spec.num_classes)
+        task = Task.from_arrays(spec.zeros(2), labels, problem=spec.problem)
+        batch = task.batch(jnp.arange(2))
+        state = join_frozen(split_frozen(method.init(key, spec))[0], frozen)
+        state = method.begin_task(state, task, key)
+        state = method.end_task(method.step(state, batch, key)[0], task, key)
+        return split_frozen(state)[0], method.predict(state, batch.inputs, batch.task)
+
+    key = jax.random.key(0)
+    frozen = split_frozen(jax.eval_shape(method.init, key, spec))[1]
+    return hashlib.sha256(jax.jit(calls).lower(key, frozen).as_text().encode()).hexdigest()
+
+
+def frozen_weights(method: Method, spec: Spec, place: Any = lambda arrays: arrays) -> PyTree:
+    """Those that `method.init` gives, without making the rest of a state."""
+    init, arrays = hoist_constants(lambda: split_frozen(method.init(jax.random.key(0), spec))[1])
+    return jax.jit(init)(place(arrays))

@@ -1,0 +1,1 @@
+"""What a method costs in memory and in arithmetic."""
