@@ -30,7 +30,7 @@ def names():
         for name in module.__all__:
             thing, name = getattr(module, name), f"{package}.{name}"
             warning = inspect.isclass(thing) and issubclass(thing, Warning)
-            found[name] = None if warning else arguments(thing)
+            found[name] = arguments(thing) if callable(thing) and not warning else None
             if not inspect.isclass(thing):
                 continue
             fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()

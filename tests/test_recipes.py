@@ -9,7 +9,7 @@ import pytest
 from helpers import KEY, close
 
 from cljax import methods, recipes, training
-from cljax.recipes._defaults import BENCHMARKS
+from cljax.recipes._benchmarks import BENCHMARKS
 
 TUNING = Path(__file__).resolve().parents[1] / "experiments/results/tuning"
 

@@ -1,52 +1,24 @@
-"""The `cljax` command. Parsing imports nothing heavy, so `--help` answers at once."""
+"""The `cljax` command."""
 
 import argparse
-import difflib
 import logging
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NoReturn
 
-import cljax
+from cljax._errors import InputError
+from cljax.cli._parser import parse
 
 __all__ = ["main"]
-
-_EXAMPLES = """examples:
-  cljax run
-  cljax run --method efc --benchmark split-mnist --scenario class
-  cljax run --preset efc --method ewc,derpp --scenario task
-  cljax run --data photos/ --tasks 3 --method derpp
-  cljax run --method efc --set gain=exp --set damping=0.5
-  cljax run --method er --set eval_every=1 --set eval_examples=512"""
-
-_SWEEP_EXAMPLES = """examples:
-  cljax sweep --method ewc --grid learning_rate=1e-4,1e-3 --grid strength=10,1000 --seeds 3
-  cljax sweep --preset stability-gap --seeds 1 --grid learning_rate=0.05,0.2,1.5 \\
-      --objective average_accuracy-gap_height"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Gives the exit status, which docs/command.md lists."""
-    args = _parse(sys.argv[1:] if argv is None else list(argv))
-
-    from cljax._errors import InputError
-    from cljax.cli._list import list_command
-    from cljax.cli._machine import set_up
-    from cljax.cli._report import report_command
-    from cljax.cli._run import run_command
-    from cljax.cli._sweep import sweep_command
-
+    args = parse(sys.argv[1:] if argv is None else list(argv))
     log = logging.getLogger("cljax")  # downloads announce themselves here
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     try:
-        if args.command == "list":
-            return list_command()
-        if args.command == "report":
-            return report_command(args)
-        set_up(args)
-        return run_command(args) if args.command == "run" else sweep_command(args)
+        return _carry_out(args)
     except (InputError, OSError) as error:
         print(f"cljax: {error}", file=sys.stderr)
         return 2
@@ -60,115 +32,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 143
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"cljax: {message}\n")
+def _carry_out(args: argparse.Namespace) -> int:
+    from cljax.cli import _config_file, _list, _machine, _own_code, _report, _run, _sweep, _warnings
 
-
-def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="cljax", description="Continual learning in JAX.", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"cljax {cljax.__version__}")
-    commands = parser.add_subparsers(
-        dest="command", required=True, metavar="{run,sweep,report,list}"
-    )
-    commands.add_parser("list", help="show the methods, benchmarks, presets and settings")
-    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
-    run = commands.add_parser(
-        "run",
-        help="train and compare methods",
-        description="Trains methods on a benchmark, prints a table, and saves results and a plot.",
-        epilog=_EXAMPLES,
-        allow_abbrev=False,
-        **style,
-    )
-    sweep = commands.add_parser(
-        "sweep",
-        help="rank a grid of settings on validation data",
-        description="Trains a method at each point of a grid, and ranks them on validation data.",
-        epilog=_SWEEP_EXAMPLES,
-        allow_abbrev=False,
-        **style,
-    )
-    report = commands.add_parser(
-        "report",
-        help="compare finished runs",
-        description="Writes tables in Markdown, LaTeX and CSV, accuracy matrices and curves.",
-        allow_abbrev=False,
-    )
-    report.add_argument("runs", metavar="DIR", nargs="+", help="holds results, at any depth")
-    out = report.add_argument("--out", metavar="DIR", default="report", help="default: report")
-    options = {
-        "run": _shared_options(run) + _run_options(run),
-        "sweep": _shared_options(sweep) + _sweep_options(sweep),
-        "report": [out],
-    }
-
-    def refuse(what: str, word: str, known: list[str]) -> NoReturn:
-        nearest = difflib.get_close_matches(word.split("=")[0], known, n=1, cutoff=0.5)
-        hint = f"Did you mean {nearest[0]!r}?" if nearest else "See --help."
-        parser.error(f"Unknown {what} {word!r}. {hint}")
-
-    if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
-        refuse("command", argv[0], list(commands.choices))
-    args, rest = parser.parse_known_args(argv or ["--help"])
-    if rest:
-        flags = [option.option_strings[0] for option in options.get(args.command, [])]
-        refuse("argument", rest[0], flags)
-    return args
-
-
-def _shared_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    add = parser.add_argument
-    return [
-        add(
-            "--method",
-            metavar="M",
-            action="append",
-            help="for run, several may be joined by commas",
-        ),
-        add("--benchmark", metavar="B", help="default: split-digits, which needs no download"),
-        add("--scenario", metavar="task|domain|class", help="default: class if split, else domain"),
-        add("--preset", metavar="PAPER", help="use a paper's settings instead of the tuned ones"),
-        add("--seeds", metavar="N", type=int, help="run seeds 0 to N - 1"),
-        add("--epochs", metavar="N", type=int, help="for each task"),
-        add("--tasks", metavar="N", type=int, help="how many tasks"),
-        add("--set", metavar="NAME=VALUE", action="append", default=[], help="see cljax list"),
-        add(
-            "--data", metavar="PATH", help="your own: an .npz, or a folder of images for each class"
-        ),
-        add("--data-dir", metavar="DIR", type=Path, help="default: $CLJAX_DATA_DIR, or the cache"),
-        add("--out", metavar="DIR", help="default: a folder under runs/"),
-        add("--devices", metavar="N", type=int, help="spread the work over so many"),
-        add(
-            "--distributed",
-            metavar="HOST:PORT,N,I",
-            nargs="?",
-            const="auto",
-            help="be process I of N; under Slurm or on a TPU slice, give no value",
-        ),
-    ]
-
-
-def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    add = parser.add_argument
-    spread = "what --devices divides; default: the seeds if it can, else the batch"
-    return [
-        add("--spread", metavar="seeds|batch|params", help=spread),
-        add("--repeat", metavar="RESULTS", help="run what a results.json describes"),
-        add("--checkpoint-every", metavar="SECONDS", type=float, default=60, help="default: 60"),
-        add("--no-checkpoint", action="store_true", help="neither save a state nor resume"),
-    ]
-
-
-def _sweep_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    add = parser.add_argument
-    return [
-        add("--grid", metavar="NAME=A,B", action="append", default=[], help="a setting's values"),
-        add("--objective", metavar="SUM", default="average_accuracy", help="default: %(default)s"),
-        add(
-            "--memory",
-            metavar="GIB",
-            type=float,
-            help="for runs side by side; default: what is free",
-        ),
-    ]
+    args.file = _config_file.read(args.config) if args.config else _config_file.ConfigFile()
+    with _warnings.shown_once():
+        if args.command in ("run", "sweep"):
+            _machine.set_up(args)
+        with _machine.failing_together(args):
+            args.modules = _own_code.load(args)
+        commands = {
+            "run": _run.run_command,
+            "sweep": _sweep.sweep_command,
+            "report": _report.report_command,
+            "list": _list.list_command,
+        }
+        return commands[args.command](args)

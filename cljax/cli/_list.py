@@ -1,18 +1,20 @@
 """`cljax list`."""
 
+import argparse
 from typing import Any
 
 from cljax import methods
-from cljax.cli._settings import spell
-from cljax.recipes._defaults import BENCHMARKS, GENERAL
+from cljax.recipes._benchmarks import BENCHMARKS
+from cljax.recipes._general import GENERAL
 from cljax.recipes._presets import PRESETS
+from cljax.recipes._setting import spell
 from cljax.report._table import aligned
 
 
-def list_command() -> int:
+def list_command(args: argparse.Namespace) -> int:
     entries = methods.registry().values()
     sections = {
-        "Methods, with their scenarios": [
+        "Methods, with their scenarios (a+b is one learner with both)": [
             [entry.name, ",".join(entry.scenarios), entry.summary] for entry in entries
         ],
         "Benchmarks": [
@@ -26,10 +28,12 @@ def list_command() -> int:
             for entry in entries
             if entry.settings
         ],
-        "Settings of every method (some values depend on the benchmark and the method)": [
-            [_setting(name, value), meaning] for name, (value, meaning) in GENERAL.items()
-        ],
     }
+    for setting in GENERAL.values():
+        heading = f"Settings of the {setting.group} (a benchmark or a method may have other values)"
+        sections.setdefault(heading, []).append(
+            [_setting(setting.name, setting.default), setting.help]
+        )
     for heading, rows in sections.items():
         print(heading, aligned([["", *row] for row in rows], text_columns=4), "", sep="\n")
     return 0

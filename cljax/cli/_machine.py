@@ -2,10 +2,14 @@
 
 import argparse
 import contextlib
+import json
 import re
+from typing import Any
 
 import jax
+import numpy as np
 import pooch
+from jax.experimental import multihost_utils
 
 from cljax._errors import InputError
 from cljax.training._parallel.placement import Placement
@@ -27,8 +31,21 @@ def leads() -> bool:
     return jax.process_index() == 0
 
 
-def together() -> contextlib.AbstractContextManager[None]:
+def failing_together(args: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+    """If one process fails within it, all do."""
+    if args.command not in ("run", "sweep"):  # the others start no back end
+        return contextlib.nullcontext()
     return Placement(jax.devices()).failing_together()
+
+
+def from_leader(value: Any) -> Any:
+    """The first process's plain JSON, in every process."""
+    if jax.process_count() == 1:
+        return value
+    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(text))))
+    text = multihost_utils.broadcast_one_to_all(np.resize(text, size))
+    return json.loads(np.asarray(text, np.uint8).tobytes())
 
 
 def _join(where: str) -> None:

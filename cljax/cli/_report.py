@@ -3,14 +3,16 @@
 import argparse
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 from etils import epath
 
 from cljax._errors import InputError
 from cljax._files import locate
+from cljax.cli._earlier import earlier
 from cljax.report import _documents
 from cljax.report._compare import compare
-from cljax.report._results import load
+from cljax.report._results import is_from_python, load
 
 
 def report_command(args: argparse.Namespace) -> int:
@@ -21,7 +23,7 @@ def report_command(args: argparse.Namespace) -> int:
         if not (found := list(_results(given))):
             raise InputError(f"{given} holds no results.json.")
         files |= {file.resolve(): file for file in found}
-    runs = {str(file): load(file) for file in files.values()}
+    runs = {str(file): _upgraded(load(file)) for file in files.values()}
     unfinished = [name for name, run in runs.items() if not run["finished"]]
     if len(unfinished) == len(runs):
         raise InputError(f"No run has finished, not {unfinished[0]} either.")
@@ -43,6 +45,13 @@ def report_command(args: argparse.Namespace) -> int:
     (out / "report.csv").write_text(_documents.spreadsheet(groups), "utf-8")
     print(f"{_documents.text(groups)}\n\nTables and figures: {out}")
     return 0
+
+
+def _upgraded(results: dict[str, Any]) -> dict[str, Any]:
+    """So that a setting which one run predates does not seem to set it apart."""
+    if is_from_python(results):
+        return results
+    return results | {"config": earlier(results["config"], None, None).config}
 
 
 def _results(path: epath.Path) -> Iterator[epath.Path]:

@@ -5,47 +5,35 @@ import logging
 import sys
 import time
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
-from cljax import data, methods, recipes, training
+from cljax import training
 from cljax._checks import number
 from cljax._errors import InputError
-from cljax.cli import _settings
+from cljax._files import locate, plain, write_json
+from cljax.cli import _requests, _warnings
+from cljax.cli._earlier import tell_of_kept_values
 from cljax.cli._folder import Folder
-from cljax.cli._machine import leads, together
-from cljax.recipes._build import make_dataset, rehearse, stream_key, stream_of
-from cljax.report._results import describe, save_trajectory
+from cljax.cli._jobs import Job, Jobs, locate_runs
+from cljax.cli._machine import failing_together, from_leader, leads
+from cljax.cli._requests import Request
+from cljax.recipes._build import check_before_reading
+from cljax.recipes._stream import Streams
+from cljax.recipes._validation import check_effect
+from cljax.report._results import describe, save_trajectory, scored_checksum
 from cljax.report._table import summary
+from cljax.training._checkpoint.store import about
 from cljax.training._parallel.placement import Placement
 
 _COMPARISON = ("efc", "sgd", "slda")
 
 
-class _Job(NamedTuple):
-    config: dict[str, Any]
-    method: methods.Method
-    stream: data.Stream
-    checksum: str
-
-
 def run_command(args: argparse.Namespace) -> int:
-    with together():
-        config, checksum = _settings.repeated(args) if args.repeat else (None, None)
-        configs = [config] if config else _settings.configs(args, _COMPARISON)
-        Placement(args.devices, args.spread, len(configs[0]["seeds"]))
-        number("--checkpoint-every", args.checkpoint_every)
-        jobs = _jobs(configs, args)
-        if checksum not in (None, jobs[0].checksum):
-            raise InputError(f"The data is not that of {args.repeat}: its checksum differs.")
-        identities = [job.config | {"data_checksum": job.checksum} for job in jobs]
-        folder = Folder(args.out, identities, "repeat" if args.repeat else "")
-        if leads():
-            folder.claim()
-
+    with _warnings.held():
+        jobs, folder = _prepare(args)
     runs: list[dict[str, Any]] = []
     for job in jobs:
         runs.append(_train(job, folder, args))
@@ -64,40 +52,67 @@ def run_command(args: argparse.Namespace) -> int:
         print(f"\nResults and plot: {folder.path}")
     if error := runs[-1]["error"]:
         name = runs[-1]["config"]["method"]
-        kept = f"What was finished is in {folder.files[name]}."
+        kept = f"What was finished is in {folder.results_file(name)}."
         print(f"cljax: {name} diverged. {error} {kept}", file=sys.stderr)
     return 1 if error else 0
 
 
-def _jobs(configs: list[dict[str, Any]], args: argparse.Namespace) -> list[_Job]:
+def _prepare(args: argparse.Namespace) -> tuple[list[Job], Folder]:
     """Builds and checks every job, so that no mistake waits until another has trained."""
-    for config in configs:
-        recipes.make_method(config, 2)  # before the data, which may take a download
-    streams: dict[str, tuple[data.Stream, str]] = {}
-    jobs = []
-    for config in configs:
-        if (name := stream_key(config)) not in streams:
-            dataset = make_dataset(config, args.data_dir)
-            streams[name] = stream_of(config, dataset), dataset.checksum()
-        stream, checksum = streams[name]
-        rehearse(config, stream)
-        jobs.append(_Job(config, recipes.make_method(config, stream.num_classes), stream, checksum))
-    return jobs
+    jobs, found = Jobs(Streams(args.data_dir)), None
+    with failing_together(args):
+        requests = _checked_requests(args, jobs)
+        if leads():
+            path, configs = locate_runs(requests, jobs, args.out, "repeat" if args.repeat else "")
+            found = plain([path, configs])
+    path, configs = from_leader(found)
+    with failing_together(args):
+        chosen = [jobs.of(config) for config in configs]
+        folder = Folder(locate(path), [config["method"] for config in configs])
+        if leads():
+            folder.claim([job.as_stored(r) for job, r in zip(chosen, requests, strict=True)])
+            tell_of_kept_values(folder.path, requests, configs)
+    return chosen, folder
 
 
-def _train(job: _Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]:
-    config, method, stream, checksum = job
+def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
+    request, repeated = _requests.repeated(args) if args.repeat else (None, {})
+    requests = [request] if request else _requests.requests(args, _COMPARISON)
+    Placement(args.devices, args.spread, len(requests[0].config["seeds"]))
+    number("--checkpoint-every", args.checkpoint_every)
+    for config, _ in requests:
+        check_before_reading(config)
+    for config, given in requests:
+        with _warnings.held(f"{config['method']}: "):
+            check_effect([config], jobs.of(config).stream, refuse=given is not None)
+    if repeated:
+        job = jobs.of(requests[0].config)
+        if repeated["data_checksum"] != job.checksum:
+            raise InputError(f"The data is not that of {args.repeat}: its checksum differs.")
+        if repeated.get("code", job.code) != job.code:
+            message = (
+                f"Your own code, or the version of cljax or JAX, is not that of {args.repeat}."
+            )
+            warnings.warn(message, stacklevel=1)
+    return requests
+
+
+def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]:
+    config, stream, method = job.config, job.stream, job.plan.method
     name, trained = config["method"], False
-    earlier = {} if args.no_checkpoint else folder.earlier.get(name, {})
-    resumed = earlier.get("seconds", 0) if folder.checkpoint(name).exists() else 0
-    started = time.monotonic() - resumed
+    earlier = folder.results(name) if leads() else {}
+    resumes = not args.no_checkpoint and folder.checkpoint(name).exists()
+    started = time.monotonic() - (earlier.get("seconds", 0) if resumes else 0)
     placement = Placement(args.devices, args.spread, len(config["seeds"]))
+    source = {"data_checksum": job.checksum, "placement": placement.describe()}
+    source |= {"scored_checksum": scored_checksum(stream, config["evaluate_on"])}
+    source |= {"code": job.code} if job.code else {}
 
     def keep(result: Any, error: str | None = None, cost: Any = None) -> dict[str, Any]:
-        results = describe(config, stream, result, time.monotonic() - started, error, cost)
-        results |= {"data_checksum": checksum, "placement": placement.describe()}
-        if leads():
-            folder.save(results)
+        """A run that starts afresh replaces finished results only once it has finished itself."""
+        results = describe(config, stream, result, time.monotonic() - started, error, cost) | source
+        if leads() and (results["finished"] or not earlier.get("finished")):
+            write_json(results, folder.results_file(name))
         return results
 
     def on_stage(result: training.Result) -> None:
@@ -105,26 +120,24 @@ def _train(job: _Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any
         trained = True
         keep(result)
 
-    def show(message: Any, *args: Any, **kwargs: Any) -> None:
-        tqdm.write(f"cljax: warning: {message}", file=sys.stderr)
-
-    options = recipes.training_options(config, stream)
-    options.update(progress=name, on_stage=on_stage, devices=args.devices, spread=args.spread)
+    options: dict[str, Any] = job.plan.options | {"progress": name, "on_stage": on_stage}
+    options |= {"devices": args.devices, "spread": args.spread}
     if not args.no_checkpoint:
+        begun = about(folder.checkpoint(name)) if leads() else None  # `claim` has checked it
         options["checkpoints"] = training.Checkpoints(
-            folder.checkpoint(name), every=args.checkpoint_every, config=folder.identities[name]
+            folder.checkpoint(name),
+            every=args.checkpoint_every,
+            config=begun["config"] if begun else job.identity,
         )
-    with warnings.catch_warnings():
-        warnings.showwarning = show
-        try:
-            result = training.run(method, stream, config["seeds"], **options)
-        except training.DivergenceError as error:
-            return keep(error.result, str(error))
+    try:
+        result = training.run(method, stream, config["seeds"], **options)
+    except training.DivergenceError as error:
+        return keep(error.result, str(error))
     state = jax.tree.map(lambda x: x[0], placement.fetch(result.state))
     if not trained and earlier.get("cost"):  # with the versions and the device that made them
         logging.getLogger("cljax").info("%s had finished. Another --out trains it again.", name)
         return earlier
     if leads() and result.curves is not None and config["trajectory"]:
-        save_trajectory(result.curves, folder.files[name].with_name("trajectory.npz"))
+        save_trajectory(result.curves, folder.results_file(name).with_name("trajectory.npz"))
     last_batch = int(np.ravel(options["batch_size"])[-1])
     return keep(result, cost=training.cost(method, state, stream, last_batch))

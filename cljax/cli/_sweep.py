@@ -1,96 +1,101 @@
 """`cljax sweep`."""
 
 import argparse
-import itertools
 import math
 import shlex
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from etils import epath
-from jax.experimental import multihost_utils
-
-from cljax import recipes, training
+from cljax import training
 from cljax._checks import number
 from cljax._errors import InputError
-from cljax._files import locate, plain, read_json, write_json
-from cljax.cli import _settings
-from cljax.cli._folder import check_writable, default_folder
-from cljax.cli._machine import leads, together
-from cljax.recipes._build import make_dataset
+from cljax._files import plain
+from cljax.cli import _requests, _warnings
+from cljax.cli._config_file import NAMES
+from cljax.cli._earlier import tell_of_kept_values
+from cljax.cli._folder import check_writable
+from cljax.cli._machine import failing_together, from_leader, leads
+from cljax.cli._requests import Request
+from cljax.cli._sweep_file import SweepFile
 from cljax.recipes._config import override
 from cljax.recipes._objective import parse
-from cljax.report._results import FORMAT, describe_trial, provenance
+from cljax.recipes._setting import spell
+from cljax.recipes._stream import Streams
+from cljax.recipes._sweep import Sweep, checked_points
+from cljax.recipes._validation import check_effect
+from cljax.report._results import describe_trial
 from cljax.report._table import ranking
-from cljax.training._sweep import grid_points, rank
+
+_ON_VALIDATION = {"evaluate_on": "validation"}
 
 
 def sweep_command(args: argparse.Namespace) -> int:
-    if _settings.given_settings(args).get("evaluate_on", "validation") != "validation":
+    streams, file, work = Streams(args.data_dir), None, None
+    with _warnings.held():
+        with failing_together(args):
+            request, points = _checked_request(args)
+            if leads():
+                file = SweepFile(request, points, args.objective, streams, args.out)
+                done = [trial["settings"] for trial in file.trials]
+                work = plain([file.config, [point for point in points if plain(point) not in done]])
+                if work[1]:
+                    check_writable(file.path.parent)
+        config, pending = from_leader(work)
+        with failing_together(args):
+            sweep = Sweep(config, pending, args.objective, streams) if pending else None
+
+    def keep(trial: training.Trial) -> None:
+        if file:
+            file.add(describe_trial(config, trial))
+
+    if file:
+        tell_of_kept_values(file.path, [request], [config])
+    if sweep:
+        memory = None if args.memory is None else math.ceil(args.memory * 2**30)
+        sweep.run(keep, memory=memory, devices=args.devices, progress=config["method"])
+    if not file:
+        return 0
+    print(f"\n{ranking(config, parse(args.objective), file.trials)}\n\nResults: {file.path}")
+    if file.trials[0]["score"] is None:
+        print("cljax: Every setting diverged or has no value of the objective.", file=sys.stderr)
+        return 1
+    print(f"To test the best: {_run_command(args, request, config, file.trials[0]['settings'])}")
+    return 0
+
+
+def _checked_request(args: argparse.Namespace) -> tuple[Request, list[dict[str, Any]]]:
+    if _requests.flag_settings(args).get("evaluate_on", "validation") != "validation":
         raise InputError("A sweep ranks on validation data. Test its winner with cljax run.")
     if not args.grid:
         raise InputError("A sweep needs a grid, such as --grid learning_rate=1e-4,1e-3.")
     if args.memory is not None:
         number("--memory", args.memory, positive=True)
-    config, *others = _settings.configs(args, ("sgd",))
+    parse(args.objective)
+    grid = _requests.grid(args)
+    (config, given), *others = _requests.requests(args, ("sgd",), tuple(grid))
     if others:
         raise InputError("A sweep is of one method. Name it with --method.")
-    config, grid = override(config, {"evaluate_on": "validation"}), _settings.grid(args)
-    identity = plain({"config": config, "swept": sorted(grid), "objective": parse(args.objective)})
-    if config["data"] is not None:  # a file of one's own may change
-        identity["data_checksum"] = make_dataset(config, args.data_dir).checksum()
-    folder = default_folder([config], "sweep", identity) if args.out is None else locate(args.out)
-    file = folder / "sweep.json"
-
-    with together():
-        trials = _finished_trials(file, identity) if leads() else []
-        done, points = [trial["settings"] for trial in trials], grid_points(grid)
-        due = np.array([plain(point) not in done for point in points])
-        if leads() and due.any():
-            check_writable(file.parent)
-    pending = list(itertools.compress(points, multihost_utils.broadcast_one_to_all(due)))
-
-    def keep(trial: training.Trial) -> None:
-        trials.append(describe_trial(config, trial))
-        trials.sort(key=lambda trial: rank(trial["score"]))
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_json({"format": FORMAT, **identity, "trials": trials, **provenance()}, file)
-
-    if pending:
-        memory = None if args.memory is None else math.ceil(args.memory * 2**30)
-        options: dict[str, Any] = {"data_dir": args.data_dir, "memory": memory}
-        options |= {"devices": args.devices, "on_trial": keep if leads() else None}
-        recipes.sweep(config, pending, args.objective, progress=config["method"], **options)
-
-    if not leads():
-        return 0
-    print(f"\n{ranking(config, identity['objective'], trials, _settings.spell)}\n\nResults: {file}")
-    if trials[0]["score"] is None:
-        print("cljax: Every setting diverged or has no value of the objective.", file=sys.stderr)
-        return 1
-    print(f"To test the best: {_run_command(args, config, trials[0]['settings'])}")
-    return 0
+    request = Request(override(config, _ON_VALIDATION), (given or {}) | _ON_VALIDATION)
+    points = checked_points(request.config, grid)
+    if twice := points[0].keys() & (given or {}).keys():
+        raise InputError(f"{min(twice)} is given twice. List all its values in one --grid.")
+    check_effect([override(request.config, point) for point in points], refuse=True)
+    return request, points
 
 
-def _finished_trials(file: epath.Path, identity: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Refuses a file that is another sweep's. The grid's values may have changed."""
-    if not file.exists():
-        return []
-    old = read_json(file, "config", FORMAT)
-    if changed := [name for name in identity if old.get(name) != identity[name]]:
-        what = {"swept": "grid over other settings"}.get(changed[0], changed[0])
-        raise InputError(f"{file} holds a sweep with another {what}. Choose another --out.")
-    return old["trials"]
-
-
-def _run_command(args: argparse.Namespace, config: Mapping[str, Any], best: Any) -> str:
+def _run_command(
+    args: argparse.Namespace, request: Request, config: Mapping[str, Any], best: Mapping[str, Any]
+) -> str:
+    """It names any stored value that is not today's default."""
     words = ["cljax", "run"]
-    for flag in _settings.FLAGS:
+    for plugin in [*args.file.plugins, *args.plugin]:
+        words += ["--plugin", plugin]
+    for flag in NAMES:
         words += [f"--{flag}", config[flag]] if config[flag] else []
     words += ["--data-dir", str(args.data_dir)] if args.data_dir else []
-    for name, value in (_settings.given_settings(args) | best).items():
+    kept = {name: value for name, value in config.items() if value != plain(request.config[name])}
+    for name, value in {**kept, **(request.given or {}), **best}.items():
         if name not in ("seeds", "evaluate_on", "validation"):
-            words += ["--set", f"{name}={_settings.spell(value)}"]
+            words += ["--set", f"{name}={spell(value)}"]
     return shlex.join(words)

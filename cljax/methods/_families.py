@@ -8,6 +8,7 @@ from typing import Any
 from cljax.methods._core import register
 
 FAMILIES = ("_plain", "_regularisation", "_replay", "_architecture", "_closed_form", "_efc")
+BUILT_IN: set[str] = set()  # the names that they registered
 
 
 def register_families() -> dict[str, Callable[..., Any]]:
@@ -18,6 +19,7 @@ def register_families() -> dict[str, Callable[..., Any]]:
         for found in pkgutil.iter_modules(family.__path__, f"{family.__name__}."):
             for entry in getattr(importlib.import_module(found.name), "ENTRIES", ()):
                 register(entry)
+                BUILT_IN.add(entry.name)
                 if entry.factory.__module__ == found.name:
                     factories[entry.factory.__name__] = entry.factory
     return factories

@@ -32,7 +32,7 @@ def with_frozen(model: Any, params: Params, state: PyTree = None) -> Model:
     if not isinstance(params, Mapping) or not isinstance(state, Mapping):
         raise InputError("Frozen weights are nested dicts, with the keys of the model's own.")
     model = as_model(model)
-    before = model.frozen or ({}, {})
+    before: Any = model.frozen or ({}, {})
     return model._replace(frozen=(_merge(before[0], params), _merge(before[1], state)))
 
 

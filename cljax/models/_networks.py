@@ -14,7 +14,7 @@ from cljax.models._adapters import from_function
 from cljax.models._images import convolve
 from cljax.models._model import Model
 
-_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": nn.relu,
     "softplus": nn.softplus,
     "tanh": nn.tanh,
@@ -41,7 +41,7 @@ def mlp(
     _check(num_classes, hidden, activation, init)
     layers: list[Any] = [_flatten]
     for width in hidden:
-        layers += [Dense(width, init), _ACTIVATIONS[activation]]
+        layers += [Dense(width, init), ACTIVATIONS[activation]]
     return nn.Sequential([*layers, Dense(num_classes, init)])
 
 
@@ -63,7 +63,7 @@ def convnet(
     layers: list[Any] = []
     for width in channels:
         norm = [nn.BatchNorm(momentum=0.9)] if batch_norm else []
-        layers += [_Conv(width, init), *norm, _ACTIVATIONS[activation], _pool]
+        layers += [_Conv(width, init), *norm, ACTIVATIONS[activation], _pool]
     return nn.Sequential(
         [*layers, *mlp(num_classes, hidden, activation=activation, init=init).layers]
     )
@@ -83,7 +83,7 @@ def _check(num_classes: int, widths: Sequence[int], activation: str, init: str) 
     _checks.count("num_classes", num_classes)
     for width in widths:
         _checks.count("A layer's width", width)
-    _checks.choice("activation", activation, _ACTIVATIONS)
+    _checks.choice("activation", activation, ACTIVATIONS)
     _checks.choice("init", init, ("he", "uniform"))
 
 

@@ -1,114 +1,111 @@
-"""Makes the stream and the method that a config describes."""
+"""Makes the method and the training options that a config describes."""
 
-import dataclasses
-import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from cljax import _checks, data, methods, models, training
 from cljax._errors import InputError
-from cljax.data._sources import BUILT_IN
-from cljax.recipes._defaults import CUSTOM, parse_benchmark
 from cljax.recipes._measure import make_monitor, measure
-from cljax.recipes._network import make_model
+from cljax.recipes._methods import mechanisms_by_entry
+from cljax.recipes._network import check_model, make_model
 from cljax.recipes._optimizer import make_optimizer
+from cljax.recipes._setting import Config
+from cljax.recipes._stored import upgrade
+from cljax.recipes._validation import check_effect, check_requirements, check_values
 from cljax.training._evaluate import held_out
 from cljax.training._stage import Stages
 
-# The settings that `make_stream` reads.
-_STREAM = (
-    "benchmark",
-    "data",
-    "scenario",
-    "tasks",
-    "class_order",
-    "angles",
-    "schedule",
-    "stream_seed",
-    "validation",
-    "normalize",
-    "per_class",
-    "image_size",
-    "features",
-    "weights",
-    "on_host",
-)
 _AUGMENTATIONS = {"crop-flip": data.crop_and_flip, "simclr": data.simclr}
 
 
-def make_stream(
-    config: Mapping[str, Any], data_dir: str | os.PathLike[str] | None = None
-) -> data.Stream:
-    """Loads the benchmark's data. `data_dir` is as in `data.load`."""
-    return stream_of(config, make_dataset(config, data_dir))
-
-
-def make_dataset(
-    config: Mapping[str, Any], data_dir: str | os.PathLike[str] | None
-) -> data.Dataset:
-    """Before any features are taken, so it is the same on every machine."""
-    kind, name = parse_benchmark(config["benchmark"])
-    _checks.flag("features", config["features"])
-    if config["features"] and kind != "split":
-        raise InputError(f"features=true is for split benchmarks, not {kind} ones.")
-    if name == CUSTOM and config["data"] is None:
-        raise InputError(f"{kind}-{CUSTOM} needs your own data: give --data PATH.")
-    if name != CUSTOM and config["data"] is not None:
-        raise InputError(f"Your own data needs the benchmark {kind}-{CUSTOM}, not {kind}-{name}.")
-    size = config["image_size"]
-    if config["features"]:  # images of one size are resized a batch at a time
-        size = None if name in BUILT_IN else _feature_size(config)
-    if name == CUSTOM:
-        return data.read(str(config["data"]), image_size=size)
-    return data.load(name, data_dir, image_size=size)
-
-
-def _feature_size(config: Mapping[str, Any]) -> int:
-    return 224 if config["image_size"] is None else config["image_size"]
-
-
-def stream_of(config: Mapping[str, Any], dataset: data.Dataset) -> data.Stream:
-    kind, _ = parse_benchmark(config["benchmark"])
-    if config["features"]:
-        size = _feature_size(config)
-        dataset = models.pretrained_features(dataset, config["weights"], image_size=size)
-    dataset = dataclasses.replace(dataset, on_host=config["on_host"] or dataset.on_host)
-    options = {key: config[key] for key in ("scenario", "validation", "per_class", "normalize")}
-    options["seed"] = config["stream_seed"]
-    if kind == "split":
-        order = config["class_order"]
-        order = order.split(",") if isinstance(order, str) and "," in order else order
-        stream = data.split(dataset, config["tasks"], class_order=order, **options)
-    elif kind == "permuted":
-        stream = data.permuted(dataset, config["tasks"], **options)
-    else:
-        stream = data.rotated(dataset, config["angles"], **options)
-    if isinstance(schedule := config["schedule"], str):
-        _checks.choice("schedule", schedule, ("joint", "cumulative"))
-        return stream.joint() if schedule == "joint" else stream.cumulative()
-    return stream if schedule is None else stream.reschedule(schedule)
-
-
-def stream_key(config: Mapping[str, Any]) -> str:
-    """The same for configs that can share one stream."""
-    return repr([config.get(setting) for setting in _STREAM])
-
-
-def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
+def make_method(config: Config, num_classes: int) -> methods.Method:
     """The learner, with its model and optimiser. `num_classes` is the stream's."""
-    entry = methods.registry()[config["method"]]
-    made = entry.factory(**{name: config[name] for name in entry.settings})
-    mechanisms = [made] if isinstance(made, methods.Mechanism) else list(made)
-    for part in ("backbone", "head"):
-        _checks.choice(part, config[part], ("trained", "frozen"))
-    if config["augment"] is not None:
-        _checks.choice("augment", config["augment"], _AUGMENTATIONS)
-    if config["trajectory"] is not None and any(m.model for m in mechanisms):
-        raise InputError(f"{entry.name} has a network of its own, with no trajectory.")
-    _checks.choice("head_init", config["head_init"], ("random", "least-squares", "cumulative"))
+    config = upgrade(config)
+    check_requirements(config, "data", "model", "optimiser")
+    check_values(config, "model", "optimiser")
+    method = build_method(config, num_classes)
+    check_effect([config], refuse=False)
+    return method
+
+
+def training_options(config: Config, stream: data.Stream) -> dict[str, Any]:
+    """The keyword arguments for `training.train` and `training.run`."""
+    config = upgrade(config)
+    check_requirements(config, "evaluation")
+    options = _options(config, stream)
+    check_effect([config], stream, refuse=False)
+    return options
+
+
+def check_before_reading(config: Config) -> None:
+    """Raises what needs no data, which may take a download."""
+    groups = "data", "model", "optimiser", "training", "evaluation"
+    check_values(config, *groups)
+    check_requirements(config, *groups)
+    check_model(config)
+    _mechanisms(config)
+    make_optimizer(config, models.identity(1))
+
+
+def build_method(
+    config: Config,
+    num_classes: int,
+    model: Any = None,
+    augment: Any = None,
+    adapt: Callable[[methods.Mechanism], methods.Mechanism] = lambda mechanism: mechanism,
+) -> methods.Method:
+    """`make_method` without its checks.
+
+    A `model` or `augment` takes the place of the config's, and `adapt` may change each mechanism.
+    """
+    mechanisms = list(map(adapt, _mechanisms(config)))
+    model = make_model(config, num_classes) if model is None else model
+    return methods.learner(
+        model,
+        make_optimizer(config, model),
+        *mechanisms,
+        augment=augment or _augmentation(config),
+        active_classes=config["active_classes"],
+        restart_optimizer=config["restart_optimizer"],
+        bfloat16=config["bfloat16"],
+    )
+
+
+class Plan(NamedTuple):
+    """A config, built and ready to train."""
+
+    model: models.Model
+    method: methods.Method
+    options: dict[str, Any]
+    outline: training.Result  # the shapes of its result
+
+
+def dry_run(config: Config, stream: data.Stream) -> Plan:
+    """Builds a run, and raises now what would go wrong in starting or measuring it."""
+    model = make_model(config, stream.num_classes)
+    method, options = (
+        build_method(config, stream.num_classes, model),
+        _options(config, stream, model),
+    )
+    if augment := _augmentation(config):
+        jax.eval_shape(augment, jax.random.key(0), stream.spec.inputs)
+    outline = jax.eval_shape(Stages(method, stream, **options).outline, jax.random.key(0), stream)
+    jax.eval_shape(lambda result: measure(config, result), outline)
+    return Plan(model, method, options, outline)
+
+
+def _mechanisms(config: Config) -> list[methods.Mechanism]:
+    by_entry = mechanisms_by_entry(config)
+    mechanisms = [mechanism for own in by_entry.values() for mechanism in own]
+    for name, own in by_entry.items():
+        if config["trajectory"] is not None and any(m.model for m in own):
+            raise InputError(f"{name} has a network of its own, with no trajectory.")
+        trained = any(m.model for m in mechanisms) and any(m.readout for m in mechanisms)
+        if config["model"] == "identity" and not trained and not any(m.readout for m in own):
+            raise InputError(f"{name} has nothing to train with model=identity.")
     if config["head_init"] != "random":
         fit = {"ridge": config["head_ridge"], "scale": config["head_scale"]}
         cumulative = config["head_init"] == "cumulative"
@@ -119,43 +116,25 @@ def make_method(config: Mapping[str, Any], num_classes: int) -> methods.Method:
         mechanisms.append(methods.freeze_backbone())
     if config["correction"] is not None and config["second_batch"] != 0:
         mechanisms.append(methods.second_batch(config["second_batch"]))
-    if config["model"] == "identity" and not any(m.readout for m in mechanisms):
-        raise InputError(f"{entry.name} has nothing to train with model=identity.")
-    model = make_model(config, num_classes)
-    return methods.learner(
-        model,
-        make_optimizer(config, model),
-        *mechanisms,
-        augment=_AUGMENTATIONS.get(config["augment"]),
-        active_classes=config["active_classes"],
-        restart_optimizer=config["restart_optimizer"],
-        bfloat16=config["bfloat16"],
-    )
+    return mechanisms
 
 
-def training_options(config: Mapping[str, Any], stream: data.Stream) -> dict[str, Any]:
-    """The keyword arguments for `training.train` and `training.run`."""
+def _augmentation(config: Config) -> Any:
+    if config["augment"] is not None:
+        _checks.choice("augment", config["augment"], _AUGMENTATIONS)
+    return _AUGMENTATIONS.get(config["augment"])
+
+
+def _options(config: Config, stream: data.Stream, model: Any = None) -> dict[str, Any]:
     options = {name: config[name] for name in ("epochs", "steps", "batch_size", "evaluate_on")}
     _checks.flag("grow_batch", config["grow_batch"])
     if config["grow_batch"]:
         _checks.count("With grow_batch, batch_size", config["batch_size"])
         options["batch_size"] = [config["batch_size"] * len(tasks) for tasks in stream.schedule]
-    return options | {"monitor": make_monitor(config, _snapshot(config, stream))}
+    return options | {"monitor": make_monitor(config, _snapshot(config, stream, model))}
 
 
-def rehearse(config: Mapping[str, Any], stream: data.Stream) -> training.Result:
-    """The shapes of a run's result. It raises now what would go wrong in building or measuring."""
-    stages = Stages(
-        make_method(config, stream.num_classes), stream, **training_options(config, stream)
-    )
-    if config["augment"] is not None:
-        jax.eval_shape(_AUGMENTATIONS[config["augment"]], jax.random.key(0), stream.spec.inputs)
-    result = jax.eval_shape(stages.outline, jax.random.key(0), stream)
-    jax.eval_shape(lambda result: measure(config, result), result)
-    return result
-
-
-def _snapshot(config: Mapping[str, Any], stream: data.Stream) -> Any:
+def _snapshot(config: Config, stream: data.Stream, model: Any) -> Any:
     if config["trajectory"] is None:
         return None
     _checks.count("trajectory", config["trajectory"])
@@ -163,4 +142,4 @@ def _snapshot(config: Mapping[str, Any], stream: data.Stream) -> Any:
     batches = [task.batch(jnp.arange(size)) for task, size in zip(tasks, tasks.sizes, strict=True)]
     batch = jax.tree.map(lambda *xs: jnp.concatenate(xs), *batches)
     given = batch.task * (stream.scenario == "task")
-    return training.snapshot(make_model(config, stream.num_classes), batch.inputs, given)
+    return training.snapshot(model or make_model(config, stream.num_classes), batch.inputs, given)

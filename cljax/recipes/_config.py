@@ -1,16 +1,21 @@
 """Resolves names and a few choices into every setting of a run."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cljax import _checks, methods
 from cljax._errors import InputError
 from cljax.data._task import SCENARIOS
-from cljax.recipes import _defaults
+from cljax.recipes._benchmarks import parse_benchmark
+from cljax.recipes._defaults import default_config
+from cljax.recipes._general import GENERAL, with_implications
+from cljax.recipes._methods import entries_of, key_of, scenarios_of
 from cljax.recipes._presets import PRESETS
+from cljax.recipes._setting import NAMES, Config, same_value
+from cljax.recipes._stored import format_1_defaults, upgrade
+from cljax.recipes._validation import check_effect, entry_faults
 from cljax.training._run import seed_list
-
-NAMES = ("method", "benchmark", "scenario", "preset", "seeds")
 
 
 def configure(
@@ -25,82 +30,99 @@ def configure(
     """Every setting of a run, in one flat dict. `cljax list` shows the names.
 
     Later sources win: the benchmark's defaults, the tuned values or else the preset, `settings`.
-    Numbers may be tracers.
+    Numbers may be tracers. A setting that cannot take effect gets a warning or an error. Given a
+    whole stored config, it keeps those values, and adds only the settings that are newer.
 
     Args:
-      method: A name in `methods.registry()`.
+      method: A name in `methods.registry()`, or several joined by "+" for one learner with all
+        their mechanisms. Each part's own settings are then named as "er.buffer_size" is.
       benchmark: "split-", "permuted-" or "rotated-", and a name that `data.load` takes.
       scenario: By default "class" for a split benchmark, and "domain" for the others, or
         else the one that the preset or the method supports.
       seeds: How many, or which. By default one, or as many as the preset's paper used.
       preset: A paper's protocol, such as "efc".
     """
-    _checks.choice("method", method, methods.registry())
-    entry = methods.registry()[method]
-    kind, _ = _defaults.parse_benchmark(benchmark)
+    config = resolve_names(method, benchmark, scenario, preset)
+    if seeds is not None:
+        config["seeds"] = seed_list(seeds)
+    if stored := format_1_defaults(config).keys() <= {*settings, *NAMES}:
+        settings = upgrade({name: config[name] for name in NAMES} | settings)
+        settings = {name: value for name, value in settings.items() if name not in NAMES}
+    config = override(config, settings)
+    check_effect([config], refuse=not stored)
+    return config
+
+
+def resolve_names(
+    method: str, benchmark: str, scenario: str | None, preset: str | None
+) -> dict[str, Any]:
+    """The default config, if the names go together."""
+    supported = scenarios_of(method)
+    kind, _ = parse_benchmark(benchmark)
     if preset is not None:
         _checks.choice("preset", preset, PRESETS)
     covers = [s for b, s in PRESETS[preset].protocol if b == benchmark] if preset else []
-    usual, fit = "class" if kind == "split" else "domain", covers or entry.scenarios
+    usual, fit = "class" if kind == "split" else "domain", covers or supported
     scenario = scenario or (usual if usual in fit else fit[0])
     _checks.choice("scenario", scenario, SCENARIOS)
-    if scenario not in entry.scenarios:
-        raise InputError(
-            f"{method} needs the scenario {' or '.join(entry.scenarios)}, not {scenario}."
-        )
-
-    config = _defaults.general(benchmark) | entry.settings
-    if preset is None:
-        config |= {**entry.defaults, **_defaults.tuned(method, benchmark, scenario)}
-    else:
-        paper = PRESETS[preset]
-        if (benchmark, scenario) not in paper.protocol:
-            covered = ", ".join(f"{b} ({s})" for b, s in paper.protocol)
-            raise InputError(f"The preset {preset} covers {covered}, not {benchmark} ({scenario}).")
-        cell = paper.cells[benchmark, scenario].get(method)
-        config |= {**paper.protocol[benchmark, scenario], **entry.defaults}
-        config |= cell.settings if cell else {}
-        seeds = paper.seeds if seeds is None else seeds
-
-    names = {"method": method, "benchmark": benchmark, "scenario": scenario, "preset": preset}
-    return override(names | {"seeds": seed_list(1 if seeds is None else seeds)} | config, settings)
+    if scenario not in supported:
+        raise InputError(f"{method} needs the scenario {' or '.join(supported)}, not {scenario}.")
+    if preset is not None and scenario not in covers:
+        covered = ", ".join(f"{b} ({s})" for b, s in PRESETS[preset].protocol)
+        raise InputError(f"The preset {preset} covers {covered}, not {benchmark} ({scenario}).")
+    for entry in entries_of(method):
+        for fault in entry_faults(entry):
+            warnings.warn(fault, stacklevel=1)
+    return default_config(method, benchmark, scenario, preset)
 
 
-def override(config: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+def override(config: Config, settings: Config) -> dict[str, Any]:
     """`config` with `settings`, and with what they imply for others."""
-    config, method = dict(config), config["method"]
-    known = [name for name in config if name not in NAMES]
-    for name in settings:
+    settings, method = by_key(config, settings), config["method"]
+    for entry in entries_of(method):
+        for name in settings.keys() & set(entry.fixed):
+            if not same_value(settings[name], entry.defaults[name]):
+                raise InputError(f"{entry.name} has a {name} of its own, and takes no other.")
+    return with_implications(config, settings) | settings
+
+
+def by_key(config: Config, settings: Config) -> dict[str, Any]:
+    """`settings` under the keys that `config` has for them."""
+    keyed: dict[str, Any] = {}
+    for name, value in settings.items():
         if name in NAMES:
             raise InputError(f"{name} is not a setting, and is the same throughout a sweep.")
-        if name not in known:
-            raise _unknown_setting(name, method, config["benchmark"], known)
-    own = methods.registry()[method].defaults.get("schedule")
-    if own is not None and settings.get("schedule", own) != own:
-        raise InputError(f"{method} has a schedule of its own, so it cannot follow another.")
-    for given, other in (("steps", "epochs"), ("epochs", "steps")):
-        if settings.get(given) is not None:
-            config[other] = None
-    if settings.get("evaluate_on") == "validation":
-        config["validation"] = config["validation"] or 0.1
-    if settings.get("model", config["model"]) == "identity":  # there is no head to fit
-        config["head_init"] = "random"
-    if settings.get("model", config["model"]) != config["model"]:  # the old one's settings go
-        config |= {name: _defaults.GENERAL[name][0] for name in ("filters", "stem", "statistics")}
-    if settings.get("model") == "pretrained" and config["normalize"] in (True, "always"):
-        config["normalize"] = "imagenet"
-    resnet = settings.get("model", config["model"]) in ("resnet18", "pretrained")
-    if resnet and settings.get("backbone") == "frozen":
-        config["statistics"] = "frozen"
-    return config | dict(settings)
+        if (key := find_key(config, name)) is None:
+            raise _unknown_setting(name, config)
+        if key in keyed:
+            raise InputError(f"{key} is given twice, with and without its method's name.")
+        keyed[key] = value
+    return keyed
 
 
-def _unknown_setting(name: str, method: str, benchmark: str, known: list[str]) -> InputError:
-    if name in _defaults.GENERAL:
-        return InputError(f"The setting {name!r} does not apply to {benchmark}.")
+def find_key(config: Config, name: str) -> str | None:
+    """A part's setting may go with its method's name, and without if no other part has it."""
+    if name in config:
+        return name
+    method, (part, _, plain) = config["method"], name.rpartition(".")
+    owners = [e for e in entries_of(method) if plain in e.settings and part in ("", e.name)]
+    keys = [key_of(method, entry, plain) for entry in owners]
+    if len(keys) > 1:
+        raise InputError(f"In {method}, {name} is ambiguous. Say {' or '.join(keys)}.")
+    return keys[0] if keys else None
+
+
+def _unknown_setting(name: str, config: Mapping[str, Any]) -> InputError:
+    method, (part, _, plain) = config["method"], name.rpartition(".")
+    if name in GENERAL:
+        return InputError(f"The setting {name!r} does not apply to {config['benchmark']}.")
+    if part in methods.registry() and part not in [entry.name for entry in entries_of(method)]:
+        return InputError(f"The setting {name!r} is for {part}, which is no part of {method}.")
+    if part and plain in GENERAL:
+        return InputError(f"The setting {plain!r} is the whole learner's. Give it without {part}.")
     owners = [entry.name for entry in methods.registry().values() if name in entry.settings]
     if owners:
         return InputError(f"The setting {name!r} belongs to {', '.join(owners)}, not to {method}.")
     if usual := {"lr": "learning_rate", "lambda": "strength"}.get(name):
         return InputError(f"Unknown setting {name!r}. Did you mean {usual!r}?")
-    return _checks.unknown("setting", name, known)
+    return _checks.unknown("setting", name, [key for key in config if key not in NAMES])

@@ -1,6 +1,5 @@
 """What a config asks to have evaluated during training, and the metrics that follow."""
 
-import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,9 @@ import jax
 from cljax import losses, training
 from cljax._errors import InputError
 from cljax.data import Batch
+from cljax.metrics import Gap
 from cljax.metrics._gap import check_options
+from cljax.recipes._plugins import load_function
 
 
 def make_monitor(config: Mapping[str, Any], record: Any) -> training.Monitor | None:
@@ -17,8 +18,6 @@ def make_monitor(config: Mapping[str, Any], record: Any) -> training.Monitor | N
     given = {name: config[f"eval_{name}"] for name in ("every", "around", "examples", "metrics")}
     given = {name: value for name, value in given.items() if value is not None}
     if not given and record is None:
-        if config["eval_future"] or config["gap_window"]:
-            raise InputError("eval_future and gap_window need eval_every or eval_around.")
         return None
     names = given.pop("metrics", [])
     names = names if isinstance(names, list | tuple) else str(names).split(",")
@@ -30,9 +29,16 @@ def make_monitor(config: Mapping[str, Any], record: Any) -> training.Monitor | N
 
 def measure(config: Mapping[str, Any], result: training.Result) -> dict[str, jax.Array]:
     """Every metric of a run by name, with those of its curves if it has any."""
+    return measure_with_gaps(result, config["gap_window"], config["gap_smoothing"])[0]
+
+
+def measure_with_gaps(
+    result: training.Result, window: int | None, smoothing: int
+) -> tuple[dict[str, jax.Array], Gap | None]:
     if result.curves is None:
-        return result.metrics
-    return result.metrics | result.curves.metrics(config["gap_window"], config["gap_smoothing"])
+        return result.metrics, None
+    gaps = result.curves.gaps(window, smoothing)
+    return result.metrics | result.curves._summarise(gaps, window), gaps
 
 
 def _metric(name: str) -> tuple[str, Any]:
@@ -40,10 +46,7 @@ def _metric(name: str) -> tuple[str, Any]:
         return name, _loss
     if ":" not in name:
         raise InputError(f"eval_metrics takes loss or MODULE:FUNCTION, got {name!r}.")
-    try:
-        return name.partition(":")[2], pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot import the metric {name!r}: {error}.") from None
+    return name.partition(":")[2], load_function("metric", name)
 
 
 def _loss(logits: jax.Array, batch: Batch) -> jax.Array:

@@ -1,48 +1,72 @@
 """Makes the model that a config describes."""
 
-from collections.abc import Mapping
+import inspect
 from typing import Any
 
-from cljax import _checks, models
+from cljax import models
 from cljax._errors import InputError
 from cljax.models._adapters import as_model
-from cljax.recipes._defaults import refuse_idle
-
-_RESNETS = ("resnet18", "pretrained")
-_NEEDS = {
-    **dict.fromkeys(("filters", "stem"), ("model", ("resnet18",))),
-    "statistics": ("model", _RESNETS),
-}
+from cljax.recipes._plugins import load_function
+from cljax.recipes._setting import Config
 
 
-def make_model(config: Mapping[str, Any], num_classes: int) -> models.Model:
-    name = config["model"]
-    _checks.choice("model", name, ("mlp", "convnet", *_RESNETS, "identity"))
-    refuse_idle(config, _NEEDS)
-    if name != "pretrained" and not config["features"]:
-        refuse_idle(config, {"weights": ("model", ("pretrained", "or features=true"))})
-    if name == "identity":
-        return models.identity(num_classes)
-    if name != "mlp" and config["features"]:
+def check_model(config: Config) -> None:
+    """Refuses a model that cannot be found, and settings that do not go with it."""
+    name, statistics = config["model"], config["statistics"]
+    if name not in _BUILT_IN:
+        load_function("model", name)
+    if config["features"] and name in ("convnet", "resnet18", "pretrained"):
         raise InputError(f"model={name} needs images, and features=true makes vectors of them.")
-    if name in _RESNETS:
-        return _resnet(config, num_classes)
-    _checks.count("width", config["width"])
-    _checks.count("depth", config["depth"], least=0)
-    network: Any = models.mlp if name == "mlp" else models.convnet
-    hidden = (config["width"],) * config["depth"]
-    options = {"activation": config["activation"], "init": config["init"]}
-    return as_model(network(num_classes, hidden, **options))
-
-
-def _resnet(config: Mapping[str, Any], num_classes: int) -> models.Model:
-    statistics = config["statistics"]
     if statistics == "batch" and config["scenario"] != "task":
         raise InputError(
             "statistics=batch is for Task-IL: a test batch comes from one task, so its statistics "
             "would give the task away."
         )
-    if config["model"] == "pretrained":
-        return models.pretrained_resnet18(num_classes, config["weights"], statistics=statistics)
-    options = {"stem": config["stem"], "statistics": statistics}
-    return as_model(models.resnet18(num_classes, config["filters"], **options))
+    if config["backbone"] == "shared" and name != "pretrained":
+        raise InputError(
+            f"backbone=shared is for model=pretrained, not {name}. A model of your own says what "
+            "is frozen with models.with_frozen."
+        )
+    if config["backbone"] == "shared" and statistics == "running":
+        raise InputError("A shared backbone's statistics cannot run. They are frozen or batch.")
+
+
+def make_model(config: Config, num_classes: int) -> models.Model:
+    check_model(config)
+    return as_model(_BUILT_IN.get(config["model"], _own)(config, num_classes))
+
+
+def _dense(config: Config, num_classes: int) -> Any:
+    network: Any = models.mlp if config["model"] == "mlp" else models.convnet
+    hidden = (config["width"],) * config["depth"]
+    return network(num_classes, hidden, activation=config["activation"], init=config["init"])
+
+
+def _resnet(config: Config, num_classes: int) -> Any:
+    options = {name: config[name] for name in ("stem", "statistics")}
+    return models.resnet18(num_classes, config["filters"], **options)
+
+
+def _pretrained(config: Config, num_classes: int) -> Any:
+    options = {"statistics": config["statistics"], "frozen": config["backbone"] == "shared"}
+    return models.pretrained_resnet18(num_classes, config["weights"], **options)
+
+
+def _own(config: Config, num_classes: int) -> Any:
+    function = load_function("model", config["model"])
+    try:
+        inspect.signature(function).bind(num_classes)
+    except TypeError as error:
+        raise InputError(
+            f"The model {config['model']!r} must take the number of classes alone: {error}."
+        ) from None
+    return function(num_classes)
+
+
+_BUILT_IN = {
+    "mlp": _dense,
+    "convnet": _dense,
+    "resnet18": _resnet,
+    "pretrained": _pretrained,
+    "identity": lambda config, num_classes: models.identity(num_classes),
+}

@@ -12,24 +12,12 @@ from cljax.methods.parts._backbone import (
     BACKBONE,
 )
 from cljax.models import Model
-from cljax.optim._cyclic import MODES
-from cljax.recipes._defaults import GENERAL, equals, refuse_idle
-
-# Settings that count only where another has one of some values.
-_NEEDS = {
-    "peak_rate": ("lr_schedule", (*MODES, "plateau")),
-    **dict.fromkeys(("steps_up", "steps_down", "cycle_momentum"), ("lr_schedule", MODES)),
-    "cycle_decay": ("lr_schedule", ("exp_range",)),
-    **{name: ("lr_schedule", ("plateau",)) for name in GENERAL if name.startswith("plateau_")},
-    "second_batch": ("correction", ("hcgd", "natural")),
-    **{name: ("correction", ("hcgd",)) for name in GENERAL if name.startswith("hcgd_")},
-    **{name: ("correction", ("natural",)) for name in GENERAL if name.startswith("natural_")},
-}
+from cljax.recipes._setting import same_value
 
 
 def make_optimizer(config: Mapping[str, Any], model: Model) -> optax.GradientTransformation:
     _check(config)
-    if equals(config["backbone_scale"], 1):
+    if same_value(config["backbone_scale"], 1):
         return _corrected(config)
     body = {BACKBONE, *(layer.name for layer in (model.layers or ())[:-1])}
 
@@ -54,7 +42,7 @@ def _corrected(config: Mapping[str, Any]) -> optax.GradientTransformation:
     options = {"measure": config["hcgd_measure"], "distance": config["hcgd_distance"]}
     if config["hcgd_feedback"] and config["optimizer"] != "sgd":
         return optim.hcadam(optimizer, *numbers, **options)
-    if config["hcgd_feedback"] and not equals(config["momentum"], 0):
+    if config["hcgd_feedback"] and not same_value(config["momentum"], 0):
         options["momentum"] = config["momentum"]
     return optax.chain(optimizer, optim.hcgd(*numbers, **options))
 
@@ -89,32 +77,21 @@ def _optimizer(
     if name == "adam":
         optimizer = optax.adam(rate, **adam)
     else:
-        optimizer = optax.sgd(rate, cycled if equals(momentum, 0) else momentum)
+        optimizer = optax.sgd(rate, cycled if same_value(momentum, 0) else momentum)
     return (
-        optimizer if equals(decay, 0) else optax.chain(optax.add_decayed_weights(decay), optimizer)
+        optimizer
+        if same_value(decay, 0)
+        else optax.chain(optax.add_decayed_weights(decay), optimizer)
     )
 
 
 def _check(config: Mapping[str, Any]) -> None:
-    name, schedule = config["optimizer"], config["lr_schedule"]
+    """Refuses settings that do not go together."""
     rate, peak = config["learning_rate"], config["peak_rate"]
-    _checks.choice("optimizer", name, ("adam", "adamw", "sgd"))
-    _checks.choice("lr_schedule", schedule, ("constant", *MODES, "plateau"))
-    _checks.number("learning_rate", rate, positive=schedule == "plateau")
-    _checks.number("momentum", config["momentum"], most=1)
-    _checks.number("weight_decay", config["weight_decay"])
-    _checks.number("backbone_scale", config["backbone_scale"])
-    _checks.flag("cycle_momentum", config["cycle_momentum"])
-    if not equals(config["momentum"], 0):
-        if name != "sgd":
-            raise InputError(f"momentum is for optimizer=sgd, not {name}.")
-        if config["cycle_momentum"]:
-            raise InputError("Give momentum or cycle_momentum, not both.")
-    if config["correction"] is not None:
-        _checks.choice("correction", config["correction"], ("hcgd", "natural"))
-    _checks.flag("hcgd_feedback", config["hcgd_feedback"])
+    _checks.number("learning_rate", rate, positive=config["lr_schedule"] == "plateau")
+    if config["cycle_momentum"] and not same_value(config["momentum"], 0):
+        raise InputError("Give momentum or cycle_momentum, not both.")
     if config["correction"] == "hcgd" and config["hcgd_feedback"] and config["cycle_momentum"]:
         raise InputError("HCGD cannot feed a momentum that cycles. Set hcgd_feedback=false.")
-    refuse_idle(config, _NEEDS)
     if peak is not None:
         _checks.number("peak_rate", peak, least=0 if isinstance(rate, jax.core.Tracer) else rate)

@@ -29,6 +29,7 @@ _EFC_PROTOCOL = {
 }
 _SGD = {"optimizer": "sgd", "learning_rate": 3e-3}
 _EFC = {"activation": "relu", "learning_rate": 3e-5, "target_rate": 0.01}
+_EFC_ON_MNIST = Cell(51.4, 4.8, _EFC | {"width": 1000, "beta": 1.0})  # in Class-IL
 # The authors' EWC penalties have no factor ½, so each strength here is twice their λ.
 _OEWC = {"learning_rate": 1e-3, "strength": 20.0, "decay": 0.95, "unit_fisher": True}
 # The authors' replay terms cover all outputs, those of classes not yet seen too.
@@ -57,7 +58,7 @@ def _on_features(
     return dict(zip(settings, map(Cell, means, stds, settings.values()), strict=True))
 
 
-# From `experiments/efc_tuning.py`. They were chosen on Split-MNIST alone.
+# From `experiments/efc/tuning.py`. They were chosen on Split-MNIST alone.
 _EFC_TUNED_PROTOCOL = {"width": 400, "epochs": None, "steps": 50, "head": "frozen"}
 _EFC_TUNED = {"active_classes": "task", "head_scale": 2.0, "head_ridge": 0.003}
 _EFC_TUNED |= {"learning_rate": 6e-5, "beta": 0.015, "max_steps": 20}
@@ -69,7 +70,7 @@ _EFC_SOURCE = "de Haan et al., Continual Learning through Control Minimization, 
 def _better_efc(settings: dict[str, Any]) -> Preset:
     mnist, fashion = ("split-mnist", "class"), ("split-fashion-mnist", "class")
     cells = {
-        mnist: {"efc": Cell(51.4, 4.8, settings)},
+        mnist: {"efc": _EFC_ON_MNIST._replace(settings=settings)},
         fashion: {"efc": Cell(None, None, settings)},
     }
     source = f"{_EFC_SOURCE}; these settings are cljax's own"
@@ -164,7 +165,7 @@ PRESETS = {
                 "oewc": Cell(20.2, 0.8, _OEWC),
                 "si": Cell(19.7, 0.0, {"learning_rate": 3e-3, "strength": 0.1, "damping": 0.01}),
                 "csqn": Cell(19.2, 0.0, _CSQN),
-                "efc": Cell(51.4, 4.8, _EFC | {"width": 1000, "beta": 1.0}),
+                "efc": _EFC_ON_MNIST,
                 "derpp": Cell(71.1, 2.2, _DERPP | {"learning_rate": 1e-3, "active_classes": "all"}),
             },
             ("split-mnist", "task"): {

@@ -1,19 +1,27 @@
 """A grid over any settings of a config."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from cljax import data, methods, training
 from cljax._errors import InputError
-from cljax.recipes._build import make_method, make_stream, rehearse, stream_key, training_options
-from cljax.recipes._config import override
-from cljax.recipes._defaults import TRACED
+from cljax.recipes._build import Plan, build_method, check_before_reading, dry_run
+from cljax.recipes._config import by_key, override
+from cljax.recipes._defaults import records_of
 from cljax.recipes._objective import make_objective, parse
+from cljax.recipes._setting import Config
+from cljax.recipes._stored import upgrade
+from cljax.recipes._stream import Streams
+from cljax.recipes._validation import check_effect
 from cljax.training._parallel.shard import Devices
 from cljax.training._sweep import Grid, grid_points, rank
+
+Point = dict[str, Any]
 
 
 def sweep(
@@ -39,50 +47,113 @@ def sweep(
         A cost that stands alone, such as "forgetting", is minimised.
       The other arguments are those of `make_stream` and `training.sweep`.
     """
-    points = grid_points(grid)
     parse(objective)
+    config = override(upgrade(config), {"evaluate_on": "validation"})
+    points = checked_points(config, grid)
+    check_effect([override(config, point) for point in points], refuse=True)
+    options: dict[str, Any] = {"memory": memory, "devices": devices, "progress": progress}
+    return Sweep(config, points, objective, Streams(data_dir)).run(on_trial, **options)
+
+
+def checked_points(config: Config, grid: Grid) -> list[Point]:
+    points = [by_key(config, point) for point in grid_points(grid)]
     if "evaluate_on" in points[0]:
         raise InputError("A sweep ranks on validation data, so it cannot vary evaluate_on.")
-    config = override(config, {"evaluate_on": "validation"})
     for point in points:
-        make_method(override(config, point), 2)  # before the data, which may take a download
+        check_before_reading(override(config, point))
+    return points
 
-    own = methods.registry()[config["method"]].settings
-    real = TRACED | {name for name, default in own.items() if isinstance(default, float)}
-    values = {name: {point[name] for point in points} for name in points[0] if name in real}
-    traced = [name for name, own in values.items() if len(own) > 1 and None not in own]
-    groups: dict[str, list[dict[str, Any]]] = {}
-    for point in points:
-        groups.setdefault(repr([point[k] for k in points[0] if k not in traced]), []).append(point)
 
-    streams: dict[str, data.Stream] = {}
-    jobs = []
-    for group in groups.values():
-        fixed = override(config, group[0])
-        if (name := stream_key(fixed)) not in streams:
-            streams[name] = make_stream(fixed, data_dir)
-        score = make_objective(objective, fixed)
-        jax.eval_shape(score, rehearse(fixed, streams[name]))
-        jobs.append((group, fixed, streams[name], score))
+class Sweep:
+    """Points in groups that each compile once. Making it builds and checks them all."""
 
-    trials: list[training.Trial] = []
+    def __init__(
+        self, config: Config, points: list[Point], objective: str, streams: Streams
+    ) -> None:
+        self._config, self._objective, self._streams = config, objective, streams
+        self._records = records_of(config["method"], config["benchmark"])
+        values = {name: [point[name] for point in points] for name in points[0]}
+        real = [name for name in values if name in self._records and self._records[name].traced]
+        traced = [name for name in real if None not in values[name] and len(set(values[name])) > 1]
+        self._idle: set[str] = set()
+        self._groups = self._plan(points, traced)
 
-    def run(group: list[dict[str, Any]], fixed: Any, stream: data.Stream, score: Any) -> None:
-        def make(**settings: Any) -> methods.Method:
-            return make_method(fixed | settings, stream.num_classes)
+    def run(
+        self, on_trial: Callable[[training.Trial], None] | None, **options: Any
+    ) -> list[training.Trial]:
+        """The best comes first. `options` are those of `training.sweep`."""
+        trials: list[training.Trial] = []
 
         def keep(trial: training.Trial) -> None:
-            trials.append(trial._replace(settings=group[0] | trial.settings))
+            trials.append(trial)
             if on_trial is not None:
-                on_trial(trials[-1])
+                on_trial(trial)
 
-        lanes = [{name: point[name] for name in traced} for point in group]
-        options: dict[str, Any] = training_options(fixed, stream)
-        options |= {"memory": memory, "devices": devices, "progress": progress}
+        waiting = list(self._groups)
+        while waiting:
+            points, traced, plan = waiting.pop(0)
+            try:
+                self._train(points, traced, plan, keep, options)
+            except jax.errors.JAXTypeError:  # a user's method needs the value of its setting
+                general = [name for name in traced if self._records[name].group != "method"]
+                if general == traced:
+                    raise
+                waiting = self._plan(points, general) + waiting
+        _warn_of_equal_runs([trial for trial in trials if not trial.diverged], self._idle)
+        return sorted(trials, key=lambda trial: rank(trial.score))
+
+    def _plan(
+        self, points: list[Point], traced: list[str]
+    ) -> list[tuple[list[Point], list[str], Plan]]:
+        groups = []
+        for alike in _grouped(points, but_for=traced):
+            config = override(self._config, alike[0])
+            plan = dry_run(config, stream := self._streams.stream(config))
+            configs = [override(self._config, point) for point in alike]
+            self._idle |= check_effect(configs, stream, refuse=False)
+            jax.eval_shape(make_objective(self._objective, config), plan.outline)
+            groups.append((alike, traced, plan))
+        return groups
+
+    def _train(
+        self, points: list[Point], traced: list[str], plan: Plan, keep: Any, options: Any
+    ) -> None:
+        config = override(self._config, points[0])
+        stream: data.Stream = self._streams.stream(config)
+
+        def make(**settings: Any) -> methods.Method:
+            return build_method(config | settings, stream.num_classes, plan.model)
+
         training.sweep(
-            make, stream, lanes, fixed["seeds"], objective=score, on_trial=keep, **options
+            make,
+            stream,
+            [{name: point[name] for name in traced} for point in points],
+            config["seeds"],
+            objective=make_objective(self._objective, config),
+            on_trial=lambda trial: keep(trial._replace(settings=points[0] | trial.settings)),
+            **plan.options | options,
         )
 
-    for job in jobs:
-        run(*job)
-    return sorted(trials, key=lambda trial: rank(trial.score))
+
+def _warn_of_equal_runs(trials: list[training.Trial], known: set[str]) -> None:
+    """Catches a setting of no effect that no record knows of, such as one of a user's method."""
+    figures = {repr(trial.settings): _figures(trial.result) for trial in trials}
+    points = [trial.settings for trial in trials]
+    for name in [name for name in points[0] if name not in known] if points else ():
+        groups = [alike for alike in _grouped(points, but_for=[name]) if len(alike) > 1]
+        if groups and all(len({figures[repr(p)] for p in alike}) == 1 for alike in groups):
+            message = f"Every value of {name} gave the same results, so their order means nothing."
+            warnings.warn(message, stacklevel=3)
+
+
+def _figures(result: training.Result) -> bytes:
+    return b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(result))
+
+
+def _grouped(points: list[Point], but_for: list[str]) -> list[list[Point]]:
+    """Points that are alike in all their other settings."""
+    groups: dict[str, list[Point]] = {}
+    for point in points:
+        others = [point[name] for name in points[0] if name not in but_for]
+        groups.setdefault(repr(others), []).append(point)
+    return list(groups.values())

@@ -1,1 +1,5 @@
-"""Results files, tables and plots, for the command. Nothing here is public."""
+"""Results files, and the tables and plots that `cljax report` makes of them."""
+
+from cljax.report._save import save
+
+__all__ = ["save"]

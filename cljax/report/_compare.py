@@ -1,9 +1,10 @@
 """Sorts runs into those that can be compared, and gives each a label of its own."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cljax.report._results import is_from_python
 from cljax.report._table import title
 
 # Runs that differ in one of these were scored on other examples.
@@ -20,19 +21,31 @@ def compare(runs: Mapping[str, Mapping[str, Any]]) -> list[Group]:
     """`runs` are results by their files' names."""
     sorted_out: dict[str, list[str]] = collections.defaultdict(list)
     for source, run in runs.items():
-        test = [run["config"].get(name) for name in _TEST], run["classes"], run["data_checksum"]
-        held = run["config"]["validation"] * (run["config"]["evaluate_on"] == "validation")
-        sorted_out[repr((test, held))].append(source)
+        sorted_out[_scored_on(run, runs.values())].append(source)
     groups = []
     for sources in sorted_out.values():
         alike = [runs[source] for source in sources]
-        config = alike[0]["config"]
+        config = min(alike, key=is_from_python)["config"]
         heading = f"{title(config)}, {len(alike[0]['classes'])} tasks, {config['evaluate_on']} set"
         labels = [_label(run, alike) for run in alike]
         labelled = dict(zip(_different(labels, sources), alike, strict=True))
         groups.append(Group(heading, labelled, sources))
     headings = _different([g.heading for g in groups], [g.sources[0] for g in groups])
     return [g._replace(heading=heading) for g, heading in zip(groups, headings, strict=True)]
+
+
+def _scored_on(run: Mapping[str, Any], others: Iterable[Mapping[str, Any]]) -> str:
+    """A run from Python knows only its stream. It joins the command's runs on those examples."""
+
+    def examples(run: Mapping[str, Any]) -> tuple[Any, ...]:
+        return run.get("scored_checksum"), run["config"]["scenario"], run["classes"]
+
+    if is_from_python(run):
+        alike = [x for x in others if examples(x) == examples(run) and not is_from_python(x)]
+        return _scored_on(alike[0], ()) if alike else repr(examples(run))
+    config = run["config"]
+    held = config["validation"] * (config["evaluate_on"] == "validation")
+    return repr(([config.get(k) for k in _TEST], run["classes"], run["data_checksum"], held))
 
 
 def _label(run: Mapping[str, Any], others: Sequence[Mapping[str, Any]]) -> str:

@@ -8,7 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from cljax.report._compare import Group
-from cljax.report._table import COLUMNS, aligned, paper_figure, percent
+from cljax.report._table import (
+    COLUMNS,
+    aligned,
+    filled_columns,
+    mean_and_deviation,
+    paper_figure,
+    percent,
+)
 
 _UNITS = "Percent: mean ± sample standard deviation over seeds."
 _LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
@@ -59,11 +66,8 @@ def spreadsheet(groups: Sequence[Group]) -> str:
             row = {"stream": _cell(group.heading), "run": _cell(label), "file": _cell(source)}
             row["seeds"] = str(len(run["config"]["seeds"]))
             for name, values in run["metrics"].items():
-                x = np.array(values, float)
-                spread = {"mean": x.mean(), "std": x.std(ddof=1) if len(x) > 1 else np.nan}
-                row |= {
-                    _cell(f"{name}_{k}"): "" if np.isnan(v) else str(v) for k, v in spread.items()
-                }
+                for kind, x in zip(("mean", "std"), mean_and_deviation(values), strict=True):
+                    row[_cell(f"{name}_{kind}")] = "" if np.isnan(x) else str(x)
             rows.append(row)
     names = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.DictWriter(file := io.StringIO(), names, lineterminator="\n")
@@ -73,19 +77,17 @@ def spreadsheet(groups: Sequence[Group]) -> str:
 
 
 def _rows(group: Group) -> list[list[str]]:
-    """With the titles first. Columns that are empty throughout are left out."""
     rows = []
     for label, run in group.runs.items():
         row = {"run": label, "seeds": str(len(run["config"]["seeds"]))}
         columns = COLUMNS | {"gap_height": "gap height"}
-        row |= {title: percent(run["metrics"].get(name, [None])) for name, title in columns.items()}
-        rows.append(row | {"paper": paper_figure(run["config"])[0]})
-    titles = [title for title in rows[0] if any(row[title] for row in rows)]
-    return [titles, *([row[title] or "-" for title in titles] for row in rows)]
+        row |= {title: percent(run["metrics"].get(name)) for name, title in columns.items()}
+        rows.append(row | {"paper": paper_figure(run)[0]})
+    return filled_columns(rows)
 
 
 def _notes(group: Group) -> list[str]:
-    notes = (note for run in group.runs.values() for note in paper_figure(run["config"])[1])
+    notes = (note for run in group.runs.values() for note in paper_figure(run)[1])
     return [_UNITS, *dict.fromkeys(notes)]
 
 

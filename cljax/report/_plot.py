@@ -10,7 +10,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cljax.report._table import title
+from cljax.report._table import mean_and_deviation, title
 
 Runs = Mapping[str, Mapping[str, Any]]  # results by label, all of one stream
 
@@ -26,10 +26,10 @@ def save_plot(runs: Runs, path: epath.Path) -> None:
         seen = [sorted(set().union(*schedule[: s + 1])) for s in range(len(schedule))]
         curve = np.stack([accuracy[:, s, tasks].mean(1) for s, tasks in enumerate(seen)], 1)
         x = np.maximum(np.arange(len(seen)) + 1, list(map(len, seen)))
-        mean, std = _spread(curve)
+        mean, std = _band(curve)
         over_time.plot(x, mean, "o-", color=colour, label=textwrap.fill(label, 30))
         over_time.fill_between(x, mean - std, mean + std, color=colour, alpha=0.2, linewidth=0)
-        mean, std = _spread(accuracy[:, -1])
+        mean, std = _band(accuracy[:, -1])
         width = 0.8 / len(runs)
         x = np.arange(len(mean)) + (i + 0.5) * width - 0.4
         by_task.bar(x, mean, width, yerr=std if std.any() else None, color=colour)
@@ -49,7 +49,7 @@ def save_curves(runs: Runs, path: epath.Path) -> None:
     panels = figure.subplots(len(runs), squeeze=False)[:, 0]
     for axes, (label, run) in zip(panels, runs.items(), strict=True):
         steps, stages = np.array(run["curves"]["steps"]), run["curves"]["stages"]
-        mean, std = _spread(100 * np.array(run["curves"]["accuracy"], float))
+        mean, std = _band(100 * np.array(run["curves"]["accuracy"], float))
         for task, (y, dy) in enumerate(zip(mean.T, std.T, strict=True)):
             axes.plot(steps, y, linewidth=1, label=f"task {task}")
             axes.fill_between(steps, y - dy, y + dy, alpha=0.2, linewidth=0)
@@ -89,5 +89,6 @@ def _save(figure: Figure, runs: Runs, path: epath.Path) -> None:
         figure.savefig(file, format="png", dpi=130)
 
 
-def _spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return values.mean(0), values.std(0, ddof=min(1, len(values) - 1))
+def _band(by_seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean, deviation = mean_and_deviation(by_seed)
+    return mean, np.nan_to_num(deviation)

@@ -1,14 +1,18 @@
 """The tables that end a run and a sweep."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from cljax import recipes
 from cljax._files import plain
+from cljax.recipes._defaults import default_config
+from cljax.recipes._general import with_implications
 from cljax.recipes._presets import PRESETS, published
+from cljax.recipes._setting import spell
+from cljax.recipes._stored import upgrade
+from cljax.report._results import is_from_python
 
 COLUMNS = {
     "average_accuracy": "accuracy",
@@ -30,10 +34,10 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     rows, notes = [], []
     for run in runs:
         row = {"method": run["config"]["method"]}
-        row |= {title: percent(run["metrics"][name]) for name, title in COLUMNS.items()}
-        row["paper"], remarks = paper_figure(run["config"])
+        row |= {title: percent(run["metrics"].get(name)) for name, title in COLUMNS.items()}
+        row["paper"], remarks = paper_figure(run)
         notes += remarks
-        row |= {k: spread(v, 3) for k, v in run["metrics"].items() if k.startswith("final_")}
+        row |= {k: plus_minus(v, 3) for k, v in run["metrics"].items() if k.startswith("final_")}
         if "converged" in run["info"]:
             row["converged"] = percent(np.array(run["info"]["converged"], float).mean(1))
         if cost := run["cost"]:
@@ -42,7 +46,7 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         rows.append(row)
     order = ["method", "accuracy", "paper", "forgetting", "backward", "forward", "converged"]
     heading = f"{title(config)}: percent on the {config['evaluate_on']} set, {_seeds(config)}"
-    table = _table(rows, dict.fromkeys([*order, *rows[0]]))
+    table = _table(rows, order)
     parts = heading, table, *_gap_tables(runs), "\n".join(dict.fromkeys(notes))
     return "\n\n".join(filter(None, parts))
 
@@ -61,39 +65,43 @@ def _gap_tables(runs: Sequence[Mapping[str, Any]]) -> list[str]:
         row["to minimum"] = f"{np.mean(metrics['gap_time_to_minimum']):.1f}"
         row["recovered"] = f"{recovered.sum()} of {recovered.size}"
         row["width of those"] = f"{widths.mean():.1f}" if len(widths) else ""
-        rows.append(row | {title: percent(metrics[name]) for name, title in _WORST.items()})
+        rows.append(row | {title: percent(metrics.get(name)) for name, title in _WORST.items()})
     if not rows:
         return []
     window = runs[0]["config"]["gap_window"]
     heading = f"Stability gaps{f' within {window} steps' if window else ''}: percent, and steps"
-    return [heading, _table(rows, rows[0])]
+    return [heading, _table(rows)]
 
 
 def ranking(
     config: Mapping[str, Any],
     objective: Sequence[tuple[float, str]],
     trials: Sequence[Mapping[str, Any]],
-    spell: Callable[[Any], str],
 ) -> str:
     """One row a trial of a sweep, in the order given."""
     rows = []
     for trial in trials:
         row = {name: spell(value) for name, value in trial["settings"].items()}
-        row["objective"] = spread(trial["scores"], 4) or "no value"
+        row["objective"] = plus_minus(trial["scores"], 4) or "no value"
         if trial["diverged"]:
             failed = sum(stage >= 0 for stage in trial["failure"]["stage"])
             row["objective"] = f"diverged ({failed} of {len(trial['scores'])})"
         names = dict.fromkeys(["average_accuracy", *(name for _, name in objective)])
-        rows.append(row | {name: spread(trial["metrics"][name], 4) for name in names})
+        rows.append(row | {name: plus_minus(trial["metrics"].get(name), 4) for name in names})
     terms = (f"{'-' if w < 0 else '+'} {f'{abs(w):g} * ' * (abs(w) != 1)}{n}" for w, n in objective)
     heading = f"{config['method']} on {title(config)}: {' '.join(terms).removeprefix('+ ')}"
-    return f"{heading}, on the validation set, {_seeds(config)}\n\n{_table(rows, rows[0])}"
+    return f"{heading}, on the validation set, {_seeds(config)}\n\n{_table(rows)}"
 
 
-def _table(rows: Sequence[Mapping[str, str]], order: Iterable[str]) -> str:
-    """Columns that are empty throughout are left out."""
+def _table(rows: Sequence[Mapping[str, str]], first: Iterable[str] = ()) -> str:
+    return aligned(filled_columns(rows, first))
+
+
+def filled_columns(rows: Sequence[Mapping[str, str]], first: Iterable[str] = ()) -> list[list[str]]:
+    """The titles, and then each row's cells. Columns that are empty throughout are left out."""
+    order = dict.fromkeys([*first, *(title for row in rows for title in row)])
     titles = [title for title in order if any(row.get(title) for row in rows)]
-    return aligned([titles, *([row.get(title) or "-" for title in titles] for row in rows)])
+    return [titles, *([row.get(title) or "-" for title in titles] for row in rows)]
 
 
 def _seeds(config: Mapping[str, Any]) -> str:
@@ -107,16 +115,22 @@ def title(config: Mapping[str, Any]) -> str:
 
 
 def percent(fractions: Any) -> str:
-    return spread(100 * np.array(fractions, float), 1)
+    return plus_minus(100 * np.array(fractions, float), 1)
 
 
-def spread(values: Any, digits: int) -> str:
+def plus_minus(values: Any, digits: int) -> str:
     """Mean ± sample standard deviation, or nothing if a value is missing."""
-    values = np.array(values, float)
-    if np.isnan(values).any():
+    mean, deviation = mean_and_deviation(values)
+    if np.isnan(mean):
         return ""
-    mean = f"{round(values.mean(), digits) + 0.0:.{digits}f}"  # adding 0 turns −0.0 into 0.0
-    return f"{mean} ± {values.std(ddof=1):.{digits}f}" if len(values) > 1 else mean
+    text = f"{round(mean, digits) + 0.0:.{digits}f}"  # adding 0 turns −0.0 into 0.0
+    return text if np.isnan(deviation) else f"{text} ± {deviation:.{digits}f}"
+
+
+def mean_and_deviation(by_seed: Any) -> tuple[Any, Any]:
+    """Over the first axis. One seed has no sample standard deviation, so that is NaN."""
+    values = np.atleast_1d(np.array(by_seed, float))
+    return values.mean(0), values.std(0, ddof=1) if len(values) > 1 else np.nan * values[0]
 
 
 def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
@@ -129,14 +143,15 @@ def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
     return "\n".join(line(row).rstrip() for row in rows)
 
 
-def paper_figure(config: Mapping[str, Any]) -> tuple[str, list[str]]:
+def paper_figure(run: Mapping[str, Any]) -> tuple[str, list[str]]:
     """The published figure, and notes on its source and on how this run departs from it."""
+    config = run["config"]
     names = config["method"], config["benchmark"], config["scenario"]
-    if not (found := published(config)):
+    if is_from_python(run) or not (found := published(config)):
         return "", []
     preset, cell = found
     notes = [f"paper: {PRESETS[preset].source}."]
-    theirs = plain(recipes.configure(*names, preset=preset))
+    config, theirs = upgrade(config), plain(with_implications(default_config(*names, preset), {}))
     changed = [name for name in theirs if name != "seeds" and config.get(name) != theirs[name]]
     if config["preset"] != preset:
         notes.append(f"The paper's settings differ from these. --preset {preset} runs them.")

@@ -66,7 +66,9 @@ class Curves:
         to recover is NaN unless every gap did. De Lange et al.'s four are those at the run's end.
         "final_NAME" is a metric of the monitor's at the end, averaged over the tasks.
         """
-        gaps = self.gaps(window, smoothing)
+        return self._summarise(self.gaps(window, smoothing), window)
+
+    def _summarise(self, gaps: Gap, window: int | None) -> dict[str, jax.Array]:
         summary = {f"gap_{name}": value.mean(-1) for name, value in gaps._asdict().items()}
         steps, stages, trained = map(np.array, (self.steps, self.stages, self.trained))
         for low in (metrics.min_accuracy, metrics.worst_case_accuracy):

@@ -181,8 +181,10 @@ class Runner:
             return call._replace(window=window)
 
         with ThreadPoolExecutor(1) as reader:
-            calls: Any = map(start_reading, self._cut(stage, lambda: steps))
-            for call, _ in itertools.pairwise(itertools.chain(calls, [None])):
+            calls: Any = itertools.chain(
+                map(start_reading, self._cut(stage, lambda: steps)), [None]
+            )
+            for call, _ in itertools.pairwise(calls):
                 yield call._replace(window=call.window.result())
 
     def _cut(self, stage: int, most_steps: Callable[[], int]) -> Iterator[Call]:

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from cljax import cli, methods, models, recipes
-from cljax.recipes._defaults import BENCHMARKS
+from cljax.recipes._benchmarks import BENCHMARKS
 from cljax.recipes._presets import PRESETS
 from cljax.report._table import summary
 

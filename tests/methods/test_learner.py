@@ -175,9 +175,8 @@ def test_inputs_may_be_a_pytree_with_tokens():
     [
         ([methods.ewc(), methods.ewc()], "named 'ewc'"),
         ([methods.ewc], "Expected a Mechanism"),
-        ([methods.freeze("bias"), methods.freeze_head()], "trainable, not freeze and freeze_head"),
+        ([methods.second_batch(), Mechanism("mine", probe=print)], "not second_batch and mine"),
         ([methods.efc(), Mechanism("mine", objective=print)], "objective, not mine and efc"),
-        ([methods.slda(), methods.slda()._replace(name="b")], "read-out"),
         ([methods.freeze("layer_1")], "Did you mean 'layers_1'"),
         (
             [Mechanism("grow", begin_task=lambda s, t, c: (jnp.ones(2), c.params))],

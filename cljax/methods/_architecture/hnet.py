@@ -181,5 +181,6 @@ ENTRIES = [
             "lookahead": [conditions.stages(2), conditions.nonzero("beta")],
             "embedding_init": conditions.stages(2),
         },
+        small={"embedding_size": 4, "learning_rate": 0.02},
     )
 ]

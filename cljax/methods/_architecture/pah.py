@@ -222,5 +222,6 @@ ENTRIES = [
             "enlarge": [_IMAGES, *_ALIGNS],
             "hypernetwork_width": conditions.nonzero("hypernetwork_depth"),
         },
+        small={"prototype_rate": 0.01, "hypernetwork_gain": 0.1, "learning_rate": 0.02},
     )
 ]

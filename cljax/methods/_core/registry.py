@@ -33,6 +33,7 @@ class Entry:
         such pairs. Changing it at other times is refused.
       fixed: Those of `defaults` that a user may not change.
       untuned: Values for a benchmark on which the method has not been tuned.
+      small: Values for `testing.check_method`, which trains a tiny network by SGD at a rate of 0.1.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Entry:
     applies: Mapping[str, Condition | list[Condition]] = dataclasses.field(default_factory=dict)
     fixed: tuple[str, ...] = ()
     untuned: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    small: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -148,5 +148,6 @@ ENTRIES = [
         # With ten classes in a task, more examples circle than the quorum allows, and every step
         # would take all of max_steps.
         untuned={"learning_rate": 5e-4, "beta": 0.1, "max_steps": 20},
+        small={"tol": 1e-13, "quorum": 1.0, "target_rate": 0.3},
     )
 ]

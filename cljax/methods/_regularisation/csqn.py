@@ -131,5 +131,6 @@ ENTRIES = [
         csqn,
         hyperparameter="strength",
         applies=conditions.regulariser(csqn, "strength"),
+        small={"strength": 0.3, "pairs": 3},
     )
 ]

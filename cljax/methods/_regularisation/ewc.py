@@ -123,6 +123,7 @@ ENTRIES = [
         ewc,
         hyperparameter="strength",
         applies=conditions.regulariser(ewc, "strength"),
+        small={"strength": 0.3},
     ),
     Entry(
         "oewc",

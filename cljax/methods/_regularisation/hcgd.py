@@ -55,5 +55,6 @@ ENTRIES = [
         "hcgd",
         "plain training with steps corrected in function space; any method takes correction=hcgd",
         defaults={"correction": "hcgd"},
+        small={"hcgd_rate": 0.01},
     )
 ]

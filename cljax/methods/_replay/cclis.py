@@ -228,5 +228,6 @@ ENTRIES = [
             "passes": ("a run with augment", lambda config: config["augment"] is not None),
             "strength": conditions.stages(2),
         },
+        small={"probe_steps": 10, "embedding_size": 4},
     )
 ]

@@ -184,4 +184,12 @@ def _select(pool: Batch, gram: jax.Array, size: int, key: jax.Array) -> Batch:
     return take(pool, jnp.argsort(~kept, stable=True)[:size])
 
 
-ENTRIES = [Entry("gcr", "replay of a coreset that matches gradients", gcr, hyperparameter=None)]
+ENTRIES = [
+    Entry(
+        "gcr",
+        "replay of a coreset that matches gradients",
+        gcr,
+        hyperparameter=None,
+        small={"gamma": 0.1},
+    )
+]

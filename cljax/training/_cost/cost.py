@@ -42,12 +42,13 @@ def cost(method: Method, state: Any, stream: Stream, batch_size: int = 128) -> C
         batch = stream.train[len(stream.train) - 1].batch(jnp.arange(batch_size))
         return count_flops(method.step, state, batch, jax.random.key(0))
 
-    model, memory = split_frozen(state)[0], ()
-    if isinstance(model, State):
-        tasks, classes = model.classes.table.shape
+    model: Any = state
+    memory: Any = ()
+    if isinstance(own := split_frozen(state)[0], State):
+        tasks, classes = own.classes.table.shape
         spec = dataclasses.replace(stream.spec, num_tasks=tasks, num_classes=classes)
         frozen = split_frozen(jax.eval_shape(method.init, jax.random.key(0), spec))[1]
-        model, memory = (model.params, model.model_state, frozen), model.mechanisms
+        model, memory = (own.params, own.model_state, frozen), own.mechanisms
     count, arrays = hoist_constants(flops, state, stream)
     return Cost(_bytes(model), _bytes(memory), float(jax.jit(count)(arrays, state, stream)))
 

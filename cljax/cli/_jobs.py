@@ -1,0 +1,108 @@
+"""Builds a command's runs, and finds the folder in which they have begun or will."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from cljax import data
+from cljax._errors import InputError
+from cljax._files import locate, plain
+from cljax.cli._earlier import OTHER, Earlier, command_record, earlier, likeness, tell_of_other
+from cljax.cli._folder import Folder, default_folder, default_folders
+from cljax.cli._own_code import code_hash, has_own_code, same_code
+from cljax.cli._requests import Request
+from cljax.recipes._build import Plan, dry_run
+from cljax.recipes._stored import format_1_config
+from cljax.recipes._stream import Streams
+
+
+class Job(NamedTuple):
+    """One method's run, built and checked."""
+
+    config: dict[str, Any]
+    stream: data.Stream
+    plan: Plan
+    checksum: str  # of the data
+    code: dict[str, str]  # a hash of the user's own, if any
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return plain(self.config | {"data_checksum": self.checksum})
+
+    def as_stored(self, request: Request) -> Earlier:
+        return earlier(self.config, self.checksum, command_record(request, self.code))
+
+
+class Jobs:
+    """Builds each config once."""
+
+    def __init__(self, streams: Streams) -> None:
+        self._streams = streams
+        self._built: dict[str, Job] = {}
+
+    def of(self, config: dict[str, Any]) -> Job:
+        if (key := repr(sorted(plain(config).items()))) not in self._built:
+            stream = self._streams.stream(config)
+            plan = dry_run(config, stream)
+            code = {"run": code_hash(plan.method, stream.spec)} if has_own_code(config) else {}
+            self._built[key] = Job(config, stream, plan, self._streams.checksum(config), code)
+        return self._built[key]
+
+
+def locate_runs(
+    requests: Sequence[Request], jobs: Jobs, out: str | None, kind: str
+) -> tuple[epath.Path, list[dict[str, Any]]]:
+    """The folder, and the configs to run: those that it has stored, or else today's."""
+    today = [request.config for request in requests]
+    methods = [config["method"] for config in today]
+    candidates = []
+    for path in default_folders(today, kind) if out is None else [locate(out)]:
+        # A folder that cannot be read is no candidate. If it is the one to use, `claim` says why.
+        with contextlib.suppress(InputError, OSError):
+            stored = _stored_runs(Folder(path, methods), requests, None if out else kind)
+            ranks = [likeness(r, run) for r, run in zip(requests, stored, strict=True) if run]
+            candidates += [(max(ranks), path, stored)] if ranks and max(ranks) < OTHER else []
+    others = []
+    for _, path, stored in sorted(candidates, key=lambda candidate: candidate[0]):
+        configs = [run.config if run else config for run, config in zip(stored, today, strict=True)]
+        changes = (_change(run, jobs.of(run.config), path) for run in stored if run)
+        if out is not None or not (change := next(filter(None, changes), None)):
+            return path, configs
+        others.append((path, change))
+    if out is not None:
+        return locate(out), today
+    for path, change in others[-1:]:
+        tell_of_other(path, change)
+    built = [jobs.of(config) for config in today]
+    code = [job.code for job in built] if any(job.code for job in built) else None
+    return default_folder([job.identity for job in built], kind, code), today
+
+
+def _stored_runs(
+    folder: Folder, requests: Sequence[Request], kind: str | None
+) -> list[Earlier | None]:
+    """None for a method that is free to take today's defaults. `kind` is None for an `--out`."""
+    begun = [next(iter(folder.begun(r.config["method"]).values()), None) for r in requests]
+    if kind is None or all(begun) or not any(begun):
+        return begun
+    # A default folder belongs to one command, so the methods that have not begun must match too.
+    pairs = zip(begun, requests, strict=True)
+    runs = [run or folder.planned(request.config["method"]) for run, request in pairs]
+    if all(runs):
+        return runs
+    checksum = next(run.checksum for run in begun if run)
+    old = [format_1_config(r.config, r.given or {}) for r in requests]
+    if (
+        default_folder([config | {"data_checksum": checksum} for config in old], kind)
+        != folder.path
+    ):
+        return [None] * len(requests)
+    return [run or earlier(config, checksum, {}) for run, config in zip(runs, old, strict=True)]
+
+
+def _change(stored: Earlier, job: Job, path: epath.Path) -> str | None:
+    if stored.checksum != job.checksum:
+        return "data"
+    return None if same_code(stored.command, job.code, path) else "code of your own"

@@ -1,0 +1,30 @@
+"""Benchmarks' names, and the general settings in which they differ."""
+
+from typing import Any
+
+from cljax import _checks
+from cljax.data._sources import BUILT_IN
+
+KINDS = ("split", "permuted", "rotated")
+CUSTOM = "custom"  # the data set of --data
+BENCHMARKS = (*(f"split-{name}" for name in BUILT_IN), "permuted-mnist", "rotated-mnist")
+
+
+def parse_benchmark(benchmark: str) -> tuple[str, str]:
+    """The kind of stream, and the data set's name."""
+    kind, _, dataset = str(benchmark).partition("-")
+    if kind not in KINDS or not dataset:
+        raise _checks.unknown("benchmark", benchmark, BENCHMARKS)
+    return kind, dataset
+
+
+def benchmark_defaults(benchmark: str) -> dict[str, Any]:
+    kind, dataset = parse_benchmark(benchmark)
+    settings: dict[str, Any] = {"normalize": "always"} if dataset == CUSTOM else {}
+    if dataset in ("digits", CUSTOM):
+        settings |= {"width": 100, "batch_size": 32, "epochs": 10}
+    elif kind != "split":
+        settings["epochs"] = 1
+    if benchmark in ("split-cifar100", "split-tiny-imagenet"):
+        settings["tasks"] = 10
+    return settings

@@ -1,0 +1,539 @@
+"""The settings that every method has, one record each."""
+
+import dataclasses
+from typing import Any
+
+from cljax import _checks
+from cljax._checks import flag
+from cljax.function_space._distance import KINDS as DISTANCES
+from cljax.function_space._distance import MEASURES
+from cljax.methods._core import Condition
+from cljax.methods._core.conditions import nonzero, one_of, stages
+from cljax.models._networks import ACTIVATIONS
+from cljax.models._pretrained import WEIGHTS
+from cljax.models._resnet import STATISTICS
+from cljax.optim._cyclic import MODES
+from cljax.recipes._methods import make_mechanisms
+from cljax.recipes._setting import Config, Setting, choice, count, number, optional
+
+RESNETS = ("resnet18", "pretrained")
+MODELS = ("mlp", "convnet", *RESNETS, "identity")
+
+
+def _flag_or_nothing(name: str, value: Any) -> None:
+    flag(name, value or False)
+
+
+def _check_model(name: str, value: Any) -> None:
+    if ":" not in str(value):
+        _checks.choice(name, value, (*MODELS, "MODULE:FUNCTION"))
+
+
+def _model_implies(config: Config, given: Config) -> Config:
+    model, implied = given.get("model", config["model"]), {}
+    if model != config["model"]:  # the old one's settings go
+        implied = {name: GENERAL[name].default for name in ("filters", "stem", "statistics")}
+    if model == "identity":  # there is no head to fit
+        implied["head_init"] = "random"
+    if given.get("model") == "pretrained" and config["normalize"] in (True, "always"):
+        implied["normalize"] = "imagenet"
+    return implied
+
+
+def _backbone_implies(config: Config, given: Config) -> Config:
+    still = given.get("backbone") in ("frozen", "shared")
+    return (
+        {"statistics": "frozen"} if still and given.get("model", config["model"]) in RESNETS else {}
+    )
+
+
+def _evaluate_on_implies(config: Config, given: Config) -> Config:
+    held_out = given.get("evaluate_on") == "validation"
+    return {"validation": config["validation"] or 0.1} if held_out else {}
+
+
+def _replaces(name: str, other: str) -> Any:
+    return lambda config, given: {} if given.get(name) is None else {other: None}
+
+
+def _draws(config: Config) -> bool:
+    order = "class_order" in config and str(config["class_order"]) == "shuffled"
+    chooses = bool(config["validation"]) or config["per_class"] is not None
+    return order or chooses or config["benchmark"].startswith("permuted")
+
+
+def _normalizes(config: Config) -> bool:
+    """Other inputs are scaled only by "always", which is the default for one's own data."""
+    if str(config["normalize"]) == "always" or config["data"] is not None:
+        return True
+    return not config["features"]
+
+
+def _has_weights(config: Config) -> bool:
+    return config["model"] != "identity" or _has_own_network(config)
+
+
+def _has_backbone(config: Config) -> bool:
+    return config["model"] != "mlp" or config["depth"] != 0 or _has_own_network(config)
+
+
+def _has_own_network(config: Config) -> bool:
+    return any(mechanism.model for mechanism in make_mechanisms(dict(config)))
+
+
+def _has_weights_to_train(config: Config) -> bool:
+    return _has_weights(config) and (config["head"] == "trained" or config["backbone"] == "trained")
+
+
+def _has_state(config: Config) -> bool:
+    plain = config["optimizer"] == "sgd" and config["lr_schedule"] == "constant"
+    return not plain or config["momentum"] != 0
+
+
+def _meets_new_classes(config: Config) -> bool:
+    later = config["scenario"] != "domain" or isinstance(config["schedule"], list | tuple)
+    return config["head_init"] == "cumulative" or (later and stages(2)[1](config))
+
+
+def _groups_tasks(config: Config) -> bool:
+    schedule = config["schedule"]
+    if schedule is None or isinstance(schedule, str):
+        return schedule is not None
+    return any(hasattr(stage, "__len__") for stage in schedule)
+
+
+def _is_given(*names: str) -> Condition:
+    return " or ".join(names), lambda config: any(config[name] is not None for name in names)
+
+
+_DENSE = one_of("model", "mlp", "convnet")
+_HIDDEN: Condition = "a hidden layer", lambda c: c["model"] == "convnet" or c["depth"] != 0
+_WEIGHTS: Condition = "a model with weights", _has_weights
+_TRAINS: Condition = "a model with weights to train", _has_weights_to_train
+_MOVES: list[Condition] = [
+    _TRAINS,
+    ("a rate above 0", lambda c: c["learning_rate"] != 0 or c["peak_rate"] is not None),
+]
+_FITS: list[Condition] = [
+    one_of("head_init", "least-squares", "cumulative"),
+    ("a stream whose later stages bring new classes", _meets_new_classes),
+]
+_CYCLES, _PLATEAU = one_of("lr_schedule", *MODES), one_of("lr_schedule", "plateau")
+_HCGD, _NATURAL = one_of("correction", "hcgd"), one_of("correction", "natural")
+_CORRECTS = [*_MOVES, nonzero("hcgd_rate"), nonzero("hcgd_corrections")]
+_MONITORED = _is_given("eval_every", "eval_around", "eval_examples", "eval_metrics", "trajectory")
+
+_DATA = [
+    Setting("data", None, "your own .npz or folder, which is the data set named custom"),
+    Setting(
+        "tasks", 5, "how many tasks (split and permuted)", count(), kinds=("split", "permuted")
+    ),
+    Setting(
+        "class_order", "sorted", "sorted, shuffled, or a list of labels (split)", kinds=("split",)
+    ),
+    Setting("angles", [0, 80, 160], "degrees, one a task (rotated)", kinds=("rotated",)),
+    Setting("schedule", None, "joint, cumulative, or the task of each stage, such as 0,1,0"),
+    Setting(
+        "stream_seed",
+        0,
+        "decides class order, permutations and the validation split",
+        count(0),
+        applies=[("a stream that is shuffled, permuted, or has validation or per_class", _draws)],
+    ),
+    Setting("validation", 0.0, "share of the training examples to hold out", number(most=0.9)),
+    Setting(
+        "per_class", None, "train on at most so many examples of each class", optional(count())
+    ),
+    Setting(
+        "normalize",
+        True,
+        "true, false for pixels in [0, 1], always, imagenet, or MEAN,DEVIATION",
+        applies=[("images, and always for any input", _normalizes)],
+    ),
+    Setting(
+        "image_size",
+        None,
+        "resize images to this side; 224 by default for features",
+        optional(count()),
+    ),
+    Setting("features", False, "learn from the frozen features of the pretrained ResNet-18", flag),
+    Setting(
+        "weights",
+        WEIGHTS,
+        "the pretrained ones: a folder, a file or a name on Hugging Face",
+        requires=(
+            "pretrained, or features=true",
+            lambda c: c["model"] == "pretrained" or c["features"],
+        ),
+    ),
+    Setting(
+        "on_host",
+        False,
+        "keep the inputs off the device, and read them as they are needed",
+        _flag_or_nothing,
+    ),
+]
+_MODEL = [
+    Setting(
+        "model",
+        "mlp",
+        "mlp, convnet, resnet18, pretrained (ImageNet's), identity, or MODULE:FUNCTION",
+        _check_model,
+        implies=_model_implies,
+        imports=True,
+    ),
+    Setting(
+        "width", 256, "of each dense hidden layer", count(), applies=[_DENSE, nonzero("depth")]
+    ),
+    Setting("depth", 2, "dense hidden layers", count(0), applies=[_DENSE]),
+    Setting(
+        "activation",
+        "relu",
+        "relu, softplus, tanh or gelu",
+        choice(*ACTIVATIONS),
+        applies=[_DENSE, _HIDDEN],
+    ),
+    Setting("init", "he", "he or uniform", choice("he", "uniform"), applies=[_DENSE]),
+    Setting(
+        "filters",
+        64,
+        "of resnet18's first stage; 20 for the reduced one",
+        count(),
+        requires=one_of("model", "resnet18"),
+    ),
+    Setting(
+        "stem",
+        "cifar",
+        "resnet18's: cifar, or imagenet, which shrinks the image four times",
+        choice("cifar", "imagenet"),
+        requires=one_of("model", "resnet18"),
+    ),
+    Setting(
+        "statistics",
+        "running",
+        "of a ResNet's batch normalisation: running, batch or frozen",
+        choice(*STATISTICS),
+        requires=one_of("model", *RESNETS),
+    ),
+    Setting("bfloat16", False, "for a step's forward and backward pass", flag),
+    Setting(
+        "backbone",
+        "trained",
+        "all but the head: trained, frozen, or shared (frozen, and held once)",
+        choice("trained", "frozen", "shared"),
+        applies=[_WEIGHTS, ("a hidden layer", _has_backbone)],
+        implies=_backbone_implies,
+    ),
+    Setting(
+        "head", "trained", "trained or frozen", choice("trained", "frozen"), applies=[_WEIGHTS]
+    ),
+    Setting(
+        "head_init",
+        "random",
+        "random, least-squares for later classes, or cumulative for all",
+        choice("random", "least-squares", "cumulative"),
+        applies=_FITS[1:],
+    ),
+    Setting(
+        "head_scale", 1.0, "multiplies the least-squares rows", number(), traced=True, applies=_FITS
+    ),
+    Setting(
+        "head_ridge",
+        1e-4,
+        "of their fit, for each example",
+        number(positive=True),
+        traced=True,
+        applies=_FITS,
+    ),
+]
+_OPTIMISER = [
+    Setting(
+        "optimizer", "adam", "adam, adamw or sgd", choice("adam", "adamw", "sgd"), applies=_MOVES
+    ),
+    Setting(
+        "learning_rate",
+        1e-3,
+        "the optimiser's, and where a schedule starts",
+        number(),
+        traced=True,
+        applies=[_TRAINS],
+    ),
+    Setting(
+        "backbone_scale",
+        1.0,
+        "multiplies the learning rate of all but the head",
+        number(),
+        traced=True,
+        applies=[*_MOVES, one_of("backbone", "trained")],
+    ),
+    Setting(
+        "lr_schedule",
+        "constant",
+        "constant, triangular, triangular2, exp_range or plateau",
+        choice("constant", *MODES, "plateau"),
+        applies=_MOVES,
+    ),
+    Setting(
+        "peak_rate",
+        None,
+        "a cycle's peak or plateau's ceiling; by default 10 × learning_rate",
+        optional(number()),
+        traced=True,
+        applies=[_TRAINS],
+        requires=one_of("lr_schedule", *MODES, "plateau"),
+    ),
+    Setting(
+        "steps_up",
+        100,
+        "a cycle's rise",
+        number(positive=True),
+        traced=True,
+        applies=_MOVES,
+        requires=_CYCLES,
+    ),
+    Setting(
+        "steps_down",
+        None,
+        "a cycle's fall; by default as long as the rise",
+        optional(number()),
+        traced=True,
+        applies=_MOVES,
+        requires=_CYCLES,
+    ),
+    Setting(
+        "cycle_decay",
+        1.0,
+        "exp_range's factor for each step",
+        number(positive=True, most=1),
+        traced=True,
+        applies=_MOVES,
+        requires=one_of("lr_schedule", "exp_range"),
+    ),
+    Setting(
+        "cycle_momentum",
+        False,
+        "from 0.9 to 0.8 and back, as in PyTorch",
+        flag,
+        applies=_MOVES,
+        requires=_CYCLES,
+    ),
+    Setting(
+        "plateau_factor",
+        1.5,
+        "multiplies the rate when the training loss stops falling",
+        number(least=1),
+        traced=True,
+        applies=_MOVES,
+        requires=_PLATEAU,
+    ),
+    Setting(
+        "plateau_patience",
+        10,
+        "steps without a new lowest loss",
+        number(),
+        traced=True,
+        applies=_MOVES,
+        requires=_PLATEAU,
+    ),
+    Setting(
+        "momentum",
+        0.0,
+        "for sgd",
+        number(most=1),
+        traced=True,
+        applies=_MOVES,
+        requires=("optimizer=sgd", lambda c: c["optimizer"] == "sgd"),
+    ),
+    Setting(
+        "weight_decay",
+        0.0,
+        "decoupled for adamw, otherwise added to the gradient",
+        number(),
+        traced=True,
+        applies=_MOVES,
+    ),
+    Setting(
+        "correction",
+        None,
+        "hcgd or natural: measure each step by how far the outputs move",
+        optional(choice("hcgd", "natural")),
+        applies=_MOVES,
+    ),
+    Setting(
+        "second_batch",
+        None,
+        "examples to measure on; by default a batch; 0 for the step's own",
+        optional(count(0)),
+        applies=_MOVES,
+        requires=one_of("correction", "hcgd", "natural"),
+    ),
+    Setting("hcgd_strength", 0.5, "λ", number(), traced=True, applies=_CORRECTS, requires=_HCGD),
+    Setting(
+        "hcgd_rate",
+        0.01,
+        "η, the size of a correction",
+        traced=True,
+        applies=[*_MOVES, nonzero("hcgd_corrections")],
+        requires=_HCGD,
+    ),
+    Setting(
+        "hcgd_corrections",
+        1,
+        "corrections in a step",
+        count(0),
+        applies=[*_MOVES, nonzero("hcgd_rate")],
+        requires=_HCGD,
+    ),
+    Setting(
+        "hcgd_measure", "jvp", "jvp or exact", choice(*MEASURES), applies=_CORRECTS, requires=_HCGD
+    ),
+    Setting(
+        "hcgd_distance",
+        "mean",
+        "mean, l2 or squared",
+        choice(*DISTANCES),
+        applies=_CORRECTS,
+        requires=_HCGD,
+    ),
+    Setting(
+        "hcgd_feedback",
+        True,
+        "into the momentum, or Adam's moments",
+        flag,
+        applies=[
+            *_CORRECTS,
+            (
+                "Adam, or a momentum",
+                lambda c: c["optimizer"] != "sgd" or c["momentum"] != 0 or c["cycle_momentum"],
+            ),
+        ],
+        requires=_HCGD,
+    ),
+    Setting(
+        "natural_damping",
+        0.1,
+        "added to the Fisher's diagonal",
+        number(positive=True),
+        traced=True,
+        applies=_MOVES,
+        requires=_NATURAL,
+    ),
+    Setting(
+        "natural_steps", 10, "of conjugate gradients", count(), applies=_MOVES, requires=_NATURAL
+    ),
+    Setting(
+        "restart_optimizer",
+        True,
+        "at each task's start, with its schedule",
+        flag,
+        applies=[*_MOVES, stages(2), ("an optimiser with moments or a schedule", _has_state)],
+    ),
+]
+_TRAINING = [
+    Setting("augment", None, "crop-flip or simclr", optional(choice("crop-flip", "simclr"))),
+    Setting(
+        "active_classes",
+        "seen",
+        "the outputs that are trained: seen, all or task",
+        choice("seen", "all", "task"),
+        applies=[
+            _WEIGHTS,
+            (
+                "tasks with different classes, outside Task-IL",
+                lambda c: c["scenario"] != "task" and not c.get("same_outputs"),
+            ),
+        ],
+    ),
+    Setting("batch_size", 128, "new examples in a step, or one number a stage"),
+    Setting(
+        "grow_batch",
+        False,
+        "multiply batch_size by the number of tasks in the stage",
+        flag,
+        applies=[("a stage of several tasks", _groups_tasks)],
+    ),
+    Setting("epochs", 3, "for each task", optional(count()), implies=_replaces("epochs", "steps")),
+    Setting(
+        "steps",
+        None,
+        "for each task, instead of epochs",
+        optional(count()),
+        implies=_replaces("steps", "epochs"),
+    ),
+]
+_EVALUATION = [
+    Setting(
+        "evaluate_on",
+        "test",
+        "test or validation",
+        choice("test", "validation"),
+        implies=_evaluate_on_implies,
+    ),
+    Setting("eval_every", None, "evaluate after every so many steps", optional(count())),
+    Setting(
+        "eval_around",
+        None,
+        "and after each step this near a switch: N, or BEFORE,AFTER",
+        applies=[("an eval_every above 1", lambda c: c["eval_every"] != 1)],
+    ),
+    Setting(
+        "eval_examples",
+        None,
+        "on a fixed subset of so many examples of each task",
+        optional(count()),
+    ),
+    Setting(
+        "eval_future",
+        False,
+        "on the tasks that have not begun too",
+        _flag_or_nothing,
+        applies=[_is_given("eval_every", "eval_around")],
+        requires=_MONITORED,
+    ),
+    Setting(
+        "eval_metrics",
+        None,
+        "beside accuracy: loss or MODULE:FUNCTION, joined by commas",
+        imports=True,
+    ),
+    Setting(
+        "trajectory",
+        None,
+        "keep the weights, and the outputs on so many examples of each task",
+        optional(count()),
+    ),
+    Setting(
+        "gap_window",
+        None,
+        "steps after a switch that the gap's metrics look at",
+        optional(count()),
+        requires=_MONITORED,
+    ),
+    Setting(
+        "gap_smoothing",
+        1,
+        "an odd number of steps to average over",
+        count(),
+        applies=[_is_given("eval_every", "eval_around")],
+    ),
+]
+
+GENERAL: dict[str, Setting] = {
+    setting.name: dataclasses.replace(setting, group=group)
+    for group, settings in {
+        "data": _DATA,
+        "model": _MODEL,
+        "optimiser": _OPTIMISER,
+        "training": _TRAINING,
+        "evaluation": _EVALUATION,
+    }.items()
+    for setting in settings
+}
+
+
+def with_implications(config: Config, given: Config) -> dict[str, Any]:
+    """`config`, with what the `given` settings imply for others, but not yet with those."""
+    config = dict(config)
+    for setting in GENERAL.values():
+        config |= setting.implies(config, given) if setting.implies else {}
+    return config

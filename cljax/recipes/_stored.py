@@ -1,0 +1,77 @@
+"""Configs that earlier releases stored, whose settings and defaults may differ from today's.
+
+`format_1.json` holds the defaults of the first release, whose runs do not say which settings their
+user gave. It is never rewritten. Each line is a pattern for "PRESET BENCHMARK SCENARIO METHOD", and
+values that replace those of the lines before it.
+"""
+
+import functools
+import json
+import re
+from importlib import resources
+from typing import Any
+
+from cljax import methods
+from cljax.recipes._defaults import general_records, records_of
+from cljax.recipes._general import with_implications
+from cljax.recipes._methods import is_registered
+from cljax.recipes._setting import Config, Setting, same_value
+
+_FORMAT_1_CHOICES = {
+    "model": ("mlp", "convnet", "resnet18", "pretrained", "identity"),
+    "backbone": ("trained", "frozen"),
+}
+
+
+def upgrade(config: Config) -> dict[str, Any]:
+    """Its own values, and for each setting added since, the one that leaves the run as it was."""
+    absent = {name: s.when_absent for name, s in _records(config).items() if name not in config}
+    return {**config, **absent}
+
+
+def without_later_settings(config: Config) -> dict[str, Any]:
+    """Undoes `upgrade` for the first release's methods, so that their folders keep their names."""
+    known = format_1_defaults(config)
+    records = _records(config) if _has_own_line(config) else general_records(config["benchmark"])
+    later = [name for name in records if name not in known and name in config]
+    unused = [name for name in later if same_value(config[name], records[name].when_absent)]
+    return {name: value for name, value in config.items() if name not in unused}
+
+
+def format_1_defaults(names: Config) -> dict[str, Any]:
+    """The first release's config for this method, benchmark, scenario and preset."""
+    config = {name: names.get(name) for name in ("preset", "benchmark", "scenario", "method")}
+    words = " ".join(map(str, config.values()))
+    for pattern, values in _format_1_lines():
+        config |= values if pattern.fullmatch(words) else {}
+    return config
+
+
+def format_1_config(names: Config, given: Config) -> dict[str, Any]:
+    """What the first release made of a command that gave these settings."""
+    defaults = format_1_defaults(names)
+    implied = with_implications(upgrade(defaults), given)
+    return {name: implied[name] for name in defaults} | dict(given)
+
+
+def predates_refusal(config: Config, name: str) -> bool:
+    """Whether the first release had this setting, and would have run the config all the same."""
+    old_values = all(config[key] in known for key, known in _FORMAT_1_CHOICES.items())
+    one_method = config["method"] in methods.registry()
+    return name in format_1_defaults(config) and old_values and one_method
+
+
+def _records(config: Config) -> dict[str, Setting]:
+    """A method that is not registered has only the general ones. Nothing is imported for it."""
+    method, benchmark = config["method"], config["benchmark"]
+    return records_of(method, benchmark) if is_registered(method) else general_records(benchmark)
+
+
+def _has_own_line(config: Config) -> bool:
+    return any(line.pattern.endswith(f" {config['method']}") for line, _ in _format_1_lines())
+
+
+@functools.cache
+def _format_1_lines() -> list[tuple[re.Pattern[str], dict[str, Any]]]:
+    lines = json.loads(resources.files(__package__).joinpath("format_1.json").read_text())
+    return [(re.compile(pattern), values) for pattern, values in lines]
