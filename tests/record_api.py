@@ -19,7 +19,7 @@ class Text(str):
 
 def signature(name, thing):
     """Without annotations, whose spelling depends on the versions of Python and JAX."""
-    if inspect.isclass(thing) and issubclass(thing, Warning):
+    if inspect.isclass(thing) and issubclass(thing, Warning | cljax.InputError):
         return name
     shown = []
     for p in inspect.signature(thing).parameters.values():
@@ -51,13 +51,27 @@ def entry(name, thing):
     return "```text\n" + "\n\n".join(parts) + "\n```"
 
 
+def packages(module=cljax, prefix=""):
+    """The public modules, by their dotted names."""
+    found = {}
+    for name in module.__all__:
+        if inspect.ismodule(inner := getattr(module, name)):
+            found |= {prefix + name: inner} | packages(inner, f"{prefix}{name}.")
+    return found
+
+
+def names_in(module):
+    things = {name: getattr(module, name) for name in module.__all__}
+    return {name: thing for name, thing in things.items() if not inspect.ismodule(thing)}
+
+
 def page():
-    parts = [HEAD, " · ".join(f"[{package}](#{package})" for package in cljax.__all__)]
-    for package in cljax.__all__:
-        module = getattr(cljax, package)
+    links = (f"[{package}](#{package.replace('.', '')})" for package in packages())
+    parts = [HEAD, " · ".join(links), "## InputError", entry("cljax.InputError", cljax.InputError)]
+    for package, module in packages().items():
         parts += [f"## {package}", module.__doc__.split("\n\n")[0]]
-        for name in module.__all__:
-            parts += [f"### {package}.{name}", entry(name, getattr(module, name))]
+        for name, thing in names_in(module).items():
+            parts += [f"### {package}.{name}", entry(name, thing)]
     return "\n\n".join(parts) + "\n"
 
 

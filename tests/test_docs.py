@@ -26,8 +26,8 @@ def test_the_api_reference_is_current():
 
 
 def test_no_public_name_lacks_a_docstring_or_has_two_homes():
-    modules = [getattr(cljax, name) for name in cljax.__all__]
-    things = [getattr(module, name) for module in modules for name in module.__all__]
+    modules = record_api.packages().values()
+    things = [thing for module in modules for thing in record_api.names_in(module).values()]
     assert len(set(things)) == len(things)
     assert not [thing for thing in things if not thing.__doc__]
     for module in modules:

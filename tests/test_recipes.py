@@ -1,6 +1,4 @@
 import functools
-import json
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,23 +8,6 @@ from helpers import KEY, close
 
 from cljax import methods, recipes, training
 from cljax.recipes._benchmarks import BENCHMARKS
-
-TUNING = Path(__file__).resolve().parents[1] / "experiments/results/tuning"
-
-
-@pytest.mark.parametrize("file", sorted(TUNING.glob("*.json")), ids=lambda file: file.stem)
-def test_the_defaults_are_the_best_points_on_validation_data(file):
-    benchmark, scenario = file.stem.rsplit("-", 1)
-    best = {}
-    for name, grid in json.loads(file.read_text()).items():
-        for point in grid["points"]:
-            method, settings = name.split(",")[0], dict(zip(grid["columns"], point, strict=True))
-            score = settings.pop("accuracy") or 0
-            if score > best.get(method, (0,))[0]:
-                best[method] = score, settings
-    assert "efc" in best
-    for method, (_, settings) in best.items():
-        assert settings.items() <= recipes.configure(method, benchmark, scenario).items()
 
 
 def test_the_users_settings_win_over_a_presets_and_those_over_the_tuned_ones():

@@ -45,6 +45,8 @@ def natural_gradient(
             raise InputError(
                 "natural_gradient needs update(gradients, state, params, outputs=lambda p: ...)."
             )
+        if not jax.tree.leaves(params):
+            return updates, state
         local = as_varying(params, axis_name)
         p, push = jax.linearize(outputs, local)
         pull = jax.linear_transpose(push, local)

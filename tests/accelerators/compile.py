@@ -1,4 +1,4 @@
-"""Every method and solver compiles for four TPU chips, and lowers for CUDA. `run` starts these."""
+"""Every method and solver lowers for CUDA and TPU, and with libtpu compiles. See `run`."""
 
 import gc
 import os
@@ -14,7 +14,7 @@ from jax.experimental import topologies
 from cljax import curvature, data, linear, methods, models, recipes, solvers, training
 
 gc.set_threshold(200_000, 20, 100)
-ONLY_LOWER = bool(os.environ.get("CLJAX_ONLY_LOWER"))  # where libtpu is not to be had
+ONLY_LOWER = bool(os.environ.get("CLJAX_ONLY_LOWER"))  # where libtpu is absent
 SMALL = {"width": 8, "depth": 1, "buffer_size": 8, "pairs": 2}
 VARIANTS = {
     "newton": ("efc", {"gain": "exp", "controller": "newton", "update": "implicit"}),

@@ -1,19 +1,75 @@
 """What format 1 left on disk opens whole. Nothing in `tests/stored` may be rewritten."""
 
+import dataclasses
+import hashlib
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import jax
-from helpers import close
+import numpy as np
+import optax
+import pytest
+import sample_files
+from helpers import blobs, close
 
-from cljax import cli, recipes, training
+from cljax import cli, data, methods, models, recipes, training
+from cljax.methods._core.registry import registered
+from cljax.recipes import _defaults, _stream
+from cljax.recipes._general import GENERAL
+from cljax.recipes._setting import Setting
+from cljax.recipes._stored import format_1_config
+from cljax.report import _results
+from cljax.training._checkpoint.checkpointer import Checkpointer
 
-STORED = Path(__file__).parents[1] / "stored" / "run"
+pytestmark = pytest.mark.xdist_group("stored")
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    """In a folder where the first release ran these, and stopped one in `er`'s second task."""
+    with tarfile.open(STORED / "commands.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return {name: words.split() for name, words in read("commands.json").items()}
+
+
+def change_defaults(monkeypatch):
+    table = json.loads(json.dumps(_defaults._tuned_table()))
+    for tuned in table["split-digits"]["class"].values():
+        tuned["learning_rate"] = 0.123
+    monkeypatch.setattr(_defaults, "_tuned_table", lambda: table)
+    monkeypatch.setitem(GENERAL, "init", dataclasses.replace(GENERAL["init"], default="uniform"))
+    monkeypatch.setitem(GENERAL, "filters", dataclasses.replace(GENERAL["filters"], default=32))
+
+
+@pytest.fixture
+def later_release(monkeypatch):
+    """It has other defaults, two more settings, one more metric, and a step that reports more."""
+    change_defaults(monkeypatch)
+    monkeypatch.setitem(GENERAL, "novel", Setting("novel", 3, group="training", before=1))
+    metrics = training.Result.metrics.fget
+    more = property(lambda result: metrics(result) | {"best": result.accuracy.max((-1, -2))})
+    monkeypatch.setattr(training.Result, "metrics", more)
+
+    def er(buffer_size=200, strength=1.0, replay_size=None, newer=0):
+        report = {"report": lambda buffer, step: {"offered": buffer.offered}}
+        return methods.er(buffer_size, strength, replay_size=replay_size)._replace(**report)
+
+    _results._compiled_measure.clear_cache()
+    with registered(dataclasses.replace(methods.registry()["er"], factory=er)):
+        yield
+    _results._compiled_measure.clear_cache()
 
 
 def test_a_stored_run_is_restored_reported_and_recognised(tmp_path, capsys):
-    folder = shutil.copytree(STORED, tmp_path / "run")
+    folder = shutil.copytree(STORED / "run", tmp_path / "run")
     before = (folder / "results.json").read_bytes()
     results = json.loads(before)
     config = recipes.configure(**results["config"])
@@ -28,3 +84,147 @@ def test_a_stored_run_is_restored_reported_and_recognised(tmp_path, capsys):
     assert cli.main(["run", "--repeat", str(folder), "--out", str(folder)]) == 0
     assert "derpp had finished" in capsys.readouterr().err
     assert (folder / "results.json").read_bytes() == before
+
+
+def test_a_stopped_command_resumes_in_its_folder_with_its_values(commands, later_release, capsys):
+    before = sorted(Path("runs").iterdir())
+    assert cli.main(commands["stopped"]) == 0
+    err = capsys.readouterr().err
+    assert sorted(Path("runs").iterdir()) == before and "sgd had finished" in err
+    assert "26/46" in err and "keeps its stored values" in err
+    (folder,) = Path("runs").glob("*-sgd-er-si-*")
+    for name in ("sgd", "er", "si"):  # finished, stopped, and not begun
+        now, unbroken = (read(f / name / "results.json") for f in (folder, Path("unbroken")))
+        assert now["finished"] and now["config"].items() >= unbroken["config"].items()
+        close(*([run["accuracy"], run["info"]["loss"]] for run in (now, unbroken)), 1e-4)
+    resumed = read(folder / "er/results.json")
+    assert (resumed["config"]["novel"], resumed["config"]["newer"]) == (1, 0)
+    assert resumed["info"]["offered"] == [[None, None]]
+    assert resumed["metrics"]["best"] == [np.max(resumed["accuracy"])]
+
+    assert cli.main(["report", "runs", "unbroken"]) == 0
+    table = Path("report/report.md").read_text()
+    assert table.count("\n## ") == 1 and "novel" not in table and "| ewc |" in table
+
+
+def test_a_finished_command_is_found_and_repeated(commands, later_release, capsys):
+    (folder,) = Path("runs").glob("split-digits-class-ewc-*")
+    files = {file: file.read_bytes() for file in folder.glob("*.*")}
+    assert cli.main(commands["finished"]) == 0
+    assert "ewc had finished" in capsys.readouterr().err
+    assert {file: file.read_bytes() for file in files} == files
+
+    assert cli.main(["run", "--repeat", str(folder), "--out", "again", "--no-checkpoint"]) == 0
+    assert "warning" not in capsys.readouterr().err
+    again, stored = read("again/results.json"), read(folder / "results.json")
+    assert (
+        again["config"] == stored["config"] | {"novel": 1} == recipes.configure(**stored["config"])
+    )
+    close(again["accuracy"], stored["accuracy"], 1e-6)
+    paths = [np.load(place / "trajectory.npz")["params"] for place in (Path("again"), folder)]
+    close(*paths, 1e-4)
+
+
+def test_a_stored_sweep_takes_more_values(commands, later_release, capsys):
+    (file,) = Path("runs").glob("sweep-*/sweep.json")
+    stored = read(file)
+    assert cli.main([*commands["sweep"][:-1], "strength=10,1e9"]) == 0
+    now = read(file)
+    assert len(now["trials"]) == 2 and stored["trials"][0] in now["trials"]
+    assert now["config"] == stored["config"] | {"novel": 1}
+    assert "--set learning_rate=0.0005" in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_a_fresh_run_gets_the_folder_that_the_first_release_gave_it(commands, monkeypatch):
+    names = sorted(folder.name for folder in Path("runs").iterdir())
+    shutil.rmtree("runs")
+    monkeypatch.setitem(GENERAL, "novel", Setting("novel", 3, group="training"))
+    monkeypatch.setattr(training, "run", lambda *args, **options: 1 / 0)
+    for words in (commands["finished"], commands["stopped"]):
+        with pytest.raises(ZeroDivisionError):
+            cli.main(words)
+    assert cli.main(commands["sweep"]) == 0
+    assert sorted(folder.name for folder in Path("runs").iterdir()) == names
+
+
+def test_a_run_from_python_resumes(commands):
+    stream, steps = data.split(data.load("digits"), 2), []
+    method = methods.learner(models.mlp(10, ()), optax.adam(0.01), methods.er(4))
+    options = {"batch_size": 64, "progress": False, "log": lambda values, step: steps.append(step)}
+    result = training.run(method, stream, checkpoints="python", **options)
+    unbroken = read("unbroken/python.json")
+    assert steps[0] == 12 + 4
+    close(result.accuracy.tolist(), unbroken["accuracy"], 1e-6)
+    close(result.info["loss"].tolist(), unbroken["loss"], 1e-4)
+
+
+def test_a_config_that_an_upgrade_adds_to_is_taken_with_a_warning(commands):
+    (folder,) = Path("runs").glob("split-digits-class-ewc-*")
+    config = read(folder / "checkpoint/run.json")["config"]
+    stream = recipes.make_stream(config)
+    method, options = recipes.make_method(config, 10), recipes.training_options(config, stream)
+
+    def run(**more):
+        checkpoints = training.Checkpoints(folder / "checkpoint", config=config | more)
+        training.run(method, stream, checkpoints=checkpoints, log=pytest.fail, **options)
+
+    with pytest.warns(UserWarning, match="its novel cannot be checked"):
+        run(novel=1)
+    with pytest.raises(ValueError, match="another strength"):
+        run(novel=1, strength=1.0)
+
+
+def test_todays_run_outlasts_new_defaults_and_a_new_reader(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.savez("own.npz", x=blobs(4).x_train, y=blobs(4).y_train)
+    words = ["run", "--method", "sgd", "--data", "own.npz", "--tasks", "2", "--set", "depth=0"]
+    with monkeypatch.context() as patch:
+        save = Checkpointer.maybe_save
+        patch.setattr(
+            Checkpointer, "maybe_save", lambda self, *a: self.on_signal() or save(self, *a)
+        )
+        assert cli.main(words) == 143
+
+    def new_reader(config, data_dir):
+        old = old_reader(config, data_dir)
+        return dataclasses.replace(old, x_train=config["gain"] * old.x_train)
+
+    old_reader = _stream._read
+    monkeypatch.setattr(_stream, "_read", new_reader)
+    monkeypatch.setitem(GENERAL, "gain", Setting("gain", 2.0, group="data", before=1.0))
+    change_defaults(monkeypatch)
+    capsys.readouterr()
+    assert cli.main(words) == 0 and " 0/20" not in capsys.readouterr().err
+    (folder,) = Path("runs").iterdir()
+    assert read(folder / "results.json")["config"].items() >= {"gain": 1, "init": "he"}.items()
+
+    np.savez("own.npz", x=blobs(4).x_train + 1, y=blobs(4).y_train)
+    assert cli.main(words) == 0 and "but other data" in capsys.readouterr().err
+    (newer,) = set(Path("runs").iterdir()) - {folder}
+    assert read(newer / "results.json")["config"].items() >= {"gain": 2, "init": "uniform"}.items()
+
+
+def test_files_are_read_as_the_stored_runs_on_them_were(tmp_path):
+    """A reader that changes needs a setting whose `before` keeps this way."""
+    for name in sample_files.write(tmp_path):
+        stored = format_1_config(
+            {"method": "sgd", "benchmark": "split-custom", "scenario": "class"},
+            {"data": str(tmp_path / name)},
+        )
+        found = _stream.Streams(None).checksum(recipes.configure(**stored))
+        assert found == read(STORED / "checksums.json")[name], name
+
+
+def test_the_first_releases_defaults_are_known_whatever_todays_are(monkeypatch):
+    change_defaults(monkeypatch)
+    record = read(STORED / "surface/recipes.json")
+    for method, old in record["methods"].items():
+        configs = [
+            format_1_config({"method": method, "benchmark": b, "scenario": s, "preset": preset}, {})
+            for preset in (None, *record["presets"])
+            for b in record["benchmarks"]
+            for s in old["scenarios"]
+            if preset is None or [b, s] in record["presets"][preset]
+        ]
+        digest = hashlib.sha256(json.dumps(configs, sort_keys=True).encode()).hexdigest()
+        assert digest[:16] == old["configs"], method

@@ -62,7 +62,7 @@ def pnn() -> Mechanism:
     return Mechanism("pnn", model=_network, init=init, begin_task=begin_task, end_task=end_task)
 
 
-def _network(columns: Columns, model: Model, classes: Classes) -> Model:
+def _network(columns: Columns | None, model: Model, classes: Classes) -> Model:
     layers, room = layers_of("pnn", model), len(classes.table)
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
@@ -89,6 +89,9 @@ def _network(columns: Columns, model: Model, classes: Classes) -> Model:
 
         output, sides = _shapes(layers, params["column"], state, inputs)
         start = jax.tree.map(zeros, output), [zeros(h, room) for h, _ in sides]
+        if columns is None:  # a later mechanism's network is being initialised
+            output, _, state = _column(layers, params, state, inputs, start[1], keys)
+            return output, state
         wanted = columns.of_task[task]
 
         def with_column(j: jax.Array, before: Any) -> Any:

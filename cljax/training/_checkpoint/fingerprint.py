@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax._constants import hoist_constants
+from cljax._constants import call_without_copying, hoist_constants
 from cljax._types import PyTree
 from cljax.data import Spec, Task
 from cljax.data._dataset import pieces
@@ -47,4 +47,4 @@ def traced_method(method: Method, spec: Spec) -> str:
 def frozen_weights(method: Method, spec: Spec, place: Any = lambda arrays: arrays) -> PyTree:
     """Those that `method.init` gives, without making the rest of a state."""
     init, arrays = hoist_constants(lambda: split_frozen(method.init(jax.random.key(0), spec))[1])
-    return jax.jit(init)(place(arrays))
+    return call_without_copying(init, jax.tree.map(jnp.asarray, place(arrays)))

@@ -1,0 +1,74 @@
+"""Makes a folder's command from its parts, on one set of flags."""
+
+import argparse
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from experiments.common.records import Output
+
+# A part takes a flag by having a keyword argument of its name, whose default is the documented
+# size. The part's docstring gives the paper's.
+FLAGS: dict[str, dict[str, Any]] = {
+    "data_dir": {"help": "where the data sets are, as in `cljax run`"},
+    "rows": {"nargs": "+", "help": "run these alone, so that several processes can share the work"},
+    "seeds": {"type": int, "help": "how many runs each figure is a mean of"},
+    "budget": {"type": int, "help": "the most points of a search"},
+    "search_epochs": {"type": int, "help": "epochs of each task while searching"},
+    "search_tasks": {"type": int, "help": "search on the first so many tasks"},
+    "ascent": {"type": int, "help": "steps along the hypergradient"},
+    "benchmark": {"help": "as in `cljax run`"},
+    "tuned": {"action": "store_true", "help": "with cljax's defaults, not the paper's settings"},
+    "tasks": {"type": int, "help": "how many tasks"},
+    "per_class": {"type": int, "help": "training images of each class"},
+    "images": {"type": int, "help": "training images"},
+    "image_size": {"type": int, "help": "pixels along a side"},
+    "length": {"type": int, "help": "of a sequence"},
+    "augment": {"choices": ("crop-flip", "simclr"), "help": "the augmentation"},
+    "width": {"type": int, "help": "of the hidden layers"},
+    "stem": {"choices": ("imagenet", "cifar"), "help": "the ResNet's first layers"},
+    "filters": {"type": int, "help": "of the ResNet's first stage"},
+    "epochs": {"type": int, "help": "of each task"},
+    "steps": {"type": int, "help": "of training"},
+    "cycles": {"type": int, "help": "through the tasks"},
+    "max_steps": {"type": int, "help": "of EFC's solver"},
+    "replay_size": {"type": int, "help": "examples replayed at each step"},
+    "examples": {"type": int, "help": "of each task that a curve is measured on"},
+    "every": {"type": int, "help": "steps between evaluations, away from a switch"},
+    "peers": {"required": True, "help": "a Python that has PyTorch and Avalanche"},
+}
+
+
+def main(entry_point: str, description: str | None, parts: Mapping[str, Callable]) -> None:
+    """Calls the part that the command line names, as `part(output, **flags)`.
+
+    `entry_point` is the folder's `__main__.py`, beside which its results lie.
+    """
+    folder = Path(entry_point).resolve().parent
+    style = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        f"python -m experiments.{folder.name}", description=description, formatter_class=style
+    )
+    commands = parser.add_subparsers(dest="part", required=True)
+    for name, part in parts.items():
+        text = inspect.getdoc(part) or ""
+        command = commands.add_parser(
+            name, help=text.partition("\n")[0], description=text, formatter_class=style
+        )
+        command.add_argument("--out", type=Path, help="a folder for other results and figures")
+        for argument in list(inspect.signature(part).parameters.values())[1:]:
+            _add_flag(command, argument.name, argument.default)
+    flags = vars(parser.parse_args())
+    out = flags.pop("out")
+    output = Output(out, out) if out else Output(folder / "results")
+    parts[flags.pop("part")](output, **flags)
+
+
+def _add_flag(command: argparse.ArgumentParser, name: str, default: Any) -> None:
+    options = FLAGS[name] | {"default": default}
+    if name == "rows":
+        options["choices"] = list(default)
+    elif default not in (None, False, inspect.Parameter.empty):
+        options["help"] += f" (default: {default})"
+    command.add_argument(f"--{name.replace('_', '-')}", **options)

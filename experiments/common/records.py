@@ -1,0 +1,75 @@
+"""Results on disk, saved cell by cell so that an experiment resumes."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Records(dict[str, Any]):
+    """A JSON file with one line for each key."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(json.loads(file.read_bytes()) if file.exists() else {})
+        self.file = file
+
+    def save(self, key: str, value: Any) -> None:
+        self.update(Records(self.file))  # another process may be filling other cells
+        self[key] = jax.tree.map(_plain, value)
+        dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+        lines = ",\n".join(f"{dumps(k)}:{dumps(v)}" for k, v in self.items())
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        partial = self.file.with_suffix(".partial")
+        partial.write_text(f"{{\n{lines}\n}}\n")
+        partial.replace(self.file)
+
+    def cell(self, key: str, compute: Callable[[], Any]) -> Any:
+        if key not in self:
+            self.save(key, compute())
+        return self[key]
+
+    def require(self, key: str, value: Any) -> None:
+        """Keeps `value`, and refuses to add to results that were made with another."""
+        if self.cell(key, lambda: value) != json.loads(json.dumps(jax.tree.map(_plain, value))):
+            raise SystemExit(f"{self.file} has the {key} {self[key]}. Choose another --out.")
+
+    def require_config(self, config: dict[str, Any]) -> None:
+        """As `require`, but for the settings that cljax gained after the results were made."""
+        self.require("config", {name: config[name] for name in self.get("config", config)})
+
+
+class Output(NamedTuple):
+    """Where an experiment keeps its results and its figures."""
+
+    results: Path
+    figures: Path = ROOT / "docs" / "figures"
+
+    def records(self, name: str) -> Records:
+        return Records(self.results / f"{name}.json")
+
+    def draw(self, figure: Figure, name: str, dpi: int = 100) -> None:
+        self.figures.mkdir(parents=True, exist_ok=True)
+        figure.savefig(self.figures / f"{name}.png", dpi=dpi)
+
+
+def mean_and_deviation(values: Any, digits: int = 2) -> str:
+    """A table's cell: mean ± sample standard deviation, or one value alone."""
+    values = np.array(values, float)
+    if values.size == 1:
+        return f"{values.item():.{digits}f}"
+    return f"{values.mean():.{digits}f} ± {values.std(ddof=1):.{digits}f}"
+
+
+def _plain(value: Any) -> Any:
+    """Five significant digits, and None for what is not finite."""
+    if hasattr(value, "tolist"):
+        return jax.tree.map(_plain, value.tolist())
+    if isinstance(value, float):
+        return float(f"{value:.5g}") if np.isfinite(value) else None
+    return value

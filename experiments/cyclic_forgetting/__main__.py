@@ -1,0 +1,13 @@
+"""Forgetting in linear regression whose tasks come in a cycle."""
+
+from experiments.common import command
+from experiments.cyclic_forgetting import figures, scale, worst
+
+PARTS = {
+    "figures": figures.main,
+    "worst": worst.main,
+    "scale": scale.main,
+}
+
+if __name__ == "__main__":
+    command.main(__file__, __doc__, PARTS)

@@ -1,0 +1,11 @@
+"""The search behind each method's default settings."""
+
+from experiments.common import command
+from experiments.defaults import tune
+
+PARTS = {
+    "tune": tune.main,
+}
+
+if __name__ == "__main__":
+    command.main(__file__, __doc__, PARTS)

@@ -1,0 +1,18 @@
+"""Equilibrium Fisher Control: the poster's table and claims, and a search for better settings."""
+
+from experiments.common import command
+from experiments.efc import better, controls, convergence, curvature, speed, table, tuning
+
+PARTS = {
+    "table": table.main,
+    "controls": controls.main,
+    "convergence": convergence.main,
+    "curvature": curvature.main,
+    "tuning": tuning.main,
+    "better": better.main,
+    "time-steps": speed.steps,
+    "time-fisher": speed.fisher,
+}
+
+if __name__ == "__main__":
+    command.main(__file__, __doc__, PARTS)

@@ -1,0 +1,13 @@
+"""Prototype-augmented hypernetworks on Split-CIFAR100."""
+
+from experiments.common import command
+from experiments.pah import ablations, study, table
+
+PARTS = {
+    "study": study.main,
+    "ablations": ablations.main,
+    "table": table.main,
+}
+
+if __name__ == "__main__":
+    command.main(__file__, __doc__, PARTS)

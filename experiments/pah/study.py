@@ -1,0 +1,93 @@
+"""PAH on Split-CIFAR100 with a fine-tuned ImageNet ResNet-18 at 32 × 32, and its controls."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from cljax import metrics, recipes, training
+from experiments.common.records import Output, mean_and_deviation
+
+ROWS: dict[str, tuple[str, dict[str, Any]]] = {
+    "sgd": ("sgd", {}),
+    "lwf": ("lwf", {"over_tasks": "sum", "strength": 0.5}),
+    "pah": ("pah", {}),
+    "pah-batch": ("pah", {"statistics": "batch", "backbone_scale": 10 / 3}),
+}
+
+
+def configure(row: str, **settings: Any) -> dict[str, Any]:
+    method, fixed = ROWS[row]
+    return recipes.configure(method, "split-cifar100", preset="pah-tuned", **fixed | settings)
+
+
+def final(config: dict[str, Any], seed: int, data_dir: str | None) -> dict[str, Any]:
+    """A run under batch statistics is also scored with the running ones that it gathered."""
+    stream = recipes.make_stream(config, data_dir)
+    other = recipes.make_method(config | {"statistics": "running"}, stream.num_classes)
+    running: list[Any] = []
+
+    def on_stage(result: training.Result) -> None:
+        print(np.round(100 * result.accuracy[0, len(running)]), flush=True)
+        state = jax.tree.map(lambda x: x[0], result.state)
+        twice = config["statistics"] == "batch"
+        running.append(evaluate(other, state, stream) if twice else None)
+
+    evaluate = jax.jit(training.evaluate, static_argnums=0)
+    method = recipes.make_method(config, stream.num_classes)
+    options = recipes.training_options(config, stream)
+    result = training.run(method, stream, [seed], progress=False, on_stage=on_stage, **options)
+    found = {"config": config | {"seeds": [seed]}, "accuracy": result.accuracy[0]}
+    return found | ({} if running[0] is None else {"running": np.stack(running)})
+
+
+def frozen(data_dir: str | None) -> dict[str, Any]:
+    """One logistic regression a task on the frozen backbone's features. Nothing is tuned."""
+    config = recipes.configure("sgd", "split-cifar100", "task", features=True, image_size=32)
+    stream, scores = recipes.make_stream(config, data_dir), []
+    for tasks in zip(stream.train, stream.test, strict=True):
+        train, test = (task.batch(jnp.arange(task.size))[:2] for task in tasks)
+        head = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=1000))
+        scores.append(head.fit(*map(np.asarray, train)).score(*map(np.asarray, test)))
+    return {"accuracy": np.tile(scores, (len(scores), 1))}
+
+
+def line(name: str, matrices: list[Any]) -> str:
+    accuracy = 100 * np.array(matrices)
+    learnt = np.diagonal(accuracy, 0, 1, 2).mean(1)
+    columns = metrics.average_accuracy(accuracy), metrics.forgetting(accuracy), learnt
+    return f"| {name} | {' | '.join(mean_and_deviation(column) for column in columns)} |"
+
+
+def main(
+    out: Output,
+    *,
+    data_dir: str | None = None,
+    epochs: int = 4,
+    seeds: int = 1,
+    rows: Collection[str] = ROWS,
+) -> None:
+    """PAH beside plain fine-tuning, LwF and a frozen backbone. The poster has 15 epochs.
+
+    docs/pah.md says how the settings were chosen.
+    """
+    records = out.records("study")
+    records.require("epochs", epochs)
+    table = ["| | accuracy | forgetting | accuracy when learnt |", "|---|---|---|---|"]
+    for row in rows:
+        config = configure(row, epochs=epochs)
+        runs = [
+            records.cell(f"{row} {seed}", partial(final, config, seed, data_dir))
+            for seed in range(seeds)
+        ]
+        table.append(line(row, [run["accuracy"] for run in runs]))
+        if "running" in runs[0]:
+            table.append(line(f"{row}, tested with running", [run["running"] for run in runs]))
+    table.append(line("frozen", [records.cell("frozen", partial(frozen, data_dir))["accuracy"]]))
+    print("\n".join(table))

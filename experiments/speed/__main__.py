@@ -1,0 +1,11 @@
+"""cljax beside Avalanche and PyTorch."""
+
+from experiments.common import command
+from experiments.speed import benchmark
+
+PARTS = {
+    "benchmark": benchmark.main,
+}
+
+if __name__ == "__main__":
+    command.main(__file__, __doc__, PARTS)
