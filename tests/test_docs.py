@@ -1,10 +1,12 @@
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import record_api
 
 import cljax
+from cljax.methods._core.registry import _ENTRIES
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCKS = {
@@ -16,7 +18,8 @@ BLOCKS = {
 
 @pytest.mark.parametrize("page", BLOCKS)
 def test_a_pages_code_runs_and_prints_numbers(page, capsys):
-    exec("\n".join(BLOCKS[page]), {})
+    with mock.patch.dict(_ENTRIES):  # a page may register a method
+        exec("\n".join(BLOCKS[page]), {})
     out = capsys.readouterr().out
     assert re.search(r"\d", out) and "nan" not in out
 

@@ -27,7 +27,7 @@ def check_method(
     Args:
       method: A registered name, an `Entry`, a function that gives mechanisms, or one of those.
       settings: Its own or general ones, such as a strength that suits SGD at a rate of 0.1.
-      skip: Names of checks to leave out. docs/own.md lists them.
+      skip: Names of checks to leave out. docs/plugins.md lists them.
 
     Returns:
       For each check, "passed", or why it was skipped.
