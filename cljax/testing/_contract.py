@@ -125,10 +125,10 @@ def hypergradient(subject: Subject) -> None:
     def test_loss(value: float, stream: data.Stream) -> jax.Array:
         method = subject.build({name: value})
 
-        def stage(state: Any, turn: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
+        def stage(state: Any, turn: tuple[Any, jax.Array]) -> tuple[Any, None]:
             task, seed = stream.train[turn[0]], turn[1]
 
-            def step(state: Any, turn: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
+            def step(state: Any, turn: tuple[Any, jax.Array]) -> tuple[Any, None]:
                 return method.step(state, task.batch(turn[0]), turn[1])[0], None
 
             state = jax.lax.scan(step, method.begin_task(state, task, seed), (places, seeds))[0]
@@ -240,7 +240,7 @@ def distances_from_plain(subject: Subject, scenario: str) -> tuple[float, float]
     runs = [(one.compiled, one.stream_in(scenario)) for one in (subject, plain)]
     calls = [calls_of(stream) for _, stream in runs]
     states = [play(m, m.init(key(), s.spec), c[:6]) for (m, s), c in zip(runs, calls, strict=True)]
-    if jax.tree.structure(states[0].params) == jax.tree.structure(states[1].params):
+    if len({jax.tree.structure(state.params) for state in states}) == 1:
         states[1] = states[1]._replace(params=states[0].params)
         if momentum := optax.tree.get(states[0].opt_state, "trace"):
             states[1] = states[1]._replace(

@@ -2,11 +2,13 @@
 
 import argparse
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from experiments.common.records import Output
+
+Parts = dict[str, Callable[..., Any]]  # by their names on the command line
 
 # A part takes a flag by having a keyword argument of its name, whose default is the documented
 # size. The part's docstring gives the paper's.
@@ -40,7 +42,7 @@ FLAGS: dict[str, dict[str, Any]] = {
 }
 
 
-def main(entry_point: str, description: str | None, parts: Mapping[str, Callable]) -> None:
+def main(entry_point: str, description: str | None, parts: Parts) -> None:
     """Calls the part that the command line names, as `part(output, **flags)`.
 
     `entry_point` is the folder's `__main__.py`, beside which its results lie.

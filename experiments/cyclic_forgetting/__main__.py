@@ -3,7 +3,7 @@
 from experiments.common import command
 from experiments.cyclic_forgetting import figures, scale, worst
 
-PARTS = {
+PARTS: command.Parts = {
     "figures": figures.main,
     "worst": worst.main,
     "scale": scale.main,

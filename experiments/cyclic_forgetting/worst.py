@@ -34,9 +34,9 @@ def main(out: Output, *, tasks: int = 16, cycles: int = 100) -> None:
     """Searches for the worst tasks, from 2 up to `--tasks`, and draws them between the bounds."""
     jax.config.update("jax_enable_x64", True)
 
-    records, m, counts = out.records("worst"), cycles, np.arange(2, tasks + 1)
+    records, m, counts = out.records("worst"), cycles, range(2, tasks + 1)
     records.require("cycles", m)
-    for t, (d, rank) in itertools.product(counts.tolist(), SHAPES):
+    for t, (d, rank) in itertools.product(counts, SHAPES):
         if (key := f"T={t} d={d}") not in records:
             records.save(key, case(t, d, rank, m))
         if f"T={t} fans" not in records:

@@ -3,7 +3,7 @@
 from experiments.common import command
 from experiments.defaults import tune
 
-PARTS = {
+PARTS: command.Parts = {
     "tune": tune.main,
 }
 

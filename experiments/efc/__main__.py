@@ -3,7 +3,7 @@
 from experiments.common import command
 from experiments.efc import better, controls, convergence, curvature, speed, table, tuning
 
-PARTS = {
+PARTS: command.Parts = {
     "table": table.main,
     "controls": controls.main,
     "convergence": convergence.main,

@@ -3,7 +3,7 @@
 from experiments.common import command
 from experiments.function_space import sequential_mnist, trajectories, working_memory
 
-PARTS = {
+PARTS: command.Parts = {
     "trajectories": trajectories.main,
     "working-memory": working_memory.main,
     "lstm": sequential_mnist.train,

@@ -3,7 +3,7 @@
 from experiments.common import command
 from experiments.gradients import hypergradient
 
-PARTS = {
+PARTS: command.Parts = {
     "tune": hypergradient.main,
 }
 

@@ -3,7 +3,7 @@
 from experiments.common import command
 from experiments.pah import ablations, study, table
 
-PARTS = {
+PARTS: command.Parts = {
     "study": study.main,
     "ablations": ablations.main,
     "table": table.main,

@@ -3,7 +3,7 @@
 from experiments.common import command
 from experiments.speed import benchmark
 
-PARTS = {
+PARTS: command.Parts = {
     "benchmark": benchmark.main,
 }
 

@@ -3,7 +3,7 @@
 from experiments.common import command
 from experiments.stability_gap import methods, report, study
 
-PARTS = {
+PARTS: command.Parts = {
     "search": study.tune,
     "table": study.table,
     "rates": study.rates,
