@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax import data, models
+from cljax import data, methods, models
 
 KEY = jax.random.key(0)
 
@@ -43,6 +43,11 @@ def started(method, classes, *tasks, scenario="class"):
     for index, labels in enumerate(tasks):
         state = method.begin_task(state, task_of(labels, index), KEY)
     return state
+
+
+def compiled(method):
+    """Outside `jit` each operation is compiled apart, which takes several times as long."""
+    return methods.Method(*map(jax.jit, method))
 
 
 def close(actual, expected, tol=1e-9):

@@ -125,6 +125,7 @@ def small_problem():
     return logits, params, np.where(mask[:, None], x, np.nan), y, mask
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["empirical", "sampled", "exact"])
 def test_the_matrix_its_diagonal_and_its_product_agree_on_any_devices(x64, kind):
     logits, params, x, y, mask = small_problem()

@@ -16,6 +16,7 @@ BLOCKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", BLOCKS)
 def test_a_pages_code_runs_and_prints_numbers(page, capsys):
     with mock.patch.dict(_ENTRIES):  # a page may register a method

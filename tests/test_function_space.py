@@ -69,6 +69,7 @@ def test_the_linearised_distance_meets_the_exact_one_at_second_order(kind):
     assert misses[:-1] / misses[1:] == pytest.approx(100, rel=0.02)
 
 
+@pytest.mark.slow
 @every_kind
 def test_value_and_derivatives_are_finite_at_zero(kind):
     def exact(params):

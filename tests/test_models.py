@@ -5,7 +5,7 @@ import optax
 import pytest
 from flax import linen as nn
 from flax import nnx
-from helpers import KEY, close
+from helpers import KEY, close, compiled
 
 from cljax import data, methods, models
 
@@ -55,12 +55,13 @@ def normalised(kind):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linen", "nnx"])
 def test_passes_that_only_read_leave_running_statistics_alone(kind):
     """Peer fault 3, for the Fishers, the teacher, the head's fit and prediction."""
     readers = methods.ewc(), methods.oewc(), methods.lwf(), methods.least_squares_head()
     method = methods.learner(normalised(kind), optax.sgd(0.0), methods.efc(), *readers)
-    method = methods.Method(*map(jax.jit, method))
+    method = compiled(method)
     x, y = jnp.array([[2.0], [4.0]]), jnp.array([0, 1])
     task = data.Task.from_arrays(x, y)
     state = method.begin_task(method.init(KEY, data.Spec(x[0], 2, 1)), task, KEY)

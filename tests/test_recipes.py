@@ -26,6 +26,7 @@ def test_every_default_builds_and_uses_the_whole_training_set(benchmark):
             assert (config["evaluate_on"], config["validation"]) == ("test", 0)
 
 
+@pytest.mark.slow
 def test_efc_trains_a_convnet_on_a_rotated_stream():
     settings = {"model": "convnet", "width": 16, "angles": [0, 20], "learning_rate": 3e-3}
     config = recipes.configure("efc", "rotated-digits", epochs=2, **settings)
@@ -38,6 +39,7 @@ def test_efc_trains_a_convnet_on_a_rotated_stream():
     )  # chance is 0.1
 
 
+@pytest.mark.slow
 def test_backbone_scale_slows_all_but_the_head():
     stream = recipes.make_stream(recipes.configure("sgd", scenario="task"))
     task = stream.train[0]

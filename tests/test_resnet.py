@@ -10,10 +10,10 @@ import pytest
 import safetensors.numpy
 from flax import linen as nn
 from flax import traverse_util
-from helpers import KEY, close
+from helpers import KEY, close, compiled
 from PIL import Image
 
-from cljax import data, methods, models
+from cljax import data, methods, models, recipes
 from cljax.models import _features, _images, _pretrained
 
 RNG = np.random.default_rng(0)
@@ -24,6 +24,7 @@ def spec(side, channels=3):
     return data.Spec(np.zeros((side, side, channels), np.float32), 4, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sides", "side", "stride"),
     [((5, 6), 3, 2), ((1, 1), 3, 1), ((2, 1), 3, 2), ((4, 9), 7, 2), ((3, 4), 1, 2)],
@@ -54,6 +55,7 @@ def test_the_parameter_counts_are_the_well_known_ones(classes, options, count):
     assert sum(x.size for x in jax.tree.leaves(shapes["params"])) == count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistics", ["running", "batch", "frozen"])
 def test_which_statistics_each_mode_reads_and_moves(statistics):
     model = models.from_linen(
@@ -81,6 +83,7 @@ def timms_weights():
     return file
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("resnet")
 @pytest.mark.parametrize("case", ["eval 224", "eval 10", "train 33"])
 def test_the_pretrained_features_are_timms(timms_weights, case):
@@ -134,6 +137,7 @@ def test_other_files_are_refused(folder, tmp_path, monkeypatch):
         models.pretrained_resnet18(4, "nobody/nothing")
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("resnet")
 def test_features_are_extracted_once(folder, tmp_path, monkeypatch, capsys):
     x, y = RNG.integers(256, size=(5, 6, 6), dtype=np.uint8), np.arange(5) % 2
@@ -167,6 +171,7 @@ def test_features_are_extracted_once(folder, tmp_path, monkeypatch, capsys):
     assert len(calls) == 3
 
 
+@pytest.mark.slow
 def test_a_frozen_backbone_keeps_its_weights_and_statistics_under_any_head():
     model, x = models.convnet(4, (3,), (2,), batch_norm=True), RNG.normal(size=(4, 4, 4, 3))
     task = data.Task.from_arrays(x, np.arange(4) % 2)
@@ -184,3 +189,21 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics_under_any_head():
         }
         assert moved - {"prototypes"} == {head}
         close(state.model_state, start.model_state, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("resnet")
+def test_a_shared_backbone_predicts_as_the_whole_network_and_holds_the_head_alone(folder):
+    settings = {"model": "pretrained", "weights": str(folder)}
+    whole, shared = (
+        compiled(recipes.make_method(recipes.configure("ewc", backbone=kind, **settings), 4))
+        for kind in ("frozen", "shared")
+    )
+    x = RNG.normal(size=(2, 8, 8, 3)).astype("f")
+    task = data.Task.from_arrays(x, np.arange(2))
+    full, small = (m.begin_task(m.init(KEY, spec(8)), task, KEY) for m in (whole, shared))
+    assert set(small.params) == set(small.mechanisms["ewc"].fisher) == {"layers_10"}
+    small = small._replace(params={"layers_10": full.params["layers_10"]})
+    expected = whole.predict(full, x, 0)[:, :2]
+    assert abs(expected).min() > 1e-2
+    close(shared.predict(small, x, 0)[:, :2], expected, 1e-4)

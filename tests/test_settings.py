@@ -128,6 +128,7 @@ def test_an_entrys_own_condition_is_refused_alone_and_in_a_combination():
             recipes.configure(method, size=2, use=True)
 
 
+@pytest.mark.slow
 def test_the_command_warns_of_a_grid_and_of_each_method(tmp_path, capsys):
     small = ["--method", "slda", "--tasks", "1", "--set", "per_class=4", "--out", str(tmp_path)]
     assert cli.main(["sweep", *small, "--grid", "bandwidth=1,2"]) == 0

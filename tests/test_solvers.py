@@ -28,6 +28,7 @@ def test_the_value_equals_scipys(x64, options):
     close(found.value, expected, 1e-11)
 
 
+@pytest.mark.slow
 @variants
 def test_derivatives_of_two_orders_match_an_unrolled_loop_and_differences(x64, options):
     def implicit(scale, b):  # `scale` is closed over, and `b` is an argument
@@ -48,6 +49,7 @@ def test_derivatives_of_two_orders_match_an_unrolled_loop_and_differences(x64, o
     close(found[0][0], central_difference(lambda scale: value(scale, B), 1.0), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_square_root_has_its_closed_form_derivatives_under_vmap(x64):
     def root(a):
         return fixed_point(lambda x: (x + a / x) / 2, 1).value
@@ -67,10 +69,10 @@ def test_pytrees_in_float32(options):
     def solve(c):
         return fixed_point(f, {"a": 0.0, "b": (jnp.zeros((1, 2)),)}, c, **options)
 
-    found = solve(3.0)
+    found = jax.jit(solve)(3.0)
     assert found.converged and found.value["a"].dtype == jnp.float32
     close(found.value, {"a": 4.0, "b": (np.ones((1, 2)),)}, 1e-4)
-    close(jax.grad(lambda c: 1e-12 * solve(c).value["a"])(3.0) * 1e12, 4 / 3, 1e-4)
+    close(jax.jit(jax.grad(lambda c: 1e-12 * solve(c).value["a"]))(3.0) * 1e12, 4 / 3, 1e-4)
 
 
 def test_steps_are_counted_and_running_out_of_them_is_reported():
@@ -80,6 +82,7 @@ def test_steps_are_counted_and_running_out_of_them_is_reported():
     assert (found.steps, found.converged, found.residual) == (9, False, 2.0**-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"damping": 0.7}, {"anderson": 1}, {"anderson": 5}], ids=str)
 def test_an_overshooting_map_needs_help_for_its_value_and_gradient(x64, options):
     def solve(c, **options):
@@ -137,6 +140,7 @@ def test_per_example_equals_vmap(x64, options):
     assert (together.steps == apart.steps).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"anderson": 2}, {"quorum": 0.8}, {"max_steps": 9}], ids=str
 )
@@ -160,6 +164,7 @@ def test_going_on_with_the_stragglers_alone_changes_nothing(x64, options):
     assert rows == {4, 10}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stragglers", [0, 1])
 def test_the_quorum_is_counted_over_all_devices(stragglers):
     rates = jnp.array([0.1, 0.6, 0.3, 0.4, 0.5, -1.0, 0.2, -1.0])

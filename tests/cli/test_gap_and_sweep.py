@@ -21,6 +21,7 @@ def read(path):
     return json.loads(path.read_text(), parse_constant=pytest.fail)
 
 
+@pytest.mark.slow
 def test_curves_with_a_users_metric_and_a_gap_that_never_recovers(tmp_path, capsys):
     (tmp_path / "mine.py").write_text("def label(logits, batch):\n    return batch.labels\n")
     flags = "--set eval_around=1,3 --set eval_metrics=loss,mine:label --set learning_rate=0.5"
@@ -42,6 +43,7 @@ def test_curves_with_a_users_metric_and_a_gap_that_never_recovers(tmp_path, caps
     assert path["outputs"].sum(-1) == pytest.approx(np.ones((2, 7, 14)), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_marks_divergence_resumes_and_names_a_command_that_runs(tmp_path, capsys):
     flags = f"sweep {SMALL} --set eval_every=5 --objective average_accuracy-0.1*gap_height".split()
     flags += ["--grid", "schedule=[0,1],cumulative"]

@@ -45,6 +45,7 @@ def two_processes(tmp_path, *words, shared=False, meanwhile=lambda processes: No
     return [process.returncode for process in processes], said
 
 
+@pytest.mark.slow
 def test_two_processes_save_together_on_sigterm_to_one_resume_and_equal_one(tmp_path):
     words = ["run", "--method", "ewc", "--set", "strength=1", "--set", "learning_rate=0.1", *SMALL]
     spread = [*words, "--spread", "params", "--set", "on_host=true"]
@@ -66,6 +67,7 @@ def test_two_processes_save_together_on_sigterm_to_one_resume_and_equal_one(tmp_
     close([two["accuracy"], two["info"]], [one["accuracy"], one["info"]], 1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_sweep(tmp_path):
     grid = "learning_rate=0,0.01,0.3"
     statuses, said = two_processes(tmp_path, "sweep", "--method", "sgd", "--grid", grid, *SMALL)
@@ -74,6 +76,7 @@ def test_two_processes_share_a_sweep(tmp_path):
     assert len({trial["score"] for trial in trials}) == 3 and not (tmp_path / "1").exists()
 
 
+@pytest.mark.slow
 def test_a_refusal_of_the_first_process_stops_the_second(tmp_path):
     (tmp_path / "0").mkdir()
     (tmp_path / "0" / "results.json").write_text("mine")

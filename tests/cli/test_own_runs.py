@@ -39,6 +39,7 @@ def read(path):
     return results | {"seconds": None}
 
 
+@pytest.mark.slow
 def test_it_learns_and_says_what_it_ran_on(home):
     results = read(home / "whole")
     assert results["classes"] == [["a", "b"], ["c"]] and len(results["data_checksum"]) == 64
@@ -46,6 +47,7 @@ def test_it_learns_and_says_what_it_ran_on(home):
     assert results["versions"]["jax"] == jax.__version__ and results["device"] == "cpu"
 
 
+@pytest.mark.slow
 def test_after_sigkill_the_same_command_ends_bit_for_bit_as_an_unbroken_run(home, capsys):
     words = command(home, "killed", "--checkpoint-every", "0")
     env = os.environ | {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}

@@ -21,6 +21,7 @@ def read(path):
     return json.loads(path.read_text(), parse_constant=pytest.fail)
 
 
+@pytest.mark.slow
 def test_a_bare_run_compares_methods_offline(tmp_path, capsys):
     assert cli.main(["run"]) == 0
     (folder,) = (tmp_path / "runs").iterdir()
@@ -56,6 +57,7 @@ def test_the_results_file_and_that_another_run_never_replaces_it(tmp_path, capsy
     assert read(tmp_path / "out/results.json") == results
 
 
+@pytest.mark.slow
 def test_pah_with_no_further_flags_holds_the_digits(tmp_path):
     assert cli.main(["run", "--method", "pah", "--out", "out"]) == 0
     results = read(tmp_path / "out/results.json")
@@ -141,6 +143,7 @@ def test_list_names_everything(capsys):
     assert {*methods.registry(), *BENCHMARKS, "gain=bounded", "width=256"} <= set(words)
 
 
+@pytest.mark.slow
 def test_a_preset_prints_the_papers_figure_and_any_departure(reference_data, capsys):
     flags = ["--preset", "efc", "--method", "derpp", "--data-dir", str(reference_data)]
     assert cli.main(["run", *flags, "--epochs", "1", "--seeds", "1"]) == 0

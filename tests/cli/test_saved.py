@@ -14,6 +14,7 @@ from cljax import InputError, cli, data, methods, models, recipes, report, train
 METHOD = methods.learner(models.mlp(10, ()), optax.sgd(0.1))
 
 
+@pytest.mark.slow
 def test_it_joins_the_table_of_runs_on_the_same_examples_and_no_other(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = "run --method sgd --tasks 2 --epochs 1 --set depth=0 --out runs/sgd --no-checkpoint"

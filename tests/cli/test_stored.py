@@ -86,6 +86,7 @@ def test_a_stored_run_is_restored_reported_and_recognised(tmp_path, capsys):
     assert (folder / "results.json").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_stopped_command_resumes_in_its_folder_with_its_values(commands, later_release, capsys):
     before = sorted(Path("runs").iterdir())
     assert cli.main(commands["stopped"]) == 0
@@ -174,6 +175,7 @@ def test_a_config_that_an_upgrade_adds_to_is_taken_with_a_warning(commands):
         run(novel=1, strength=1.0)
 
 
+@pytest.mark.slow
 def test_todays_run_outlasts_new_defaults_and_a_new_reader(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.savez("own.npz", x=blobs(4).x_train, y=blobs(4).y_train)

@@ -37,6 +37,7 @@ def test_formulas_by_hand():
     close(linear.norm_bound(3, [1, 3], np.diag([0.5, 1.0])), np.array([1 / 4, 1 / 16]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tasks", "imaginary"), [(2, 1j), (5, 0)])
 def test_no_tasks_in_cyclic_order_break_an_upper_bound(tasks, imaginary):
     """Tasks are near one another at every scale, since those far apart soon forget nothing."""
@@ -85,6 +86,7 @@ def test_the_cycles_needed_are_the_first_that_meet_the_level(tasks, level, nulli
         assert then <= level * (1 + 1e-12) < before
 
 
+@pytest.mark.slow
 def test_the_search_finds_two_tasks_worst_case_and_beats_the_fan():
     found = linear.worst_tasks(KEY, 2, 20, dimension=2, rank=1, starts=2, steps=500)
     assert round(float(linear.forgetting_after(*found, 20)), 5) == 0.00466

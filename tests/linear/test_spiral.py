@@ -20,6 +20,7 @@ def product(projections):
     return functools.reduce(lambda a, p: p @ a, np.asarray(projections))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tasks", "leftmost"), [(1, 0), (2, -1 / 8), (3, -1 / 4), (5, -0.421875)])
 def test_the_boundary_in_both_forms_and_what_is_inside(tasks, leftmost):
     z, n = np.asarray(linear.spiral(tasks, LAMBDAS)), tasks + 1

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from helpers import KEY, blobs, close
+from helpers import KEY, blobs, close, compiled
 
 from cljax import data, methods, models, training
 from cljax.methods._architecture import generator
@@ -26,7 +26,7 @@ def images(dataset):
 
 def stages(method, stream, steps=4):
     """The state after each stage."""
-    method, states = methods.Method(*map(jax.jit, method)), []
+    method, states = compiled(method), []
     state = method.init(KEY, stream.spec)
     for i, task in enumerate(stream.train):
         state = method.begin_task(state, task, jax.random.key(i))
@@ -36,6 +36,7 @@ def stages(method, stream, steps=4):
     return method, states
 
 
+@pytest.mark.slow
 def test_pnns_old_logits_stay_bit_for_bit_even_if_the_task_returns():
     stream = data.split(images(blobs(features=16)), 3, scenario="task").reschedule([0, 1, 0, 2])
     model = models.convnet(6, (5,), (3, 4), batch_norm=True)
@@ -67,6 +68,7 @@ def test_pnn_follows_its_equation_in_a_batch_of_several_tasks():
     close([logits[k, 2 * k : 2 * k + 2] for k in range(3)], expected, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_drift_is_that_of_the_generated_kernels(x64):
     kernels = {"conv": jnp.full((3, 3, 20, 40), 0.1), "dense": jnp.full((50, 30), 0.3)}
     now, old = (generator.init(jax.random.key(i), kernels, 8, float) for i in (0, 1))
@@ -82,6 +84,7 @@ def test_the_drift_is_that_of_the_generated_kernels(x64):
     assert all(0.6 < made[name].std() / kernels[name].mean() < 1.5 for name in kernels)
 
 
+@pytest.mark.slow
 def test_old_tasks_weights_drift_less_as_beta_grows():
     @jax.jit
     def drift(beta, stream):
@@ -98,12 +101,13 @@ def test_old_tasks_weights_drift_less_as_beta_grows():
     assert none > 2 * weak > 4 * strong
 
 
+@pytest.mark.slow
 def test_the_regulariser_looks_one_step_ahead(x64):
     model = models.mlp(6, (5,))
     method, plain = (
         methods.learner(model, optax.sgd(1.0), methods.hnet(beta, 0.2)) for beta in (0.7, 0.0)
     )
-    _, (first, second) = stages(plain, STREAM.reschedule([0, 1]), steps=0)
+    plain, (first, second) = stages(plain, STREAM.reschedule([0, 1]), steps=0)
     state = plain.begin_task(second, STREAM.train[2], KEY)
     ours, theirs = (jax.jit(m.step)(state, BATCHES[2], KEY)[0].params for m in (method, plain))
     gradient = optax.tree.sub(state.params, theirs)["hypernetwork"]
@@ -119,6 +123,7 @@ def test_the_regulariser_looks_one_step_ahead(x64):
     close(optax.tree.sub(theirs, ours)["hypernetwork"], pull, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_partial_hypernetworks_frozen_part_never_moves_after_the_first_task():
     def make(rngs):
         norm = nnx.BatchNorm(5, rngs=rngs)

@@ -79,6 +79,7 @@ def solver(activation):
     return lambda leak, active=True: jax.device_get(solve(leak, np.broadcast_to(active, (64, 3))))
 
 
+@pytest.mark.slow
 def test_psi_is_scipys_solution_of_the_stated_problem():
     found = solver("softplus")(1e-11)
     assert found.converged.all()
@@ -117,6 +118,7 @@ def test_an_inactive_class_is_not_controlled():
     close(special.softmax(np.where(active, found.activities[-1], -np.inf), 1), found.target, 1e-6)
 
 
+@pytest.mark.slow
 def test_on_the_kinks_of_relus_the_target_is_still_reached_at_nearly_the_least_effort():
     found = solver("relu")(1e-11)
     assert found.converged.all()
@@ -171,6 +173,7 @@ def implicit_update(beta, batch, axis_name=None):
     return optax.tree.sub(PARAMS, method.step(state, batch, KEY, axis_name=axis_name)[0].params)
 
 
+@pytest.mark.slow
 def test_the_implicit_update_is_the_slope_of_scipys_least_effort_on_any_devices():
     batch = data.Batch(X[:8], Y[:8], np.zeros(8, int), np.arange(8) < 3)
     direction, targets = draw(np.random.default_rng(1)), solver("softplus")(1e-11).target

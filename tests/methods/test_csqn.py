@@ -35,6 +35,7 @@ def best(matrix, rank):
     return (vectors * np.maximum(values, 0))[:, -rank:] @ vectors[:, -rank:].T
 
 
+@pytest.mark.slow
 def test_the_updates_are_scipys():
     y = S @ HESSIAN
     close(np.diag(DIAGONAL) + square(quasi_newton.sr1(DIAGONAL, S, y, 1e-12)), scipys(SR1, HESSIAN))
@@ -70,6 +71,7 @@ def test_the_reductions():
     close(after(7, "tree", 3), [g, best(e + f, 2), first_four])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("update", "size"), [("sr1", 4), ("bfgs", 1)])
 def test_with_enough_pairs_the_penalty_is_the_old_tasks_loss_to_second_order(update, size):
     """Least squares, whose Hessian is XᵀX / N. BFGS keeps only its last pair exactly."""
@@ -80,9 +82,10 @@ def test_with_enough_pairs_the_penalty_is_the_old_tasks_loss_to_second_order(upd
     task = data.Task.from_arrays(x, np.zeros(40, int))
     state = method.begin_task(method.init(KEY, data.Spec(x[0], 1, 2)), task, KEY)
     own = jax.jit(method.end_task)(state, task, KEY).mechanisms["csqn"]
-    close(jax.hessian(mechanism.penalty, 1)(own, state.params), x.T @ x / 40, 1e-4)
+    close(jax.jit(jax.hessian(mechanism.penalty, 1))(own, state.params), x.T @ x / 40, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("update", "reduction"), [("bfgs", "truncate"), ("sr1", "tree")])
 def test_a_reduced_correction_has_its_true_derivative(update, reduction):
     @jax.jit

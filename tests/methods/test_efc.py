@@ -5,7 +5,7 @@ import optax
 import pytest
 from flax import linen as nn
 from flax import nnx
-from helpers import KEY, blobs, central_difference, close
+from helpers import KEY, blobs, central_difference, close, compiled
 
 from cljax import data, methods, models, training
 
@@ -24,14 +24,17 @@ def test_fisher_equilibrium_and_update_equal_the_authors(reference_data):
 
     model = models.mlp(4, (8, 8))
     efc = methods.efc(1.0, 0.1, quorum=1.0, **TIGHT)
-    method = methods.learner(model, optax.sgd(1.0), efc, methods.freeze_head())
+    method = compiled(methods.learner(model, optax.sgd(1.0), efc, methods.freeze_head()))
     first, second = (data.Task.from_arrays(d[f"x_{t}"], d[f"y_{t}"], i) for i, t in enumerate("ab"))
     state = method.init(KEY, data.Spec(d["x_a"][0], 4, 2))._replace(params=tree("anchor"))
     state = method.end_task(method.begin_task(state, first, KEY), first, KEY)
     close(state.mechanisms["efc"].fisher, tree("fisher"), 1e-10)
 
     settings = {"fisher": tree("fisher"), "anchor": tree("anchor"), "target_rate": 0.1, **TIGHT}
-    found = methods.efc_equilibrium(model, tree("now"), d["x_b"], d["y_b"], **settings)
+    settle = jax.jit(
+        lambda params: methods.efc_equilibrium(model, params, d["x_b"], d["y_b"], **settings)
+    )
+    found = settle(tree("now"))
     close(found.activities, tuple(d[f"activity_{i}"] for i in range(3)), 1e-10)
 
     state = method.begin_task(state._replace(params=tree("now")), second, KEY)
@@ -55,9 +58,8 @@ def problem(model, shape=(5,), size=4):
 def test_equilibrium_satisfies_the_equations_written_out_in_numpy(gain):
     model = models.mlp(3, (6,), activation="tanh")
     params, x, y, memory = problem(model)
-    found = methods.efc_equilibrium(
-        model, params, x, y, beta=0.7, target_rate=0.2, gain=gain, damping=0.7, **memory, **TIGHT
-    )
+    settings = {"beta": 0.7, "target_rate": 0.2, "gain": gain, "damping": 0.7} | memory | TIGHT
+    found = jax.jit(lambda p: methods.efc_equilibrium(model, p, x, y, **settings))(params)
     assert found.converged.all()
     g = np.exp if gain == "exp" else lambda s: 1 + 0.1 * np.tanh(s)
 
@@ -182,6 +184,7 @@ def test_an_nnx_sequence_learns_as_the_linen_one_does():
     close(as_linen(update(other, params, x, y, **memory)[0]), expected)
 
 
+@pytest.mark.slow
 def test_an_example_that_overflows_adds_nothing_to_the_update_or_its_derivative():
     model = models.mlp(3, (6,))
     params, x, y, memory = problem(model)

@@ -28,6 +28,7 @@ def into_second_task(method, stream):
     return stepped, method.end_task(stepped, first, KEY), second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENTRIES)
 def test_only_a_steps_own_pass_is_in_training_mode(name):
     """Peer fault 3. The model counts the training passes whose statistics are kept."""

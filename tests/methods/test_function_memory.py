@@ -50,6 +50,7 @@ def test_the_term_equals_numpys_on_one_device_and_four(measure, distance, x64):
     close(jax.jit(sharded)(state, batch, KEY), after)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measure", ["exact", "jvp"])
 @pytest.mark.parametrize("distance", ["mean", "l2"])
 def test_the_first_step_after_a_task_is_plain_trainings_even_with_dropout(measure, distance):

@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from helpers import KEY, batch_of, blobs, close, constant_logits, started, task_of
+from helpers import KEY, batch_of, blobs, close, compiled, constant_logits, started, task_of
 from sklearn.linear_model import Ridge
 
 from cljax import data, methods, models, training
@@ -97,7 +97,7 @@ def test_the_least_squares_head_equals_ridge_regression_on_new_classes_only(x64)
 def test_the_cumulative_head_equals_ridge_regression_on_all_tasks_so_far(x64):
     stream = data.split(blobs(), 3)
     head = methods.least_squares_head(0.1, 0.5, cumulative=True)
-    method = methods.Method(*map(jax.jit, methods.learner(models.mlp(6, ()), optax.sgd(0.1), head)))
+    method = compiled(methods.learner(models.mlp(6, (), optax.sgd(0.1), head)))
     start = state = method.init(KEY, stream.spec)
     for task in stream.train[0], stream.train[1]:
         begun = method.begin_task(state, task, KEY)
@@ -134,6 +134,7 @@ def test_hooks_run_in_order_and_see_what_they_are_promised():
     close((info["loss"], state.mechanisms["probe"][:, 0]), (10, np.array([2, -4, 1, -3])), 1e-6)
 
 
+@pytest.mark.slow
 def test_mechanisms_combine_by_adding_their_terms(x64):
     stream = data.split(blobs(), 2)
     parts = [methods.ewc(50.0), methods.derpp(9), methods.lwf()]
@@ -156,6 +157,7 @@ def test_mechanisms_combine_by_adding_their_terms(x64):
     close(move(*parts), optax.tree.add(alone, *extras))
 
 
+@pytest.mark.slow
 def test_inputs_may_be_a_pytree_with_tokens():
     model = models.from_function(
         lambda key: jnp.zeros((3, 3)), lambda table, x: table[x["token"]] * x["weight"][:, None]
@@ -200,6 +202,7 @@ def test_a_task_beyond_the_capacity_is_refused_and_one_not_begun_is_nan():
     assert np.isnan(method.step(state, batch_of([0]), KEY)[1]["loss"])
 
 
+@pytest.mark.slow
 def test_bfloat16_reaches_a_steps_products_and_neither_the_state_nor_the_fisher():
     model, task = models.resnet18(2, 2), data.Task.from_arrays(np.ones((4, 4, 4, 1)), [0, 1, 0, 1])
     method = methods.learner(model, optax.adam(0.1), methods.ewc(), methods.der(4), bfloat16=True)

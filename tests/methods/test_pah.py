@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from helpers import KEY, close
+from helpers import KEY, close, compiled
 
 from cljax import data, methods, models
 from cljax.methods._architecture.prototypes import generate
@@ -34,7 +34,7 @@ def task(index):
 
 def build(rate=0.3, model=MODEL, **settings):
     method = methods.learner(model, optax.sgd(rate), methods.pah(**SMALL | settings))
-    return methods.Method(*map(jax.jit, method))
+    return compiled(method)
 
 
 def step(method, state, index):
@@ -143,6 +143,7 @@ def test_more_tasks_add_only_prototypes():
     assert grown == {(140, 10, 10, 1)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["crop", "resize", "random"])
 def test_prototypes_start_as_an_image_of_their_class_or_as_noise(how):
     size = {"crop": 2, "resize": 6, "random": 30}[how]

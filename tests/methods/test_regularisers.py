@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import KEY, batch_of, close, constant_logits, started, task_of
+from helpers import KEY, batch_of, close, compiled, constant_logits, started, task_of
 
 from cljax import methods
 
@@ -19,6 +19,7 @@ def with_own(state, name, **fields):
     return state._replace(mechanisms={name: own})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [methods.ewc, methods.oewc])
 def test_the_penalty_reaches_the_loss_and_the_gradient(make):
     """Peer fault 5."""
@@ -78,7 +79,7 @@ def test_si_leaves_out_other_mechanisms_terms_too():
 def test_lwf_distils_over_the_old_classes_alone(scenario):
     """Peer fault 7."""
     model, lwf = constant_logits([np.log(3), 0, 5]), methods.lwf(1.0, 1.0)
-    method = methods.learner(model, optax.sgd(1.0), lwf, loss=no_loss)
+    method = compiled(methods.learner(model, optax.sgd(1.0), lwf, loss=no_loss))
     state = started(method, 3, [0, 1], scenario=scenario)
     moved = state._replace(params=jnp.array([0.0, 0, -5]))
     assert method.step(moved, batch_of([0]), KEY)[1]["loss"] == 0  # no teacher yet

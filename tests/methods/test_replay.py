@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from helpers import KEY, batch_of, close, constant_logits, started, task_of
+from helpers import KEY, batch_of, close, compiled, constant_logits, started, task_of
 
 from cljax import data, methods, training
 from cljax.methods import Reservoir
@@ -48,6 +48,7 @@ def test_tasks_share_the_buffer_equally_over_several_epochs():
     close(jax.jit(jax.vmap(first_tasks_slots))(KEYS).mean(), 1, 0.015)
 
 
+@pytest.mark.slow
 def test_only_filled_slots_are_drawn():
     empty = Reservoir.empty(6, SPEC)
     assert not empty.sample(KEY, 4).mask.any() and not empty.sample(KEY, 9).mask.any()
@@ -61,7 +62,7 @@ def test_only_filled_slots_are_drawn():
 
 def replayed(mechanism, scenario, stored):
     """The loss and gradient that one stored example of class 0 adds in the second task."""
-    method = methods.learner(constant_logits(stored), optax.sgd(1.0), mechanism)
+    method = compiled(methods.learner(constant_logits(stored), optax.sgd(1.0), mechanism))
     state, _ = method.step(started(method, 4, [0, 1], scenario=scenario), batch_of([0]), KEY)
     state = method.begin_task(state, task_of([2, 3], 1), KEY)
     state = state._replace(params=jnp.array([np.log(3), 0, 0, 0]))

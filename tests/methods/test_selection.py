@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import KEY, blobs, close
+from helpers import KEY, blobs, close, compiled
 from scipy.optimize import nnls
 from scipy.special import log_softmax, logsumexp
 from sklearn.linear_model import LogisticRegression
@@ -39,11 +39,12 @@ def test_matching_pursuit_beats_random_subsets_with_their_own_best_weights():
         assert fit(chosen)[1] < np.quantile(others, 0.03)
 
 
+@pytest.mark.slow
 def test_gcrs_coreset_is_shared_by_tasks_and_matches_the_last_layers_gradient():
     stream = data.split(blobs(4, np.array([30, 9, 18, 20])), 2)  # 30, 10, 20 and 20 examples
     model = models.mlp(4, (6,), activation="tanh")
     mechanism = methods.gcr(40, 0.3, 5.0, only_correct=False)
-    method = methods.Method(*map(jax.jit, methods.learner(model, optax.sgd(0.01), mechanism)))
+    method = compiled(methods.learner(model, optax.sgd(0.01), mechanism))
     state = method.init(KEY, stream.spec)
     for task in stream.train:
         state = method.begin_task(state, task, KEY)
@@ -115,6 +116,7 @@ def test_importance_weights_are_1_for_a_whole_class_under_a_uniform_proposal():
     close(log_partition(scores, labels, g, mask, old), logsumexp(scores, 0, weights))
 
 
+@pytest.mark.slow
 def test_examples_near_another_classs_prototype_are_kept_more_often():
     """Class 0 lies on an arc that runs from its own prototype toward that of class 1."""
     angles = np.array([0.0, 0.7, 1.4, np.pi / 2])
@@ -153,6 +155,7 @@ def test_the_probe_is_a_class_balanced_logistic_regression():
     close(jax.nn.softmax((z @ kernel + bias[None])[:, :3]), theirs.predict_proba(z), 1e-4)
 
 
+@pytest.mark.slow
 def test_cclis_with_augmentation_remembers_old_classes():
     def noise(key, x):
         return x + 0.1 * jax.random.normal(key, x.shape)

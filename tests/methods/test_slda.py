@@ -43,6 +43,7 @@ def test_the_covariance_survives_a_large_offset_in_float32():
     close(*scatters, 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("features", "low", "high"), [(0, 0, 0.7), (200, 0.95, 1)])
 def test_fourier_features_separate_a_ring_from_its_centre(features, low, high):
     rng = np.random.default_rng(0)

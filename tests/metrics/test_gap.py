@@ -35,7 +35,7 @@ def same(actual, expected):
     ],
 )
 def test_shapes_worked_by_hand(curve, options, expected):
-    same(metrics.gap(curve, 1, **options), expected)
+    same(jax.jit(lambda x: metrics.gap(x, 1, **options))(np.array(curve)), expected)
 
 
 def by_the_definition(counts, switch, smoothing):

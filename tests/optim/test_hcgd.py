@@ -120,6 +120,7 @@ def stepped(optimizer, *mechanisms):
     return method, state, task.batch(jnp.arange(25, 33))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer",
     [
@@ -140,6 +141,7 @@ def test_four_devices_equal_one_with_an_uneven_mask(optimizer):
     close(jax.tree.map(lambda x: x[0], mapped(state, spread, KEY)), expected)
 
 
+@pytest.mark.slow
 def test_it_corrects_another_methods_step_on_a_second_batch_and_leaves_frozen_weights():
     def moved(*hcgd):
         optimizer = optax.chain(optax.sgd(0.5), *hcgd)

@@ -41,6 +41,7 @@ def unbroken():
     return run(log=lambda *pair: logged.append(pair)), logged
 
 
+@pytest.mark.slow
 def test_the_log_has_each_steps_loss_and_each_stages_accuracies():
     result, logged = unbroken()
     losses = [values["loss"] for values, _ in logged if "loss" in values]
@@ -50,6 +51,7 @@ def test_the_log_has_each_steps_loss_and_each_stages_accuracies():
     close(logged[-1][0]["accuracy/task_1"], result.accuracy[:, 1, 1].mean(), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_host", [False, True])
 def test_sigterm_saves_within_an_epoch_and_the_run_ends_as_if_unbroken(on_host, tmp_path):
     """Peer fault 16."""
@@ -117,6 +119,7 @@ def test_a_full_disk_and_what_a_kill_leaves_behind_spoil_nothing(tmp_path):
     chex.assert_trees_all_equal(result, expected)
 
 
+@pytest.mark.slow
 def test_a_task_is_added_to_a_restored_run(tmp_path):
     method = methods.learner(models.mlp(6, ()), optax.adam(0.1), methods.er(30))
     whole = blobs(train=30)

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 from helpers import KEY, blobs
 
 from cljax import data, methods, models, training
@@ -38,6 +39,7 @@ def test_a_convolution_counts_the_same_in_both_forms():
         assert count_flops(lambda *a, f=form: f(*a, 2), x, kernel) == 2 * (2 * 4 * 4 * 4) * 27
 
 
+@pytest.mark.slow
 def test_an_mlp_costs_what_its_products_do_and_replay_doubles_that():
     plain, replay = cost(), cost(methods.er(100))
     products = 2 * 64 * (2 * 100 * 200 + 3 * 200 * 6)  # the inputs get no gradient

@@ -41,6 +41,7 @@ def holders(x):
     return {shard.device.id: shard.data.shape for shard in x.addressable_shards}
 
 
+@pytest.mark.slow
 def test_seeds_are_dealt_out_when_they_can_be():
     result = run(blobs(), devices=4)
     close(result, on_one_device())
@@ -48,6 +49,7 @@ def test_seeds_are_dealt_out_when_they_can_be():
     assert Placement(4, None, 3).spread == "batch"
 
 
+@pytest.mark.slow
 def test_the_fisher_anchor_teacher_and_momentum_are_cut_as_the_parameters_are():
     result = run(blobs(), devices=4, spread="params")
     close(result, on_one_device())
@@ -69,6 +71,7 @@ def test_a_device_does_a_quarter_of_a_steps_and_a_fishers_arithmetic():
         assert four < 0.3 * one
 
 
+@pytest.mark.slow
 def test_a_sharded_solver_with_batch_statistics_equals_one_devices():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(20, 2, 2, 1)), np.arange(20) % 4
@@ -108,6 +111,7 @@ def test_a_placement_that_cannot_be_is_refused(options, message):
         run(blobs(), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", [None, 4])
 def test_a_mapped_file_gives_the_same_run_and_never_moves_whole(devices, tmp_path, monkeypatch):
     dataset, windows, load = blobs(), [], Placement.load
@@ -124,6 +128,7 @@ def test_a_mapped_file_gives_the_same_run_and_never_moves_whole(devices, tmp_pat
     assert set(holders(windows[0]).values()) == {(4, 2, 8 // (devices or 1), 4)}
 
 
+@pytest.mark.slow
 def test_inputs_on_the_host_work_under_vmap_and_grad():
     def slopes(dataset):
         def loss(rate):
@@ -139,6 +144,7 @@ def test_inputs_on_the_host_work_under_vmap_and_grad():
     close(slopes(dataclasses.replace(blobs(), on_host=True)), expected)
 
 
+@pytest.mark.slow
 def test_a_hundred_tasks_compile_no_more_often_than_five():
     def compilations(tasks):
         stream, events = data.permuted(blobs(2, features=3), tasks), []

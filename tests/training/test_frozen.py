@@ -56,6 +56,7 @@ def longest_constant(monkeypatch):
     return lambda: max(found)
 
 
+@pytest.mark.slow
 def test_five_seeds_with_adam_ewc_and_lwf_hold_the_backbone_once(tmp_path, longest_constant):
     def buffers():
         kernels = (x for x in jax.live_arrays() if x.shape[-2:] == (WIDTH, WIDTH))

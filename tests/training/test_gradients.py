@@ -22,6 +22,7 @@ def test_a_nested_loop_takes_each_turn_once(length):
     assert turns.tolist() == [*range(length), -1]
 
 
+@pytest.mark.slow
 def test_with_respect_to_the_rate_the_strength_and_the_initial_parameters(x64):
     steps = 37  # so that the loop is nested, and unevenly
     dataset = blobs(2, train=steps, test=4)
@@ -58,6 +59,7 @@ def test_with_respect_to_the_rate_the_strength_and_the_initial_parameters(x64):
     close(params, jax.tree.map(lambda x: x[0], looped.state.params))
 
 
+@pytest.mark.slow
 def test_a_hundred_times_the_steps_take_about_ten_times_the_memory():
     def memory(steps):
         x, y = np.zeros((steps, 1), np.float32), np.arange(steps) % 2

@@ -21,6 +21,7 @@ def linear(rate=0.3):
     return methods.learner(model, optax.sgd(rate))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["class", "task"])
 def test_each_reading_is_of_the_weights_after_that_step(scenario, x64):
     dataset = blobs()
@@ -48,12 +49,13 @@ def test_each_reading_is_of_the_weights_after_that_step(scenario, x64):
             close(curves.values["loss"][i, task], np.mean(np.log(np.exp(logits).sum(1)) - chosen))
     assert np.isnan(curves.accuracy).sum(1).tolist() == [0, 2, 0, 1, 0, 0, 0, 0]
 
-    accuracy, found = np.asarray(curves.accuracy), curves.metrics()
+    accuracy = np.asarray(curves.accuracy)
+    found, gaps = jax.jit(lambda curves: (curves.metrics(), curves.gaps()))(curves)
     heights = [
         accuracy[2, 0] - accuracy[3:5, 0].min(),
         *(accuracy[4, :2] - accuracy[5:, :2].min(0)),
     ]
-    close(curves.gaps().height, np.array(heights), 1e-6)
+    close(gaps.height, np.array(heights), 1e-6)
     close(found["gap_height"], np.mean(heights), 1e-6)
     close(found["min_accuracy"], (accuracy[3:, 0].min() + accuracy[5:, 1].min()) / 2, 1e-6)
     own = accuracy[:, 0], accuracy[2:, 1], accuracy[4:, 2]
@@ -110,6 +112,7 @@ def test_a_subset_is_fixed_spread_over_the_task_and_leaves_the_matrix_whole():
     assert hits == pytest.approx(round(hits)) and result.accuracy[0, -1, 0] == 0.5
 
 
+@pytest.mark.slow
 def test_a_curve_can_be_differentiated(x64):
     stream, monitor = data.split(blobs(), 2), Monitor(every=1, metrics={"loss": loss})
 

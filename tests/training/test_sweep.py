@@ -16,6 +16,7 @@ def make(rate, strength=0.0):
     return methods.learner(model, optax.sgd(rate), methods.si(strength))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [None, 2**30], ids=["in turn", "under vmap"])
 def test_one_trace_ranks_on_validation_data_and_a_diverged_point_spoils_no_other(memory, x64):
     dataset = blobs(train=20)
@@ -56,6 +57,7 @@ def test_chunks_fit_the_memory_and_cover_every_lane_once():
     assert [x[0] for x in (first, *outputs)] == (np.arange(10) + 0.5).tolist()
 
 
+@pytest.mark.slow
 def test_every_real_setting_of_every_method_can_be_traced():
     stream = data.split(blobs(dtype=np.float32), 2, scenario="task")
     for name, entry in methods.registry().items():

@@ -43,6 +43,7 @@ def run_one(method, stream, **options):
     return jax.tree.map(lambda x: x[0], training.run(method, stream, progress=False, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("drive", "buffer_size"), [(train_one, 5), (run_one, 1000)])
 def test_an_epoch_is_the_tasks_examples_once_each_whatever_the_buffer(drive, buffer_size):
     """Peer fault 12. The first task fills the buffer."""
@@ -71,6 +72,7 @@ def test_a_number_of_steps_wraps_around_short_tasks_and_stops_within_long_ones(d
     assert sorted(seen["uses"][:6].tolist()) == [2, 2, 3, 3, 3, 3] and seen["uses"][6:].max() == 1
 
 
+@pytest.mark.slow
 def test_run_equals_train_for_each_seed_however_it_is_driven(x64, monkeypatch):
     stream = data.split(blobs(), 3, validation=0.3).reschedule([0, 1, 0, 2])
     method = methods.learner(models.mlp(6, (5,)), optax.adam(0.05), methods.derpp(5))
@@ -93,6 +95,7 @@ class Noisy(nn.Module):
         return nn.Dense(6)(nn.Dropout(0.3, deterministic=not train)(x))
 
 
+@pytest.mark.slow
 def test_evaluating_during_training_changes_nothing(monkeypatch):
     """Peer fault 4, and the same for the length of `run`'s calls."""
     stream = data.split(blobs(), 2)
@@ -159,6 +162,7 @@ def spoiled_after(steps, seed):
     return method._replace(init=init)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("steps", "where", "message"),
     [
@@ -185,6 +189,7 @@ def test_a_nan_stops_the_run_and_what_was_finished_is_kept(steps, where, message
     )
 
 
+@pytest.mark.slow
 def test_a_step_under_jit_with_a_sharded_batch_equals_one_device(x64):
     stream = data.split(blobs(), 1)
     method = methods.learner(Noisy(), optax.sgd(0.1), methods.derpp(5), methods.si())
@@ -195,6 +200,7 @@ def test_a_step_under_jit_with_a_sharded_batch_equals_one_device(x64):
     close(step(state, sharded, KEY), step(state, batch, KEY))
 
 
+@pytest.mark.slow
 def test_dropout_does_not_depend_on_the_devices(x64):
     stream = data.split(blobs(), 1)
     model = nn.Sequential([nn.Dense(5), nn.Dropout(0.5), nn.Dense(6)])
