@@ -233,9 +233,8 @@ class _Learner:
         def step(trained: tuple[PyTree, ...], number: jax.Array) -> tuple[tuple[PyTree, ...], None]:
             now = State(*trained, *state[3:])  # type: ignore[call-arg]
             for_batch, for_step = jax.random.split(jax.random.fold_in(key, number))
-            return self._step(freezes, now, frozen, draw(for_batch), for_step, axis_name)[0][
-                :3
-            ], None
+            moved, _ = self._step(freezes, now, frozen, draw(for_batch), for_step, axis_name)
+            return (moved.params, moved.model_state, moved.opt_state), None
 
         start = drop_weak_types((params, model_state, self.optimizer.init(params)))
         return jax.lax.scan(step, start, jnp.arange(steps))[0][:2]
