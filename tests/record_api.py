@@ -28,6 +28,8 @@ def signature(name, thing):
         default = p.default
         if default is not p.empty and callable(default):
             default = Text(default.__name__)
+        elif " at 0x" in repr(default):  # it holds functions, whose addresses change
+            default = Text("...")
         shown.append(p.replace(annotation=p.empty, default=default))
     return textwrap.fill(f"{name}{inspect.Signature(shown)}", 100, subsequent_indent="    ")
 

@@ -97,7 +97,7 @@ def test_the_least_squares_head_equals_ridge_regression_on_new_classes_only(x64)
 def test_the_cumulative_head_equals_ridge_regression_on_all_tasks_so_far(x64):
     stream = data.split(blobs(), 3)
     head = methods.least_squares_head(0.1, 0.5, cumulative=True)
-    method = compiled(methods.learner(models.mlp(6, (), optax.sgd(0.1), head)))
+    method = compiled(methods.learner(models.mlp(6, ()), optax.sgd(0.1), head))
     start = state = method.init(KEY, stream.spec)
     for task in stream.train[0], stream.train[1]:
         begun = method.begin_task(state, task, KEY)
