@@ -58,6 +58,7 @@ def test_chunks_fit_the_memory_and_cover_every_lane_once():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.* has no effect")
 def test_every_real_setting_of_every_method_can_be_traced():
     stream = data.split(blobs(dtype=np.float32), 2, scenario="task")
     for name, entry in methods.registry().items():
