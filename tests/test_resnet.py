@@ -176,12 +176,10 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics_under_any_head():
     model, x = models.convnet(4, (3,), (2,), batch_norm=True), RNG.normal(size=(4, 4, 4, 3))
     task = data.Task.from_arrays(x, np.arange(4) % 2)
     for own, head in (((), "layers_7"), ((methods.pah(prototype_size=2),), "hypernetwork")):
-        method = methods.learner(model, optax.adamw(0.1), methods.freeze_backbone(), *own)
-        start = jax.jit(method.init)(
-            KEY, data.Spec(task.batch(jnp.arange(1)).inputs[0], 4, 2, "task")
-        )
-        start = jax.jit(method.begin_task)(start, task, KEY)
-        state, _ = jax.jit(method.step)(start, task.batch(jnp.arange(4)), KEY)
+        method = compiled(methods.learner(model, optax.adamw(0.1), methods.freeze_backbone(), *own))
+        start = method.init(KEY, data.Spec(task.batch(jnp.arange(1)).inputs[0], 4, 2, "task"))
+        start = method.begin_task(start, task, KEY)
+        state, _ = method.step(start, task.batch(jnp.arange(4)), KEY)
         moved = {
             k
             for k, v in state.params.items()

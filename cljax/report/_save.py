@@ -50,8 +50,14 @@ def save(
             f"some seeds on this stream of {len(stream.train)} stages and {stream.num_tasks} tasks."
         )
     unknown_seeds = [None] * len(result.accuracy)
-    usual: dict[str, Any] = {"benchmark": "own stream", "preset": None, "seeds": unknown_seeds}
-    config = {**usual, "gap_window": None, "gap_smoothing": 1, **config}
+    config = {
+        "benchmark": "own stream",
+        "preset": None,
+        "seeds": unknown_seeds,
+        "gap_window": None,
+        "gap_smoothing": 1,
+        **config,
+    }
     if np.shape(config["seeds"]) != (len(unknown_seeds),):
         raise InputError(f"The result has {len(unknown_seeds)} seeds, not {config['seeds']}.")
     config["method"] = str(name or config.get("method") or file.parent.resolve().name)

@@ -40,9 +40,8 @@ class Records(dict[str, Any]):
             raise SystemExit(f"{self.file} has the {key} {self[key]}. Choose another --out.")
 
     def require_config(self, config: dict[str, Any]) -> None:
-        """As `require`, over the settings that cljax had when the results were made and has now."""
-        stored = self.get("config", config)
-        self.require("config", {name: config.get(name, stored[name]) for name in stored})
+        """As `require`, but for the settings that cljax gained after the results were made."""
+        self.require("config", {name: config[name] for name in self.get("config", config)})
 
 
 class Output(NamedTuple):

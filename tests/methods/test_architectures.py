@@ -109,7 +109,7 @@ def test_the_regulariser_looks_one_step_ahead(x64):
     )
     plain, (first, second) = stages(plain, STREAM.reschedule([0, 1]), steps=0)
     state = plain.begin_task(second, STREAM.train[2], KEY)
-    ours, theirs = (jax.jit(m.step)(state, BATCHES[2], KEY)[0].params for m in (method, plain))
+    ours, theirs = (m.step(state, BATCHES[2], KEY)[0].params for m in (compiled(method), plain))
     gradient = optax.tree.sub(state.params, theirs)["hypernetwork"]
 
     def penalty(own):
