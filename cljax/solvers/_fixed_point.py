@@ -1,18 +1,15 @@
-"""The solver, and its derivative by the implicit function theorem."""
+"""The solver's arguments, and how its value and its derivative are put together."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from cljax import _checks
 from cljax._arrays import (
     describe_shapes,
     drop_weak_types,
-    leading,
     length,
     same_shapes,
     select,
@@ -20,7 +17,9 @@ from cljax._arrays import (
 )
 from cljax._errors import InputError
 from cljax._types import PyTree, Scalar
-from cljax.solvers._iteration import Solution, iterate, norm
+from cljax.solvers._derivative import with_derivative
+from cljax.solvers._iteration import Solution, iterate
+from cljax.solvers._linear import Options
 
 
 def fixed_point(
@@ -38,13 +37,15 @@ def fixed_point(
     watch: Callable[[PyTree], PyTree] | None = None,
     strict: bool = True,
     axis_name: str | None = None,
+    krylov: int | None = None,
 ) -> Solution:
     """Solves x = f(x, *args), starting from `x0`.
 
     Derivatives with respect to `args`, and to anything `f` closes over, come from the implicit
     function theorem: (I − ∂f/∂x) dx = ∂f/∂θ dθ. They work in both modes and to any order, in memory
-    that does not depend on the number of steps. The linear system is solved by the same iteration;
-    where that fails, the derivative is NaN. Matrix products in `f` default to full precision.
+    that does not depend on the number of steps. A slow or expanding map's system goes to a Krylov
+    method. Where its true residual stays large, or the map is singular or nearly so, the derivative
+    is NaN. Matrix products in `f` default to full precision.
 
     >>> solution = fixed_point(lambda x, a: a * jnp.cos(x), 0.0, 1.0)
     >>> round(float(solution.value), 4), bool(solution.converged)
@@ -70,12 +71,16 @@ def fixed_point(
       strict: If False, a derivative that cannot be found is 0 and not NaN. With `per_example`, one
         example then cannot spoil a sum over them all.
       axis_name: A mapped axis over which the examples are spread, for counting the quorum.
+      krylov: How many directions the derivative's Krylov method keeps, each two copies of x. By
+        default 16, or as many as fit in 2¹⁹ numbers. More can find a derivative that was NaN.
     """
     _checks.count("max_steps", max_steps)
     _checks.count("anderson", anderson, least=0)
     _checks.number("damping", damping, most=0.999)
     _checks.number("quorum", quorum, positive=True, most=1)
     _checks.count("stragglers", stragglers, least=0)
+    if krylov is not None:
+        _checks.count("krylov", krylov)
     if (mask is not None or stragglers) and not per_example:
         raise InputError("mask and stragglers pick examples, so they need per_example=True.")
 
@@ -93,18 +98,16 @@ def fixed_point(
     eps = max(float(jnp.finfo(leaf.dtype).eps) for leaf in jax.tree.leaves(x0))
     tol = eps**0.75 if tol is None else tol
     _checks.number("tol", tol)
-    solve = functools.partial(
-        iterate,
+    damping = damping if isinstance(damping, float | int) else jax.lax.stop_gradient(damping)
+    found = iterate(
+        undifferentiated(),
+        x0,
         tol=tol,
         max_steps=max_steps,
-        damping=damping if isinstance(damping, float | int) else jax.lax.stop_gradient(damping),
+        damping=damping,
         anderson=anderson,
         lanes=int(per_example),
         axis_name=axis_name,
-    )
-    found = solve(
-        undifferentiated(),
-        x0,
         quorum=quorum,
         mask=mask,
         watch=watch,
@@ -118,34 +121,9 @@ def fixed_point(
     def error(x: PyTree) -> PyTree:
         return jax.tree.map(jnp.subtract, select(solved, apply(x), point), x)
 
-    def linear_solve(matvec: Callable[[PyTree], PyTree], b: PyTree) -> PyTree:
-        # Scaling b to length 1 makes the tolerance relative, however small the cotangent is.
-        size = norm(b, int(per_example))
-        divisor = jnp.where(size > 0, size, 1)
-        unit = jax.tree.map(lambda x: (x / leading(divisor, x)).astype(x.dtype), b)
-        result = solve(
-            lambda t: jax.tree.map(lambda t, at, b: t + at - b, t, matvec(t), unit),
-            jax.tree.map(jnp.negative, unit),
-            tol=jnp.maximum(tol, 4 * eps),
-        )
-        found = result.residual <= jnp.sqrt(jnp.maximum(tol, eps))
-        size = jnp.where(found, size, jnp.nan if strict else 0)
-        return jax.tree.map(lambda x: (x * leading(size, x)).astype(x.dtype), result.value)
-
-    def tangent_solve(matvec: Callable[[PyTree], PyTree], b: PyTree) -> PyTree:
-        # JAX cannot transpose a solve in which some leaves are known zeros, so it gets one array.
-        flat, unravel = ravel_pytree(b)
-
-        def product(x: jax.Array) -> jax.Array:
-            return ravel_pytree(matvec(unravel(x)))[0]
-
-        def inverse(product: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
-            x = linear_solve(lambda t: unravel(product(ravel_pytree(t)[0])), unravel(b))
-            return ravel_pytree(x)[0]
-
-        return unravel(jax.lax.custom_linear_solve(product, flat, inverse, inverse))
-
-    root = jax.lax.custom_root(error, point, lambda _, x: x, tangent_solve)
+    tol = tol if isinstance(tol, float | int) else jax.lax.stop_gradient(tol)
+    options = Options(tol, eps, max_steps, damping, krylov, axis_name)
+    root = with_derivative(error, point, int(per_example), strict, options)
     return found._replace(value=select(solved, root, found.value))
 
 
