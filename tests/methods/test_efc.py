@@ -76,7 +76,8 @@ def test_equilibrium_satisfies_the_equations_written_out_in_numpy(gain):
     p = np.asarray(jax.nn.softmax(layer("layers_3", np.tanh(v1))[0]))
     u = 2 * (p + 0.2 * (np.eye(3)[y] - p) - np.asarray(jax.nn.softmax(out)))
     psi = u @ np.asarray(params["layers_3"]["kernel"]).T * (1 - np.tanh(v1) ** 2)
-    close((hidden, out, found.control), (g(psi + gamma1) * np.tanh(v1), g(u + gamma2) * v2, u))
+    lifted = g(np.sign(v1) * (psi + gamma1)) * np.tanh(v1)
+    close((hidden, out, found.control), (lifted, g(u + gamma2) * v2, u))
 
 
 def unrolled(params, x, y, memory, beta, rate):
@@ -131,6 +132,52 @@ def update(model, params, x, y, **settings):
         return methods.efc_gradient(model, params, x, found), found
 
     return both(params)
+
+
+@pytest.mark.parametrize("gain", ["bounded", "exp"])
+@pytest.mark.parametrize("controller", ["proportional", "newton", "one-shot"])
+def test_the_update_does_not_depend_on_the_signs_of_the_activities(gain, controller):
+    """Negating a tanh unit's weights, in and out, leaves the same function, so the same step."""
+    model = models.mlp(3, (6,), activation="tanh")
+    params, x, y, memory = problem(model)
+
+    def mirrored(tree):
+        head = tree["layers_3"] | {"kernel": -tree["layers_3"]["kernel"]}
+        return {"layers_1": jax.tree.map(jnp.negative, tree["layers_1"]), "layers_3": head}
+
+    @jax.jit
+    def step(params, anchor):
+        options = {"gain": gain, "controller": controller, "damping": 0.7, "beta": 0.3}
+        gradient, found = update(model, params, x, y, **options, **memory | {"anchor": anchor})
+        return gradient, found.converged
+
+    gradient, converged = step(params, memory["anchor"])
+    assert converged.all()
+    close(step(mirrored(params), mirrored(memory["anchor"]))[0], mirrored(gradient))
+
+
+class Block(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x += nn.SelfAttention(2)(nn.LayerNorm()(x))
+        return x + nn.Dense(x.shape[-1])(nn.gelu(nn.Dense(32)(nn.LayerNorm()(x))))
+
+
+SIGNED = {
+    "tanh": lambda: models.mlp(10, (50,), activation="tanh"),
+    "transformer": lambda: nn.Sequential(
+        [lambda x: x[..., 0], nn.Dense(16), Block(), lambda x: x.reshape(len(x), -1), nn.Dense(10)]
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SIGNED)
+def test_networks_with_negative_activities_learn_the_digits(name):
+    method = methods.learner(SIGNED[name](), optax.adam(3e-3), methods.efc(), methods.freeze_head())
+    stream = data.split(data.load("digits"), 1)
+    result = training.run(method, stream, epochs=5, batch_size=32, progress=False)
+    assert result.accuracy[0, 0, 0] > 0.85
 
 
 def test_a_convolution_over_the_whole_image_learns_as_a_dense_layer_does():

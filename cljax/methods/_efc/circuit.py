@@ -90,7 +90,8 @@ class Circuit:
         vs, overflow = [], jnp.zeros(len(signals[0]), bool)
         for i, activation in enumerate(activations):
             v, gamma = self.respond(i, rs[-1]) if i else first
-            drive = signals[i] + gamma
+            free = activation(v)
+            drive = self.signed(i, free, signals[i] + gamma)
             if self.gain == "exp":
                 # An infinity here would turn the whole batch's derivative into NaN.
                 overflow |= (drive > _MOST_DRIVE).reshape(len(drive), -1).any(1)
@@ -98,8 +99,18 @@ class Circuit:
             else:
                 factor = 1 + GAINS["bounded"] * jnp.tanh(drive)
             vs.append(v)
-            rs.append(factor * activation(v))
+            rs.append(factor * free)
         return Activity(tuple(rs), tuple(vs), overflow)
+
+    def signed(self, i: int, activity: jax.Array, drive: jax.Array) -> jax.Array:
+        """Turns a hidden unit's drive round where its activity is negative, so that it still lifts.
+
+        The logits keep the authors' gain, whatever their signs.
+        """
+        return drive if i == len(self.blocks) - 1 else jnp.where(activity < 0, -drive, drive)
+
+    def all_signed(self, activities: Arrays, drives: Arrays) -> Arrays:
+        return tuple(map(self.signed, range(len(drives)), activities, drives))
 
     def silence(self) -> Arrays:
         """Learning signals of 0."""

@@ -82,7 +82,8 @@ def newton(circuit: Circuit, goal: Goal, solve: Solve, leak: Scalar) -> Control:
         errors = _join(pull(x.u)[0]) - psi, goal.target - p - _times(leaks, x.u)
         # The step is a linear map of the errors. Which map affects neither the solution nor any
         # derivative of it, so the map is held fixed.
-        fixed = _jacobian(pull, z), psi, _softmax_secant(p, goal.target), leaks
+        exponents = _join(circuit.all_signed(activity.r, x.signals))
+        fixed = _jacobian(pull, z), exponents, _softmax_secant(p, goal.target), leaks
         move, du = _gauss_newton(*errors, *jax.lax.stop_gradient(fixed))
         size = jax.lax.stop_gradient(abs(move).max(1))
         share = (_MOST_MOVE / jnp.maximum(size, _MOST_MOVE))[:, None]
@@ -111,7 +112,7 @@ def one_shot(circuit: Circuit, goal: Goal, leak: Scalar, mask: jax.Array | None)
     z, pull = jax.vjp(logits, circuit.silence())
     jacobian = jnp.where(goal.active[:, :, None], _jacobian(pull, z), 0)
     gammas = circuit.first[1], *(circuit.respond(i + 1, r)[1] for i, r in enumerate(free.r[:-1]))
-    reach = jacobian * GAINS[circuit.gain] * _join(free.r)[:, None]
+    reach = jacobian * GAINS[circuit.gain] * _join(circuit.all_signed(free.r, free.r))[:, None]
     system = jnp.einsum("bcn,bdn->bcd", reach, jacobian)
     system += leak * _identity(z)
     aim = goal.target - goal.softmax(z) - _times(reach, _join(gammas))
@@ -127,12 +128,12 @@ def _gauss_newton(
     signal_error: jax.Array,
     output_error: jax.Array,
     jacobian: jax.Array,
-    psi: jax.Array,
+    exponents: jax.Array,
     softmax_slope: jax.Array,
     leaks: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
     """The changes of ψ and u, from one small system in the output space."""
-    inverse = 1 / (1 + jax.nn.relu(-psi))  # of the Lagrangian's curvature, where that exceeds 1
+    inverse = 1 / (1 + jax.nn.relu(-exponents))  # of the Lagrangian's curvature, if that exceeds 1
     reach = jacobian * inverse[:, None]
     system = leaks + softmax_slope @ jnp.einsum("bcn,bdn->bcd", reach, jacobian)
     aim = output_error - _times(softmax_slope, _times(reach, signal_error))

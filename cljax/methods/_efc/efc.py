@@ -36,7 +36,7 @@ def efc(
 
     The "local" `update` is `efc_gradient`, as in the authors' code. The "implicit" one is the
     gradient of the mean ‖ψ‖² through the equilibrium, with the target held still. An example whose
-    derivative is not found within `max_steps` adds nothing to it.
+    derivative is not found adds nothing to it, and counts as not converged.
 
     The anchor is the latest task's end. Each task's diagonal Fisher, of the kind `fisher`, is
     scaled to the norm of the sum so far and added to it. A step reports the share of its examples
@@ -103,7 +103,10 @@ def efc(
             with jax.default_matmul_precision("highest"):
                 logits = step.forward(batch.inputs, batch.task).logits
             target = nudged(logits, batch.labels, target_rate, active)
-            gradient, found = jax.grad(settle, has_aux=True)(step.params, target)
+            (gradient, pull), found = jax.grad(settle, (0, 1), has_aux=True)(step.params, target)
+            # The effort depends on the target only through the solve, so a lost one leaves 0.
+            lost = (found.effort > 0) & (pull == 0).all(1)
+            found = found._replace(converged=found.converged & ~lost)
         loss = step.loss(found.logits, batch)
         report = {"loss": loss, "converged": found.converged, "sweeps": found.steps}
         return gradient, {k: step.mean(x.astype(loss.dtype), batch.mask) for k, x in report.items()}

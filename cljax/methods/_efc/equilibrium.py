@@ -69,9 +69,9 @@ def efc_equilibrium(
 
         t   = p + target_rate · (y − p)
         γ_l = −β · (∂v_l/∂θ)(F ⊙ (θ − anchor)) / √(Σ F² + 1e-8),  Σ over a unit's own weights
-        r_l = gain(ψ_l + γ_l) ⊙ σ(v_l)
+        r_l = gain(s_l ⊙ (ψ_l + γ_l)) ⊙ σ(v_l)
 
-    and the controller chooses ψ:
+    where s is −1 for a hidden unit whose σ(v) is negative, and else 1. The controller chooses ψ:
 
     - "proportional", as in the authors' table: u = proportional · (t − softmax(r_L)), ψ_L = u, and
       ψ_l = σ′(v_l) ⊙ (∂v_{l+1}/∂r_l)ᵀ ψ_{l+1}. It does not reach the target.
@@ -80,7 +80,7 @@ def efc_equilibrium(
       comes to rest. As the leak goes to 0, ψ is the least signal that reaches the target. A sweep
       is a Gauss–Newton step, and takes a backward pass for each class.
     - "one-shot", with no loop: ψ_l = J_lᵀ u, where J_l = ∂r_L/∂r_l without control, k is the gain's
-      slope at 0, and (k Σ J_l diag(r_l) J_lᵀ + leak · I) u = t − p − k Σ J_l (γ_l ⊙ r_l).
+      slope at 0, and (k Σ J_l diag(s_l r_l) J_lᵀ + leak · I) u = t − p − k Σ J_l (γ_l s_l r_l).
 
     A unit is an entry of the last axis: a neuron, or a convolution's channel. σ is every layer
     without parameters that follows, up to the first that changes the shape, such as a pool. Layers
