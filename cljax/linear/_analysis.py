@@ -61,6 +61,7 @@ def analyze(
     *,
     level: float = 0.01,
     normalize: bool = False,
+    rtol: float | None = None,
 ) -> Analysis:
     """Checks the bounds' assumptions, and gives the tasks' forgetting in cyclic order beside each.
 
@@ -73,13 +74,14 @@ def analyze(
       level: The forgetting to guarantee.
       normalize: Whether to scale the tasks so that the largest ‖X_t‖ and the least solution's norm
         are 1. That changes F by one factor. Otherwise tasks that exceed either are refused.
+      rtol: As in `forgetting`.
     """
     xs, ys = stacked(xs, ys)
     m = np.atleast_1d(as_cycles(cycles, least=1)[0]).ravel()
     w, basis, rank = solution(xs, ys)
     length = float(np.linalg.norm(w))
     # Outside the span of all the rows, w never moves.
-    tops, ranks, cycle = jax.device_get(_geometry(xs, basis[: max(1, rank)]))
+    tops, ranks, cycle = jax.device_get(_geometry(xs, basis[: max(1, rank)], rank_cutoff(xs, rtol)))
     top, slack = float(tops.max()), 1 + 1000 * float(jnp.finfo(xs.dtype).eps)
     advice = "but the bounds assume at most 1. Pass normalize=True."
     if not normalize and top > slack:
@@ -101,14 +103,16 @@ def analyze(
         "trivial": _bounds.trivial_bound(tasks, m),
         "lower": _bounds.lower_bound(tasks, m),
     }
-    actual = np.asarray(forgetting_after(xs, ys, m, check=False)) / scale
+    actual = np.asarray(forgetting_after(xs, ys, m, rtol=rtol, check=False)) / scale
     return Analysis(m, actual, {k: np.asarray(v) for k, v in bounds.items()}, level, needed, scale)
 
 
 @jax.jit
 @precise
-def _geometry(xs: jax.Array, span: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _geometry(
+    xs: jax.Array, span: jax.Array, cutoff: float
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each task's norm and rank, and A = P_T ⋯ P_1 within `span`."""
     _, values, rows = jnp.linalg.svd(xs @ adjoint(span), full_matrices=False)
-    kept = values > rank_cutoff(xs) * values[:, :1]
+    kept = values > cutoff * values[:, :1]
     return values[:, 0], kept.sum(1), cycle_matrix(rows * kept[..., None])

@@ -1,6 +1,7 @@
 """Continual linear regression by projections."""
 
 import functools
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -37,11 +38,11 @@ def forgetting(
       cycles: How many.
       weights: W, one for each task. By default 1.
       rtol: A task's singular values under this share of its largest count as 0. By default it is
-        10 √max(rows, d) times the rounding unit.
+        10 √max(rows, d) times the rounding unit, and warns if it keeps what may be rounding.
       check: Whether tasks with no common solution are refused. Traced ones cannot be.
     """
     _checks.count("cycles", cycles, least=0)
-    xs, ys = checked(xs, ys, check)
+    xs, ys = checked(xs, ys, check, rtol)
     return _each_cycle(xs, ys, _weights(weights, xs), int(cycles), rtol)
 
 
@@ -60,7 +61,7 @@ def forgetting_after(
     times the rounding unit. The other arguments are those of `forgetting`.
     """
     cycles, digits = as_cycles(cycles)
-    xs, ys = checked(xs, ys, check)
+    xs, ys = checked(xs, ys, check, rtol)
     return _after(xs, ys, _weights(weights, xs), cycles, digits, rtol)
 
 
@@ -77,7 +78,7 @@ def forgetting_in_order(
 
     The other arguments are those of `forgetting`.
     """
-    xs, ys = checked(xs, ys, check)
+    xs, ys = checked(xs, ys, check, rtol)
     return _in_order(xs, ys, _weights(weights, xs), _order(order, len(xs)), rtol)
 
 
@@ -85,7 +86,7 @@ def iterates(
     xs: Any, ys: Any, order: ArrayLike, *, rtol: float | None = None, check: bool = True
 ) -> jax.Array:
     """[step, d]: w after each task of `order`."""
-    xs, ys = checked(xs, ys, check)
+    xs, ys = checked(xs, ys, check, rtol)
     return _iterates(xs, ys, _order(order, len(xs)), rtol)
 
 
@@ -177,6 +178,11 @@ def _iterates(xs: Any, ys: Any, order: jax.Array, rtol: float | None) -> jax.Arr
 
 
 def _weights(weights: ArrayLike | None, xs: jax.Array) -> jax.Array:
+    traced = any(isinstance(w, jax.core.Tracer) for w in jax.tree.leaves(weights))
+    if weights is not None and not traced and not (np.asarray(weights) >= 0).all():
+        warnings.warn(
+            "Some weights are negative or NaN, so F is no measure of error.", stacklevel=3
+        )
     weights = jnp.asarray(
         np.ones(len(xs)) if weights is None else weights, jnp.finfo(xs.dtype).dtype
     )

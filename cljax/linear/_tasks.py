@@ -1,5 +1,6 @@
 """A user's tasks as two arrays, and their common solution."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -8,6 +9,8 @@ import numpy as np
 
 from cljax._errors import InputError
 from cljax.linear._numerics import adjoint, precise, rank_cutoff
+
+_FLOAT32_ROUNDING = 1e-6
 
 
 def stacked(xs: Any, ys: Any) -> tuple[jax.Array, jax.Array]:
@@ -42,13 +45,34 @@ def solution(xs: jax.Array, ys: jax.Array, advice: str = "") -> tuple[jax.Array,
     return w, basis, int(rank)
 
 
-def checked(xs: Any, ys: Any, check: bool) -> tuple[jax.Array, jax.Array]:
+def checked(xs: Any, ys: Any, check: bool, rtol: float | None) -> tuple[jax.Array, jax.Array]:
     """Traced tasks have no values yet, and pass."""
     xs, ys = stacked(xs, ys)
     if check and not any(isinstance(a, jax.core.Tracer) for a in (xs, ys)):
         with jax.ensure_compile_time_eval():  # they may be constants within a `jit`
             solution(xs, ys, " Pass check=False to run them all the same.")
+    if rtol is None and not isinstance(xs, jax.core.Tracer):
+        _warn_of_unclear_rank(np.asarray(xs))
     return xs, ys
+
+
+def _warn_of_unclear_rank(xs: np.ndarray) -> None:
+    """Rounding to a narrower type, or to a few digits, leaves singular values beyond a gap."""
+    if min(xs.shape[1:]) < 2 or not np.isfinite(xs).all():
+        return
+    values = np.linalg.svd(xs, compute_uv=False)
+    above, below, top = values[:, :-1], values[:, 1:], values[:, :1]
+    coarse = np.isrealobj(xs) and (xs.astype(jnp.bfloat16) == xs).all()
+    small = below < np.maximum(above * (1e-2 if coarse else 1e-3), _FLOAT32_ROUNDING * top)
+    if len(doubtful := np.argwhere(small & (below > rank_cutoff(xs) * top))):
+        task, i = doubtful[0]
+        share, last = below[task, i] / top[task, 0], above[task, i] / top[task, 0]
+        warnings.warn(
+            f"Task {task} has a singular value of {share:.1g} times its largest, which counts as "
+            f"rank but may be rounding. Pass rtol={(share * last) ** 0.5:.1g} to drop it, or a "
+            "smaller rtol than it to keep it.",
+            stacklevel=4,
+        )
 
 
 @jax.jit

@@ -133,3 +133,21 @@ def test_tasks_with_no_common_solution_get_the_residual():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*two_lines(0.3))
+
+
+def test_rounding_that_would_count_as_rank_gets_a_warning_that_names_rtol(recwarn):
+    rng = np.random.default_rng(0)
+    xs, w = rng.normal(size=(3, 4, 2)) @ rng.normal(size=(3, 2, 8)), rng.normal(size=8)
+    expected = linear.forgetting_after(xs, xs @ w, 5)
+    rounded = xs.astype(np.float32).astype(float)
+    close(linear.forgetting_after(rounded, rounded @ w, 5, rtol=1e-5) / expected, 1, 1e-4)
+    close(linear.forgetting_after(np.float32(xs), np.float32(xs @ w), 5) / expected, 1, 1e-2)
+    assert not recwarn
+    for function in (linear.forgetting_after, linear.forgetting):
+        with pytest.warns(UserWarning, match=r"Pass rtol=\de-05"):
+            function(rounded, rounded @ w, 5)
+
+
+def test_negative_weights_get_a_warning():
+    with pytest.warns(UserWarning, match="weights are negative"):
+        linear.forgetting(*uneven(4), 2, weights=[1, -1, 1])
