@@ -38,6 +38,15 @@ def count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}.")
 
 
+def seed(name: str, value: Any, least: int = 0) -> None:
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value)):
+        raise InputError(
+            f"{name} is read on the host, so it cannot be traced. Make the stream outside jit or "
+            "vmap, and map training.train over keys."
+        )
+    count(name, value, least)
+
+
 def number(
     name: str, value: Any, *, positive: bool = False, least: float = 0, most: float = np.inf
 ) -> None:

@@ -137,6 +137,15 @@ def test_other_files_are_refused(folder, tmp_path, monkeypatch):
         models.pretrained_resnet18(4, "nobody/nothing")
 
 
+def test_a_failed_download_gives_the_advice_for_working_offline(monkeypatch):
+    def fail(*_):
+        raise type("ProxyError", (Exception,), {})("cut off")  # no OSError, as in httpx
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    with pytest.raises(ValueError, match=r"\(cut off\). To work offline"):
+        models.pretrained_resnet18(4, "nobody/nothing")
+
+
 @pytest.mark.slow
 @pytest.mark.xdist_group("resnet")
 def test_features_are_extracted_once(folder, tmp_path, monkeypatch, capsys):

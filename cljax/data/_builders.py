@@ -140,7 +140,7 @@ def rotated(
 
 
 def _rng(seed: int, *purpose: int) -> np.random.Generator:
-    _checks.count("seed", seed, least=0)
+    _checks.seed("seed", seed)
     return np.random.default_rng([seed, *purpose])
 
 

@@ -1,6 +1,5 @@
 """A folder of images for each class."""
 
-import contextlib
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +10,8 @@ from PIL import Image, ImageOps
 
 from cljax._errors import InputError
 from cljax.data._dataset import Dataset, check_fits
+from cljax.data._pictures import FORMATS, as_rgb, opened
 
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _HELD_OUT = ("test", "testing", "val", "valid", "validation")  # by preference
 _LARGEST, _USUAL = 64, 32  # the side up to which images keep their size, and the one they get
 
@@ -62,14 +61,14 @@ def _files(part: Path) -> dict[Path, str]:
     """Each image with its class."""
     if not _folders(part):
         raise InputError(f"{part} must hold a folder of images for each class.")
-    suffixes = {s for s, name in Image.registered_extensions().items() if name in _FORMATS}
+    suffixes = {s for s, name in Image.registered_extensions().items() if name in FORMATS}
     files: dict[Path, str] = {}
     skipped = [path for path in _visible(part) if not path.is_dir()]
     for folder in _folders(part):
         found = list(_walk(folder))
         images = [file for file in found if file.suffix.lower() in suffixes]
         if not images:
-            raise InputError(f"The class {folder} has no image in {', '.join(_FORMATS)}.")
+            raise InputError(f"The class {folder} has no image in {', '.join(FORMATS)}.")
         files |= dict.fromkeys(images, folder.name)
         skipped += [file for file in found if file not in files]
     if skipped:
@@ -94,7 +93,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 def _common_size(files: list[Path]) -> tuple[int, int]:
     sizes = set()
     for file in files:
-        with _opened(file) as image:
+        with opened(file) as image:
             sizes.add(image.size)
         if len(sizes) > 1 or max(image.size) > _LARGEST:
             _log.info("Images are resized to %d × %d. image_size sets another.", _USUAL, _USUAL)
@@ -104,24 +103,7 @@ def _common_size(files: list[Path]) -> tuple[int, int]:
 
 def _pixels(file: Path, size: tuple[int, int]) -> np.ndarray:
     """Upright, in RGB, with white behind what is transparent."""
-    with _opened(file) as stored:
+    with opened(file) as stored:
         stored.draft(None, (4 * max(size),) * 2)  # a large JPEG is decoded at a smaller scale
-        image = ImageOps.exif_transpose(stored)
-        if image.mode[0] in "IF":
-            values = np.asarray(image)
-            if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
-                raise ValueError("it has neither 8 nor 16 bits a channel")
-            image = Image.fromarray(np.round(values / 257).astype(np.uint8))
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.asarray(image.convert("RGB").resize(size, Image.Resampling.BICUBIC))
-
-
-@contextlib.contextmanager
-def _opened(file: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(file, formats=_FORMATS) as image:
-            yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {file}: {error}") from None
+        image = as_rgb(ImageOps.exif_transpose(stored))
+        return np.asarray(image.resize(size, Image.Resampling.BICUBIC))

@@ -1,5 +1,6 @@
 """A stream of tasks that the user has made."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -12,7 +13,7 @@ from cljax._arrays import length
 from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data._dataset import check_inputs
-from cljax.data._labels import one_each
+from cljax.data._labels import as_array, one_each
 from cljax.data._problem import Problem, with_outputs
 from cljax.data._stream import Stream, Tasks, stack_tasks
 from cljax.data._task import SCENARIOS, Source, stated_problem
@@ -28,6 +29,7 @@ def from_tasks(
     scenario: str = "domain",
     regression: bool = False,
     problem: Problem | None = None,
+    separate_heads: bool | None = None,
 ) -> Stream:
     """A stream from `(inputs, labels)` for each task. Inputs reach the model as they are.
 
@@ -45,11 +47,18 @@ def from_tasks(
       regression: Whether labels are real targets, one or a vector for each example. The learner
         then needs a loss such as `losses.squared_error`, and "accuracy" is R² throughout.
       problem: Any other kind of problem. Labels then have its shape, and the learner takes it too.
+      separate_heads: True gives each task outputs of its own, for data sets that each number their
+        classes from 0. False says that a label means one class throughout. So does the default,
+        but it warns if tasks share a label in Task-IL, or all count from 0 in Class-IL.
     """
     _checks.choice("scenario", scenario, SCENARIOS)
     problem = stated_problem(problem or Problem.classification(), regression)
     if not problem.has_classes and scenario == "class":
         raise InputError(f"A {problem.name} has no classes. Its scenario is domain or task.")
+    if separate_heads is not None:
+        _checks.flag("separate_heads", separate_heads)
+    if separate_heads and (scenario == "domain" or not problem.has_classes):
+        raise InputError("separate_heads is for classes, with the scenario task or class.")
     parts = {}
     for name, tasks in {"train": train, "test": test, "validation": validation}.items():
         if tasks is None and name == "validation":
@@ -65,7 +74,8 @@ def from_tasks(
         for i, task in tasks.items()
     }
     if len(forms) > 1:
-        raise InputError(f"Tasks differ: {', '.join(f'{n} is {f}' for f, n in forms.items())}.")
+        found = ", ".join(f"{name} is {form}" for form, name in forms.items())
+        raise InputError(f"Tasks differ in an example's type or shape: {found}. Give all one.")
     outputs = []
     for i, (_, tested) in parts["test"].items():
         y = parts["train"].get(i, (None, tested))[1]
@@ -78,16 +88,47 @@ def from_tasks(
                 )
             if problem.has_classes and len(unseen := np.setdiff1d(held, y)):
                 raise InputError(f"{name}[{i}] has the label {unseen[0]}, which train[{i}] lacks.")
+    classes = tuple(outputs)
+    if separate_heads:
+        outputs = _renumber(parts, classes)
+    elif separate_heads is None and problem.has_classes:
+        _warn_of_shared_outputs(classes, scenario)
     made = {name: _stacked(tasks, problem) for name, tasks in parts.items()}
     schedule = tuple((i,) for i in parts["train"])
-    described = scenario, tuple(outputs), tuple(outputs), schedule
+    described = scenario, classes, tuple(outputs), schedule
     return Stream(made["train"], made["test"], made.get("validation"), *described)
+
+
+def _renumber(
+    parts: dict[str, dict[int, Examples]], classes: tuple[tuple[int, ...], ...]
+) -> list[tuple[int, ...]]:
+    """Gives the labels in `parts` their places among all tasks' classes, and returns those."""
+    starts = np.cumsum([0, *map(len, classes)])
+    for tasks in parts.values():
+        for i, (x, y) in tasks.items():
+            tasks[i] = x, starts[i] + np.searchsorted(classes[i], y)
+    return [tuple(range(starts[i], starts[i + 1])) for i in range(len(classes))]
+
+
+def _warn_of_shared_outputs(classes: tuple[tuple[int, ...], ...], scenario: str) -> None:
+    shared = sum(map(len, classes)) > len(set().union(*classes))
+    restart = all(own[0] == classes[0][0] for own in classes)
+    if shared and (scenario == "task" or (scenario == "class" and restart)):
+        warnings.warn(
+            "Tasks have labels in common, so they share those outputs and overwrite one another. "
+            "Pass separate_heads=True to give each its own, or False if the classes are the same.",
+            stacklevel=3,
+        )
 
 
 def _checked(task: Any, name: str, problem: Problem) -> Examples:
     if not isinstance(task, tuple | list) or len(task) != 2:
         raise InputError(f"{name} must be a pair, (inputs, labels).")
-    inputs = jax.tree.map(_canonical, task[0], is_leaf=lambda x: isinstance(x, list))
+    inputs = jax.tree.map(
+        lambda x: _canonical(as_array(x, f"{name}'s inputs")),
+        task[0],
+        is_leaf=lambda x: isinstance(x, list),
+    )
     for x in jax.tree.leaves(inputs):
         check_inputs(x, f"{name}'s inputs", least_axes=1)
         if len(x) != length(inputs):
@@ -97,7 +138,7 @@ def _checked(task: Any, name: str, problem: Problem) -> Examples:
         if y.dtype.kind != "i" or y.min() < 0:
             raise InputError(f"{name}'s labels must count from 0, unless regression=True.")
         return inputs, y
-    y = np.asarray(task[1])
+    y = as_array(task[1], f"{name}'s targets")
     check_inputs(y, f"{name}'s targets", least_axes=1)
     y = y[:, None] if y.ndim == 1 and problem.label_shape == (-1,) else y
     if y.shape != (length(inputs), *with_outputs(problem.label_shape, y.shape[-1])):

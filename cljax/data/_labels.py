@@ -12,13 +12,23 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _FEW = 100  # fractional labels are taken for measurements if there are more, and few repeat
 
 
+def as_array(rows: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(rows)
+    except ValueError:
+        shapes = [np.asarray(row, object).shape for row in rows]
+        i = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), 0)
+        found = f"[0] is {shapes[0]} and [{i}] is {shapes[i]}" if i else "their own rows differ"
+        raise InputError(f"In {name}, examples must all have one shape, but {found}.") from None
+
+
 def one_each(given: Any, count: int, name: str) -> np.ndarray:
     """`count` labels: int64 if they are whole numbers, and otherwise floats or strings."""
-    y = np.asarray(given)
+    y = as_array(given, name)
     if y.dtype == object:
         items = y.ravel().tolist()
         _refuse(np.array([item is None or item != item for item in items]), name, "is missing")
-        y = np.array(y.tolist())
+        y = as_array(y.tolist(), name)
     if y.shape in ((count, 1), (1, count)):
         y = y.ravel()
     elif y.ndim == 2 and len(y) == count and y.dtype.kind in "biuf":

@@ -1,13 +1,17 @@
 """Image classification sets from TensorFlow Datasets."""
 
+import io
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
+from PIL import Image
 
-from cljax._errors import InputError
+from cljax._errors import InputError, first_line
 from cljax.data._dataset import Dataset, resize
+from cljax.data._pictures import as_rgb
 
 
 def names() -> list[str]:
@@ -26,7 +30,8 @@ def load_tfds(name: str, data_dir: Path | None, image_size: int | None) -> Datas
         builder = tfds.builder(name, data_dir=data_dir)
         keys = _image_and_label(name, builder.info)
         if not builder.is_prepared():
-            builder.download_and_prepare(file_format="array_record")
+            # TFDS installs its other format without TensorFlow, array_record, on Linux alone.
+            builder.download_and_prepare(file_format="parquet")
         splits = [s for s in ("train", "test", "validation") if s in builder.info.splits]
         if "train" not in splits:
             raise InputError(f"{name} has no 'train' split, only {list(builder.info.splits)}.")
@@ -39,11 +44,11 @@ def load_tfds(name: str, data_dir: Path | None, image_size: int | None) -> Datas
         raise
     except ImportError as error:
         raise InputError(
-            f"TFDS needs {error.name or 'another package'} for {name}. TensorFlow comes with "
-            "cljax's 'tensorflow' extra."
+            f"TFDS needs another package for {name} ({first_line(error)}). Install it with pip. "
+            "TensorFlow comes with cljax's 'tensorflow' extra."
         ) from error
     except Exception as error:  # builders run code of their own, and raise anything
-        raise InputError(f"TFDS could not load {name}: {error}") from error
+        raise InputError(f"TFDS could not load {name}: {first_line(error)}.") from error
     return Dataset(x, y)
 
 
@@ -63,16 +68,12 @@ def _read(
     builder: Any, split: str, keys: tuple[str, str], image_size: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The labelled examples of one split."""
-    if builder.info.file_format == tfds.core.FileFormat.TFRECORD:
-        examples = tfds.as_numpy(builder.as_dataset(split=split))
-    else:
-        examples = builder.as_data_source(split=split)
     images: list[np.ndarray] = []
     labels = []
-    for example in examples:
-        image, label = np.atleast_3d(example[keys[0]]), example[keys[1]]
+    for image, label in _examples(builder, split, *keys):
         if label < 0:
             continue
+        image = np.atleast_3d(image)
         image = image if image_size is None else resize(image, image_size)
         if images and image.shape != images[0].shape:
             raise InputError(
@@ -82,3 +83,21 @@ def _read(
         images.append(image)
         labels.append(label)
     return np.array(images), np.array(labels, np.int64)
+
+
+def _examples(builder: Any, split: str, image: str, label: str) -> Iterator[tuple[Any, Any]]:
+    feature = builder.info.features[image]
+    if builder.info.file_format == tfds.core.FileFormat.TFRECORD:
+        return ((x[image], x[label]) for x in tfds.as_numpy(builder.as_dataset(split=split)))
+    if feature.np_dtype != np.uint8:
+        return ((x[image], x[label]) for x in builder.as_data_source(split=split))
+    # Without TensorFlow, TFDS would give a palette's indices and any mode's own channels.
+    files = builder.as_data_source(split=split, decoders={image: tfds.decode.SkipDecoding()})
+    return ((_decoded(x[image], feature.shape[-1]), x[label]) for x in files)
+
+
+def _decoded(file: bytes, channels: int | None) -> np.ndarray:
+    with Image.open(io.BytesIO(file)) as image:
+        if channels in (2, 4):
+            return np.asarray(image.convert("LA" if channels == 2 else "RGBA"))
+        return np.asarray(as_rgb(image).convert("L" if channels == 1 else "RGB"))

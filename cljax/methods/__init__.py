@@ -31,7 +31,7 @@ from cljax.methods._replay.agem import agem
 from cljax.methods._replay.cclis import cclis
 from cljax.methods._replay.er import der, derpp, er
 from cljax.methods._replay.gcr import gcr
-from cljax.methods.parts._freeze import freeze, freeze_backbone, freeze_head
+from cljax.methods.parts._freeze import freeze, freeze_backbone, freeze_finished_heads, freeze_head
 from cljax.methods.parts._reservoir import Reservoir
 
 __all__ = [
@@ -57,6 +57,7 @@ __all__ = [
     "ewc",
     "freeze",
     "freeze_backbone",
+    "freeze_finished_heads",
     "freeze_head",
     "full_ewc",
     "function_memory",

@@ -9,7 +9,7 @@ import numpy as np
 from flax import traverse_util
 
 from cljax import _checks
-from cljax._errors import InputError
+from cljax._errors import InputError, first_line
 from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._adapters import from_linen
@@ -83,11 +83,11 @@ def locate(weights: str | os.PathLike[str]) -> Path:
         if isinstance(cached, str):  # with no request, which would hold up every start
             return Path(cached)
         return Path(huggingface_hub.hf_hub_download(str(weights), _FILE))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+    except Exception as error:  # the client lets its HTTP library's own through
+        cause = first_line(error)
         raise InputError(
             f"{str(weights)!r} is no folder, and Hugging Face did not give its {_FILE} ({cause}). "
-            "Put that file in a folder, and name the folder as the weights."
+            "To work offline, put that file in a folder, and name the folder as the weights."
         ) from None
 
 

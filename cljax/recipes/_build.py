@@ -112,6 +112,8 @@ def _mechanisms(config: Config) -> list[methods.Mechanism]:
         mechanisms.insert(0, methods.least_squares_head(**fit, cumulative=cumulative))
     if config["head"] == "frozen":
         mechanisms.append(methods.freeze_head())
+    if config["head"] == "current":
+        mechanisms.append(methods.freeze_finished_heads())
     if config["backbone"] == "frozen":
         mechanisms.append(methods.freeze_backbone())
     if config["correction"] is not None and config["second_batch"] != 0:

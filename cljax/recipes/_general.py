@@ -42,6 +42,8 @@ def _model_implies(config: Config, given: Config) -> Config:
 
 def _backbone_implies(config: Config, given: Config) -> Config:
     still = given.get("backbone") in ("frozen", "shared")
+    # The first release let them run under slda, and its stored configs say so.
+    still |= "slda" in str(config.get("method")).split("+") and config.get("format") != 1
     return (
         {"statistics": "frozen"} if still and given.get("model", config["model"]) in RESNETS else {}
     )
@@ -82,7 +84,7 @@ def _has_own_network(config: Config) -> bool:
 
 
 def _has_weights_to_train(config: Config) -> bool:
-    return _has_weights(config) and (config["head"] == "trained" or config["backbone"] == "trained")
+    return _has_weights(config) and (config["head"] != "frozen" or config["backbone"] == "trained")
 
 
 def _has_state(config: Config) -> bool:
@@ -137,7 +139,7 @@ _DATA = [
         "stream_seed",
         0,
         "decides class order, permutations and the validation split",
-        count(0),
+        _checks.seed,
         applies=[("a stream that is shuffled, permuted, or has validation or per_class", _draws)],
     ),
     Setting("validation", 0.0, "share of the training examples to hold out", number(most=0.9)),
@@ -225,7 +227,11 @@ _MODEL = [
         implies=_backbone_implies,
     ),
     Setting(
-        "head", "trained", "trained or frozen", choice("trained", "frozen"), applies=[_WEIGHTS]
+        "head",
+        "trained",
+        "trained, frozen, or current (earlier tasks' rows are held still)",
+        choice("trained", "frozen", "current"),
+        applies=[_WEIGHTS],
     ),
     Setting(
         "head_init",

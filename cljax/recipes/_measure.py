@@ -50,4 +50,5 @@ def _metric(name: str) -> tuple[str, Any]:
 
 
 def _loss(logits: jax.Array, batch: Batch) -> jax.Array:
-    return losses.cross_entropy(logits, batch.labels)
+    """NaN for a class that cannot be predicted yet."""
+    return losses.cross_entropy(logits, batch.labels, logits != losses.mask_logits(logits, False))

@@ -50,7 +50,7 @@ def format_1_defaults(names: Config) -> dict[str, Any]:
 def format_1_config(names: Config, given: Config) -> dict[str, Any]:
     """What the first release made of a command that gave these settings."""
     defaults = format_1_defaults(names)
-    implied = with_implications(upgrade(defaults), given)
+    implied = with_implications(upgrade(defaults) | {"format": 1}, given)
     return {name: implied[name] for name in defaults} | dict(given)
 
 

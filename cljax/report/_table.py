@@ -42,7 +42,9 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
             row["converged"] = percent(np.array(run["info"]["converged"], float).mean(1))
         if cost := run["cost"]:
             row["kept MB"] = f"{(cost['model_bytes'] + cost['memory_bytes']) / 1e6:.2f}"
-            row["MFLOP/step"] = f"{cost['flops_per_step'] / 1e6:,.1f}"
+            row["MFLOP/step"] = (
+                "" if (flops := cost["flops_per_step"]) is None else f"{flops / 1e6:,.1f}"
+            )
         rows.append(row)
     order = ["method", "accuracy", "paper", "forgetting", "backward", "forward", "converged"]
     heading = f"{title(config)}: percent on the {config['evaluate_on']} set, {_seeds(config)}"

@@ -16,6 +16,8 @@ from cljax.data._stream import Tasks
 from cljax.methods import Method
 from cljax.training._monitor import Metric
 
+_FROM_THE_MASK = 1e24  # a metric this large has read the −1e30 of a class that is masked
+
 
 def evaluate(method: Method, state: Any, stream: Stream, evaluate_on: str = "test") -> jax.Array:
     """The accuracy on each task's "test" or "validation" examples; NaN if a logit is NaN.
@@ -83,4 +85,7 @@ def _total(name: str, values: jax.Array, batch: Batch) -> jax.Array:
             f"The metric {name!r} must give one value an example: for {len(batch.labels)} examples "
             f"it gave {getattr(values, 'shape', values)}."
         )
-    return jnp.sum(values, dtype=jnp.promote_types(values.dtype, "float32"), where=batch.mask)
+    values = values.astype(jnp.promote_types(values.dtype, "float32"))
+    if name != "accuracy":
+        values = jnp.where(abs(values) < _FROM_THE_MASK, values, jnp.nan)
+    return jnp.sum(values, where=batch.mask)

@@ -31,7 +31,7 @@ class Monitor:
       examples: A fixed subset of each task's examples, the same for all seeds. By default, all.
       future: Whether tasks that have not begun are evaluated within stages. If not they are NaN.
       metrics: By name, `metric(logits, batch)` gives one value an example, to average over each
-        task beside the accuracy.
+        task beside the accuracy. One that reads a masked logit, as a future loss does, is NaN.
       record: `record(state)` gives any pytree of arrays to keep at each evaluation.
     """
 

@@ -26,6 +26,8 @@ from cljax.training._result import Result
 from cljax.training._runner import Runner
 from cljax.training._stage import Stages
 
+_MOST_SEEDS = 10**6
+
 
 def run(
     method: Method,
@@ -115,10 +117,11 @@ def _by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any:
 
 def seed_list(seeds: int | Sequence[int]) -> list[int]:
     if not isinstance(seeds, Sequence | np.ndarray) or isinstance(seeds, str):
-        _checks.count("seeds", seeds)
+        _checks.seed("seeds", seeds, least=1)
+        _checks.number("seeds", seeds, least=1, most=_MOST_SEEDS)
         return list(range(int(seeds)))
     for seed in seeds:
-        _checks.count("A seed", seed, least=0)
+        _checks.seed("A seed", seed)
         _checks.number("A seed", seed, most=2**31 - 1)
     if not len(seeds) or len(set(seeds)) < len(seeds):
         raise InputError(f"seeds must list different numbers, got {seeds!r}.")

@@ -4,13 +4,15 @@ import pickle
 import unicodedata
 from types import SimpleNamespace
 
+import jax
 import numpy as np
+import optax
 import psutil
 import pytest
 from helpers import close
 from PIL import Image
 
-from cljax import data
+from cljax import data, methods, models, training
 
 X = np.random.default_rng(0).integers(0, 256, (30, 6, 5, 3), np.uint8)
 Y = np.arange(30) % 3
@@ -183,6 +185,13 @@ TASK = np.ones((3, 2)), [0, 1, 1]
         ([TASK], [(TASK[0], [0, 1, 2])], {}, r"test\[0\] has the label 2"),
         ([TASK], [(np.ones((3, 5)), TASK[1])], {}, r"test\[0\] is .*\[5\]"),
         ([(TASK[0], [0.5, 0.5, 1])], [TASK], {}, "regression=True"),
+        (
+            [(np.ones((3, 2, 3)), TASK[1]), (np.ones((3, 4, 3)), TASK[1])],
+            [TASK, TASK],
+            {},
+            r"train\[0\] is .*\[2, ?3\].*train\[1\] is .*\[4, ?3\]",
+        ),
+        ([([np.ones((2, 3)), np.ones((4, 3))], [0, 1])], [TASK], {}, r"train.0.*2, 3.*4, 3"),
         ([(NAN, Y)], [TASK], {}, r"train\[0\]'s inputs\[17\] holds NaN"),
         ([TASK], [(TASK[0], [1, 1, 1])], {"regression": True}, "all the same"),
     ],
@@ -190,3 +199,23 @@ TASK = np.ones((3, 2)), [0, 1, 1]
 def test_faults_in_given_tasks(train, test, options, message):
     with pytest.raises(ValueError, match=message):
         data.from_tasks(train, test, **options)
+
+
+def test_data_sets_that_each_count_from_0_can_have_heads_of_their_own():
+    tasks = [(np.eye(3)[Y], Y), (np.eye(3)[1 - Y % 2], Y % 2)]
+    with pytest.warns(UserWarning, match="separate_heads=True"):
+        assert data.from_tasks(tasks, tasks, scenario="task").num_classes == 3
+    stream = data.from_tasks(tasks, tasks, scenario="task", separate_heads=True)
+    assert (stream.outputs, stream.classes) == (((0, 1, 2), (3, 4)), ((0, 1, 2), (0, 1)))
+    method = methods.learner(models.mlp(5, ()), optax.sgd(1.0))
+    result = training.run(method, stream, steps=50, progress=False)
+    assert result.accuracy[0, -1].tolist() == [1, 1]
+
+
+def test_a_traced_seed_is_named_as_the_cause():
+    for call in (
+        lambda seed: data.permuted(CLEAN, seed=seed),
+        lambda seed: training.run(None, None, [seed]),
+    ):
+        with pytest.raises(ValueError, match="cannot be traced"):
+            jax.jit(call)(1)

@@ -1,4 +1,6 @@
 import io
+import re
+import sys
 
 import numpy as np
 import pytest
@@ -14,9 +16,9 @@ def make(offline_tfds, request):
     """Defines a real TFDS builder, which `load` then has to prepare."""
     tfds = offline_tfds
 
-    def define(splits, ragged=False, image=True):
+    def define(splits, ragged=False, image=True, files=None):
         class Builder(tfds.core.GeneratorBasedBuilder):
-            name = request.node.originalname
+            name = re.sub(r"\W", "_", request.node.name).strip("_").lower()
             VERSION = tfds.core.Version("1.0.0")
 
             def _info(self):
@@ -37,7 +39,9 @@ def make(offline_tfds, request):
             def _generate_examples(self, rows, labelled=True):
                 for i in rows:
                     picture = io.BytesIO()  # TFDS would need TensorFlow to encode an array
-                    Image.fromarray(IMAGES[i, : 6 - ragged * (i % 2)]).save(picture, "png")
+                    plain = Image.fromarray(IMAGES[i, : 6 - ragged * (i % 2)])
+                    drawn = files[i % len(files)] if files else plain
+                    drawn.save(picture, "jpeg" if drawn.mode == "CMYK" else "png")
                     picture.seek(0)
                     yield i, {"picture": picture, "kind": i % 2 if labelled else -1}
 
@@ -70,6 +74,29 @@ def test_mixed_sizes_and_no_test_split(make, tmp_path):
         data.load(name, tmp_path)
     dataset = data.load(name, tmp_path, image_size=4)
     assert (dataset.x_train.shape, dataset.x_test.shape) == ((24, 4, 4, 3), (6, 4, 4, 3))
+
+
+@pytest.mark.parametrize("size", [None, 4])
+def test_images_of_every_mode_keep_their_colour(make, tmp_path, size):
+    red = Image.new("RGB", (6, 6), (200, 30, 30))
+    files = [red.quantize(), red.convert("RGBA"), red.convert("CMYK"), red.convert("L")]
+    name = make({"train": [range(4)], "test": [range(4)]}, files=files)
+    found = data.load(name, tmp_path, image_size=size).x_train.mean((1, 2))
+    assert abs(found - [*[(200, 30, 30)] * 3, (81, 81, 81)]).max() <= 1
+
+
+def test_a_set_needs_no_array_record_and_one_prepared_with_it_reads_the_same(
+    make, offline_tfds, tmp_path, monkeypatch
+):
+    name = make({"train": [range(30)]})
+    with monkeypatch.context() as patch:
+        for module in ["array_record", *(m for m in sys.modules if m.startswith("array_record"))]:
+            patch.setitem(sys.modules, module, None)
+        without = data.load(name, tmp_path / "a")
+    pytest.importorskip("array_record")
+    builder = offline_tfds.builder(name, data_dir=tmp_path / "b")
+    builder.download_and_prepare(file_format="array_record")
+    assert data.load(name, tmp_path / "b").checksum() == without.checksum()
 
 
 def test_text_is_refused_before_it_is_prepared(make, tmp_path):

@@ -230,3 +230,27 @@ def test_a_bfloat16_step_is_the_float32_one_to_its_precision():
         moves.append(optax.tree.sub(new.params, state.params))
     # So small a step would be lost in bfloat16 parameters.
     assert 1e-4 < optax.tree.norm(optax.tree.sub(*moves)) / optax.tree.norm(moves[0]) < 0.03
+
+
+def test_a_step_before_any_task_learns_its_classes_or_fails_clearly():
+    def stepped(active):
+        method = methods.learner(constant_logits([0] * 4), optax.sgd(1.0), active_classes=active)
+        state, info = jax.jit(method.step)(started(method, 4), batch_of([2, 2, 1]), KEY)
+        return method.predict(state, np.zeros((1, 1)))[0], info["loss"]
+
+    logits, loss = stepped("all")
+    close([logits[1], logits[2], loss], [1 / 3 - 1 / 4, 2 / 3 - 1 / 4, np.log(4)], 1e-6)
+    assert logits.argmax() == 2 and np.isnan([stepped("seen")[1], stepped("task")[1]]).all()
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_weight_decay_shrinks_a_finished_head_unless_it_is_held(held):
+    stream = data.split(blobs(4), 2, scenario="task")
+    optimizer = optax.chain(optax.add_decayed_weights(0.1), optax.sgd(0.1))
+    mechanisms = [methods.freeze_finished_heads()] * held
+    method = methods.learner(models.mlp(4, (5,)), optimizer, *mechanisms)
+    monitor = training.Monitor(record=lambda state: state.params["layers_3"]["kernel"])
+    result = jax.jit(lambda: training.train(method, stream, KEY, steps=50, monitor=monitor))()
+    start, middle, end = result.curves.record
+    close(end[:, :2], middle[:, :2] * (1 if held else 0.99**50), 1e-5)
+    assert abs(middle - start)[:, :2].min() > 0 and abs(end - middle)[:, 2:].min() > 0

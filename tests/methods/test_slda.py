@@ -3,11 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import linen as nn
 from helpers import KEY, blobs, close
 from sklearn.covariance import shrunk_covariance
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from cljax import data, methods, models, training
+from cljax import data, methods, models, recipes, training
 
 
 def fit(dataset, tasks, **settings):
@@ -52,3 +53,14 @@ def test_fourier_features_separate_a_ring_from_its_centre(features, low, high):
     x = jnp.asarray(x + 0.1 * rng.normal(size=x.shape))
     _, result = fit(data.Dataset(x[:200], y[:200], x[200:], y[200:]), 2, fourier_features=features)
     assert low <= result.metrics["average_accuracy"] <= high
+
+
+def test_batch_statistics_and_dropout_do_not_move_the_features():
+    model = nn.Sequential([nn.Dense(5), nn.BatchNorm(momentum=0.5), nn.Dropout(0.5), nn.Dense(6)])
+    method, stream = methods.learner(model, optax.sgd(0), methods.slda()), data.split(blobs(), 3)
+    state = jax.jit(lambda: training.train(method, stream, KEY, batch_size=7).state)()
+    close(state.model_state, method.init(KEY, stream.spec).model_state, 0)
+    dense = state.params["layers_0"]
+    means = [blobs().x_train[blobs().y_train == label].mean(0) for label in range(6)]
+    close(state.mechanisms["slda"].means, np.array(means) @ dense["kernel"], 1e-4)
+    assert recipes.configure("slda", model="pretrained")["statistics"] == "frozen"

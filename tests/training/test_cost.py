@@ -47,3 +47,13 @@ def test_an_mlp_costs_what_its_products_do_and_replay_doubles_that():
     assert 1.97 < replay.flops_per_step / plain.flops_per_step < 2.01
     assert plain[:2] == (4 * (101 * 200 + 201 * 6), 0)
     assert replay.memory_bytes == 100 * (4 * 100 + 4 + 4 + 1) + 4
+
+
+def test_an_operation_of_unknown_cost_warns_and_one_that_cannot_be_counted_is_nan(monkeypatch):
+    with pytest.warns(UserWarning, match="leave out fft"):
+        count_flops(jnp.fft.rfft, jnp.ones(8))
+    assert count_flops(jax.lax.linalg.triangular_solve, jnp.eye(4), jnp.ones((3, 4))) == 3 * 16
+    monkeypatch.setattr("cljax.training._cost.flops._cost", lambda equation: 1 / 0)
+    with pytest.warns(UserWarning, match="could not be counted"):
+        found = cost()
+    assert np.isnan(found.flops_per_step) and found.model_bytes == 4 * (101 * 200 + 201 * 6)

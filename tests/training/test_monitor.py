@@ -4,7 +4,7 @@ import optax
 import pytest
 from helpers import KEY, blobs, central_difference, close, constant_logits
 
-from cljax import data, losses, methods, models, training
+from cljax import data, losses, methods, models, recipes, training
 from cljax.training import Monitor
 
 
@@ -144,3 +144,12 @@ def test_one_stage_has_no_gap_to_measure():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         train(linear(), data.split(blobs(), 2), monitor=Monitor(**options))
+
+
+def test_the_loss_of_a_class_that_cannot_be_predicted_yet_is_nan():
+    stream = data.split(blobs(), 2)
+    config = recipes.configure("sgd", eval_every=5, eval_metrics="loss")
+    named = recipes.training_options(config, stream)["monitor"].metrics["loss"]
+    monitor = Monitor(every=5, metrics={"named": named, "own": loss})
+    for values in train(linear(), stream, steps=5, monitor=monitor).curves.values.values():
+        assert np.isnan(values[1, 1]) and 0 < values[1, 0] < 10 and np.nanmax(values) < 10

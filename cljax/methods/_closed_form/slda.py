@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from cljax import _checks
 from cljax._errors import InputError
-from cljax._types import Params, Scalar
+from cljax._types import Params, PyTree, Scalar
 from cljax.data import Spec, Task
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
 from cljax.methods.parts import sum_over_devices
@@ -33,7 +33,8 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
 
     The means and the covariance are exact whatever the order of the examples, so nothing is
     forgotten and none is stored. They are those of the model's features, which must not drift: use
-    `models.identity` or a frozen network.
+    `models.identity` or a frozen network. They are taken in evaluation mode, and the model's
+    running statistics are held still.
 
     Args:
       shrinkage: ε in (1 − ε) Σ + ε · (mean variance) · I.
@@ -72,7 +73,7 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
     def observe(state: SLDAState, step: Step) -> SLDAState:
         # Merges centred moments (Chan, Golub & LeVeque, 1979): raw ones cancel in float32.
         mask = step.batch.mask[:, None]
-        z = jnp.where(mask, embed(state, step.output), 0)
+        z = jnp.where(mask, embed(state, step.forward(step.batch.inputs, step.batch.task)), 0)
         members = jax.nn.one_hot(step.batch.labels, len(state.counts), dtype=z.dtype) * mask
         new, sums = sum_over_devices((members.sum(0), _matmul(members.T, z)), step.axis_name)
         means = sums / jnp.maximum(new, 1)[:, None]
@@ -104,8 +105,17 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
         offsets = 0.5 * jnp.sum(state.means.T * weights, 0, keepdims=True)
         return _matmul(embed(state, output), weights) - offsets
 
+    def trainable(state: SLDAState, tree: PyTree, context: Context) -> PyTree:
+        return jax.tree.map(lambda _: tree is not context.model_state, tree)
+
     return Mechanism(
-        "slda", init=init, observe=observe, end_task=end_task, readout=readout, needs_classes=True
+        "slda",
+        init=init,
+        trainable=trainable,
+        observe=observe,
+        end_task=end_task,
+        readout=readout,
+        needs_classes=True,
     )
 
 

@@ -54,6 +54,8 @@ def learner(
         applies it to the new examples and to replayed ones. Buffers store them unchanged.
       active_classes: The outputs that are trained outside Task-IL: those "seen" so far, "all", or
         only those of the example's own "task". Prediction is always among the classes seen.
+        With "all" a step adds its batch's to those. Otherwise only `begin_task` does, and a step
+        on any other class has a loss of NaN.
       restart_optimizer: Whether each task begins with a fresh optimiser state.
       bfloat16: Whether a step's shared forward and backward pass run in it. The state, the losses,
         Fishers, solvers, teachers and predictions keep their own types.
@@ -131,7 +133,12 @@ class _Learner:
         self, state: State, batch: Batch, key: jax.Array, *, axis_name: str | None = None
     ) -> tuple[State, dict[str, jax.Array]]:
         state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
+        if self.active_classes == "all":  # any label trains, so any must become one to predict
+            classes = _with_classes_in(_complete(batch, state.task), state.classes, axis_name)
+            state = state._replace(classes=classes)
         state, info = self._step(self.mechanisms, state, frozen, batch, key, axis_name)
+        # Before any task has begun no output is active, and a loss could pass for a true one.
+        info["loss"] = jnp.where(state.classes.seen.any(), info["loss"], jnp.nan)
         return join_frozen(state, frozen), info
 
     def end_task(
@@ -276,6 +283,15 @@ def _with_classes_of(task: Task, classes: Classes, axis_name: str | None) -> Cla
     counts = jnp.zeros(table.shape, jnp.int32)
     counts = counts.at[task.owners[:, None], outputs].add(task.mask[:, None])
     return classes._replace(table=table | (sum_over_devices(counts, axis_name) > 0))
+
+
+def _with_classes_in(batch: Batch, classes: Classes, axis_name: str | None) -> Classes:
+    """Outside Task-IL, a class that no task has brought joins that of its example."""
+    if batch.labels.ndim > 1 or not jnp.issubdtype(batch.labels.dtype, jnp.integer):
+        return classes
+    new = batch.mask & (batch.labels >= 0) & ~classes.task_given & ~classes.seen[batch.labels]
+    counts = jnp.zeros(classes.table.shape, jnp.int32).at[batch.task, batch.labels].add(new)
+    return classes._replace(table=classes.table | (sum_over_devices(counts, axis_name) > 0))
 
 
 def _complete(batch: Batch, current: jax.Array) -> Batch:

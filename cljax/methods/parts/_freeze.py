@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from cljax import _checks
+from cljax._devices import sum_over_devices
 from cljax._errors import InputError
-from cljax._types import PyTree
-from cljax.data import Spec
+from cljax._types import Params, PyTree
+from cljax.data import Spec, Task
 from cljax.methods._core import Context, Mechanism
 from cljax.methods.parts._backbone import (
     BACKBONE,
@@ -41,6 +43,37 @@ def freeze_head() -> Mechanism:
     """Stops training steps from changing the last layer of a model that is a sequence."""
     return _freezing(
         "freeze_head", lambda path, context: path.startswith(f"/{head_name(context)}/")
+    )
+
+
+def freeze_finished_heads() -> Mechanism:
+    """Holds the last layer's rows still for the classes of earlier tasks, until one comes back.
+
+    In Task-IL their gradient is 0, but weight decay and momentum would go on moving them.
+    """
+
+    def init(spec: Spec, context: Context) -> jax.Array:
+        head = jax.tree.leaves(context.params[head_name(context)])
+        if any(x.shape[-1:] != (spec.num_classes,) for x in head):
+            raise InputError("freeze_finished_heads needs a model that ends in a dense layer.")
+        return jnp.zeros(spec.num_classes, bool)
+
+    def begin_task(_: jax.Array, task: Task, context: Context) -> tuple[jax.Array, Params]:
+        classes = context.classes
+        examples = jnp.zeros(len(classes.table), jnp.int32).at[task.owners].add(task.mask)
+        present = sum_over_devices(examples, context.axis_name) > 0
+        return classes.seen & ~(classes.table & present[:, None]).any(0), context.params
+
+    def trainable(finished: jax.Array, tree: PyTree, context: Context) -> PyTree:
+        head = f"/{head_name(context)}/"
+        return jax.tree.map(lambda path: ~finished if path.startswith(head) else True, _paths(tree))
+
+    return Mechanism(
+        "freeze_finished_heads",
+        init=init,
+        begin_task=begin_task,
+        trainable=trainable,
+        needs_classes=True,
     )
 
 

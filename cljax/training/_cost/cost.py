@@ -1,6 +1,8 @@
 """The bytes of a state and the operations of a step."""
 
 import dataclasses
+import math
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 
 from cljax import _checks
 from cljax._constants import hoist_constants
+from cljax._errors import first_line
 from cljax.data import Stream
 from cljax.methods import Method, State
 from cljax.methods._core.frozen import split_frozen
@@ -22,7 +25,8 @@ class Cost(NamedTuple):
         frozen weights.
       memory_bytes: What else is kept between tasks: buffers, teachers, anchors, finished columns.
         The learner's optimiser, which may restart, is in neither.
-      flops_per_step: Two for each multiply-add, and one for each other operation on a float.
+      flops_per_step: Two for each multiply-add, and one for each other operation on a float. It
+        is NaN, with a warning, if the step cannot be counted.
     """
 
     model_bytes: int
@@ -49,8 +53,13 @@ def cost(method: Method, state: Any, stream: Stream, batch_size: int = 128) -> C
         spec = dataclasses.replace(stream.spec, num_tasks=tasks, num_classes=classes)
         frozen = split_frozen(jax.eval_shape(method.init, jax.random.key(0), spec))[1]
         model, memory = (own.params, own.model_state, frozen), own.mechanisms
-    count, arrays = hoist_constants(flops, state, stream)
-    return Cost(_bytes(model), _bytes(memory), float(jax.jit(count)(arrays, state, stream)))
+    try:
+        count, arrays = hoist_constants(flops, state, stream)
+        counted = float(jax.jit(count)(arrays, state, stream))
+    except Exception as error:  # a step may hold any operation, and its results matter more
+        warnings.warn(f"The FLOPs could not be counted: {first_line(error)}.", stacklevel=2)
+        counted = math.nan
+    return Cost(_bytes(model), _bytes(memory), counted)
 
 
 def _bytes(tree: Any) -> int:

@@ -1,6 +1,7 @@
 """Counts the arithmetic that a call really does: the branches taken, and the turns of each loop."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,33 @@ from jax.interpreters import partial_eval
 
 _BY_OUTPUT = {"add", "add_any", "sub", "mul", "div", "max", "min", "integer_pow", "square", "pow"}
 _BY_OUTPUT |= {"exp", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt", "sin", "cos", "erf"}
-_BY_INPUT = {"reduce_sum", "reduce_max", "reduce_min"}
+_BY_OUTPUT |= {"exp2", "expm1", "cbrt", "tan", "sinh", "cosh", "erfc", "erf_inv", "atan2", "rem"}
+_BY_INPUT = {"reduce_sum", "reduce_max", "reduce_min", "reduce_prod", "cumsum", "cumprod", "cummax"}
+_BY_WINDOW = {
+    "reduce_window_sum",
+    "reduce_window_max",
+    "reduce_window_min",
+    "select_and_gather_add",
+}
+_BY_UPDATE = {"scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max"}
+# These move, pick, compare or convert numbers, or change a sign.
+_FREE = {
+    "broadcast_in_dim",
+    "reshape",
+    "squeeze",
+    "transpose",
+    "rev",
+    "pad",
+    "concatenate",
+    "split",
+}
+_FREE |= {"slice", "dynamic_slice", "dynamic_update_slice", "gather", "scatter", "stack", "unstack"}
+_FREE |= {"select_n", "clamp", "sort", "top_k", "argmax", "argmin", "iota", "tile", "empty", "copy"}
+_FREE |= {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "is_finite", "nextafter"}
+_FREE |= {"neg", "abs", "sign", "floor", "ceil", "round", "real", "imag", "conj", "complex"}
+_FREE |= {"convert_element_type", "bitcast_convert_type", "reduce_precision", "stop_gradient"}
+_FREE |= {"sharding_constraint", "device_put", "pvary", "optimization_barrier", "name"}
+_FREE |= {"debug_callback", "debug_print"}
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
 _CALLS |= {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
@@ -20,7 +47,8 @@ def count_flops(fn: Callable[..., Any], *args: Any) -> jax.Array:
     """Two for each multiply-add of a product, and one for each other operation on a float.
 
     XLA's own count takes a loop once and every branch. Under `jit`, only what decides a branch or
-    ends a loop is computed. Results that nothing reads are not counted, nor are factorisations.
+    ends a loop is computed. Results that nothing reads are not counted. An operation whose cost is
+    not known here counts as 0, with a warning.
     """
     traced = jax.make_jaxpr(fn)(*args)
     jaxpr, _ = partial_eval.dce_jaxpr(
@@ -96,22 +124,41 @@ def _while(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
     return jax.lax.while_loop(goes_on, turn, (inputs[second:], jnp.zeros((), jnp.float32)))
 
 
-_CONTROL = {"cond": _cond, "scan": _scan, "while": _while}
+def _linear_solve(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
+    """The constants of its four functions come first, and then the right-hand side."""
+    lengths = equation.params["const_lengths"]
+    start = lengths.matvec + lengths.vecmat
+    own = inputs[start : start + lengths.solve]
+    return _run(equation.params["jaxprs"].solve, [*own, *inputs[sum(lengths) :]])
+
+
+_CONTROL = {"custom_linear_solve": _linear_solve, "cond": _cond, "scan": _scan, "while": _while}
 
 
 def _cost(equation: Any) -> int:
     name, options = equation.primitive.name, equation.params
-    if name not in ("dot_general", "conv_general_dilated", *_BY_OUTPUT, *_BY_INPUT):
+    avals = [v.aval for v in (*equation.invars, *equation.outvars) if hasattr(v.aval, "dtype")]
+    if name in _FREE or not any(jnp.issubdtype(x.dtype, jnp.inexact) for x in avals):
         return 0
-    first, output = equation.invars[0].aval, equation.outvars[0].aval
-    if not jnp.issubdtype(output.dtype, jnp.inexact):
-        return 0
+    first, output = avals[0], avals[-len(equation.outvars)]
+    if name in _BY_OUTPUT | _BY_INPUT:
+        return output.size if name in _BY_OUTPUT else first.size
+    if name in _BY_UPDATE:
+        return avals[2].size
+    if name in _BY_WINDOW or name == "select_and_scatter_add":
+        return (output if name in _BY_WINDOW else first).size * math.prod(
+            options["window_dimensions"]
+        )
     if name == "dot_general":
         return (
             2 * output.size * math.prod(first.shape[i] for i in options["dimension_numbers"][0][0])
         )
     if name == "conv_general_dilated":
-        kernel = equation.invars[1].aval
-        filters = kernel.shape[options["dimension_numbers"].rhs_spec[0]]
-        return 2 * output.size * kernel.size // filters // math.prod(options["lhs_dilation"])
-    return output.size if name in _BY_OUTPUT else first.size
+        filters = avals[1].shape[options["dimension_numbers"].rhs_spec[0]]
+        return 2 * output.size * avals[1].size // filters // math.prod(options["lhs_dilation"])
+    if name in ("lu", "cholesky"):
+        return (2 if name == "lu" else 1) * first.size * first.shape[-1] // 3
+    if name == "triangular_solve":
+        return output.size * first.shape[-1]
+    warnings.warn(f"The FLOPs leave out {name}, whose cost is not known.", stacklevel=1)
+    return 0
