@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +16,17 @@ from cljax._errors import InputError
 
 def locate(path: str | os.PathLike[str]) -> epath.Path:
     return epath.Path(path).expanduser()
+
+
+def in_bucket(path: str | os.PathLike[str]) -> bool:
+    return "://" in str(path)
+
+
+def on_disk(path: str | os.PathLike[str]) -> Path:
+    """For data, which is mapped or read in many small pieces."""
+    if in_bucket(path):
+        raise InputError(f"Data is read from a disk, not from {path}. Copy it there, or mount it.")
+    return Path(path).expanduser()
 
 
 def plain(value: Any) -> Any:

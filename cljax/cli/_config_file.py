@@ -8,6 +8,7 @@ from typing import Any
 from flax import traverse_util
 
 from cljax._errors import InputError
+from cljax._files import on_disk
 
 NAMES = ("method", "benchmark", "scenario", "preset")  # these have flags, and are not settings
 
@@ -45,7 +46,7 @@ def read(path: Path) -> ConfigFile:
         return listed
 
     def beside(text: str) -> str:
-        return str(path.parent / Path(text).expanduser())
+        return str(path.parent / on_disk(text))
 
     plugins = [beside(text) if text.endswith(".py") else text for text in texts("plugin")]
     names = {name: ",".join(texts(name)) or None for name in NAMES}

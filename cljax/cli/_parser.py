@@ -111,10 +111,8 @@ def _shared_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--epochs", metavar="N", type=int, help="for each task"),
         add("--tasks", metavar="N", type=int, help="how many tasks"),
         add("--set", metavar="NAME=VALUE", action="append", default=[], help="see cljax list"),
-        add(
-            "--data", metavar="PATH", help="your own: an .npz, or a folder of images for each class"
-        ),
-        add("--data-dir", metavar="DIR", type=Path, help="default: $CLJAX_DATA_DIR, or the cache"),
+        add("--data", metavar="PATH", help="your own: a .csv, an .npz, or folders of images"),
+        add("--data-dir", metavar="DIR", help="default: $CLJAX_DATA_DIR, or the cache"),
         add("--out", metavar="DIR", help="default: a folder under runs/"),
         add("--devices", metavar="N", type=int, help="spread the work over so many"),
         add(

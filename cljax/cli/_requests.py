@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cljax import _checks
 from cljax._errors import InputError
-from cljax._files import locate
+from cljax._files import locate, on_disk
 from cljax.cli._config_file import NAMES, setting_name
 from cljax.recipes._benchmarks import CUSTOM
 from cljax.recipes._config import by_key, find_key, override, resolve_names
@@ -142,7 +142,7 @@ def _absolute(settings: Config) -> dict[str, Any]:
     """So that the run can be repeated from anywhere."""
     if settings.get("data") is None:
         return dict(settings)
-    return {**settings, "data": os.path.abspath(os.path.expanduser(str(settings["data"])))}
+    return {**settings, "data": os.path.abspath(on_disk(str(settings["data"])))}
 
 
 def grid(args: argparse.Namespace) -> dict[str, list[Any]]:

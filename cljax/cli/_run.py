@@ -17,6 +17,7 @@ from cljax._files import locate, plain, write_json
 from cljax.cli import _requests, _warnings
 from cljax.cli._earlier import tell_of_kept_values
 from cljax.cli._folder import Folder
+from cljax.cli._found import tell_of_data
 from cljax.cli._jobs import Job, Jobs, locate_runs
 from cljax.cli._machine import failing_together, from_leader, leads
 from cljax.cli._requests import Request
@@ -59,7 +60,7 @@ def run_command(args: argparse.Namespace) -> int:
 
 def _prepare(args: argparse.Namespace) -> tuple[list[Job], Folder]:
     """Builds and checks every job, so that no mistake waits until another has trained."""
-    jobs, found = Jobs(Streams(args.data_dir)), None
+    jobs, found = Jobs(streams := Streams(args.data_dir)), None
     with failing_together(args):
         requests = _checked_requests(args, jobs)
         if leads():
@@ -72,6 +73,7 @@ def _prepare(args: argparse.Namespace) -> tuple[list[Job], Folder]:
         if leads():
             folder.claim([job.as_stored(r) for job, r in zip(chosen, requests, strict=True)])
             tell_of_kept_values(folder.path, requests, configs)
+            tell_of_data(configs[0], streams)
     return chosen, folder
 
 

@@ -15,6 +15,7 @@ from cljax.cli import _requests, _warnings
 from cljax.cli._config_file import NAMES
 from cljax.cli._earlier import tell_of_kept_values
 from cljax.cli._folder import check_writable
+from cljax.cli._found import tell_of_data
 from cljax.cli._machine import failing_together, from_leader, leads
 from cljax.cli._requests import Request
 from cljax.cli._sweep_file import SweepFile
@@ -51,6 +52,7 @@ def sweep_command(args: argparse.Namespace) -> int:
 
     if file:
         tell_of_kept_values(file.path, [request], [config])
+        tell_of_data(override(config, points[0]), streams)
     if sweep:
         memory = None if args.memory is None else math.ceil(args.memory * 2**30)
         sweep.run(keep, memory=memory, devices=args.devices, progress=config["method"])

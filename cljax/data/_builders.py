@@ -42,12 +42,13 @@ def split(
         outputs) or "class" (it is not, and every class has its own output).
       class_order: "sorted", "shuffled" (by `seed`), or the data set's labels in the order wanted.
         Classes that a list leaves out are not used.
-      validation: The share of each class's training examples to hold out.
+      validation: The share of each class's training examples to hold out. With 0, the stream has
+        the data set's own validation split, if that has examples for every task.
       per_class: Trains on at most so many examples of each class, for a smaller experiment.
-      normalize: True gives images mean 0 and variance 1 in each channel, by the statistics of the
-        data set's training images. False leaves them in [0, 1]. A pair is the mean and deviation
-        to use on that scale, and "imagenet" is ImageNet's, which turns grey into three channels.
-        "always" is True for inputs that are not bytes too, by channel or by feature.
+      normalize: True gives bytes mean 0 and variance 1 in each channel, or each column of a table,
+        by the statistics of the training examples. False leaves them in [0, 1]. A pair is the mean
+        and deviation to use on that scale, and "imagenet" is ImageNet's, which turns grey into
+        three channels. "always" is True for inputs that are not bytes too.
       seed: Decides the class order and which examples are held out.
       dtype: What images become in a batch.
     """
@@ -171,10 +172,10 @@ def _stream(
             columns.append(np.stack([outputs[task][0] + place, np.full_like(rows, task), rows]))
         return stack_tasks(columns, source)
 
-    shared = (
-        *scale_and_shift(dataset.x_train, normalize, dtype),
-        None if pixels is None else jnp.asarray(pixels, jnp.int32),
-    )
+    scale, shift = scale_and_shift(dataset.x_train, normalize, dtype)
+    if pixels is not None and dataset.x_train.ndim == 2 and np.ndim(scale):
+        scale, shift = scale[pixels], shift[pixels]  # each goes where its column does
+    shared = scale, shift, None if pixels is None else jnp.asarray(pixels, jnp.int32)
     store: Any = HostArray if dataset.on_host else jnp.asarray
     train, test = (Source(store(x), *shared) for x in (dataset.x_train, dataset.x_test))
     held = np.zeros(len(dataset.y_train), bool)
@@ -186,10 +187,16 @@ def _stream(
         order = _rng(seed, 3).permutation(np.flatnonzero(used))
         for label in dataset.classes:
             used[order[dataset.y_train[order] == label][per_class:]] = False
+    held_tasks, own = None, dataset.y_validation
+    if validation:
+        held_tasks = tasks("validation", train, dataset.y_train, held)
+    elif own is not None and all(np.isin(own, labels).any() for labels in classes):
+        source = Source(store(dataset.x_validation), *shared)
+        held_tasks = tasks("validation", source, own, np.ones(len(own), bool))
     return Stream(
         train=tasks("training", train, dataset.y_train, used),
         test=tasks("test", test, dataset.y_test, np.ones(len(dataset.y_test), bool)),
-        validation=tasks("validation", train, dataset.y_train, held) if validation else None,
+        validation=held_tasks,
         scenario=scenario,
         classes=tuple(map(tuple, classes)),
         outputs=tuple(outputs),

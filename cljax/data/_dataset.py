@@ -1,8 +1,9 @@
 """A labelled data set, in host memory or mapped from files."""
 
+import copy
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 
 from cljax import _checks
 from cljax._errors import InputError
-from cljax.data._labels import of_one_kind, one_each
+from cljax.data._labels import as_array, of_one_kind, one_each
 
 _CHANNELS = (1, 3, 4)
 
@@ -23,15 +24,16 @@ class Dataset:
     >>> Dataset(np.zeros((10, 3, 8, 8), np.uint8), ["cat", "dog"] * 5).x_test.shape
     (2, 8, 8, 3)
 
-    Inputs of type uint8 are images, and streams normalise them a batch at a time. Inputs of any
-    other type reach the model with their values as they are. Labels may be any numbers or strings,
-    a column of them, or one-hot rows.
+    Inputs of type uint8 are images, or with two axes a table, and streams normalise them a batch at
+    a time. Inputs of any other type reach the model with their values as they are. Labels may be
+    any numbers or strings, a column of them, or one-hot rows.
 
     Attributes:
       channels: Where inputs with four axes have theirs, "first" or "last". They are stored last. By
         default they are taken to be first if that axis has 1, 3 or 4 entries and the last has not.
       on_host: Whether a stream reads the inputs as they are needed, and does not move them to the
         device. That is the default for a `np.memmap`.
+      x_validation: With `y_validation`, a validation split of its own. Streams then have it.
     """
 
     x_train: Any
@@ -40,6 +42,8 @@ class Dataset:
     y_test: Any = None
     channels: str | None = dataclasses.field(default=None, kw_only=True)
     on_host: bool | None = dataclasses.field(default=None, kw_only=True)
+    x_validation: Any = dataclasses.field(default=None, kw_only=True)
+    y_validation: Any = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         on_host = isinstance(self.x_train, np.memmap) if self.on_host is None else self.on_host
@@ -57,26 +61,17 @@ class Dataset:
             x, y = self._part(self.x_train, self.y_train, "_train")
             u, v = self._part(self.x_test, self.y_test, "_test")
             y, v = np.split(of_one_kind(np.concatenate([y, v])), [len(y)])
-        if x.dtype.kind == u.dtype.kind and np.uint8 not in (x.dtype, u.dtype):
-            u = u.astype(x.dtype, copy=False)
-        if (x.dtype, x.shape[1:]) != (u.dtype, u.shape[1:]):
-            raise InputError(
-                f"x_train is {x.dtype} {x.shape[1:]}, but x_test is {u.dtype} {u.shape[1:]}."
-            )
-        if (unseen := ~np.isin(v, y)).any():
-            i = unseen.argmax()
-            raise InputError(f"y_test[{i}] is the label {v[i].item()!r}, which y_train lacks.")
-        for field, value in zip(
-            dataclasses.fields(self), (x, y, u, v, "last", on_host), strict=True
-        ):
+        test, validation = _like_training(x, y, u, v, "test"), (None, None)
+        if self.x_validation is not None or self.y_validation is not None:
+            u, v = self._part(self.x_validation, self.y_validation, "_validation")
+            v = v.astype(str) if y.dtype.kind == "U" else of_one_kind(v)
+            validation = _like_training(x, y, u, v, "validation")
+        values = x, y, *test, "last", on_host, *validation
+        for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 
     def _part(self, inputs: Any, labels: Any, part: str) -> tuple[np.ndarray, np.ndarray]:
-        try:
-            x = np.asarray(inputs)
-        except ValueError:
-            raise InputError(f"The examples of x{part} must all have one shape.") from None
-        check_inputs(x, f"x{part}")
+        check_inputs(x := as_array(inputs, f"x{part}"), f"x{part}")
         x = x.astype(x.dtype.newbyteorder("="), copy=False)
         if x.dtype == np.uint8 and x.ndim == 3:
             x = x[..., None]
@@ -92,13 +87,47 @@ class Dataset:
         return np.unique(self.y_train).tolist()
 
     def checksum(self) -> str:
-        """The SHA-256 of the examples and their labels, in order."""
+        """The SHA-256 of the training and test examples and their labels, in order."""
         digest = hashlib.sha256()
         for x, y in ((self.x_train, self.y_train), (self.x_test, self.y_test)):
             digest.update(f"{x.dtype.name} {x.shape} {y.tolist()!a}".encode())
             for piece in pieces(x):
                 digest.update(piece.tobytes())
         return digest.hexdigest()
+
+
+def _like_training(
+    x: np.ndarray, y: np.ndarray, u: np.ndarray, v: np.ndarray, part: str
+) -> tuple[Any, Any]:
+    """Another part's inputs `u` and labels `v`, if they go with the training ones."""
+    if x.dtype.kind == u.dtype.kind and np.uint8 not in (x.dtype, u.dtype):
+        u = u.astype(x.dtype, copy=False)
+    if (x.dtype, x.shape[1:]) != (u.dtype, u.shape[1:]):
+        raise InputError(
+            f"x_train is {x.dtype} {x.shape[1:]}, but x_{part} is {u.dtype} {u.shape[1:]}."
+        )
+    if (unseen := ~np.isin(v, y)).any():
+        i = unseen.argmax()
+        raise InputError(f"y_{part}[{i}] is the label {v[i].item()!r}, which y_train lacks.")
+    return u, v
+
+
+def replaced(dataset: Dataset, **fields: Any) -> Dataset:
+    """`dataclasses.replace`, which would check every example again, for values that are sound."""
+    dataset = copy.copy(dataset)
+    for name, value in fields.items():
+        object.__setattr__(dataset, name, value)
+    return dataset
+
+
+def inputs_of(dataset: Dataset) -> dict[str, np.ndarray]:
+    """By field, for the parts that it has."""
+    inputs = {name: getattr(dataset, name) for name in ("x_train", "x_test", "x_validation")}
+    return {name: x for name, x in inputs.items() if x is not None}
+
+
+def map_inputs(fn: Callable[[np.ndarray], np.ndarray], dataset: Dataset) -> Dataset:
+    return replaced(dataset, **{name: fn(x) for name, x in inputs_of(dataset).items()})
 
 
 def check_inputs(x: np.ndarray, name: str, least_axes: int = 2) -> None:
@@ -145,11 +174,10 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
 
 
 def resized(dataset: Dataset, size: int | None) -> Dataset:
-    x, u = dataset.x_train, dataset.x_test
+    x, count = dataset.x_train, sum(map(len, inputs_of(dataset).values()))
     if size is None:
         return dataset
     if x.dtype != np.uint8 or x.ndim != 4:
         raise InputError(f"image_size is for images of bytes, not for {x.dtype} {x.shape[1:]}.")
-    check_fits((len(x) + len(u)) * size**2 * x.shape[-1], f"Images of {size} × {size}")
-    x, u = (np.stack([resize(image, size) for image in images]) for images in (x, u))
-    return dataclasses.replace(dataset, x_train=x, x_test=u)
+    check_fits(count * size**2 * x.shape[-1], f"Images of {size} × {size}")
+    return map_inputs(lambda images: np.stack([resize(image, size) for image in images]), dataset)

@@ -10,63 +10,119 @@ from PIL import Image, ImageOps
 
 from cljax._errors import InputError
 from cljax.data._dataset import Dataset, check_fits
+from cljax.data._parts import part_named, with_validation
 from cljax.data._pictures import FORMATS, as_rgb, opened
 
-_HELD_OUT = ("test", "testing", "val", "valid", "validation")  # by preference
+_PLAIN = ("train", "training", "test", "testing", "val", "valid", "validation")  # by preference
 _LARGEST, _USUAL = 64, 32  # the side up to which images keep their size, and the one they get
 
 _log = logging.getLogger("cljax")
 
 
-def read_folders(root: Path, image_size: int | None) -> Dataset:
-    parts = [_files(folder) for folder in _parts(root)]
-    files = [file for part in parts for file in part]
-    size = (image_size, image_size) if image_size else _common_size(files)
+def read_folders(root: Path, image_size: int | None, more_names: bool) -> Dataset:
+    folders = _parts(root, more_names)
+    parts = [_files(folders[part]) for part in ("train", "test") if part in folders]
+    files = {file: label for part in parts for file, label in part.items()}
+    known = set(parts[0].values())
+    for file, label in files.items():
+        if label not in known:
+            raise InputError(
+                f"{file} is of the class {label!r}, which has no training image. Give a class's "
+                "folder one name in every split."
+            )
+    size = (image_size, image_size) if image_size else _common_size(list(files))
+    x, y, cut = _decode(list(files), size), np.array(list(files.values())), len(parts[0])
+    channels = 1 if all((image == image[..., :1]).all() for image in x) else 3
+    x = np.ascontiguousarray(x[..., :channels])
+    dataset = Dataset(x, y) if len(parts) == 1 else Dataset(x[:cut], y[:cut], x[cut:], y[cut:])
+    _warn_of_unclear_nesting(folders["train"])
+    if "validation" not in folders:
+        return dataset
+
+    def validation() -> tuple[np.ndarray, list[str]]:
+        own = _files(folders["validation"])
+        return _decode(list(own), size)[..., :channels], list(own.values())
+
+    return with_validation(dataset, validation)
+
+
+def has_images(root: Path) -> bool:
+    """In any folder below it."""
+    return any(_is_image(file) for folder in _folders(root) for file in _walk(folder))
+
+
+def _decode(files: list[Path], size: tuple[int, int]) -> np.ndarray:
     check_fits(3 * len(files) * size[0] * size[1], f"{len(files):,} images of {size}")
     x = np.empty((len(files), size[1], size[0], 3), np.uint8)
 
-    def decode(i: int) -> bool:
+    def decode(i: int) -> None:
         x[i] = _pixels(files[i], size)
-        return (x[i] == x[i, ..., :1]).all()
 
     with ThreadPoolExecutor() as pool:
-        grey = all(list(pool.map(decode, range(len(files)))))
-    x = x[..., :1].copy() if grey else x
-    y, cut = np.array([label for part in parts for label in part.values()]), len(parts[0])
-    if len(parts) == 1:
-        return Dataset(x, y)
-    known = set(parts[0].values())
-    for file, label in parts[1].items():
-        if label not in known:
-            raise InputError(f"{file} is of the class {label!r}, which has no training image.")
-    return Dataset(x[:cut], y[:cut], x[cut:], y[cut:])
+        list(pool.map(decode, range(len(files))))
+    return x
 
 
-def _parts(root: Path) -> list[Path]:
-    """The folder of the training classes, and that of the test classes if there is one."""
-    inside = {folder.name.lower(): folder for folder in _folders(root)}
-    train = inside.pop("train", None) or inside.pop("training", None)
-    if train is None or not _folders(train):  # a class may be called "train"
-        if len(only := _folders(root)) == 1 and _folders(only[0]):  # as an archive unpacks
-            return _parts(only[0])
-        return [root]
-    labelled = [inside[name] for name in _HELD_OUT if name in inside and _folders(inside[name])]
-    for folder in inside.values():
-        if folder not in labelled[:1]:
+def _parts(root: Path, more_names: bool) -> dict[str, Path]:
+    """The folders that hold each part's classes. Without a test part, validation stands for it."""
+    inside = _folders(root)
+    named: dict[str, list[Path]] = {}
+    for folder in sorted(inside, key=lambda folder: _preference(folder.name)):
+        known = more_names or folder.name.lower() in _PLAIN
+        if known and _folders(folder) and (part := part_named(folder.name)):
+            named.setdefault(part, []).append(folder)
+    # A class may be called "train", or "train_station" and have folders of its own.
+    train = named.get("train", [])
+    if not train or (len(named) == 1 < len(inside) and train[0].name.lower() not in _PLAIN):
+        unpacked = len(inside) == 1 and _folders(inside[0])
+        return _parts(inside[0], more_names) if unpacked else {"train": root}
+    if len(train) > 1 and train[0].name.lower() not in _PLAIN:
+        raise InputError(f"Both {train[0]} and {train[1]} may be the training split. Move one.")
+    found = {part: folders[0] for part, folders in named.items()}
+    if "test" not in found and "validation" in found:
+        found["test"] = found.pop("validation")
+    if not more_names:
+        found.pop("validation", None)
+    for folder in inside:
+        if folder not in found.values():
             _log.warning("%s is not used.", folder)
-    return [train, *labelled[:1]]
+    return {part: _unpacked(folder) if more_names else folder for part, folder in found.items()}
+
+
+def _preference(name: str) -> int:
+    return _PLAIN.index(name.lower()) if name.lower() in _PLAIN else len(_PLAIN)
+
+
+def _unpacked(folder: Path) -> Path:
+    """Archives often hold `train/train/cats`."""
+    inside = _folders(folder)
+    return _unpacked(inside[0]) if len(inside) == 1 and _folders(inside[0]) else folder
+
+
+def _warn_of_unclear_nesting(part: Path) -> None:
+    classes = _folders(part)
+    splits = [folder.name for folder in classes if part_named(folder.name)]
+    nested = [folder for folder in classes if _folders(folder)]
+    if nested or len(splits) == len(classes):
+        below = f", not those in {nested[0].name}" if nested else ", though they sound like splits"
+        _log.warning(
+            "The classes are taken to be the folders in %s (%s)%s. If they are not, arrange the "
+            "images as train/CLASS/ and test/CLASS/.",
+            part,
+            ", ".join(folder.name for folder in classes[:4]),
+            below,
+        )
 
 
 def _files(part: Path) -> dict[Path, str]:
     """Each image with its class."""
     if not _folders(part):
         raise InputError(f"{part} must hold a folder of images for each class.")
-    suffixes = {s for s, name in Image.registered_extensions().items() if name in FORMATS}
     files: dict[Path, str] = {}
-    skipped = [path for path in _visible(part) if not path.is_dir()]
+    skipped = [path for path in visible(part) if not path.is_dir()]
     for folder in _folders(part):
         found = list(_walk(folder))
-        images = [file for file in found if file.suffix.lower() in suffixes]
+        images = [file for file in found if _is_image(file)]
         if not images:
             raise InputError(f"The class {folder} has no image in {', '.join(FORMATS)}.")
         files |= dict.fromkeys(images, folder.name)
@@ -76,17 +132,21 @@ def _files(part: Path) -> dict[Path, str]:
     return files
 
 
-def _visible(folder: Path) -> list[Path]:
+def _is_image(file: Path) -> bool:
+    return Image.registered_extensions().get(file.suffix.lower()) in FORMATS
+
+
+def visible(folder: Path) -> list[Path]:
     system = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
     return sorted(p for p in folder.iterdir() if p.name[0] != "." and p.name not in system)
 
 
 def _folders(folder: Path) -> list[Path]:
-    return [path for path in _visible(folder) if path.is_dir()]
+    return [path for path in visible(folder) if path.is_dir()]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    for path in _visible(folder):
+    for path in visible(folder):
         yield from _walk(path) if path.is_dir() else [path]
 
 

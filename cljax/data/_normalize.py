@@ -16,7 +16,7 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def scale_and_shift(x: np.ndarray, normalize: Normalization, dtype: DTypeLike) -> tuple[Any, Any]:
-    """By channel, for images like `x`. Both are None for inputs that stay as they are."""
+    """By an image's channel or a table's column. Both are None for inputs that stay as they are."""
     always = str(normalize) == "always"
     measured = always or (isinstance(normalize, bool | np.bool_) and normalize)
     mean, std = (None, None) if measured else 255 * _given(normalize)
@@ -47,6 +47,8 @@ def _given(normalize: Any) -> np.ndarray:
 
 
 def _moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if x.ndim == 2:
+        return _real_moments(x)
     # A histogram gives exact moments without a floating-point copy of the images.
     channels = x.reshape(-1, x.shape[-1] if x.ndim == 4 else 1)
     parts = np.array_split(channels, 1 + len(channels) // 2**20)

@@ -1,86 +1,106 @@
 """A user's own data set, from files."""
 
-import dataclasses
+import collections
 import logging
 import os
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from cljax import _checks
 from cljax._errors import InputError
-from cljax.data._dataset import Dataset, check_fits, pieces, resized
-from cljax.data._folders import read_folders
+from cljax._files import on_disk
+from cljax.data._dataset import Dataset, inputs_of, map_inputs, pieces, resized
+from cljax.data._folders import has_images, read_folders, visible
+from cljax.data._named_arrays import name_a_dataset, read_archive, read_mapped
+from cljax.data._parts import part_named
 
-_LAYOUTS = (("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), ("x", "y"))
+_TABLES = (".csv", ".tsv", ".tab", ".txt", ".data")
+_ADVICE = {
+    **dict.fromkeys((".xlsx", ".xls", ".xlsm", ".ods", ".numbers"), "Save the sheet as CSV"),
+    ".npy": "It is one array. Name a folder with x.npy and y.npy, or save both in an .npz",
+}
 
 
-def read(path: str | os.PathLike[str], *, image_size: int | None = None) -> Dataset:
-    """A data set from an `.npz`, a folder of `.npy` files, or a folder of images for each class.
+def read(
+    path: str | os.PathLike[str], *, image_size: int | None = None, label: str | None = None
+) -> Dataset:
+    """A data set from a table, an `.npz`, `.npy` files, or a folder of images for each class.
 
-    Arrays are named `x_train`, `y_train`, `x_test` and `y_test`, or `x` and `y`, and take the forms
-    that `Dataset` does. Those in `.npy` files are mapped, not loaded. Nothing is unpickled.
+    Arrays have usual names, such as `x_train` and `y_train` or `images` and `labels`, and take the
+    forms that `Dataset` does. Those in `.npy` files are mapped, not loaded. Nothing is unpickled.
 
     Args:
       path: The file or the folder.
       image_size: Resizes every image to a square of this side. By default, image files that share
         a size of at most 64 × 64 keep it, and others become 32 × 32.
+      label: The column or the array that holds the labels, if its name does not say so.
     """
-    path = Path(path).expanduser()
+    return read_files(path, image_size, label, more_names=True)
+
+
+def read_files(
+    path: str | os.PathLike[str], image_size: int | None, label: str | None, more_names: bool
+) -> Dataset:
+    """Without `more_names`, arrays and split folders have only those that format 1's runs knew."""
+    path, label = on_disk(path), None if label is None else str(label)
     if image_size is not None:
         _checks.count("image_size", image_size)
     if not path.exists():
         raise InputError(f"There is no {path}.")
-    if path.is_dir():
-        files = {file.stem: file for file in path.glob("[!.]*.npy")}
-        if not files:
-            return read_folders(path, image_size)
-        dataset = _named(path, files, lambda name: np.lib.format.open_memmap(files[name], "r"))
+    arrays = {file.stem: file for file in path.glob("[!.]*.npy")}
+    tables = _tables(path) if not name_a_dataset(arrays, label) else {}
+    if arrays and not tables and (name_a_dataset(arrays, label) or not has_images(path)):
+        dataset = read_mapped(path, arrays, label, more_names)
+    elif tables:
+        from cljax.data._tables import read_tables  # pyarrow is slow to import
+
+        dataset = read_tables(tables, label)
+    elif path.is_dir():
+        if label is not None:
+            raise InputError(f"The labels of {path} are its folders' names. Leave label out.")
+        dataset, image_size = read_folders(path, image_size, more_names), None
+    elif advice := _ADVICE.get(path.suffix.lower()):
+        raise InputError(f"Cannot read {path}. {advice}.")
     else:
-        dataset = _archive(path)
-    return resized(dataset if dataset.on_host else _as_bytes(dataset), image_size)
+        dataset = read_archive(path, label, more_names)
+    _warn_of_like_classes(dataset)
+    return resized(dataset if dataset.on_host or tables else _as_bytes(dataset), image_size)
 
 
-def _archive(path: Path) -> Dataset:
-    try:
-        with zipfile.ZipFile(path) as entries:
-            check_fits(sum(entry.file_size for entry in entries.infolist()), str(path))
-        with np.load(path, allow_pickle=False) as archive:
-            return _named(path, archive.files, archive.__getitem__)
-    except zipfile.BadZipFile as error:
-        raise InputError(f"{path} is neither a folder nor a whole .npz file: {error}.") from None
-
-
-def _named(path: Path, names: Iterable[str], load: Callable[[str], np.ndarray]) -> Dataset:
-    stored = {name.lower(): name for name in names}
-    layout = next((keys for keys in _LAYOUTS if set(keys) <= set(stored)), ())
-    if not layout or (set(stored) - set(layout)) & set(_LAYOUTS[0]):
+def _tables(path: Path) -> dict[str, Path]:
+    """By part. In a folder, their names must say which, unless there is only one."""
+    if not path.is_dir():
+        return {"train": path} if _suffix(path) in _TABLES else {}
+    files = [file for file in visible(path) if _suffix(file) in _TABLES[:2]]
+    if not files or has_images(path):
+        return {}
+    named = [(part, file) for file in files if (part := part_named(file.name))]
+    if len(files) > 1 and ("train" not in dict(named) or len(dict(named)) < len(named)):
         raise InputError(
-            f"{path} must hold x_train, y_train, x_test and y_test, or x and y. "
-            f"It has {', '.join(stored.values()) or 'nothing'}."
+            f"{path} has the tables {', '.join(file.name for file in files[:5])}. Name one of "
+            "them, or keep one train.csv and one test.csv there."
         )
-    if unused := [name for key, name in stored.items() if key not in layout]:
-        logging.getLogger("cljax").warning("%s of %s: not used.", ", ".join(unused), path)
-    arrays = []
-    for key in layout:
-        try:
-            arrays.append(load(stored[key]))
-        except (ValueError, EOFError, zlib.error) as error:
-            why = "it holds Python objects, and nothing is unpickled. Save labels as y.astype(str)"
-            why = why if "object" in str(error).lower() else str(error)
-            raise InputError(f"Cannot read {stored[key]} of {path}: {why}.") from None
-    try:
-        return Dataset(*arrays)  # type: ignore[call-arg]
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    return dict(named) if len(files) > 1 else {"train": files[0]}
+
+
+def _suffix(file: Path) -> str:
+    return Path(file.name.lower().removesuffix(".gz")).suffix
+
+
+def _warn_of_like_classes(dataset: Dataset) -> None:
+    spellings = collections.defaultdict(list)
+    for name in dataset.classes:
+        spellings[" ".join(str(name).casefold().replace("_", " ").split())].append(name)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            message = "%r and %r are read as two classes. If they are one, spell them alike."
+            logging.getLogger("cljax").warning(message, *alike[:2])
 
 
 def _as_bytes(dataset: Dataset) -> Dataset:
     """Pixels that were saved as wider numbers, or divided by 255, are pixels again."""
-    inputs = dataset.x_train, dataset.x_test
+    inputs = inputs_of(dataset).values()
     if dataset.x_train.dtype == np.uint8:
         return dataset
     top = max(x.max() for x in inputs)
@@ -90,8 +110,9 @@ def _as_bytes(dataset: Dataset) -> Dataset:
     parts = (scale * part for x in inputs for part in pieces(x))
     if any(abs(part - part.round()).max() > 1e-4 for part in parts):
         return dataset
-    train, test = (
-        np.concatenate([(scale * part).round().astype(np.uint8) for part in pieces(x)])
-        for x in inputs
-    )
-    return dataclasses.replace(dataset, x_train=train, x_test=test)
+
+    def as_bytes(x: np.ndarray) -> np.ndarray:
+        x = np.concatenate([(scale * part).round().astype(np.uint8) for part in pieces(x)])
+        return x[..., None] if x.ndim == 3 else x
+
+    return map_inputs(as_bytes, dataset)

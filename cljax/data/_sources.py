@@ -2,12 +2,12 @@
 
 import difflib
 import os
-from pathlib import Path
 
 import numpy as np
 
 from cljax import _checks
 from cljax._errors import InputError
+from cljax._files import on_disk
 from cljax.data._dataset import Dataset, resized
 from cljax.data._official import OFFICIAL, load_official
 
@@ -28,7 +28,7 @@ def load(
       image_size: Resizes every image to a square of this side.
     """
     given = data_dir or os.environ.get("CLJAX_DATA_DIR")
-    folder = Path(given).expanduser() if given else None
+    folder = on_disk(given) if given else None
     if image_size is not None:
         _checks.count("image_size", image_size)
     if name not in BUILT_IN:

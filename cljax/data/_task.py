@@ -89,7 +89,7 @@ class Source:
     """Inputs as they are stored, and how a batch of them is made ready for a model."""
 
     inputs: PyTree
-    scale: jax.Array | None = None  # by channel
+    scale: jax.Array | None = None  # by channel or column; [task, column] if those are permuted
     shift: jax.Array | None = None
     pixels: jax.Array | None = None  # [task, pixel]: where to read; past the end gives black
     targets: jax.Array | None = None  # the labels by row, where they are not classes
@@ -109,7 +109,8 @@ class Source:
             x = jnp.take_along_axis(flat, where, 1, mode="fill", fill_value=0).reshape(x.shape)
         if self.scale is None or self.shift is None:
             return x
-        x, scale, shift = jnp.broadcast_arrays(x, self.scale, self.shift)
+        own = (a[tasks] if a.ndim == 2 else a for a in (self.scale, self.shift))
+        x, scale, shift = jnp.broadcast_arrays(x, *own)
         return x.astype(scale.dtype) * scale + shift
 
 

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from cljax import _checks
 from cljax._errors import InputError
 from cljax.data import Dataset, Spec
-from cljax.data._dataset import resize
+from cljax.data._dataset import inputs_of, replaced, resize
 from cljax.data._normalize import scale_and_shift
 from cljax.data._task import Source
 from cljax.models._pretrained import WEIGHTS, locate, pretrained_resnet18
@@ -48,7 +48,7 @@ def pretrained_features(
         raise InputError(f"Features need grey or RGB images, got {x.dtype} {x.shape[1:]}.")
     file = locate(weights)
     pretrained_resnet18(1, file)  # to refuse other weights now
-    images = np.concatenate([x, dataset.x_test])
+    images = np.concatenate(list((parts := inputs_of(dataset)).values()))
     digest = hashlib.sha256(file.read_bytes())
     digest.update(f"{images.shape} {image_size}".encode() + images.tobytes())
     folder = Path(cache_dir).expanduser() if cache_dir else pooch.os_cache("cljax") / "features"
@@ -66,7 +66,8 @@ def pretrained_features(
             features = _extract(images, file, image_size, progress)
             np.savez(partial := Path(scratch.name, cached.name), features=features)
             partial.replace(cached)
-    return Dataset(features[: len(x)], dataset.y_train, features[len(x) :], dataset.y_test)
+    cut = np.split(features, np.cumsum([len(part) for part in parts.values()])[:-1])
+    return replaced(dataset, on_host=False, **dict(zip(parts, cut, strict=True)))
 
 
 def _extract(images: np.ndarray, weights: Path, image_size: int, progress: bool) -> np.ndarray:

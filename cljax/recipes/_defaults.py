@@ -19,8 +19,9 @@ def records_of(method: str, benchmark: str) -> dict[str, Setting]:
 
 
 def general_records(benchmark: str) -> dict[str, Setting]:
-    kind, _ = parse_benchmark(benchmark)
-    return {name: setting for name, setting in GENERAL.items() if kind in setting.kinds}
+    kind, dataset = parse_benchmark(benchmark)
+    fit = (s for s in GENERAL.values() if kind in s.kinds and (dataset == CUSTOM or not s.own_data))
+    return {setting.name: setting for setting in fit}
 
 
 def default_config(

@@ -54,6 +54,10 @@ def _evaluate_on_implies(config: Config, given: Config) -> Config:
     return {"validation": config["validation"] or 0.1} if held_out else {}
 
 
+def _validation_implies(config: Config, given: Config) -> Config:
+    return {"own_validation": False} if "own_validation" in config and "validation" in given else {}
+
+
 def _replaces(name: str, other: str) -> Any:
     return lambda config, given: {} if given.get(name) is None else {other: None}
 
@@ -126,7 +130,16 @@ _CORRECTS = [*_MOVES, nonzero("hcgd_rate"), nonzero("hcgd_corrections")]
 _MONITORED = _is_given("eval_every", "eval_around", "eval_examples", "eval_metrics", "trajectory")
 
 _DATA = [
-    Setting("data", None, "your own .npz or folder, which is the data set named custom"),
+    Setting("data", None, "your own table, .npz or folder, which is the data set named custom"),
+    Setting("label", None, "the column or array of your data that has the labels", own_data=True),
+    Setting(
+        "reader",
+        2,
+        "1 reads and scales your data as the runs stored without this setting did",
+        number(least=1, most=2),
+        own_data=True,
+        before=1,
+    ),
     Setting(
         "tasks", 5, "how many tasks (split and permuted)", count(), kinds=("split", "permuted")
     ),
@@ -142,7 +155,20 @@ _DATA = [
         _checks.seed,
         applies=[("a stream that is shuffled, permuted, or has validation or per_class", _draws)],
     ),
-    Setting("validation", 0.0, "share of the training examples to hold out", number(most=0.9)),
+    Setting(
+        "validation",
+        0.0,
+        "share of the training examples to hold out",
+        number(most=0.9),
+        implies=_validation_implies,
+    ),
+    Setting(
+        "own_validation",
+        True,
+        "use your data's own validation split if it has one; giving validation turns this off",
+        flag,
+        own_data=True,
+    ),
     Setting(
         "per_class", None, "train on at most so many examples of each class", optional(count())
     ),

@@ -30,6 +30,7 @@ class Setting:
       applies: It has an effect only if all of these hold.
       requires: The same, where a change was always refused.
       kinds: The kinds of benchmark whose configs have it.
+      own_data: Whether only the configs of benchmarks on a user's own data have it.
       implies: `implies(config, given)` gives what else changes when a user gives those settings.
       imports: Whether a value with a colon names code to import.
       before: The value that stands for how runs went before it existed, if not `default`.
@@ -44,6 +45,7 @@ class Setting:
     applies: Sequence[Condition] = ()
     requires: Condition | None = None
     kinds: tuple[str, ...] = KINDS
+    own_data: bool = False
     implies: Callable[[Config, Config], Config] | None = None
     imports: bool = False
     before: Any = _DEFAULT

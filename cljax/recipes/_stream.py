@@ -1,19 +1,27 @@
 """Makes the stream that a config describes."""
 
-import copy
+import hashlib
 import os
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from cljax import _checks, data, models
 from cljax._errors import InputError
+from cljax.data._dataset import replaced
+from cljax.data._normalize import scale_and_shift
+from cljax.data._read import read_files
 from cljax.data._sources import BUILT_IN
+from cljax.data._task import Source
 from cljax.recipes._benchmarks import CUSTOM, parse_benchmark
 from cljax.recipes._general import GENERAL
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import upgrade
 from cljax.recipes._validation import check_values
+from cljax.training._checkpoint.fingerprint import digest
 
-_AFTER_READING = ("scenario", "schedule", "validation")  # these often differ within a command
+_AFTER_READING = ("scenario", "schedule", "validation", "own_validation")  # often vary in a command
 
 
 def make_stream(config: Config, data_dir: str | os.PathLike[str] | None = None) -> data.Stream:
@@ -32,19 +40,29 @@ class Streams:
 
     def stream(self, config: Config) -> data.Stream:
         if (key := _key(config)) not in self._streams:
-            self._streams[key] = _stream_of(config, self._dataset(config))
+            self._streams[key] = _stream_of(config, self.dataset(config))
         return self._streams[key]
 
     def checksum(self, config: Config) -> str:
+        """It covers the data's own validation split only for a run that uses it."""
+        dataset = self.dataset(config)
         if (key := _key(config, without=_AFTER_READING)) not in self._checksums:
-            self._checksums[key] = self._dataset(config).checksum()
-        return self._checksums[key]
+            self._checksums[key] = dataset.checksum()
+        if not uses_own_validation(config, dataset):
+            return self._checksums[key]
+        own = f"{self._checksums[key]} {dataset.y_validation.tolist()!a}".encode()
+        return hashlib.sha256(own + digest(dataset.x_validation).encode()).hexdigest()
 
-    def _dataset(self, config: Config) -> data.Dataset:
+    def dataset(self, config: Config) -> data.Dataset:
         check_values(config, "data")
         if (key := _key(config, without=_AFTER_READING)) not in self._datasets:
             self._datasets[key] = _read(config, self._data_dir)
         return self._datasets[key]
+
+
+def uses_own_validation(config: Config, dataset: data.Dataset) -> bool:
+    wanted = config.get("own_validation") and config["validation"]
+    return bool(wanted) and dataset.x_validation is not None
 
 
 def _read(config: Config, data_dir: str | os.PathLike[str] | None) -> data.Dataset:
@@ -60,7 +78,7 @@ def _read(config: Config, data_dir: str | os.PathLike[str] | None) -> data.Datas
     if config["features"]:  # images of one size are resized a batch at a time
         size = None if name in BUILT_IN else _feature_size(config)
     if name == CUSTOM:
-        return data.read(str(config["data"]), image_size=size)
+        return read_files(str(config["data"]), size, config["label"], config["reader"] > 1)
     return data.load(name, data_dir, image_size=size)
 
 
@@ -73,11 +91,14 @@ def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
     if config["features"]:
         size = _feature_size(config)
         dataset = models.pretrained_features(dataset, config["weights"], image_size=size)
-    if config["on_host"]:  # `dataclasses.replace` would check every example again
-        dataset = copy.copy(dataset)
-        object.__setattr__(dataset, "on_host", True)
+    if config["on_host"]:
+        dataset = replaced(dataset, on_host=True)
     options = {key: config[key] for key in ("scenario", "validation", "per_class", "normalize")}
     options["seed"] = config["stream_seed"]
+    if uses_own_validation(config, dataset):
+        options["validation"] = 0.0
+    else:
+        dataset = replaced(dataset, x_validation=None, y_validation=None)
     if kind == "split":
         order = config["class_order"]
         order = order.split(",") if isinstance(order, str) and "," in order else order
@@ -86,7 +107,26 @@ def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
         stream = data.permuted(dataset, config["tasks"], **options)
     else:
         stream = data.rotated(dataset, config["angles"], **options)
+    if options["validation"] != config["validation"] and stream.validation is None:
+        raise InputError(
+            "The data's own validation split has no example for some task. Give --set "
+            "validation=0.1 to hold some training examples out instead."
+        )
+    if config.get("reader") == 1 and dataset.x_train.ndim == 2:
+        stream = _scaled_as_by_reader_1(stream, dataset.x_train, config["normalize"])
     return scheduled(stream, config["schedule"])
+
+
+def _scaled_as_by_reader_1(stream: data.Stream, x: Any, normalize: Any) -> data.Stream:
+    """Bytes shared one mean and deviation, and a permuted column left its own behind."""
+    scale, shift = scale_and_shift(
+        x[..., None] if x.dtype == "uint8" else x, normalize, jnp.float32
+    )
+    return jax.tree.map(
+        lambda part: part.replace(scale=scale, shift=shift) if isinstance(part, Source) else part,
+        stream,
+        is_leaf=lambda part: isinstance(part, Source),
+    )
 
 
 def scheduled(stream: data.Stream, schedule: Any) -> data.Stream:

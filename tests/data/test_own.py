@@ -98,6 +98,83 @@ def test_folders_of_images_with_what_else_lies_in_them(tmp_path, caplog):
     assert "notes.txt" in caplog.text and "test is not used" in caplog.text
 
 
+SPLIT = data.Dataset(X[:18], Y[:18], X[24:], Y[24:])
+PARTS = {"train": slice(18), "val": slice(18, 24), "test": slice(24, 30)}
+
+
+def by_part(inputs, labels):
+    pairs = (inputs, X), (labels, Y[:, None])
+    return {name.format(part): x[rows] for part, rows in PARTS.items() for name, x in pairs}
+
+
+@pytest.mark.parametrize(
+    ("arrays", "clean"),
+    [
+        ({"images": X, "labels": Y, "classes": NAMES}, CLEAN),
+        ({"data": X, "target": Y}, CLEAN),
+        ({"arr_0": X, "arr_1": Y}, CLEAN),
+        ({"arr_0": X[:18], "arr_1": Y[:18], "arr_2": X[24:], "arr_3": Y[24:]}, SPLIT),
+        ({"arr_0": X[:18], "arr_1": X[24:], "arr_2": Y[:18], "arr_3": Y[24:]}, SPLIT),
+        (by_part("{}_images", "{}_labels"), SPLIT),
+        (by_part("X{}", "Y{}"), SPLIT),
+        (by_part("x_{}", "y_{}"), SPLIT),
+    ],
+)
+def test_arrays_under_their_usual_names(arrays, clean, tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays)
+    same(dataset := data.read(tmp_path / "a.npz"), [0, 1, 2], clean)
+    if len(arrays) == 6:
+        held = data.split(dataset, 1, normalize=False).validation[0].batch(np.arange(6))
+        close([255 * held.inputs, held.labels], [X[18:24], Y[18:24]], 1e-5)
+
+
+def test_label_picks_an_array_and_a_faulty_validation_split_is_left_out(tmp_path, caplog):
+    arrays = by_part("{}_images", "{}_fine") | {"train_labels": Y[:18] * 0, "val_fine": Y}
+    np.savez(tmp_path / "a.npz", **arrays)
+    for label in ("fine", "train_fine"):
+        same(dataset := data.read(tmp_path / "a.npz", label=label), [0, 1, 2], SPLIT)
+    assert dataset.x_validation is None and "validation split is not used" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("training_set", "validation_set", "test_set"),
+        ("seg_train/seg_train", "seg_val/seg_val", "seg_test/seg_test"),
+        ("TrainData", "Dev", "Testing Images"),
+    ],
+)
+def test_split_folders_under_their_usual_names_beside_a_stray_array(folders, tmp_path):
+    order = np.argsort(Y[:18], stable=True)
+    for folder, rows in zip(folders, (order, slice(18, 21), slice(24, 27)), strict=True):
+        write(tmp_path / folder, X[rows], NAMES[Y[rows]])
+    np.save(tmp_path / "mean.npy", X.mean(0))
+    same(dataset := data.read(tmp_path), NAMES, data.Dataset(X[order], Y[order], X[24:27], Y[:3]))
+    assert np.array_equal(dataset.x_validation, X[18:21])
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["a/cats", "a/dogs", "b/cats", "b/dogs"], "(a, b), not those in a"),
+        (["train", "train", "test", "test"], "sound like splits"),
+        (["cat", "cat", "Cat", "Cat"], "'Cat' and 'cat' are read as two classes"),
+    ],
+)
+def test_folders_that_may_not_be_the_classes_get_a_message(labels, message, tmp_path, caplog):
+    write(tmp_path, X[:4], labels)
+    assert len(data.read(tmp_path).classes) == 2 and message in caplog.text
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, float])
+def test_each_column_of_a_table_keeps_its_own_scale_when_permuted(dtype):
+    x = np.stack([Y, X[:, 0, 0, 0], Y + 200], 1).astype(dtype)
+    orders = [[0, 1, 2], [1, 2, 0]]
+    stream = data.permuted(data.Dataset(x, Y, x, Y), permutations=orders, normalize="always")
+    for task, order in zip(stream.test, orders, strict=True):
+        close(task.batch(np.arange(30)).inputs, ((x - x.mean(0)) / x.std(0))[:, order], 1e-4)
+
+
 def test_images_of_every_mode_and_size_become_one_kind(tmp_path):
     grey, clear = Image.new("L", (9, 70), 100), Image.new("RGBA", (5, 5), (255, 0, 0, 0))
     deep = Image.fromarray(np.full((3, 4), 100 * 257, np.uint16))
@@ -153,6 +230,7 @@ NAN = np.where(np.arange(30)[:, None] == 17, np.nan, 1.0)
         (archive(x_train=X, y_train=Y, x_test=X, y_test=Y + 1), r"y_test\[2\] is the label 3"),
         (archive(x_train=X, y_train=Y, x_test=X / 255, y_test=Y), "x_test is float64"),
         (lambda path: path.write_bytes(pickle.dumps(Trap())), "nor a whole .npz"),
+        (archive(images=X, labels=Y, targets=Y), "both labels and targets"),
         (lambda path: path.mkdir(), "a folder of images for each class"),
         (images(lambda path: (path / "train/moth").mkdir()), "moth has no image"),
         (images(lambda path: write(path / "test", X[:1], ["moth"])), "'moth', which has no"),

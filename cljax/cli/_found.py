@@ -1,0 +1,47 @@
+"""Says what was read, so that a wrong reading is seen before anything trains on it."""
+
+import numpy as np
+
+from cljax import data
+from cljax.data._sources import BUILT_IN
+from cljax.recipes._benchmarks import parse_benchmark
+from cljax.recipes._setting import Config
+from cljax.recipes._stream import Streams, uses_own_validation
+
+_MOST_CLASSES = 20
+
+
+def tell_of_data(config: Config, streams: Streams) -> None:
+    """For any that is not built in."""
+    if (name := parse_benchmark(config["benchmark"])[1]) in BUILT_IN:
+        return
+    dataset, stream = streams.dataset(config), streams.stream(config)
+    classes, counts = np.unique(dataset.y_train, return_counts=True)
+    listed = [f"{str(c)!r} ({n:,})" for c, n in zip(classes, counts, strict=True)]
+    listed[_MOST_CLASSES:] = ["…"] * (len(listed) > _MOST_CLASSES)
+    sizes = f"{len(dataset.y_train):,} training, {len(dataset.y_test):,} test"
+    if dataset.y_validation is not None:
+        unused = "" if uses_own_validation(config, dataset) else " (not used here)"
+        sizes += f", {len(dataset.y_validation):,} validation{unused}"
+    print(
+        f"Found in {config['data'] or name}:",
+        f"  classes    {len(classes)}, with their training examples: {', '.join(listed)}",
+        f"  examples   {sizes}",
+        f"  inputs     shape {stream.spec.inputs.shape}, {_scaling(stream)}",
+        sep="\n",
+        flush=True,
+    )
+
+
+def _scaling(stream: data.Stream) -> str:
+    source = stream.train._source
+    if source.scale is None or source.shift is None:
+        return "not scaled"
+    if source.scale.size > 1 and len(stream.spec.inputs.shape) == 1:
+        return "scaled by column to mean 0 and deviation 1"
+    mean, deviation = (
+        ", ".join(f"{x + 0.0:.4g}" for x in np.ravel(values)[:4])
+        for values in (-source.shift / source.scale, 1 / source.scale)
+    )
+    how = "by channel" if source.scale.size > 1 else "all alike"
+    return f"scaled {how}: less {mean}, and divided by {deviation}"
