@@ -1,8 +1,10 @@
 """JSON files, on a disk or in a bucket."""
 
+import contextlib
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,15 +13,33 @@ import jax
 import numpy as np
 from etils import epath
 
-from cljax._errors import InputError
+from cljax._errors import InputError, first_line
 
 
 def locate(path: str | os.PathLike[str]) -> epath.Path:
-    return epath.Path(path).expanduser()
+    """A bucket is asked once, so that a missing package or key shows before any training."""
+    try:
+        located = epath.Path(path).expanduser()
+    except KeyError:
+        raise InputError(f"{path} is of an unknown kind. Use a folder, gs://, s3:// or az://.") from None
+    try:
+        if in_bucket(located):
+            located.exists()
+    except Exception as error:  # each cloud's client has its own
+        raise InputError(
+            f"Cannot reach {path}: {first_line(error)}. Check the name and your credentials, and "
+            "that gcsfs, s3fs or adlfs is installed."
+        ) from None
+    return located
+
+
+def absolute(path: epath.Path) -> epath.Path:
+    """`resolve` alone would turn a bucket's path into a folder here."""
+    return path if in_bucket(path) else path.resolve()
 
 
 def in_bucket(path: str | os.PathLike[str]) -> bool:
-    return "://" in str(path)
+    return re.match(r"\w\w+://", str(path)) is not None
 
 
 def on_disk(path: str | os.PathLike[str]) -> Path:
@@ -49,23 +69,37 @@ def write_json(values: Mapping[str, Any], path: epath.Path) -> None:
     try:
         partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
         partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(f"Cannot write {path}: {error.strerror or error}.") from error
+    except Exception as error:  # a cloud's client has errors of its own
+        with contextlib.suppress(Exception):
+            partial.unlink()
+        raise OSError(f"Cannot write {path}: {first_line(error)}.") from error
 
 
-def read_json(path: epath.Path, key: str, newest: int) -> dict[str, Any]:
+def damaged(path: epath.Path, cause: str, remedy: str) -> InputError:
+    return InputError(f"{path} is cut short or damaged ({cause}). Copy it again, or {remedy}.")
+
+
+def read_json(
+    path: epath.Path, key: str, newest: int, remedy: str = "remove it and run again"
+) -> dict[str, Any]:
     """One of cljax's files, which has a mapping under `key` and a format up to `newest`."""
+    content = path.read_bytes()
     try:
-        values = json.loads(path.read_bytes())
+        values = json.loads(content)
         later = values["format"] > newest
         ours = later or isinstance(values[key], dict)
-    except (ValueError, KeyError, TypeError):
+    except ValueError:
+        if b'{"format"'.startswith(b"".join(content.strip(b"\0").split())[:9]):
+            raise damaged(path, "it is not whole JSON", remedy) from None
+        ours = False
+    except (KeyError, TypeError):
         ours = False
     if not ours:
-        raise InputError(f"{path} exists and is not cljax's.")
+        raise InputError(
+            f"{path} is not cljax's. Name a file or folder that cljax wrote, or a new one."
+        )
     if later:
-        raise InputError(f"{path} has the format {values['format']}, from a later cljax.")
+        raise InputError(f"{path} has the format {values['format']}. Upgrade cljax to read it.")
     return values
 
 

@@ -16,6 +16,7 @@ os.environ["XLA_FLAGS"] = " ".join(
 )
 gc.set_threshold(200_000, 20, 100)  # tracing makes many objects, and JAX's caches keep them
 os.environ.pop("CLJAX_DATA_DIR", None)
+os.environ["EPATH_USE_TF"] = "false"  # or TensorFlow, if installed, would bypass the mock bucket
 
 import socket  # noqa: E402
 from pathlib import Path  # noqa: E402

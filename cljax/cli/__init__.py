@@ -2,13 +2,15 @@
 
 import argparse
 import logging
+import re
 import sys
 from collections.abc import Sequence
 
-from cljax._errors import InputError
+from cljax._errors import InputError, first_line
 from cljax.cli._parser import parse
 
 __all__ = ["main"]
+_NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,6 +23,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _carry_out(args)
     except (InputError, OSError) as error:
         print(f"cljax: {error}", file=sys.stderr)
+        return 2
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+            raise
+        from cljax.training._memory import SMALLER
+
+        print(f"cljax: Out of memory ({first_line(error)}). {SMALLER}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("cljax: Interrupted. What was finished is saved.", file=sys.stderr)

@@ -10,7 +10,7 @@ from typing import Any
 from etils import epath
 
 from cljax._errors import InputError
-from cljax._files import differences, plain, read_json, write_json
+from cljax._files import differences, in_bucket, plain, read_json, write_json
 from cljax.cli._earlier import Earlier, earlier
 from cljax.cli._own_code import same_code
 from cljax.recipes._setting import Config
@@ -60,7 +60,7 @@ class Folder:
         """Fails now, and not after training, if it is another run's or cannot be written."""
         fresh = []
         for run in runs:
-            check_writable(self._places[method := run.config["method"]])
+            _check_writable(self._places[method := run.config["method"]])
             for where, old in (begun := self.begun(method)).items():
                 check_same(where, "run", old, run)
             fresh += [] if begun else [run]
@@ -82,8 +82,10 @@ def check_same(where: epath.Path, kind: str, old: Earlier, new: Earlier) -> None
         raise InputError(f"{where} holds a {kind} with another {changed}. Choose another --out.")
 
 
-def check_writable(folder: epath.Path) -> None:
+def _check_writable(folder: epath.Path) -> None:
     """Leaves nothing behind, since the run may yet be refused."""
+    if in_bucket(folder):  # where taking the lock tries it
+        return
     nearest = next((path for path in (folder, *folder.resolve().parents) if path.exists()), folder)
     try:
         (probe := nearest / f".cljax.{os.getpid()}").write_text("")

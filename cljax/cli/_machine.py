@@ -12,18 +12,21 @@ import pooch
 from jax.experimental import multihost_utils
 
 from cljax._errors import InputError
+from cljax.training import join_hosts
 from cljax.training._parallel.placement import Placement
 
 
 def set_up(args: argparse.Namespace) -> None:
     """Before JAX starts a back end."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    local_devices = _local_devices(args)
+    if args.distributed is not None:
+        # No default cache: only the first process would write it, and the others wait for that one.
+        devices = join_hosts(*_cluster(args.distributed), local_devices=local_devices)
+        args.devices = devices if args.devices is None else args.devices
+    elif jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("cljax") / "compiled"))
         jax.config.update("jax_compilation_cache_max_size", 2**30)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-    if args.distributed is not None:
-        _join(args.distributed)
-        args.devices = jax.device_count() if args.devices is None else args.devices
 
 
 def leads() -> bool:
@@ -48,15 +51,18 @@ def from_leader(value: Any) -> Any:
     return json.loads(np.asarray(text, np.uint8).tobytes())
 
 
-def _join(where: str) -> None:
-    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+def _cluster(where: str) -> tuple[Any, ...]:
     if where == "auto":
-        try:
-            return jax.distributed.initialize()
-        except ValueError:
-            raise InputError("JAX found no cluster. Give --distributed HOST:PORT,N,I.") from None
+        return ()
     found = re.fullmatch(r"(.+:\d+),(\d+),(\d+)", where)
     if not found or int(found[3]) >= int(found[2]):
         raise InputError(f"--distributed takes HOST:PORT,N,I with I below N, got {where!r}.")
-    count, index = int(found[2]), int(found[3])
-    jax.distributed.initialize(found[1], count, index, cluster_detection_method="deactivate")
+    return found[1], int(found[2]), int(found[3])
+
+
+def _local_devices(args: argparse.Namespace) -> list[int] | None:
+    if args.local_devices is None:
+        return None
+    if args.distributed is None or not re.fullmatch(r"\d+(,\d+)*", args.local_devices):
+        raise InputError("--local-devices goes with --distributed, and takes numbers such as 0,1.")
+    return [int(number) for number in args.local_devices.split(",")]

@@ -122,6 +122,7 @@ def _shared_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
             const="auto",
             help="be process I of N; under Slurm or on a TPU slice, give no value",
         ),
+        add("--local-devices", metavar="I,J", help="with --distributed, this process's own GPUs"),
         *_own_code_options(parser),
     ]
 

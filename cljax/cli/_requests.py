@@ -63,7 +63,15 @@ def flag_settings(args: argparse.Namespace) -> dict[str, Any]:
 def repeated(args: argparse.Namespace) -> tuple[Request, dict[str, Any]]:
     """The run that `--repeat` names, and its results. Only the user's own words import code."""
     path = locate(args.repeat)
-    results = load(path / "results.json" if path.is_dir() else path)
+    if not (file := path / "results.json" if path.is_dir() else path).exists():
+        inside = [f" such as {file}" for file in sorted(path.glob("*/results.json"))]
+        raise InputError(
+            f"There is no {file}. --repeat takes a run's results{''.join(inside[:1])}."
+        )
+    try:
+        results = load(file)
+    except InputError as error:
+        raise InputError(f"--repeat takes a run's results.json. {error}") from None
     if is_from_python(results):
         raise InputError(f"{path} was saved from Python, so only its own script can repeat it.")
     old = results["config"]

@@ -1,6 +1,7 @@
 """`cljax run`."""
 
 import argparse
+import contextlib
 import logging
 import sys
 import time
@@ -14,6 +15,7 @@ from cljax import training
 from cljax._checks import number
 from cljax._errors import InputError
 from cljax._files import locate, plain, write_json
+from cljax._locks import locked
 from cljax.cli import _requests, _warnings
 from cljax.cli._earlier import tell_of_kept_values
 from cljax.cli._folder import Folder
@@ -24,22 +26,33 @@ from cljax.cli._requests import Request
 from cljax.recipes._build import check_before_reading
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import check_effect
+from cljax.report._doubts import doubts_of, doubts_to_store
 from cljax.report._results import describe, save_trajectory, scored_checksum
 from cljax.report._table import summary
+from cljax.training._checkpoint import sigterm
 from cljax.training._checkpoint.store import about
+from cljax.training._memory import check_state
 from cljax.training._parallel.placement import Placement
 
 _COMPARISON = ("efc", "sgd", "slda")
 
 
 def run_command(args: argparse.Namespace) -> int:
-    with _warnings.held():
-        jobs, folder = _prepare(args)
     runs: list[dict[str, Any]] = []
-    for job in jobs:
-        runs.append(_train(job, folder, args))
-        if runs[-1]["error"]:
-            break
+    with contextlib.ExitStack() as lock:
+        with _warnings.held():
+            jobs, folder = _prepare(args, lock)
+        # A process that stopped alone between two methods would leave the others waiting.
+        together = args.distributed is not None and not args.no_checkpoint
+        with sigterm.deferred(Placement(args.devices)) if together else contextlib.nullcontext():
+            for job in jobs:
+                runs.append(_train(job, folder, args))
+                if runs[-1]["error"]:
+                    break
+        return _conclude(runs, folder)
+
+
+def _conclude(runs: list[dict[str, Any]], folder: Folder) -> int:
     if not leads():
         return 1 if runs[-1]["error"] else 0
     if finished := [run for run in runs if run["finished"]]:
@@ -58,7 +71,7 @@ def run_command(args: argparse.Namespace) -> int:
     return 1 if error else 0
 
 
-def _prepare(args: argparse.Namespace) -> tuple[list[Job], Folder]:
+def _prepare(args: argparse.Namespace, lock: contextlib.ExitStack) -> tuple[list[Job], Folder]:
     """Builds and checks every job, so that no mistake waits until another has trained."""
     jobs, found = Jobs(streams := Streams(args.data_dir)), None
     with failing_together(args):
@@ -71,6 +84,7 @@ def _prepare(args: argparse.Namespace) -> tuple[list[Job], Folder]:
         chosen = [jobs.of(config) for config in configs]
         folder = Folder(locate(path), [config["method"] for config in configs])
         if leads():
+            lock.enter_context(locked(folder.path))
             folder.claim([job.as_stored(r) for job, r in zip(chosen, requests, strict=True)])
             tell_of_kept_values(folder.path, requests, configs)
             tell_of_data(configs[0], streams)
@@ -80,13 +94,14 @@ def _prepare(args: argparse.Namespace) -> tuple[list[Job], Folder]:
 def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
     request, repeated = _requests.repeated(args) if args.repeat else (None, {})
     requests = [request] if request else _requests.requests(args, _COMPARISON)
-    Placement(args.devices, args.spread, len(requests[0].config["seeds"]))
+    placement = Placement(args.devices, args.spread, len(requests[0].config["seeds"]))
     number("--checkpoint-every", args.checkpoint_every)
     for config, _ in requests:
         check_before_reading(config)
     for config, given in requests:
         with _warnings.held(f"{config['method']}: "):
             check_effect([config], jobs.of(config).stream, refuse=given is not None)
+        check_state(jobs.of(config).plan.outline.state, len(config["seeds"]), placement)
     if repeated:
         job = jobs.of(requests[0].config)
         if repeated["data_checksum"] != job.checksum:
@@ -103,7 +118,7 @@ def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]
     config, stream, method = job.config, job.stream, job.plan.method
     name, trained = config["method"], False
     earlier = folder.results(name) if leads() else {}
-    resumes = not args.no_checkpoint and folder.checkpoint(name).exists()
+    resumes = leads() and not args.no_checkpoint and folder.checkpoint(name).exists()
     started = time.monotonic() - (earlier.get("seconds", 0) if resumes else 0)
     placement = Placement(args.devices, args.spread, len(config["seeds"]))
     source = {"data_checksum": job.checksum, "placement": placement.describe()}
@@ -120,7 +135,8 @@ def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]
     def on_stage(result: training.Result) -> None:
         nonlocal trained
         trained = True
-        keep(result)
+        with placement.failing_together():
+            keep(result)
 
     options: dict[str, Any] = job.plan.options | {"progress": name, "on_stage": on_stage}
     options |= {"devices": args.devices, "spread": args.spread}
@@ -138,7 +154,8 @@ def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]
     state = jax.tree.map(lambda x: x[0], placement.fetch(result.state))
     if not trained and earlier.get("cost"):  # with the versions and the device that made them
         logging.getLogger("cljax").info("%s had finished. Another --out trains it again.", name)
-        return earlier
+        doubts = [*doubts_of(earlier), *doubts_to_store(config, stream, result.info)]
+        return earlier | {"warnings": list(dict.fromkeys(doubts))}
     if leads() and result.curves is not None and config["trajectory"]:
         save_trajectory(result.curves, folder.results_file(name).with_name("trajectory.npz"))
     last_batch = int(np.ravel(options["batch_size"])[-1])

@@ -1,6 +1,7 @@
 """`cljax sweep`."""
 
 import argparse
+import contextlib
 import math
 import shlex
 import sys
@@ -11,10 +12,10 @@ from cljax import training
 from cljax._checks import number
 from cljax._errors import InputError
 from cljax._files import plain
+from cljax._locks import locked
 from cljax.cli import _requests, _warnings
 from cljax.cli._config_file import NAMES
 from cljax.cli._earlier import tell_of_kept_values
-from cljax.cli._folder import check_writable
 from cljax.cli._found import tell_of_data
 from cljax.cli._machine import failing_together, from_leader, leads
 from cljax.cli._requests import Request
@@ -32,23 +33,29 @@ _ON_VALIDATION = {"evaluate_on": "validation"}
 
 
 def sweep_command(args: argparse.Namespace) -> int:
+    with contextlib.ExitStack() as lock:
+        return _sweep(args, lock)
+
+
+def _sweep(args: argparse.Namespace, lock: contextlib.ExitStack) -> int:
     streams, file, work = Streams(args.data_dir), None, None
     with _warnings.held():
         with failing_together(args):
             request, points = _checked_request(args)
             if leads():
                 file = SweepFile(request, points, args.objective, streams, args.out)
-                done = [trial["settings"] for trial in file.trials]
-                work = plain([file.config, [point for point in points if plain(point) not in done]])
-                if work[1]:
-                    check_writable(file.path.parent)
+                work = plain([file.config, file.pending()])
         config, pending = from_leader(work)
         with failing_together(args):
             sweep = Sweep(config, pending, args.objective, streams) if pending else None
+            if sweep and file:
+                lock.enter_context(locked(file.path.parent, "sweep"))
+                file.check_unchanged()
 
     def keep(trial: training.Trial) -> None:
         if file:
-            file.add(describe_trial(config, trial))
+            own = override(config, trial.settings)
+            file.add(describe_trial(own, streams.stream(own), trial))
 
     if file:
         tell_of_kept_values(file.path, [request], [config])

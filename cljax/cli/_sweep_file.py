@@ -7,7 +7,7 @@ from typing import Any
 from etils import epath
 
 from cljax._errors import InputError
-from cljax._files import locate, plain, read_json, write_json
+from cljax._files import damaged, locate, plain, read_json, write_json
 from cljax.cli._earlier import OTHER, Earlier, command_record, earlier, likeness, tell_of_other
 from cljax.cli._folder import check_same, default_folder, default_folders
 from cljax.cli._own_code import code_hash, has_own_code, same_code
@@ -44,8 +44,8 @@ class SweepFile:
         self.path, self.config = self._locate(out)
         self._run = self._describe(self.config)
         self.trials: list[dict[str, Any]] = []
-        if self.path.exists():
-            old = read_json(self.path, "config", FORMAT)
+        self._found = self._read()
+        if old := self._found:
             check_same(self.path, "sweep", stored := _earlier(old), self._run)
             if changed := [name for name in self._plan if old.get(name) != self._plan[name]]:
                 what = {"swept": "grid over other settings"}.get(changed[0], changed[0])
@@ -56,11 +56,25 @@ class SweepFile:
             command = stored.command and stored.command | {"code": code}
             self._run, self.trials = self._run._replace(command=command), old["trials"]
 
+    def pending(self) -> list[dict[str, Any]]:
+        done = [trial["settings"] for trial in self.trials]
+        return [point for point in self._points if plain(point) not in done]
+
+    def check_unchanged(self) -> None:
+        """For once the folder is locked."""
+        if self._read() != self._found:
+            raise InputError(f"Another sweep has just written {self.path}. Run this one again.")
+
     def add(self, trial: Mapping[str, Any]) -> None:
         self.trials = sorted([*self.trials, dict(trial)], key=lambda trial: rank(trial["score"]))
         about = self._identity(self._run) | {"command": self._run.command}
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         write_json({"format": FORMAT, **about, "trials": self.trials, **provenance()}, self.path)
+
+    def _read(self) -> dict[str, Any]:
+        found = read_json(self.path, "config", FORMAT) if self.path.exists() else {}
+        if found and not isinstance(found.get("trials"), list):
+            raise damaged(self.path, "it has no trials", "remove it and run again")
+        return found
 
     def _locate(self, out: str | None) -> tuple[epath.Path, dict[str, Any]]:
         today, candidates = self._request.config, []

@@ -14,7 +14,7 @@ from cljax._errors import InputError
 precise = jax.default_matmul_precision("highest")
 
 
-def rank_cutoff(x: jax.Array, rtol: float | None = None) -> float:
+def rank_cutoff(x: jax.Array | np.ndarray, rtol: float | None = None) -> float:
     """JAX's own grows with d: at 100,000 in float32 it drops all under an eighth of the top."""
     default = 10 * math.sqrt(max(x.shape[-2:])) * float(jnp.finfo(x.dtype).eps)
     return default if rtol is None else rtol

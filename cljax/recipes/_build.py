@@ -16,6 +16,7 @@ from cljax.recipes._setting import Config
 from cljax.recipes._stored import upgrade
 from cljax.recipes._validation import check_effect, check_requirements, check_values
 from cljax.training._evaluate import held_out
+from cljax.training._memory import check_arrays, check_size, size_of
 from cljax.training._stage import Stages
 
 _AUGMENTATIONS = {"crop-flip": data.crop_and_flip, "simclr": data.simclr}
@@ -92,7 +93,11 @@ def dry_run(config: Config, stream: data.Stream) -> Plan:
     )
     if augment := _augmentation(config):
         jax.eval_shape(augment, jax.random.key(0), stream.spec.inputs)
-    outline = jax.eval_shape(Stages(method, stream, **options).outline, jax.random.key(0), stream)
+    stages = Stages(method, stream, **options)
+    traced, outline = jax.make_jaxpr(stages.outline, return_shape=True)(jax.random.key(0), stream)
+    check_size(size_of(outline), "A state and its results", jax.device_count())
+    check_size(max(stages.batch_sizes) * size_of(stream.spec.inputs), "A batch", jax.device_count())
+    check_arrays(traced.jaxpr, "One of the model's arrays")
     jax.eval_shape(lambda result: measure(config, result), outline)
     return Plan(model, method, options, outline)
 

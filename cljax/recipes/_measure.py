@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from cljax import losses, training
 from cljax._errors import InputError
@@ -51,4 +52,5 @@ def _metric(name: str) -> tuple[str, Any]:
 
 def _loss(logits: jax.Array, batch: Batch) -> jax.Array:
     """NaN for a class that cannot be predicted yet."""
-    return losses.cross_entropy(logits, batch.labels, logits != losses.mask_logits(logits, False))
+    masked = losses.mask_logits(logits, jnp.array(False))
+    return losses.cross_entropy(logits, batch.labels, logits != masked)

@@ -1,5 +1,6 @@
 """Makes the stream that a config describes."""
 
+import dataclasses
 import hashlib
 import os
 from typing import Any
@@ -122,11 +123,14 @@ def _scaled_as_by_reader_1(stream: data.Stream, x: Any, normalize: Any) -> data.
     scale, shift = scale_and_shift(
         x[..., None] if x.dtype == "uint8" else x, normalize, jnp.float32
     )
-    return jax.tree.map(
-        lambda part: part.replace(scale=scale, shift=shift) if isinstance(part, Source) else part,
-        stream,
-        is_leaf=lambda part: isinstance(part, Source),
-    )
+
+    def is_source(part: Any) -> bool:
+        return isinstance(part, Source)
+
+    def rescaled(part: Any) -> Any:
+        return dataclasses.replace(part, scale=scale, shift=shift) if is_source(part) else part
+
+    return jax.tree.map(rescaled, stream, is_leaf=is_source)
 
 
 def scheduled(stream: data.Stream, schedule: Any) -> data.Stream:

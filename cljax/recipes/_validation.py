@@ -24,7 +24,7 @@ def check_values(config: Config, *groups: str) -> None:
         try:
             setting.check(setting.name, config[setting.name])
         except InputError:
-            if not _why_not(setting.name, config, setting.applies):
+            if not why_not(setting.name, config, setting.applies):
                 raise
 
 
@@ -35,7 +35,7 @@ def check_requirements(config: Config, *groups: str) -> None:
             continue
         usual = setting.default, setting.when_absent, old.get(name, setting.default)
         changed = not any(same_value(config[name], value) for value in usual)
-        if changed and (message := _why_not(name, config, [setting.requires])):
+        if changed and (message := why_not(name, config, [setting.requires])):
             raise InputError(message)
 
 
@@ -82,14 +82,14 @@ def _idle_settings(config: Config, stream: data.Stream | None) -> dict[str, str]
     idle = {}
     for name, setting in records_of(config["method"], config["benchmark"]).items():
         changed = not any(same_value(config[name], values[name]) for values in usual)
-        if changed and (message := _why_not(name, config, _conditions(setting, config), stream)):
+        if changed and (message := why_not(name, config, _conditions(setting, config), stream)):
             idle[name] = message
     return idle
 
 
 def _has_effect(name: str, config: Config, stream: data.Stream | None) -> bool:
     setting = records_of(config["method"], config["benchmark"])[name]
-    return not _why_not(name, config, _conditions(setting, config), stream)
+    return not why_not(name, config, _conditions(setting, config), stream)
 
 
 def _conditions(setting: Setting, config: Config) -> list[Condition]:
@@ -99,7 +99,7 @@ def _conditions(setting: Setting, config: Config) -> list[Condition]:
     return [*setting.applies, *added]
 
 
-def _why_not(
+def why_not(
     name: str, config: Config, conditions: Iterable[Condition], stream: data.Stream | None = None
 ) -> str | None:
     for wanted, holds in conditions:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cljax.report._results import is_from_python
-from cljax.report._table import title
+from cljax.report._table import part_trained, title
 
 # Runs that differ in one of these were scored on other examples.
 _TEST = ("benchmark", "scenario", "evaluate_on", "stream_seed", "angles")
@@ -21,12 +21,13 @@ def compare(runs: Mapping[str, Mapping[str, Any]]) -> list[Group]:
     """`runs` are results by their files' names."""
     sorted_out: dict[str, list[str]] = collections.defaultdict(list)
     for source, run in runs.items():
-        sorted_out[_scored_on(run, runs.values())].append(source)
+        sorted_out[_scored_on(run, runs.values()) + part_trained(run)].append(source)
     groups = []
     for sources in sorted_out.values():
         alike = [runs[source] for source in sources]
         config = min(alike, key=is_from_python)["config"]
-        heading = f"{title(config)}, {len(alike[0]['classes'])} tasks, {config['evaluate_on']} set"
+        tasks = f"{len(alike[0]['classes'])} tasks{part_trained(alike[0])}"
+        heading = f"{title(config)}, {tasks}, {config['evaluate_on']} set"
         labels = [_label(run, alike) for run in alike]
         labelled = dict(zip(_different(labels, sources), alike, strict=True))
         groups.append(Group(heading, labelled, sources))

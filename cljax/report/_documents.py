@@ -8,9 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from cljax.report._compare import Group
+from cljax.report._doubts import MARK, budget_notes, doubts_of
 from cljax.report._table import (
     COLUMNS,
     aligned,
+    cautions,
     filled_columns,
     mean_and_deviation,
     paper_figure,
@@ -68,7 +70,8 @@ def spreadsheet(groups: Sequence[Group]) -> str:
             for name, values in run["metrics"].items():
                 for kind, x in zip(("mean", "std"), mean_and_deviation(values), strict=True):
                     row[_cell(f"{name}_{kind}")] = "" if np.isnan(x) else str(x)
-            rows.append(row)
+            own = [*doubts_of(run), *budget_notes(group.runs)]
+            rows.append(row | ({"warnings": " ".join(own)} if own else {}))
     names = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.DictWriter(file := io.StringIO(), names, lineterminator="\n")
     writer.writeheader()
@@ -82,13 +85,14 @@ def _rows(group: Group) -> list[list[str]]:
         row = {"run": label, "seeds": str(len(run["config"]["seeds"]))}
         columns = COLUMNS | {"gap_height": "gap height"}
         row |= {title: percent(run["metrics"].get(name)) for name, title in columns.items()}
+        row["accuracy"] += MARK * bool(doubts_of(run))
         rows.append(row | {"paper": paper_figure(run)[0]})
     return filled_columns(rows)
 
 
 def _notes(group: Group) -> list[str]:
     notes = (note for run in group.runs.values() for note in paper_figure(run)[1])
-    return [_UNITS, *dict.fromkeys(notes)]
+    return [_UNITS, *cautions(group.runs), *dict.fromkeys(notes)]
 
 
 def _markdown_table(rows: list[list[str]]) -> str:

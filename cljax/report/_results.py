@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
@@ -15,12 +16,14 @@ from cljax._files import plain, read_json
 from cljax._versions import versions
 from cljax.data import Stream
 from cljax.recipes._measure import measure_with_gaps
+from cljax.report._doubts import doubts_to_store
 from cljax.training import Cost, Curves, Result, Trial
 from cljax.training._checkpoint.fingerprint import digest
 from cljax.training._evaluate import held_out
 
 FORMAT = 1
 _NEEDED = ("finished", "classes", "accuracy", "metrics", "versions", "data_checksum")
+_NAMED = ("method", "benchmark", "scenario", "seeds", "evaluate_on")  # in its config
 
 
 def describe(
@@ -40,6 +43,7 @@ def describe(
             "config": config,
             "finished": not np.isnan(result.accuracy).any(),
             "error": error,
+            "warnings": doubts_to_store(config, stream, result.info),
             "classes": stream.classes,
             "schedule": stream.schedule,
             "accuracy": result.accuracy,
@@ -63,9 +67,11 @@ def scored_checksum(stream: Stream, evaluate_on: str) -> str:
     return digest(tasks._labels, tasks._rows, examples)
 
 
-def describe_trial(config: Mapping[str, Any], trial: Trial) -> dict[str, Any]:
+def describe_trial(config: Mapping[str, Any], stream: Stream, trial: Trial) -> dict[str, Any]:
+    """`config` has the trial's settings."""
     fields = {name: getattr(trial, name) for name in ("settings", "score", "scores", "diverged")}
-    metrics = _measure({**config, **trial.settings}, trial.result)[0]
+    fields["warnings"] = doubts_to_store(config, stream, trial.result.info)
+    metrics = _measure(config, trial.result)[0]
     return plain(fields | {"failure": trial.result.failure._asdict(), "metrics": metrics})
 
 
@@ -99,7 +105,8 @@ def _curves(curves: Curves) -> dict[str, Any]:
 
 def load(path: epath.Path) -> dict[str, Any]:
     results = read_json(path, "config", FORMAT)
-    if missing := [key for key in _NEEDED if key not in results]:
+    missing = [key for key in _NEEDED if key not in results]
+    if missing := missing or [name for name in _NAMED if name not in results["config"]]:
         raise InputError(f"{path} is not a run's results: it has no {missing[0]!r}.")
     return results
 
@@ -113,5 +120,6 @@ def save_trajectory(curves: Curves, path: epath.Path) -> None:
     params, outputs = curves.record
     flat = [np.reshape(x, (*outputs.shape[:2], -1)) for x in jax.tree.leaves(params)]
     weights = np.concatenate(flat or [np.zeros((*outputs.shape[:2], 0))], -1)
-    with path.open("wb") as file:
-        np.savez(file, format=FORMAT, steps=curves.steps, params=weights, outputs=outputs)
+    file = io.BytesIO()  # a bucket's file cannot seek
+    np.savez(file, format=FORMAT, steps=curves.steps, params=weights, outputs=outputs)
+    path.write_bytes(file.getvalue())

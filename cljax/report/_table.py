@@ -12,6 +12,7 @@ from cljax.recipes._general import with_implications
 from cljax.recipes._presets import PRESETS, published
 from cljax.recipes._setting import spell
 from cljax.recipes._stored import upgrade
+from cljax.report._doubts import MARK, budget_notes, doubts_of, footnotes
 from cljax.report._results import is_from_python
 
 COLUMNS = {
@@ -20,6 +21,16 @@ COLUMNS = {
     "backward_transfer": "backward",
     "forward_transfer": "forward",
 }
+_SCORED = (
+    "data",
+    "label",
+    "tasks",
+    "class_order",
+    "angles",
+    "schedule",
+    "stream_seed",
+    "validation",
+)
 _WORST = {
     "min_accuracy": "min-ACC",
     "worst_case_accuracy": "WC-ACC",
@@ -35,6 +46,7 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     for run in runs:
         row = {"method": run["config"]["method"]}
         row |= {title: percent(run["metrics"].get(name)) for name, title in COLUMNS.items()}
+        row["accuracy"] += MARK * bool(doubts_of(run))
         row["paper"], remarks = paper_figure(run)
         notes += remarks
         row |= {k: plus_minus(v, 3) for k, v in run["metrics"].items() if k.startswith("final_")}
@@ -46,11 +58,26 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
                 "" if (flops := cost["flops_per_step"]) is None else f"{flops / 1e6:,.1f}"
             )
         rows.append(row)
+    by_method = {run["config"]["method"]: run for run in runs}
+    notes = [*cautions(by_method), *notes]
     order = ["method", "accuracy", "paper", "forgetting", "backward", "forward", "converged"]
-    heading = f"{title(config)}: percent on the {config['evaluate_on']} set, {_seeds(config)}"
+    heading = f"{title(config)}{part_trained(runs[0])}: percent on the {config['evaluate_on']} set, {_seeds(config)}"
     table = _table(rows, order)
     parts = heading, table, *_gap_tables(runs), "\n".join(dict.fromkeys(notes))
     return "\n\n".join(filter(None, parts))
+
+
+def cautions(runs: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """The notes under a table of these runs, which are given by label."""
+    return footnotes({label: doubts_of(run) for label, run in runs.items()}) + budget_notes(runs)
+
+
+def part_trained(run: Mapping[str, Any]) -> str:
+    """For a heading, if some tasks were left out. Averages are over the others alone."""
+    trained = sorted({task for stage in run.get("schedule", ()) for task in stage})
+    if len(trained) in (0, len(run["classes"])):
+        return ""
+    return f", trained on task{'s' * (len(trained) > 1)} {', '.join(map(str, trained))} alone"
 
 
 def _gap_tables(runs: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -88,11 +115,18 @@ def ranking(
         if trial["diverged"]:
             failed = sum(stage >= 0 for stage in trial["failure"]["stage"])
             row["objective"] = f"diverged ({failed} of {len(trial['scores'])})"
+        row["objective"] += MARK * bool(trial.get("warnings"))
         names = dict.fromkeys(["average_accuracy", *(name for _, name in objective)])
         rows.append(row | {name: plus_minus(trial["metrics"].get(name), 4) for name in names})
     terms = (f"{'-' if w < 0 else '+'} {f'{abs(w):g} * ' * (abs(w) != 1)}{n}" for w, n in objective)
     heading = f"{config['method']} on {title(config)}: {' '.join(terms).removeprefix('+ ')}"
-    return f"{heading}, on the validation set, {_seeds(config)}\n\n{_table(rows)}"
+    notes = [f"{MARK} {doubt}" for trial in trials for doubt in trial.get("warnings", ())]
+    for name in [
+        name for name in _SCORED if len({repr(t["settings"].get(name)) for t in trials}) > 1
+    ]:
+        notes.append(f"{name} changes what is scored, so rows that differ in it do not compare.")
+    heading = f"{heading}, on the validation set, {_seeds(config)}"
+    return "\n\n".join(filter(None, [heading, _table(rows), "\n".join(dict.fromkeys(notes))]))
 
 
 def _table(rows: Sequence[Mapping[str, str]], first: Iterable[str] = ()) -> str:

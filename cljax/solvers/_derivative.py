@@ -25,7 +25,9 @@ def with_derivative(
     def split(rows: jax.Array) -> PyTree:
         parts = jax.lax.split(rows, [x.size // examples for x in leaves], axis=1)
         pairs = zip(parts, leaves, strict=True)
-        return structure.unflatten([_as_type(part.reshape(x.shape), x) for part, x in pairs])
+        return jax.tree.unflatten(
+            structure, [_as_type(part.reshape(x.shape), x) for part, x in pairs]
+        )
 
     def joined_error(rows: jax.Array) -> jax.Array:
         return join(error(split(rows)))

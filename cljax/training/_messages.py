@@ -10,7 +10,7 @@ from cljax.data import Stream
 from cljax.training._result import Result
 from cljax.training._stage import Outcome
 
-_LOW_CONVERGENCE = 0.9
+LOW_CONVERGENCE = 0.9
 
 
 class DivergenceError(ArithmeticError):
@@ -66,7 +66,7 @@ def divergence(last: Outcome, seeds: list[int], stream: Stream, stage: int, tota
 def warn_of_low_convergence(last: Outcome, seeds: list[int], stream: Stream, stage: int) -> None:
     """For any method that reports the share of its examples that "converged"."""
     share = last.info.get("converged")
-    if share is not None and share.min() < _LOW_CONVERGENCE:
+    if share is not None and share.min() < LOW_CONVERGENCE:
         warnings.warn(
             f"With seed {seeds[share.argmin()]}, only {share.min():.0%} of the examples of "
             f"{stage_name(stream, stage)} reached an equilibrium, and the rest taught nothing. "

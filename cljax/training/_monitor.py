@@ -13,6 +13,7 @@ from cljax._types import PyTree
 from cljax.data import Batch
 
 Metric = Callable[[jax.Array, Batch], jax.Array]
+_MOST_MARKS = 10**7
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,12 +61,15 @@ class Monitor:
 
 def marks(monitor: Monitor, totals: list[int]) -> list[np.ndarray]:
     """For each stage of so many steps, after how many of them it is evaluated, short of its end."""
-    before, after = np.broadcast_to(monitor.around, 2)
+    before, after = np.broadcast_to(monitor.around, 2).tolist()
     chosen = []
     for stage, total in enumerate(totals):
-        taken = np.arange(1, total)
-        due = taken % (monitor.every or total) == 0
-        due |= (stage > 0) & (taken <= after)
-        due |= (stage < len(totals) - 1) & (taken >= total - before)
-        chosen.append(taken[due])
+        due = [range(every := monitor.every or total, total, every)]
+        due += [range(1, min(after + 1, total))] * (stage > 0)
+        due += [range(max(total - before, 1), total)] * (stage < len(totals) - 1)
+        if sum(map(len, due)) > _MOST_MARKS:
+            raise InputError(
+                f"A stage is evaluated at most {_MOST_MARKS:,} times. Space them more."
+            )
+        chosen.append(np.unique(np.concatenate([np.arange(r.start, r.stop, r.step) for r in due])))
     return chosen

@@ -17,9 +17,11 @@ from cljax.methods._core.frozen import split_frozen
 from cljax.training import _messages
 from cljax.training._checkpoint.checkpointer import checkpointing
 from cljax.training._checkpoint.fingerprint import digest
-from cljax.training._checkpoint.identity import claim, describe
+from cljax.training._checkpoint.identity import claimed, describe
 from cljax.training._checkpoint.store import Checkpoints
+from cljax.training._doubts import warn_of_stream
 from cljax.training._monitor import Monitor
+from cljax.training._parallel.hosts import warn_if_sigterm_is_swallowed
 from cljax.training._parallel.placement import Placement
 from cljax.training._parallel.shard import Devices
 from cljax.training._result import Result
@@ -71,10 +73,12 @@ def run(
     """
     seeds = seed_list(seeds)
     placement = Placement(devices, spread, len(seeds))
+    warn_if_sigterm_is_swallowed()
     options = epochs, steps, batch_size, evaluate_on, monitor
     stages = Stages(placement.method(method), stream, *options)
     state, given_frozen = split_frozen(placement.fetch(state))
     state = None if state is None else _by_seed(state, method, stream, len(seeds))
+    warn_of_stream(stream, evaluate_on)
     runner = Runner(stages, stream, seeds, state, placement, scan)
     frozen = runner.shared.frozen
     if given_frozen is not None and digest(given_frozen) != digest(placement.fetch(frozen)):
@@ -86,8 +90,9 @@ def run(
             about = describe(
                 checkpoints, method, stages, stream, seeds, state, placement.fetch(frozen)
             )
-            upgraded = claim(checkpoints, about, placement)
-            runner.resume(stack.enter_context(checkpointing(checkpoints, placement)), upgraded)
+            upgraded = stack.enter_context(claimed(checkpoints, about, stream, placement))
+            checkpointer = stack.enter_context(checkpointing(checkpoints, placement))
+            runner.resume(checkpointer, upgraded)
         logger = None
         if log is not None:
             write = (lambda *_: None) if placement.is_worker else log

@@ -13,8 +13,9 @@ import numpy as np
 
 from cljax._arrays import blank
 from cljax._constants import hoist_constants
+from cljax._errors import InputError
 from cljax.data import Stream
-from cljax.training import _messages
+from cljax.training import _memory, _messages
 from cljax.training._checkpoint.checkpointer import Checkpointer
 from cljax.training._checkpoint.fingerprint import frozen_weights
 from cljax.training._checkpoint.store import Position
@@ -81,15 +82,22 @@ class Runner:
     def resume(self, checkpointer: Checkpointer, upgraded: bool) -> None:
         """Since an upgrade a run may measure more. That is NaN for the stages begun before it."""
         self.checkpointer, store = checkpointer, checkpointer.store
-        if (position := store.position()) is None:
+        with self.placement.failing_together():
+            position = store.position()
+        self.position = position or self.position
+        least = self.placement.min_over_hosts
+        if least(self.steps_taken) != -least(-self.steps_taken):
+            raise InputError(f"The processes find other checkpoints in {store.path}. Share one.")
+        if position is None:
             return
-        self.position, self.state = position, store.load("state", self.state)
         if position.step:
             blanks = jax.jit(
                 lambda: blank(self._begun._replace(state=None)), out_shardings=self.keys.sharding
             )
             self.progress = blanks()
-        stored = store.load("progress", self._to_save(), partial=upgraded)
+        with self.placement.failing_together():
+            self.state = store.load("state", self.state)
+            stored = store.load("progress", self._to_save(), partial=upgraded)
         self.outcomes = jax.tree.map(np.array, stored["stages"])
         if position.step:  # with a copy of the state, since a step overwrites its own
             self.progress = stored["within"]._replace(state=_copy(self.state))
@@ -113,11 +121,14 @@ class Runner:
         """The first states and the seeds' keys. No pretrained weight is compiled in."""
         stages, replicate = self.stages, self.placement.replicate
         has_frozen = False
+        batch = max(stages.batch_sizes) * _memory.size_of(stream.spec.inputs)
+        _memory.check_size(batch, "A batch", jax.device_count())
 
         def init(seed: jax.Array, given: Any, stream: Stream) -> tuple[Any, jax.Array]:
             nonlocal has_frozen
             state, frozen = stages.init(key := jax.random.key(seed), stream, given)
             has_frozen = frozen is not None
+            _memory.check_state(state, len(self.seeds), self.placement)
             return state, key
 
         arguments = *replicate((np.array(self.seeds, np.uint32), given)), stream

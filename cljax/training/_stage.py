@@ -20,6 +20,8 @@ from cljax.training._result import Failure, Result
 
 BEGIN, SHUFFLE, STEP, END = range(4)  # what a stage's keys are for
 
+_MOST = 2**31 - 1  # steps and places are counted in int32
+
 
 class Shared(NamedTuple):
     """What all seeds and stages read, and no loop carries."""
@@ -83,6 +85,8 @@ class Stages:
         pairs = zip(stream.train.sizes, self.batch_sizes, strict=True)
         self.per_epoch = [-(-size // batch) for size, batch in pairs]
         self.totals = [steps or (epochs or 1) * epoch for epoch in self.per_epoch]
+        if max(self.batch_sizes) > _MOST or sum(self.totals) > _MOST:
+            raise InputError(f"A run takes at most {_MOST:,} steps, and as many examples a batch.")
         self.trained = tuple(map(tuple, stream.trained.tolist()))
         self.recorder = (
             Recorder(monitor, method, stream, evaluate_on, self.totals) if monitor else None

@@ -13,6 +13,8 @@ import numpy as np
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.methods import Method
+from cljax.training._doubts import warn_of_stream
+from cljax.training._memory import check_state
 from cljax.training._parallel.chunks import in_chunks
 from cljax.training._parallel.placement import Placement
 from cljax.training._parallel.shard import Devices
@@ -80,10 +82,13 @@ def sweep(
                 raise InputError(f"sweep traces numbers only, got {name}={value!r}.")
         make(**point)  # a traced value cannot be checked
 
+    warn_of_stream(stream, evaluate_on)
+
     def one(lane: Any, stream: Stream) -> tuple[jax.Array, Result]:
         settings, seed = lane
         key = jax.random.key(seed)
         result = train(make(**settings), stream, key, evaluate_on=evaluate_on, **options)
+        check_state(result.state, 1, Placement(None))
         if jnp.shape(score := objective(result)):
             raise InputError(f"objective must give one number, got {jnp.shape(score)}.")
         return jnp.where(result.failure.stage < 0, score, jnp.nan), dataclasses.replace(

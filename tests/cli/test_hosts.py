@@ -2,22 +2,28 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import pytest
 from helpers import close
 
 from cljax import cli
+from cljax.cli import _machine
 
 SMALL = ["--tasks", "2", "--epochs", "1", "--set", "width=8", "--set", "depth=1"]
 SMALL += ["--set", "optimizer=sgd", "--set", "per_class=20"]
 
 
-def two_processes(tmp_path, *words, shared=False, meanwhile=lambda processes: None):
+COMMAND = [Path(__file__).parents[1] / "mock_bucket.py"]
+
+
+def two_processes(tmp_path, *words, out="out", meanwhile=lambda processes: None, program=COMMAND):
     """Each has two devices and a folder of its own. Gives their statuses and what they said."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -25,11 +31,15 @@ def two_processes(tmp_path, *words, shared=False, meanwhile=lambda processes: No
     env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     env["XLA_FLAGS"] = env["XLA_FLAGS"].replace("device_count=4", "device_count=2")
     env["JAX_COMPILATION_CACHE_DIR"] = jax.config.jax_compilation_cache_dir
+    env |= {"JAX_PLATFORMS": "cpu", "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
+    for name in ("0", "1", "bucket"):
+        (tmp_path / name).mkdir(exist_ok=True)
     processes = [
         subprocess.Popen(
-            [sys.executable, "-m", "cljax", *words, "--distributed", f"127.0.0.1:{port},2,{i}"]
-            + ["--out", tmp_path / str(0 if shared else i)],
-            env=env | {"JAX_PLATFORMS": "cpu", "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"},
+            [sys.executable, *program, *words, "--out", out]
+            + ["--distributed", f"127.0.0.1:{port},2,{i}"],
+            env=env | {"MOCK_BUCKETS": str(tmp_path), "TMPDIR": str(tmp_path / str(i))},
+            cwd=tmp_path / str(i),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -46,23 +56,25 @@ def two_processes(tmp_path, *words, shared=False, meanwhile=lambda processes: No
 
 
 @pytest.mark.slow
-def test_two_processes_save_together_on_sigterm_to_one_resume_and_equal_one(tmp_path):
+def test_two_processes_with_only_a_bucket_stop_together_resume_and_equal_one(tmp_path):
     words = ["run", "--method", "ewc", "--set", "strength=1", "--set", "learning_rate=0.1", *SMALL]
     spread = [*words, "--spread", "params", "--set", "on_host=true"]
 
     def terminate(processes):
-        while processes[1].poll() is None and not list(tmp_path.glob("0/checkpoint/0*")):
+        while processes[1].poll() is None and not list(tmp_path.glob("bucket/run/checkpoint/0*")):
             time.sleep(0.005)
         processes[1].terminate()
 
     stopping = [*spread, "--checkpoint-every", "0"]
-    statuses, said = two_processes(tmp_path, *stopping, shared=True, meanwhile=terminate)
+    statuses, said = two_processes(tmp_path, *stopping, out="s3://bucket/run", meanwhile=terminate)
     assert statuses == [143, 143], said
-    statuses, said = two_processes(tmp_path, *spread, shared=True)
+    statuses, said = two_processes(tmp_path, *spread, out="s3://bucket/run")
+    assert not list(tmp_path.glob("[01]/*"))
     assert statuses == [0, 0] and " 0/8" not in said[0], said
     assert "Results and plot" in said[0] and "ewc" not in said[1]
     assert cli.main([*words, "--out", str(tmp_path / "alone")]) == 0
-    two, one = (json.loads((tmp_path / f / "results.json").read_text()) for f in ("0", "alone"))
+    folders = "bucket/run", "alone"
+    two, one = (json.loads((tmp_path / f / "results.json").read_text()) for f in folders)
     assert two["placement"] == {"devices": 4, "processes": 2, "spread": "params"}
     close([two["accuracy"], two["info"]], [one["accuracy"], one["info"]], 1e-5)
 
@@ -72,16 +84,66 @@ def test_two_processes_share_a_sweep(tmp_path):
     grid = "learning_rate=0,0.01,0.3"
     statuses, said = two_processes(tmp_path, "sweep", "--method", "sgd", "--grid", grid, *SMALL)
     assert statuses == [0, 0], said
-    trials = json.loads((tmp_path / "0" / "sweep.json").read_text())["trials"]
-    assert len({trial["score"] for trial in trials}) == 3 and not (tmp_path / "1").exists()
+    trials = json.loads((tmp_path / "0/out/sweep.json").read_text())["trials"]
+    assert len({trial["score"] for trial in trials}) == 3 and not (tmp_path / "1/out").exists()
 
 
 @pytest.mark.slow
 def test_a_refusal_of_the_first_process_stops_the_second(tmp_path):
-    (tmp_path / "0").mkdir()
-    (tmp_path / "0" / "results.json").write_text("mine")
+    (tmp_path / "0/out").mkdir(parents=True)
+    (tmp_path / "0/out/results.json").write_text("mine")
     statuses, said = two_processes(tmp_path, "run", "--method", "sgd", *SMALL)
     assert statuses == [2, 2] and "is not cljax's" in said[0] and "Another process" in said[1]
+
+
+FROM_PYTHON = """
+import os, signal, sys, time
+import optax
+from cljax import data, methods, models, training
+from cljax.training._checkpoint.store import Store
+
+where, count, index = sys.argv[-1].split(",")
+devices = training.join_hosts(where, int(count), int(index))
+save = Store.save
+
+def signalled(self, position, items):
+    if position.stage == 2 and index == "1":
+        os.kill(os.getpid(), signal.SIGTERM)
+    save(self, position, items)
+
+Store.save = signalled
+method = methods.learner(models.mlp(10, ()), optax.sgd(0.1))
+stream = data.split(data.load("digits"), 2)
+try:
+    training.run(method, stream, steps=1, devices=devices, checkpoints=sys.argv[-3])
+except SystemExit as stop:
+    print("stopped with", stop.code, flush=True)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(20)
+"""
+
+
+@pytest.mark.slow
+def test_from_python_all_agree_on_a_signal_in_the_last_save_and_none_is_swallowed(tmp_path):
+    shared = str(tmp_path / "shared")
+    statuses, said = two_processes(tmp_path, out=shared, program=["-c", FROM_PYTHON])
+    assert all("stopped with 143" in text for text in said), said
+    assert statuses == [-signal.SIGTERM] * 2
+
+
+def test_a_process_takes_its_own_devices_and_no_cache_that_others_lack(monkeypatch):
+    calls, updates = [], {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **k: calls.append(a))
+    monkeypatch.setattr(jax.config, "update", updates.__setitem__)
+    unset = jax.config.values | {"jax_compilation_cache_dir": None}
+    monkeypatch.setattr(type(jax.config), "values", unset)
+    _machine.set_up(
+        cli.parse(["run", "--distributed", "127.0.0.1:1,2,1", "--local-devices", "2,3"])
+    )
+    assert calls == [("127.0.0.1:1", 2, 1, [2, 3])]
+    assert updates == {"jax_enable_preemption_service": False}
+    _machine.set_up(cli.parse(["run"]))
+    assert "jax_compilation_cache_dir" in updates
 
 
 @pytest.mark.parametrize("where", ["127.0.0.1:1", "127.0.0.1:1,2,2", "127.0.0.1,2,0"])

@@ -21,6 +21,7 @@ from cljax.recipes._general import GENERAL
 from cljax.recipes._setting import Setting
 from cljax.recipes._stored import format_1_config
 from cljax.report import _results
+from cljax.training._checkpoint import sigterm
 from cljax.training._checkpoint.checkpointer import Checkpointer
 
 pytestmark = pytest.mark.xdist_group("stored")
@@ -183,7 +184,7 @@ def test_todays_run_outlasts_new_defaults_and_a_new_reader(tmp_path, monkeypatch
     with monkeypatch.context() as patch:
         save = Checkpointer.maybe_save
         patch.setattr(
-            Checkpointer, "maybe_save", lambda self, *a: self.on_signal() or save(self, *a)
+            Checkpointer, "maybe_save", lambda self, *a: sigterm.note_signal() or save(self, *a)
         )
         assert cli.main(words) == 143
 

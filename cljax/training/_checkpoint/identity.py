@@ -1,14 +1,19 @@
 """Decides whether a folder is this run's."""
 
+import contextlib
+import dataclasses
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from cljax import _files
 from cljax._errors import InputError
+from cljax._locks import locked
 from cljax._types import PyTree
 from cljax._versions import build, versions
 from cljax.data import Stream
 from cljax.methods import Method
+from cljax.training._checkpoint.bucket import adopt_local_copy
 from cljax.training._checkpoint.fingerprint import digest, traced_method
 from cljax.training._checkpoint.store import FORMAT, Checkpoints, about
 from cljax.training._parallel.placement import Placement
@@ -34,28 +39,44 @@ def describe(
     if frozen is not None:
         run["frozen"] = digest(frozen)
     if checkpoints.config is None:
-        run |= {"data": digest(stream, stream.train._source.host, stream.test._source.host)}
-        run |= {"scenario": stream.scenario, "method": traced_method(method, stream.spec)}
+        run |= {"data": _data_digest(stream), "scenario": stream.scenario}
+        run |= {"method": traced_method(method, stream.spec)}
     made_by = {"versions": versions(), "build": build()}
     return _files.plain({"format": FORMAT, "run": run, "config": checkpoints.config, **made_by})
 
 
-def claim(checkpoints: Checkpoints, description: dict[str, Any], placement: Placement) -> bool:
+@contextlib.contextmanager
+def claimed(
+    checkpoints: Checkpoints, description: dict[str, Any], stream: Stream, placement: Placement
+) -> Iterator[bool]:
     """Makes the folder this run's, or raises. It gives whether another build of cljax began it."""
-    with placement.failing_together():
-        if not placement.is_worker:
-            if old := about(checkpoints.path):
-                _check_same(old, description, checkpoints)
-            else:
-                checkpoints.path.mkdir(parents=True, exist_ok=True)
-                _files.write_json(description, checkpoints.path / "run.json")
-    with placement.failing_together():
-        if not (old := about(checkpoints.path)):
-            raise InputError(f"Checkpoints need one folder for all processes: {checkpoints.path}.")
-    return old.get("build") != build()
+    path = checkpoints.path
+    with contextlib.ExitStack() as stack:
+        with placement.failing_together():
+            if not placement.is_worker:
+                stack.enter_context(locked(path))
+                if _files.in_bucket(path):
+                    adopt_local_copy(path)
+                if old := about(path):
+                    _check_same(old, description, checkpoints, stream)
+                else:
+                    _files.write_json(description, path / "run.json")
+        with placement.failing_together():
+            if not (old := about(path)):
+                raise InputError(
+                    f"Only the first process sees {path}. Checkpoints need a shared folder or a "
+                    "bucket."
+                )
+        yield old.get("build") != build()
 
 
-def _check_same(old: dict[str, Any], new: dict[str, Any], checkpoints: Checkpoints) -> None:
+def _data_digest(stream: Stream) -> str:
+    return digest(stream, stream.train._source.host, stream.test._source.host)
+
+
+def _check_same(
+    old: dict[str, Any], new: dict[str, Any], checkpoints: Checkpoints, stream: Stream
+) -> None:
     """An upgrade may add settings to a config, and trace the same method into other text."""
     old_config, config, run, unchecked = old["config"] or {}, new["config"] or {}, new["run"], []
     if old.get("build") != build():
@@ -63,6 +84,9 @@ def _check_same(old: dict[str, Any], new: dict[str, Any], checkpoints: Checkpoin
         config = {name: value for name, value in config.items() if name not in unchecked}
         if old["run"].get("method") != run.get("method"):
             run, unchecked = run | {"method": old["run"].get("method")}, [*unchecked, "method"]
+        if "data" in run and stream.validation is not None:  # a file's own was once left unread
+            without = _data_digest(dataclasses.replace(stream, validation=None))
+            run = run | {"data": without} if old["run"].get("data") == without else run
     if changed := _files.differences(old_config, config) or _files.differences(old["run"], run):
         raise InputError(
             f"{checkpoints.path} holds a run with another {changed}. Choose another folder."

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import logging
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,14 +13,17 @@ import numpy as np
 from etils import epath
 
 from cljax import _checks, _files
-from cljax._errors import InputError
+from cljax._errors import InputError, first_line
 from cljax._types import PyTree
 from cljax.data import Spec
 from cljax.methods import Method
 from cljax.methods._core.frozen import split_frozen
+from cljax.training._checkpoint import bucket
 from cljax.training._checkpoint.fingerprint import digest, frozen_weights
+from cljax.training._parallel.placement import Placement
 
 FORMAT = 1
+_AFRESH = "remove the checkpoint's folder to train from the start"
 
 
 class Position(NamedTuple):
@@ -32,10 +37,10 @@ class Checkpoints:
     """A folder in which `run` keeps its latest state, and from which it resumes.
 
     It saves after each stage, within one every so often, and on SIGTERM, after which the process
-    exits with status 143. A folder that holds another run is refused.
+    exits with status 143. A folder that holds another run, or is in use, is refused.
 
     Args:
-      path: Any that `etils.epath` takes. Several processes must all see it.
+      path: On a disk, or under gs://, s3:// or az://. Several processes must all see it.
       every: Seconds between saves within a stage.
       config: Plain JSON that tells this run's method and data from any other's. Without it they are
         told by hashes of the data and of the traced method, which take a few seconds.
@@ -49,7 +54,7 @@ class Checkpoints:
         config: Mapping[str, Any] | None = None,
     ) -> None:
         _checks.number("The time between checkpoints", every)
-        self.path, self.every = _files.locate(path).resolve(), every
+        self.path, self.every = _files.absolute(_files.locate(path)), every
         self.config = None if config is None else json.loads(json.dumps(_files.plain(config)))
 
     def restore(self, method: Method, spec: Spec) -> Any:
@@ -67,13 +72,13 @@ class Checkpoints:
 
 
 class Store:
-    """Reads and writes a folder's checkpoint.
+    """Reads and writes a folder's checkpoint. Of several processes, the first writes it all.
 
-    Orbax commits one only once it is whole, and removes the one before only then.
+    One is committed only once it is whole, and the one before is removed only then.
     """
 
-    def __init__(self, path: epath.Path, manager: Any) -> None:
-        self.path, self._manager = path, manager
+    def __init__(self, path: epath.Path, manager: Any, placement: Placement) -> None:
+        self.path, self._manager, self._placement = path, manager, placement
 
     def about(self) -> dict[str, Any] | None:
         return about(self.path)
@@ -81,23 +86,17 @@ class Store:
     def position(self) -> Position | None:
         if (number := self._manager.latest_step()) is None:
             return None
-        return Position(**self._manager.metadata(number).custom_metadata)
+        with _reading(self.path):
+            return Position(**self._manager.metadata(number).custom_metadata)
 
     def save(self, position: Position, items: Mapping[str, PyTree]) -> None:
-        import orbax.checkpoint as ocp
-
-        args = {name: ocp.args.PyTreeSave(arrays_by_path(tree)) for name, tree in items.items()}
-        latest = self._manager.latest_step()
-        try:
-            self._manager.save(
-                0 if latest is None else latest + 1,
-                args=ocp.args.Composite(**args),
-                custom_metadata=position._asdict(),
-            )
-        except (OSError, ValueError) as error:  # tensorstore raises the latter for a full disk
-            why = str(error).splitlines()[0].split(" [")[0]
-            kept = "" if latest is None else " The last one is whole."
-            raise OSError(f"Cannot save a checkpoint in {self.path}: {why}.{kept}") from error
+        """Every process must call it."""
+        arrays = {name: arrays_by_path(tree) for name, tree in items.items()}
+        if self._placement.multi_host:  # one at a time, since each is whole on every device
+            arrays = jax.tree.map(self._on_host, arrays)
+        with self._placement.failing_together():
+            if not self._placement.is_worker:
+                self._write(position, arrays)
 
     def load(self, name: str, like: PyTree, *, partial: bool = False) -> PyTree:
         """In the structure of `like`, and on its devices.
@@ -107,46 +106,95 @@ class Store:
         import orbax.checkpoint as ocp
 
         number, wanted = self._manager.latest_step(), arrays_by_path(like)
-        stored = self._manager.item_metadata(number)[name].tree
+        with _reading(self.path):
+            stored = self._manager.item_metadata(number)[name].tree
+            stored = {key: _form(x) for key, x in stored.items()}
         if partial:
             wanted = {key: x for key, x in wanted.items() if key in stored}
         for key in sorted(wanted if partial else {*stored, *wanted}):
-            forms = [
-                f"{np.dtype(t[key].dtype).name}{list(t[key].shape)}" if key in t else "nothing"
-                for t in (stored, wanted)
-            ]
+            forms = stored.get(key, "nothing"), _form(wanted[key]) if key in wanted else "nothing"
             if forms[0] != forms[1]:
                 raise InputError(f"At {key}, {self.path} has {forms[0]} and this run {forms[1]}.")
         how = ocp.checkpoint_utils.construct_restore_args(wanted)
         restore = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=partial)
-        args = ocp.args.Composite(**{name: restore})
-        found = self._manager.restore(number, args=args)[name]
+        with _reading(self.path):
+            found = self._manager.restore(number, args=ocp.args.Composite(**{name: restore}))[name]
         return jax.tree.map_with_path(lambda path, x: found.get(_name(path), x), like)
+
+    def _on_host(self, x: Any) -> Any:
+        x = self._placement.fetch(x) if isinstance(x, jax.Array) else x
+        return None if self._placement.is_worker else x
+
+    def _write(self, position: Position, arrays: Mapping[str, Any]) -> None:
+        import orbax.checkpoint as ocp
+
+        args = ocp.args.Composite(**{name: ocp.args.PyTreeSave(x) for name, x in arrays.items()})
+        number = 0 if (latest := self._manager.latest_step()) is None else latest + 1
+        try:
+            self._manager.save(number, args=args, custom_metadata=position._asdict())
+            if _files.in_bucket(self.path):
+                bucket.upload(self._manager.directory / str(number), self.path)
+        except Exception as error:  # tensorstore and each cloud's client have their own
+            why, kept = first_line(error), "" if latest is None else " The last one is whole."
+            raise OSError(f"Cannot save a checkpoint in {self.path}: {why}.{kept}") from error
 
 
 @contextlib.contextmanager
-def opened(path: epath.Path, write: bool = False) -> Iterator[Store]:
+def opened(
+    path: epath.Path, write: bool = False, placement: Placement | None = None
+) -> Iterator[Store]:
     import orbax.checkpoint as ocp  # it takes a second
 
+    if not path.is_dir():
+        raise InputError(f"{path} holds no checkpoint.")
+    placement, index = placement or Placement(None), jax.process_index()
+    write = write and not placement.is_worker
+    alone = ocp.options.MultiprocessingOptions(index, {index}, f"cljax{index}")
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1 if write else None,
         create=False,
         cleanup_tmp_directories=write,
         enable_async_checkpointing=False,  # the next step overwrites the arrays
+        multiprocessing_options=alone,
     )
-    if not path.is_dir():
-        raise InputError(f"{path} holds no checkpoint.")
-    handlers = {name: ocp.PyTreeCheckpointHandler() for name in ("state", "progress")}
-    with ocp.CheckpointManager(path, options=options, item_handlers=handlers) as manager:
-        yield Store(path, manager)
+    handlers = {
+        name: ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        for name in ("state", "progress")
+    }
+    with contextlib.ExitStack() as stack:
+        local = path
+        if _files.in_bucket(path):
+            local = epath.Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cljax-")))
+            try:
+                bucket.download(path, local)
+            except Exception as error:
+                raise OSError(f"Cannot fetch {path}: {first_line(error)}. Try again.") from error
+        with _reading(path):
+            manager = ocp.CheckpointManager(local, options=options, item_handlers=handlers)
+        yield Store(path, stack.enter_context(manager), placement)
+
+
+@contextlib.contextmanager
+def _reading(path: epath.Path) -> Iterator[None]:
+    """Orbax raises errors of many kinds for a damaged file, and logs more."""
+    log = logging.getLogger("absl")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    except (PermissionError, MemoryError, jax.errors.JaxRuntimeError):
+        raise
+    except Exception as error:
+        raise _files.damaged(path, first_line(error)[:120], _AFRESH) from error
+    finally:
+        log.disabled = was_disabled
 
 
 def about(path: epath.Path) -> dict[str, Any] | None:
     """The folder's `run.json`. A folder without one must be empty, or Orbax could remove files."""
     file = path / "run.json"
     if file.exists():
-        return _files.read_json(file, "run", FORMAT)
-    if path.exists() and (others := [p for p in path.iterdir() if p.name[0] != "."]):
+        return _files.read_json(file, "run", FORMAT, _AFRESH)
+    if path.exists() and (others := [p for p in path.iterdir() if p != path and p.name[0] != "."]):
         raise InputError(f"{path} holds {others[0].name} and no checkpoint. Choose another folder.")
     return None
 
@@ -154,6 +202,10 @@ def about(path: epath.Path) -> dict[str, Any] | None:
 def arrays_by_path(tree: PyTree) -> dict[str, Any]:
     """Names outlive the classes that hold the arrays. Orbax takes no array without entries."""
     return {_name(path): x for path, x in jax.tree.leaves_with_path(tree) if x.size}
+
+
+def _form(x: Any) -> str:
+    return f"{np.dtype(x.dtype).name}{list(x.shape)}"
 
 
 def _name(path: Any) -> str:

@@ -15,6 +15,7 @@ from cljax.data import Stream
 from cljax.methods import Method, State
 from cljax.methods._core.frozen import split_frozen
 from cljax.training._cost.flops import count_flops
+from cljax.training._memory import size_of
 
 
 class Cost(NamedTuple):
@@ -59,10 +60,4 @@ def cost(method: Method, state: Any, stream: Stream, batch_size: int = 128) -> C
     except Exception as error:  # a step may hold any operation, and its results matter more
         warnings.warn(f"The FLOPs could not be counted: {first_line(error)}.", stacklevel=2)
         counted = math.nan
-    return Cost(_bytes(model), _bytes(memory), counted)
-
-
-def _bytes(tree: Any) -> int:
-    return sum(
-        x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(lambda x: x, tree))
-    )
+    return Cost(size_of(model), size_of(memory), counted)

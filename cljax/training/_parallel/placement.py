@@ -114,7 +114,7 @@ class Placement:
             self.min_over_hosts(0)
             raise
         if not self.min_over_hosts(1):
-            raise InputError("Another process refused the run, and has said why.")
+            raise InputError("Another process has stopped the run, and has said why.")
 
     def describe(self) -> dict[str, Any] | None:
         if self.mesh is None:

@@ -1,0 +1,100 @@
+"""Why a run's figures may mean nothing, or may not compare with another's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cljax import methods
+from cljax.data import Stream
+from cljax.recipes._general import GENERAL, RESNETS
+from cljax.recipes._setting import Config, spell
+from cljax.recipes._validation import why_not
+from cljax.training._doubts import class_doubts, stream_doubts
+from cljax.training._messages import LOW_CONVERGENCE
+
+MARK = "*"
+_BUDGET = ["model", "width", "depth", "filters", "stem", "features", "backbone", "augment"]
+_BUDGET += ["epochs", "steps", "batch_size", "grow_batch", "per_class", "validation", "schedule"]
+
+Run = Mapping[str, Any]
+
+
+def doubts_to_store(config: Config, stream: Stream, info: Mapping[str, Any]) -> list[str]:
+    doubts = stream_doubts(stream, config["evaluate_on"]) + _convergence_doubts(info)
+    if _has_part(config, "slda") and config.get("backbone") == "trained":
+        rates = config.get("learning_rate"), config.get("peak_rate")
+        if any(rates) and config.get("model") != "identity" and config.get("depth") != 0:
+            doubts.append("The features train under slda, so its old means no longer fit them.")
+    if config.get("reader") == 1 and len(stream.spec.inputs.shape) == 1:
+        source = stream.train._source
+        if source.scale is not None and (source.scale.size == 1 or source.pixels is not None):
+            doubts.append("With reader=1, a table's columns are not scaled each by its own range.")
+    return doubts
+
+
+def doubts_of(run: Run) -> list[str]:
+    """A file that has none stored is from the first release, whose faults its config can show."""
+    if "warnings" in run:
+        return run["warnings"]
+    config = run["config"]
+    doubts = class_doubts(run["classes"], config["scenario"]) + _convergence_doubts(
+        run.get("info", {})
+    )
+    if _has_part(config, "efc") and config.get("activation") in ("tanh", "gelu"):
+        doubts.append("This EFC turned its update round at negative activities. Train it again.")
+    drifts = config.get("model") in RESNETS and config.get("statistics") != "frozen"
+    if _has_part(config, "slda") and drifts:
+        doubts.append("Batch statistics moved the features under this slda. Train it again.")
+    return doubts
+
+
+def footnotes(doubts: Mapping[str, Sequence[str]]) -> list[str]:
+    """One for each doubt, from those of each row by its label."""
+    rows = {
+        doubt: [k for k in doubts if doubt in doubts[k]] for own in doubts.values() for doubt in own
+    }
+    return [
+        f"{MARK} {'' if len(labels) == len(doubts) else ', '.join(labels) + ': '}{doubt}"
+        for doubt, labels in rows.items()
+    ]
+
+
+def budget_notes(runs: Mapping[str, Run]) -> list[str]:
+    """Names what some of these runs, given by label, had more of than others."""
+    budgets = {label: _budget(run) for label, run in runs.items()}
+    parts = []
+    for name in dict.fromkeys(name for budget in budgets.values() for name in budget):
+        labels: dict[str, list[str]] = {}
+        for label in [label for label, budget in budgets.items() if name in budget]:
+            labels.setdefault(budgets[label][name], []).append(label)
+        if len(labels) > 1:
+            values = (f"{value} ({', '.join(own)})" for value, own in labels.items())
+            parts.append(f"{name} is {' or '.join(values)}")
+    return [f"Budgets differ: {'; '.join(parts)}."] if parts else []
+
+
+def _budget(run: Run) -> dict[str, str]:
+    """Without the settings that have no effect, or that make the method what it is."""
+    config = run["config"]
+    entry, whole = methods.registry().get(config["method"]), config.keys() >= set(_BUDGET)
+    budget = {}
+    for name in [
+        name for name in _BUDGET if name in config and not (entry and name in entry.fixed)
+    ]:
+        sized = whole and name in ("width", "depth")
+        if not (sized and why_not(name, config, GENERAL[name].applies)):
+            budget[name] = spell(config[name])
+    sizes = [value for name, value in config.items() if name.endswith("buffer_size")]
+    return budget | ({"buffer_size": spell(sizes[0])} if sizes else {})
+
+
+def _convergence_doubts(info: Mapping[str, Any]) -> list[str]:
+    shares = np.array(info.get("converged", 1), float)
+    if not (shares < LOW_CONVERGENCE).any():
+        return []
+    return [f"In one stage only {np.nanmin(shares):.0%} of the examples reached an equilibrium."]
+
+
+def _has_part(config: Config, name: str) -> bool:
+    return name in str(config["method"]).split("+")

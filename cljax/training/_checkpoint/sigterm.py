@@ -1,0 +1,43 @@
+"""Puts SIGTERM off until every process can stop at the same point."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+from cljax.training._parallel.placement import Placement
+
+_received: set[int] = set()  # the threads that are to stop
+
+
+def note_signal(*_: object) -> None:
+    _received.add(threading.get_ident())
+
+
+def stop_is_due(placement: Placement) -> bool:
+    """Whether any process has had the signal. All must ask at the same point."""
+    return not placement.min_over_hosts(int(threading.get_ident() not in _received))
+
+
+def stop() -> SystemExit:
+    return SystemExit(128 + signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def deferred(placement: Placement) -> Iterator[None]:
+    """A signal that nothing within it has acted on stops all processes at its end. It may nest."""
+    main = threading.current_thread() is threading.main_thread()  # others get no signals
+    before = signal.signal(signal.SIGTERM, note_signal) if main else None
+    try:
+        yield
+        if stop_is_due(placement):
+            raise stop()
+    except BaseException:
+        _received.discard(threading.get_ident())
+        raise
+    finally:
+        if main:
+            signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+    if before is not note_signal and threading.get_ident() in _received:  # after the last agreement
+        _received.discard(threading.get_ident())
+        raise stop()

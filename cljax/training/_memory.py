@@ -1,0 +1,57 @@
+"""Refuses, from shapes alone, a run that cannot fit. One that passes may still run out."""
+
+import math
+from typing import Any
+
+import jax
+import psutil
+from jax.extend import core
+
+from cljax._errors import InputError
+from cljax._types import PyTree
+from cljax.training._parallel.placement import Placement
+
+SMALLER = "Choose a smaller model, buffer, batch or image, or fewer seeds."
+_COPIES = 3  # of a state: from a stage's start, from its last step, and from its end
+
+
+def size_of(tree: PyTree) -> int:
+    """In bytes."""
+    arrays = (x if hasattr(x, "dtype") else jax.typeof(x) for x in jax.tree.leaves(tree))
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays)
+
+
+def check_state(state: PyTree, seeds: int, placement: Placement) -> None:
+    """`state` has the shapes of one seed's."""
+    shares = placement.mesh.size if placement.mesh and placement.spread != "batch" else 1
+    what = f"Training the states of {seeds} seeds" if seeds > 1 else "Training this state"
+    check_size(_COPIES * seeds * size_of(state), what, shares)
+
+
+def check_arrays(jaxpr: Any, what: str) -> None:
+    """The largest that a traced program makes, even if all devices shared it."""
+    check_size(_largest(jaxpr), what, jax.device_count())
+
+
+def check_size(size: int, what: str, shares: int = 1) -> None:
+    """`shares` is among how many devices it is divided."""
+    if stats := jax.local_devices()[0].memory_stats():
+        memory = stats["bytes_limit"] * shares
+    else:  # a host's CPU devices have one memory
+        memory = psutil.virtual_memory().total * min(shares, jax.process_count())
+    if size > memory:
+        raise InputError(
+            f"{what} would take {size / 2**30:,.1f} GiB of memory, and there are "
+            f"{memory / 2**30:,.1f}. {SMALLER}"
+        )
+
+
+def _largest(jaxpr: Any) -> int:
+    # Products are held whole, where the compiler may fuse any other operation away.
+    held = ("dot_general", "conv_general_dilated", "gather", "sort", "scan", "while")
+    own = [
+        size_of([v.aval for v in e.outvars if hasattr(v.aval, "dtype")])
+        for e in jaxpr.eqns
+        if e.primitive.name in held
+    ]
+    return max([0, *own, *map(_largest, core.subjaxprs(jaxpr))])

@@ -1,0 +1,87 @@
+"""Runs that mean nothing, or do not compare, say so beside their figures."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import blobs
+
+from cljax import cli, data, recipes
+from cljax.report._doubts import doubts_of, doubts_to_store
+from cljax.training._doubts import stream_doubts
+
+STORED = json.loads((Path(__file__).parents[1] / "stored/run/results.json").read_text())
+QUICK = ["--method", "sgd", "--set", "depth=0", "--set", "steps=1"]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def reported(*changes):
+    """The Markdown and the CSV's rows, for the stored run with each set of changes."""
+    for i, (config, others) in enumerate(changes):
+        Path(f"runs/{i}").mkdir(parents=True)
+        results = STORED | {"config": STORED["config"] | config} | others
+        Path(f"runs/{i}/results.json").write_text(json.dumps(results))
+    assert cli.main(["report", "runs"]) == 0
+    rows = csv.DictReader(Path("report/report.csv").read_text().splitlines())
+    return Path("report/report.md").read_text(), list(rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", ["domain", "task"])
+def test_tasks_of_one_class_are_marked_in_the_table_and_the_report(scenario, capsys):
+    words = [*QUICK, "--tasks", "10", "--scenario", scenario]
+    assert cli.main(["run", *words, "--set", "learning_rate=0", "--no-checkpoint"]) == 0
+    out, err = capsys.readouterr()
+    assert "100.0*" in out and "* There is only one class" in out and "warning: There is" in err
+    assert cli.main(["report", "runs"]) == 0
+    for kind in ("md", "tex", "csv"):
+        assert "only one class in each of 10 tasks" in Path(f"report/report.{kind}").read_text()
+
+
+@pytest.mark.slow
+def test_a_sweep_marks_its_rows_too(capsys):
+    assert cli.main(["sweep", *QUICK, "--scenario", "task", "--grid", "tasks=5,10"]) == 0
+    out = capsys.readouterr().out
+    assert "1.0000*" in out and out.count("*") == 2 and "tasks changes what is scored" in out
+
+
+def test_which_streams_are_in_doubt():
+    whole = blobs()
+    assert not stream_doubts(data.split(whole, 6), "test")
+    assert "in tasks 2, 3," in stream_doubts(data.split(whole, 4, scenario="task"), "test")[0]
+    kept = whole.y_test != 0
+    lacking = data.Dataset(whole.x_train, whole.y_train, whole.x_test[kept], whole.y_test[kept])
+    assert "task 0 are all of one class" in stream_doubts(data.split(lacking, 3), "test")[0]
+    line = [(np.eye(3), np.arange(3.0))]
+    assert not stream_doubts(data.from_tasks(line, line, regression=True), "test")
+
+
+def test_which_runs_are_in_doubt():
+    stream, config = data.split(blobs(), 2), recipes.configure("slda", model="mlp")
+    assert not doubts_to_store(config, stream, {"converged": [0.95, np.nan]})
+    assert "only 40%" in doubts_to_store(config, stream, {"converged": [0.4, np.nan]})[0]
+    assert "features train" in doubts_to_store(config | {"learning_rate": 0.1}, stream, {})[0]
+    assert not doubts_of(STORED)
+    for old in ({"method": "efc", "activation": "tanh"}, {"method": "slda", "model": "pretrained"}):
+        assert "Train it again" in doubts_of(STORED | {"config": STORED["config"] | old})[0]
+
+
+def test_runs_that_trained_other_tasks_get_tables_of_their_own():
+    stages = len(STORED["schedule"])
+    page, rows = reported(({}, {}), ({"schedule": [0] * stages}, {"schedule": [[0]] * stages}))
+    assert page.count("\n## ") == 2 and "trained on task 0 alone" in rows[1]["stream"]
+
+
+def test_budgets_that_differ_are_named():
+    other = {"method": "sgd", "width": 77, "epochs": 33, "per_class": 5, "learning_rate": 0.5}
+    page, rows = reported(({"depth": 1}, {}), (other | {"depth": 1}, {}))
+    assert page.count("\n## ") == 1 and "Budgets differ" in page
+    for named in ("or 77 (sgd)", "or 33 (sgd)", "per_class is none (derpp) or 5 (sgd)"):
+        assert named in rows[0]["warnings"]
+    assert "learning_rate" not in rows[0]["warnings"]
