@@ -30,21 +30,23 @@ def flag(name: str, value: Any) -> None:
         raise InputError(f"{name} must be true or false, got {value!r}.")
 
 
-def count(name: str, value: Any, least: int = 1) -> None:
+def count(name: str, value: Any, least: int = 1, most: int | None = None) -> None:
     """A static size."""
     if isinstance(value, jax.core.Tracer):
         raise InputError(f"{name} is a size, so it cannot be traced, swept in one run or mapped.")
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    if most is not None and value > most:
+        raise InputError(f"{name} must be at most {most:,}, got {value:,}.")
 
 
-def seed(name: str, value: Any, least: int = 0) -> None:
+def seed(name: str, value: Any, least: int = 0, most: int | None = None) -> None:
     if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value)):
         raise InputError(
             f"{name} is read on the host, so it cannot be traced. Make the stream outside jit or "
             "vmap, and map training.train over keys."
         )
-    count(name, value, least)
+    count(name, value, least, most)
 
 
 def number(

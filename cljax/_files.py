@@ -21,7 +21,9 @@ def locate(path: str | os.PathLike[str]) -> epath.Path:
     try:
         located = epath.Path(path).expanduser()
     except KeyError:
-        raise InputError(f"{path} is of an unknown kind. Use a folder, gs://, s3:// or az://.") from None
+        raise InputError(
+            f"{path} is of an unknown kind. Use a folder, gs://, s3:// or az://."
+        ) from None
     try:
         if in_bucket(located):
             located.exists()

@@ -5,6 +5,7 @@ import logging
 import re
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from cljax._errors import InputError, first_line
 from cljax.cli._parser import parse
@@ -19,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("cljax")  # downloads announce themselves here
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    sys.unraisablehook = _hide_abandoned_reads
     try:
         return _carry_out(args)
     except (InputError, OSError) as error:
@@ -31,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         print(f"cljax: Out of memory ({first_line(error)}). {SMALLER}", file=sys.stderr)
         return 2
+    except OverflowError as error:
+        print(f"cljax: A setting is too large ({first_line(error)}). Lower it.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("cljax: Interrupted. What was finished is saved.", file=sys.stderr)
         return 130
@@ -39,6 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print("cljax: Terminated, and saved. The same command resumes.", file=sys.stderr)
         return 143
+
+
+def _hide_abandoned_reads(unraisable: Any) -> None:
+    """When Orbax fails on one file, its work on the others ends later, each with a traceback."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _carry_out(args: argparse.Namespace) -> int:

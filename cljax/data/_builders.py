@@ -11,7 +11,7 @@ from PIL import Image
 
 from cljax import _checks
 from cljax._errors import InputError
-from cljax.data._dataset import Dataset, held_out
+from cljax.data._dataset import Dataset, check_fits, held_out
 from cljax.data._host import HostArray
 from cljax.data._normalize import Normalization, scale_and_shift
 from cljax.data._stream import Stream, Tasks, stack_tasks
@@ -96,6 +96,8 @@ def permuted(
     shape = dataset.x_train.shape
     size = math.prod(shape[1:3] if len(shape) == 4 else shape[1:])
     if permutations is None:
+        examples = len(dataset.y_train) + len(dataset.y_test)
+        check_fits(24 * int(num_tasks) * (examples + size), f"{num_tasks:,} tasks", "Choose fewer")
         drawn = [_rng(seed, 2, task).permutation(size) for task in range(1, num_tasks)]
         pixels = np.stack([np.arange(size), *drawn])
     elif len(permutations) and all(sorted(p) == list(range(size)) for p in permutations):

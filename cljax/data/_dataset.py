@@ -15,6 +15,7 @@ from cljax._errors import InputError
 from cljax.data._labels import as_array, of_one_kind, one_each
 
 _CHANNELS = (1, 3, 4)
+_MAP_IT = "A folder with x_train.npy, y_train.npy, x_test.npy and y_test.npy is mapped, at any size"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -142,12 +143,11 @@ def check_inputs(x: np.ndarray, name: str, least_axes: int = 2) -> None:
             raise InputError(f"{name}[{finite.argmin()}] holds NaN or infinity.")
 
 
-def check_fits(size: int, what: str) -> None:
+def check_fits(size: int, what: str, remedy: str = _MAP_IT) -> None:
     if size > (memory := psutil.virtual_memory().total):
         raise InputError(
             f"{what} would take {size / 2**30:,.1f} GiB, and this machine has "
-            f"{memory / 2**30:.1f}. A folder with x_train.npy, y_train.npy, x_test.npy and "
-            "y_test.npy is mapped, and has no limit."
+            f"{memory / 2**30:.1f}. {remedy}."
         )
 
 
@@ -179,5 +179,5 @@ def resized(dataset: Dataset, size: int | None) -> Dataset:
         return dataset
     if x.dtype != np.uint8 or x.ndim != 4:
         raise InputError(f"image_size is for images of bytes, not for {x.dtype} {x.shape[1:]}.")
-    check_fits(count * size**2 * x.shape[-1], f"Images of {size} × {size}")
+    check_fits(count * size**2 * x.shape[-1], f"Images of {size} × {size}", "Lower image_size")
     return map_inputs(lambda images: np.stack([resize(image, size) for image in images]), dataset)

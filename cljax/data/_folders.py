@@ -52,7 +52,9 @@ def has_images(root: Path) -> bool:
 
 
 def _decode(files: list[Path], size: tuple[int, int]) -> np.ndarray:
-    check_fits(3 * len(files) * size[0] * size[1], f"{len(files):,} images of {size}")
+    check_fits(
+        3 * len(files) * size[0] * size[1], f"{len(files):,} images of {size}", "Lower image_size"
+    )
     x = np.empty((len(files), size[1], size[0], 3), np.uint8)
 
     def decode(i: int) -> None:

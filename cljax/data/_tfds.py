@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from cljax._errors import InputError, first_line
-from cljax.data._dataset import Dataset, resize
+from cljax.data._dataset import Dataset, check_fits, resize
 from cljax.data._pictures import as_rgb
 
 
@@ -68,6 +68,9 @@ def _read(
     builder: Any, split: str, keys: tuple[str, str], image_size: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The labelled examples of one split."""
+    if image_size is not None:
+        size = 3 * builder.info.splits[split].num_examples * image_size**2
+        check_fits(size, f"Images of {image_size} × {image_size}", "Lower image_size")
     images: list[np.ndarray] = []
     labels = []
     for image, label in _examples(builder, split, *keys):

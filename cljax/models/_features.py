@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from cljax import _checks
 from cljax._errors import InputError
 from cljax.data import Dataset, Spec
-from cljax.data._dataset import inputs_of, replaced, resize
+from cljax.data._dataset import check_fits, inputs_of, replaced, resize
 from cljax.data._normalize import scale_and_shift
 from cljax.data._task import Source
 from cljax.models._pretrained import WEIGHTS, locate, pretrained_resnet18
@@ -46,6 +46,7 @@ def pretrained_features(
     x = dataset.x_train
     if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
         raise InputError(f"Features need grey or RGB images, got {x.dtype} {x.shape[1:]}.")
+    check_fits(2**11 * image_size**2, f"A batch at {image_size} pixels", "Lower image_size")
     file = locate(weights)
     pretrained_resnet18(1, file)  # to refuse other weights now
     images = np.concatenate(list((parts := inputs_of(dataset)).values()))

@@ -213,7 +213,7 @@ _MODEL = [
     Setting(
         "width", 256, "of each dense hidden layer", count(), applies=[_DENSE, nonzero("depth")]
     ),
-    Setting("depth", 2, "dense hidden layers", count(0), applies=[_DENSE]),
+    Setting("depth", 2, "dense hidden layers", count(0, most=10_000), applies=[_DENSE]),
     Setting(
         "activation",
         "relu",

@@ -69,8 +69,8 @@ def spell(value: Any) -> str:
     return value if isinstance(value, str) else str(value).lower()
 
 
-def count(least: int = 1) -> Check:
-    return lambda name, value: _checks.count(name, value, least)
+def count(least: int = 1, most: int | None = None) -> Check:
+    return lambda name, value: _checks.count(name, value, least, most)
 
 
 def number(**bounds: Any) -> Check:

@@ -61,7 +61,8 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     by_method = {run["config"]["method"]: run for run in runs}
     notes = [*cautions(by_method), *notes]
     order = ["method", "accuracy", "paper", "forgetting", "backward", "forward", "converged"]
-    heading = f"{title(config)}{part_trained(runs[0])}: percent on the {config['evaluate_on']} set, {_seeds(config)}"
+    unit = f"percent on the {config['evaluate_on']} set, {_seeds(config)}"
+    heading = f"{title(config)}{part_trained(runs[0])}: {unit}"
     table = _table(rows, order)
     parts = heading, table, *_gap_tables(runs), "\n".join(dict.fromkeys(notes))
     return "\n\n".join(filter(None, parts))

@@ -75,7 +75,8 @@ def fixed_point(
         default 16, or as many as fit in 2¹⁹ numbers. More can find a derivative that was NaN.
     """
     _checks.count("max_steps", max_steps)
-    _checks.count("anderson", anderson, least=0)
+    max_steps = min(max_steps, 2**31 - 2)
+    _checks.count("anderson", anderson, least=0, most=10_000)
     _checks.number("damping", damping, most=0.999)
     _checks.number("quorum", quorum, positive=True, most=1)
     _checks.count("stragglers", stragglers, least=0)

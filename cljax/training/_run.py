@@ -122,8 +122,7 @@ def _by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any:
 
 def seed_list(seeds: int | Sequence[int]) -> list[int]:
     if not isinstance(seeds, Sequence | np.ndarray) or isinstance(seeds, str):
-        _checks.seed("seeds", seeds, least=1)
-        _checks.number("seeds", seeds, least=1, most=_MOST_SEEDS)
+        _checks.seed("seeds", seeds, least=1, most=_MOST_SEEDS)
         return list(range(int(seeds)))
     for seed in seeds:
         _checks.seed("A seed", seed)

@@ -172,7 +172,9 @@ def cell(study: Study, records: Records, name: str, head: str, seeds: int, budge
         return final(settings, study.after_a(SEARCH_SEED), SEARCH_SEED)[0].mean()
 
     strength = METHODS[name][1]
-    start = {"learning_rate": 1e-3} | ({"strength": strength} if strength else {})
+    # At the others' rate this one is far below chance, where a search finds no slope to climb.
+    rate = 1e-4 if name == "EFC as stated" else 1e-3
+    start = {"learning_rate": rate} | ({"strength": strength} if strength else {})
     chosen = search(records, f"search {name}, {head}", score, climb(start, budget))
     runs = [(chosen, study.after_a(seed), seed) for seed in range(seeds)]
     found = {"settings": chosen, "final": [100 * final(*run)[1] for run in runs]}

@@ -179,3 +179,22 @@ assert all(jax.config.values[name] == value for name, value in before.items())
 jax.config.update("jax_num_cpu_devices", 3)  # refused once a back end has started
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("run --set width=100000000", "GiB of memory"),
+        ("run --seeds 900000 --set width=5000", "states of 900000 seeds"),
+        ("run --set batch_size=2000000000 --set image_size=32", "A batch would take"),
+        ("run --epochs 1000000000000", "at most 2,147,483,647 steps"),
+        ("run --set depth=1000000", "depth must be at most"),
+        ("run --benchmark permuted-digits --tasks 1000000000", "Choose fewer"),
+        ("run --set image_size=100000", "Lower image_size"),
+        ("sweep --grid width=10,100000000", "GiB of memory"),
+    ],
+)
+def test_an_impossible_size_is_refused_from_its_shapes(words, cause, tmp_path, capsys):
+    assert cli.main([*words.split(), "--method", "sgd"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line and not list(tmp_path.iterdir())

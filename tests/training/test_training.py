@@ -230,3 +230,9 @@ def test_dropout_does_not_depend_on_the_devices(x64):
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         training.run(methods.learner(constant_logits([0]), optax.sgd(0.1)), numbered(2), **options)
+
+
+def test_a_state_too_large_for_the_device_is_refused_before_it_is_made():
+    method = methods.learner(models.mlp(6, (10**7, 10**7)), optax.sgd(0.1))
+    with pytest.raises(ValueError, match="Training this state would take"):
+        training.run(method, data.split(blobs(), 2))
