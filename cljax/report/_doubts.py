@@ -38,9 +38,8 @@ def doubts_of(run: Run) -> list[str]:
     if "warnings" in run:
         return run["warnings"]
     config = run["config"]
-    doubts = class_doubts(run["classes"], config["scenario"]) + _convergence_doubts(
-        run.get("info", {})
-    )
+    doubts = class_doubts(run.get("classes", ()), config["scenario"])
+    doubts += _convergence_doubts(run.get("info", {}))
     if _has_part(config, "efc") and config.get("activation") in ("tanh", "gelu"):
         doubts.append("This EFC turned its update round at negative activities. Train it again.")
     drifts = config.get("model") in RESNETS and config.get("statistics") != "frozen"

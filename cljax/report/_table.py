@@ -76,7 +76,7 @@ def cautions(runs: Mapping[str, Mapping[str, Any]]) -> list[str]:
 def part_trained(run: Mapping[str, Any]) -> str:
     """For a heading, if some tasks were left out. Averages are over the others alone."""
     trained = sorted({task for stage in run.get("schedule", ()) for task in stage})
-    if len(trained) in (0, len(run["classes"])):
+    if not trained or len(trained) == len(run["classes"]):
         return ""
     return f", trained on task{'s' * (len(trained) > 1)} {', '.join(map(str, trained))} alone"
 
