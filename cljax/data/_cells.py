@@ -19,6 +19,8 @@ from cljax._errors import InputError, first_line
 from cljax.data._dataset import check_fits
 
 _DELIMITERS = "\t;,|"
+# Excel's hint of the delimiter, and any lines that have none, such as a title.
+_BEFORE_THE_TABLE = r'\ufeff?("?sep=(.)"?[\r\n])?(?:(?:[^\t;,|\r\n]*[\r\n])+(?=[^\r\n]*[\t;,|]))?'
 _DECORATION = r"[\p{Sc}%'’\x{a0}\x{202f}]|^\+"  # and the marks that only ever part thousands
 _GROUPED = r"[1-9]\d{{0,2}}([{group} ]\d{{3}})+([{point}]\d*)?"
 _UNGROUPED = r"(\d+([{point}]\d*)?|[{point}]\d+)([eE][-+]?\d+)?"
@@ -37,7 +39,8 @@ class Column(NamedTuple):
 
     def rows(self, kept: np.ndarray) -> "Column":
         """The same with only these rows, and only their texts."""
-        used, places = np.unique(self.places[kept], return_inverse=True)
+        used = np.flatnonzero(occurs := np.bincount(self.places[kept]) > 0)
+        places = (np.cumsum(occurs, dtype=np.int32) - 1)[self.places[kept]]
         return Column(self.texts.take(used), places, self.with_point[used], self.with_comma[used])
 
     @property
@@ -57,7 +60,7 @@ def read_cells(path: Path) -> tuple[list[pa.Array], str, int]:
     decoded = charset_normalizer.from_bytes(content, threshold=9, cp_isolation=encodings).best()
     if decoded is None or "\0" in (whole := str(decoded)):
         raise InputError(f"{path} is not text in a usual encoding. Save it as CSV in UTF-8.")
-    start = re.match(r'\ufeff?("?sep=(.)"?[\r\n])?[\r\n]*', whole)
+    start = re.match(_BEFORE_THE_TABLE, whole)
     assert start
     if not (text := whole[start.end() :].rstrip("\r\n\x1a")).strip():
         raise InputError(f"{path} is empty. A table needs a header, and a row for each example.")
@@ -77,8 +80,15 @@ def read_cells(path: Path) -> tuple[list[pa.Array], str, int]:
             f"{path} is cut short or is no table ({first_line(error)[:100]}). Give every row as "
             "many cells as the first, and quote a cell that holds the delimiter."
         ) from None
+    first = 1 + len(start[0].lstrip("\ufeff").splitlines())
+    if table.columns[-1][-1].as_py().endswith("\n") and not text.endswith('"'):
+        raise InputError(
+            f"{path}, row {first + len(table) - 1}: a quote is never closed. Close it."
+        )
     columns = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
-    return columns, delimiter, 1 + len(start[0].lstrip("\ufeff").splitlines())
+    if f'{delimiter} "' in text:  # a quote after a space was not parsed as one
+        columns = [pc.replace_substring_regex(column, '^"(.*)"$', r"\1") for column in columns]
+    return columns, delimiter, first
 
 
 def as_column(cells: pa.Array) -> Column:

@@ -64,7 +64,7 @@ def read_files(
         raise InputError(f"Cannot read {path}. {advice}.")
     else:
         dataset = read_archive(path, label, more_names)
-    _warn_of_like_classes(dataset)
+    _warn_of_odd_classes(dataset)
     return resized(dataset if dataset.on_host or tables else _as_bytes(dataset), image_size)
 
 
@@ -88,14 +88,19 @@ def _suffix(file: Path) -> str:
     return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
-def _warn_of_like_classes(dataset: Dataset) -> None:
+def _warn_of_odd_classes(dataset: Dataset) -> None:
+    warn = logging.getLogger("cljax").warning
+    classes, counts = np.unique(np.r_[dataset.y_train, dataset.y_test], return_counts=True)
+    if lone := classes[counts == 1].tolist():
+        warn("The class %r has only one example. Is it a misspelling, or a total?", lone[0])
     spellings = collections.defaultdict(list)
     for name in dataset.classes:
         spellings[" ".join(str(name).casefold().replace("_", " ").split())].append(name)
     for alike in spellings.values():
         if len(alike) > 1:
-            message = "%r and %r are read as two classes. If they are one, spell them alike."
-            logging.getLogger("cljax").warning(message, *alike[:2])
+            warn(
+                "%r and %r are read as two classes. If they are one, spell them alike.", *alike[:2]
+            )
 
 
 def _as_bytes(dataset: Dataset) -> Dataset:

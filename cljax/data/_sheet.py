@@ -31,6 +31,7 @@ def read_sheet(path: Path, label: str | None) -> Sheet:
     """Without a header, the columns are `column1`, `column2` and so on."""
     cells, delimiter, first = read_cells(path)
     filled = np.stack([pc.not_equal(column, "").to_numpy(False) for column in cells])
+    filled[:, : np.argmax(filled.sum(0) > 1) * (len(cells) > 2)] = False  # a title has one cell
     rows = np.flatnonzero(filled.any(0))
     if len(rows) < 3 or filled.any(1).sum() < 2:
         raise InputError(
@@ -80,9 +81,11 @@ def _has_header(columns: list[Column], label: str | None) -> int:
     """1 if a first cell is unlike the rest of its column, or the cells count the columns."""
     tops = [column.cell(0) for column in columns]
     for column, top in zip(columns, tops, strict=True):
+        if column.numeric[column.places[0]]:
+            continue
         alone = (column.places == column.places[0]).sum() == 1
-        own_names = is_text(column) and 2 * len(column.texts) > len(column.places) + 2
-        if alone and not column.numeric[column.places[0]] and (top == label or not own_names):
+        few_valued = 2 * len(column.texts) <= len(column.places) + 2
+        if top == label or not is_text(column) or (alone and few_valued):
             return 1
     counted = [str(i) for i in range(len(tops) + 1)]
     named = any(re.fullmatch("(?i)labels?|target|class", top) for top in tops)

@@ -71,7 +71,7 @@ def _labels(sheet: Sheet, name: str) -> np.ndarray:
     column = sheet.columns[name]
     texts = _texts(column)
     _refuse(sheet, name, missing(column), "is a missing label. Give one, or remove the row")
-    if all(re.fullmatch(r"[-+\d.,eE]+", text) for text in texts) and column.numeric.all():
+    if all(re.fullmatch(r"(?!0\d)[-+\d.,eE]+", text) for text in texts) and column.numeric.all():
         values = _numbers(sheet, name)
         # 1 and 1.0 are one class, but the codes 1.1 and 1.10 are two.
         if (values == values.round()).all() or len(np.unique(values)) == len(texts):

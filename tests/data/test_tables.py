@@ -46,6 +46,9 @@ FILES = {
     "hint.csv": "sep=|\r\n" + table("|"),
     "margins.csv": ",,,,,\n" + table(before=",", after=",,") + ",,,,,\n\n,,,,,\n\n",
     "spaces.csv": table(number=" {:.2f} ".format, after=" ", delimiter=";", end="\n\n"),
+    "title.csv": "Insects,,\n,,\n" + table(),
+    "comment.csv": "# Insects\r\n\r\n" + table(end="\r\n"),
+    "spaced quotes.csv": table(";", ' "{:.2f}"'.format),
     "no last newline.csv": table().strip(),
     "zipped.csv.gz": gzip.compress(table().encode()),
     "pandas.csv": "".join(
@@ -82,6 +85,13 @@ def test_text_truth_values_identifiers_and_a_column_of_splits(tmp_path, caplog):
     assert all(f"column '{name}'" in caplog.text for name in ("user_id", "name", "colour"))
 
 
+def test_codes_stay_apart_and_a_row_of_totals_gets_a_warning(tmp_path, caplog):
+    rows = "".join(f"{i},{label}\n" for i, label in enumerate(["01", "1", "1.0"] * 2))
+    assert read(tmp_path, f"a,y\n{rows}").classes == ["01", "1", "1.0"]
+    read(tmp_path, f"a,y\n{rows}15,Total\n")
+    assert "'Total' has only one example" in caplog.text
+
+
 def test_a_folder_of_tables_has_its_columns_matched_by_name(tmp_path, caplog):
     (tmp_path / "train.csv").write_text("a,b,y\n1,u,0\n2,v,1\n3,v,1\n4,u,0\n")
     (tmp_path / "test.csv").write_text("y,b,a\n1,v,5\n0,v,6\n")
@@ -105,6 +115,8 @@ def test_a_folder_of_tables_has_its_columns_matched_by_name(tmp_path, caplog):
         ("a;y\n1.234;0\n987;1\n3;1\n", "decimals or thousands"),
         ("a;y\n1.5;0\n2,5;1\n3;1\n", "decimal comma among points"),
         ("a,b,y\n1,2,0\n2,3,1\n3,4", "cut short"),
+        ('a,y\n1,0\n2,1\n3,"1\n4,0\n', "row 4: a quote is never closed"),
+        ("a,y\n1,u\n2,v\na,y\n3,v\n", "row 4, column 'a'"),
         ("a,a,y\n1,2,0\n2,3,1\n3,4,1", "two columns named 'a'"),
         ("a,y\n", "needs rows"),
         ("a y\n1 0\n2 1\n3 1\n", "commas, semicolons or tabs"),
