@@ -26,7 +26,7 @@ from cljax.cli._requests import Request
 from cljax.recipes._build import check_before_reading
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import check_effect
-from cljax.report._doubts import doubts_of, doubts_to_store
+from cljax.report._doubts import doubts_of, doubts_to_store, first_release_doubts
 from cljax.report._results import describe, save_trajectory, scored_checksum
 from cljax.report._table import summary
 from cljax.training._checkpoint import sigterm
@@ -119,6 +119,8 @@ def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]
     name, trained = config["method"], False
     earlier = folder.results(name) if leads() else {}
     resumes = leads() and not args.no_checkpoint and folder.checkpoint(name).exists()
+    begun = about(folder.checkpoint(name)) if resumes else None  # `claim` has checked it
+    inherited = first_release_doubts(config) if begun and "build" not in begun else []
     started = time.monotonic() - (earlier.get("seconds", 0) if resumes else 0)
     placement = Placement(args.devices, args.spread, len(config["seeds"]))
     source = {"data_checksum": job.checksum, "placement": placement.describe()}
@@ -128,6 +130,7 @@ def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]
     def keep(result: Any, error: str | None = None, cost: Any = None) -> dict[str, Any]:
         """A run that starts afresh replaces finished results only once it has finished itself."""
         results = describe(config, stream, result, time.monotonic() - started, error, cost) | source
+        results["warnings"] += inherited
         if leads() and (results["finished"] or not earlier.get("finished")):
             write_json(results, folder.results_file(name))
         return results
@@ -141,7 +144,6 @@ def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]
     options: dict[str, Any] = job.plan.options | {"progress": name, "on_stage": on_stage}
     options |= {"devices": args.devices, "spread": args.spread}
     if not args.no_checkpoint:
-        begun = about(folder.checkpoint(name)) if leads() else None  # `claim` has checked it
         options["checkpoints"] = training.Checkpoints(
             folder.checkpoint(name),
             every=args.checkpoint_every,

@@ -39,7 +39,12 @@ def doubts_of(run: Run) -> list[str]:
         return run["warnings"]
     config = run["config"]
     doubts = class_doubts(run.get("classes", ()), config["scenario"])
-    doubts += _convergence_doubts(run.get("info", {}))
+    return doubts + _convergence_doubts(run.get("info", {})) + first_release_doubts(config)
+
+
+def first_release_doubts(config: Config) -> list[str]:
+    """For a run of which that release trained any part."""
+    doubts = []
     if _has_part(config, "efc") and config.get("activation") in ("tanh", "gelu"):
         doubts.append("This EFC turned its update round at negative activities. Train it again.")
     drifts = config.get("model") in RESNETS and config.get("statistics") != "frozen"
@@ -50,9 +55,10 @@ def doubts_of(run: Run) -> list[str]:
 
 def footnotes(doubts: Mapping[str, Sequence[str]]) -> list[str]:
     """One for each doubt, from those of each row by its label."""
-    rows = {
-        doubt: [k for k in doubts if doubt in doubts[k]] for own in doubts.values() for doubt in own
-    }
+    rows: dict[str, list[str]] = {}
+    for label, own in doubts.items():
+        for doubt in own:
+            rows.setdefault(doubt, []).append(label)
     return [
         f"{MARK} {'' if len(labels) == len(doubts) else ', '.join(labels) + ': '}{doubt}"
         for doubt, labels in rows.items()
@@ -78,11 +84,9 @@ def _budget(run: Run) -> dict[str, str]:
     config = run["config"]
     entry, whole = methods.registry().get(config["method"]), config.keys() >= set(_BUDGET)
     budget = {}
-    for name in [
-        name for name in _BUDGET if name in config and not (entry and name in entry.fixed)
-    ]:
-        sized = whole and name in ("width", "depth")
-        if not (sized and why_not(name, config, GENERAL[name].applies)):
+    for name in _BUDGET:
+        idle = whole and name in ("width", "depth") and why_not(name, config, GENERAL[name].applies)
+        if name in config and not idle and not (entry and name in entry.fixed):
             budget[name] = spell(config[name])
     sizes = [value for name, value in config.items() if name.endswith("buffer_size")]
     return budget | ({"buffer_size": spell(sizes[0])} if sizes else {})

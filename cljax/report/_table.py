@@ -21,16 +21,8 @@ COLUMNS = {
     "backward_transfer": "backward",
     "forward_transfer": "forward",
 }
-_SCORED = (
-    "data",
-    "label",
-    "tasks",
-    "class_order",
-    "angles",
-    "schedule",
-    "stream_seed",
-    "validation",
-)
+_SCORED = ["data", "label", "tasks", "class_order", "angles", "schedule"]
+_SCORED += ["stream_seed", "validation"]
 _WORST = {
     "min_accuracy": "min-ACC",
     "worst_case_accuracy": "WC-ACC",
@@ -54,9 +46,8 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
             row["converged"] = percent(np.array(run["info"]["converged"], float).mean(1))
         if cost := run["cost"]:
             row["kept MB"] = f"{(cost['model_bytes'] + cost['memory_bytes']) / 1e6:.2f}"
-            row["MFLOP/step"] = (
-                "" if (flops := cost["flops_per_step"]) is None else f"{flops / 1e6:,.1f}"
-            )
+            if cost["flops_per_step"] is not None:
+                row["MFLOP/step"] = f"{cost['flops_per_step'] / 1e6:,.1f}"
         rows.append(row)
     by_method = {run["config"]["method"]: run for run in runs}
     notes = [*cautions(by_method), *notes]
@@ -122,10 +113,8 @@ def ranking(
     terms = (f"{'-' if w < 0 else '+'} {f'{abs(w):g} * ' * (abs(w) != 1)}{n}" for w, n in objective)
     heading = f"{config['method']} on {title(config)}: {' '.join(terms).removeprefix('+ ')}"
     notes = [f"{MARK} {doubt}" for trial in trials for doubt in trial.get("warnings", ())]
-    for name in [
-        name for name in _SCORED if len({repr(t["settings"].get(name)) for t in trials}) > 1
-    ]:
-        notes.append(f"{name} changes what is scored, so rows that differ in it do not compare.")
+    varied = [k for k in _SCORED if len({repr(trial["settings"].get(k)) for trial in trials}) > 1]
+    notes += [f"{k} changes what is scored, so its values' rows do not compare." for k in varied]
     heading = f"{heading}, on the validation set, {_seeds(config)}"
     return "\n\n".join(filter(None, [heading, _table(rows), "\n".join(dict.fromkeys(notes))]))
 

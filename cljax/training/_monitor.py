@@ -68,8 +68,6 @@ def marks(monitor: Monitor, totals: list[int]) -> list[np.ndarray]:
         due += [range(1, min(after + 1, total))] * (stage > 0)
         due += [range(max(total - before, 1), total)] * (stage < len(totals) - 1)
         if sum(map(len, due)) > _MOST_MARKS:
-            raise InputError(
-                f"A stage is evaluated at most {_MOST_MARKS:,} times. Space them more."
-            )
+            raise InputError(f"A stage has at most {_MOST_MARKS:,} evaluations. Ask for fewer.")
         chosen.append(np.unique(np.concatenate([np.arange(r.start, r.stop, r.step) for r in due])))
     return chosen

@@ -14,31 +14,17 @@ _BY_OUTPUT = {"add", "add_any", "sub", "mul", "div", "max", "min", "integer_pow"
 _BY_OUTPUT |= {"exp", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt", "sin", "cos", "erf"}
 _BY_OUTPUT |= {"exp2", "expm1", "cbrt", "tan", "sinh", "cosh", "erfc", "erf_inv", "atan2", "rem"}
 _BY_INPUT = {"reduce_sum", "reduce_max", "reduce_min", "reduce_prod", "cumsum", "cumprod", "cummax"}
-_BY_WINDOW = {
-    "reduce_window_sum",
-    "reduce_window_max",
-    "reduce_window_min",
-    "select_and_gather_add",
-}
+_BY_WINDOW = {f"reduce_window_{kind}" for kind in ("sum", "max", "min")} | {"select_and_gather_add"}
 _BY_UPDATE = {"scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max"}
 # These move, pick, compare or convert numbers, or change a sign.
-_FREE = {
-    "broadcast_in_dim",
-    "reshape",
-    "squeeze",
-    "transpose",
-    "rev",
-    "pad",
-    "concatenate",
-    "split",
-}
+_FREE = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "pad", "concatenate"}
 _FREE |= {"slice", "dynamic_slice", "dynamic_update_slice", "gather", "scatter", "stack", "unstack"}
 _FREE |= {"select_n", "clamp", "sort", "top_k", "argmax", "argmin", "iota", "tile", "empty", "copy"}
 _FREE |= {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "is_finite", "nextafter"}
 _FREE |= {"neg", "abs", "sign", "floor", "ceil", "round", "real", "imag", "conj", "complex"}
 _FREE |= {"convert_element_type", "bitcast_convert_type", "reduce_precision", "stop_gradient"}
 _FREE |= {"sharding_constraint", "device_put", "pvary", "optimization_barrier", "name"}
-_FREE |= {"debug_callback", "debug_print"}
+_FREE |= {"debug_callback", "debug_print", "split"}
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
 _CALLS |= {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
