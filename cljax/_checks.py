@@ -36,7 +36,7 @@ def count(name: str, value: Any, least: int = 1, most: int | None = None) -> Non
         raise InputError(f"{name} is a size, so it cannot be traced, swept in one run or mapped.")
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}.")
-    if most is not None and value > most:
+    if most is not None and int(value) > most:
         raise InputError(f"{name} must be at most {most:,}, got {value:,}.")
 
 

@@ -22,10 +22,8 @@ _held: contextvars.ContextVar[tuple[epath.Path, ...]] = contextvars.ContextVar("
 def locked(folder: epath.Path, kind: str = "run") -> Iterator[None]:
     """Makes the folder, and refuses it if another holds it. A killed holder does not block it."""
     folder = absolute(folder)
-    if in_bucket(folder) and set(folder.parents) & set(
-        _held.get()
-    ):  # one lease, and one wait, is enough
-        yield
+    if in_bucket(folder) and set(folder.parents) & set(_held.get()):
+        yield  # the lease on the folder above is enough, and saves a wait
         return
     with contextlib.ExitStack() as stack:
         try:

@@ -123,7 +123,7 @@ def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]
     inherited = first_release_doubts(config) if begun and "build" not in begun else []
     started = time.monotonic() - (earlier.get("seconds", 0) if resumes else 0)
     placement = Placement(args.devices, args.spread, len(config["seeds"]))
-    source = {"data_checksum": job.checksum, "placement": placement.describe()}
+    source: dict[str, Any] = {"data_checksum": job.checksum, "placement": placement.describe()}
     source |= {"scored_checksum": scored_checksum(stream, config["evaluate_on"])}
     source |= {"code": job.code} if job.code else {}
 
