@@ -206,14 +206,18 @@ def float32(subject: Subject) -> None:
             seen += [x for name, x in info.items() if name != "loss"] + [jax.nn.softmax(logits)]
         return state, np.concatenate([np.ravel(x) for x in jax.device_get(seen)])
 
+    def moved(state: Any) -> bool:
+        return bool(optax.tree.norm(optax.tree.sub(state.model_state, start.model_state)) > 0)
+
     with jax.enable_x64(False):
         stream, method = subject.stream_in(subject.scenario, "float32"), without(None)
         start, tested = method.init(key(), stream.spec), stream.test[0].batch(jnp.arange(4))
         state, seen = trained(method)
         chex.assert_tree_all_finite((state, seen))
         chex.assert_trees_all_equal_shapes_and_dtypes(start, state)
-        moved = optax.tree.norm(optax.tree.sub(state.model_state, start.model_state))
-        _require(moved > 0, "The running statistics never moved.")
+        # A mechanism may hold them still, and then they must move without it.
+        unheld = (trained(without(hook))[0] for hook in hooks if hook.endswith(".trainable"))
+        _require(moved(state) or any(map(moved, unheld)), "The running statistics never moved.")
         _predicts_alone(method, state, stream, (tested.task,), 1e-4)
         _resumes(method, stream, state)
         for hook in hooks:
