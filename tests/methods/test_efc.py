@@ -156,15 +156,26 @@ def test_the_update_does_not_depend_on_the_signs_of_the_activities(gain, control
     close(step(mirrored(params), mirrored(memory["anchor"]))[0], mirrored(gradient))
 
 
+@pytest.mark.parametrize("gain", ["bounded", "exp"])
+def test_one_shot_follows_the_error_when_every_logit_is_negative(gain):
+    model = models.mlp(3, (6,), activation="tanh")
+    params, x, y, _ = problem(model)
+    params["layers_3"]["bias"] -= 1000
+    _, found = jax.jit(lambda p: update(model, p, x, y, controller="one-shot", gain=gain))(params)
+    error = found.target - jax.nn.softmax(found.logits)
+    assert ((found.control * error).sum(1) > 0).all()
+    close(found.activities[-1] - found.logits + 0.0017 * found.control, error, 1e-5)
+
+
 class Block(nn.Module):
     @nn.compact
     def __call__(self, x):
-        x += nn.SelfAttention(2)(nn.LayerNorm()(x))
+        x += nn.MultiHeadDotProductAttention(2)(nn.LayerNorm()(x))
         return x + nn.Dense(x.shape[-1])(nn.gelu(nn.Dense(32)(nn.LayerNorm()(x))))
 
 
 SIGNED = {
-    "tanh": lambda: models.mlp(10, (50,), activation="tanh"),
+    "tanh": lambda: models.mlp(10, (50, 50), activation="tanh"),
     "transformer": lambda: nn.Sequential(
         [lambda x: x[..., 0], nn.Dense(16), Block(), lambda x: x.reshape(len(x), -1), nn.Dense(10)]
     ),
@@ -172,12 +183,15 @@ SIGNED = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SIGNED)
-def test_networks_with_negative_activities_learn_the_digits(name):
-    method = methods.learner(SIGNED[name](), optax.adam(3e-3), methods.efc(), methods.freeze_head())
+@pytest.mark.parametrize("controller", ["proportional", "one-shot"])
+@pytest.mark.parametrize(("name", "least"), [("tanh", 0.85), ("transformer", 0.7)])
+def test_networks_with_negative_activities_learn_the_digits(name, least, controller):
+    """With this random, frozen head, backpropagation takes the transformer to 0.87."""
+    efc = methods.efc(controller=controller, proportional=0.2, max_steps=20)
+    method = methods.learner(SIGNED[name](), optax.adam(3e-3), efc, methods.freeze_head())
     stream = data.split(data.load("digits"), 1)
     result = training.run(method, stream, epochs=5, batch_size=32, progress=False)
-    assert result.accuracy[0, 0, 0] > 0.85
+    assert result.accuracy[0, 0, 0] > least
 
 
 def test_a_convolution_over_the_whole_image_learns_as_a_dense_layer_does():

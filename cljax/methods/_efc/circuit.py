@@ -112,6 +112,14 @@ class Circuit:
     def all_signed(self, activities: Arrays, drives: Arrays) -> Arrays:
         return tuple(map(self.signed, range(len(drives)), activities, drives))
 
+    def has_signed_units(self) -> jax.Array:
+        """[example]: whether a hidden activity is negative, or would be for a response of −1."""
+        found = jnp.zeros_like(self.free.overflow)
+        for block, v, r in list(zip(self.blocks, self.free.v, self.free.r, strict=True))[:-1]:
+            least = jnp.minimum(r, block.activation(-jnp.ones_like(v)))
+            found |= (least < 0).reshape(len(r), -1).any(1)
+        return found
+
     def silence(self) -> Arrays:
         """Learning signals of 0."""
         return jax.tree.map(jnp.zeros_like, self.free.r)
