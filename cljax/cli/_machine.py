@@ -3,16 +3,17 @@
 import argparse
 import contextlib
 import json
+import math
 import re
 from typing import Any
 
 import jax
 import numpy as np
-import pooch
 from jax.experimental import multihost_utils
 
+from cljax._checks import number
 from cljax._errors import InputError
-from cljax.training import join_hosts
+from cljax.training import cache_compilations, join_hosts
 from cljax.training._parallel.placement import Placement
 
 
@@ -23,10 +24,16 @@ def set_up(args: argparse.Namespace) -> None:
         # No default cache: only the first process would write it, and the others wait for that one.
         devices = join_hosts(*_cluster(args.distributed), local_devices=local_devices)
         args.devices = devices if args.devices is None else args.devices
-    elif jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("cljax") / "compiled"))
-        jax.config.update("jax_compilation_cache_max_size", 2**30)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    else:
+        cache_compilations()
+
+
+def memory(args: argparse.Namespace) -> int | None:
+    """`--memory`, checked, in bytes."""
+    if args.memory is None:
+        return None
+    number("--memory", args.memory, positive=True)
+    return math.ceil(args.memory * 2**30)
 
 
 def leads() -> bool:

@@ -115,6 +115,7 @@ def _shared_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--data-dir", metavar="DIR", help="default: $CLJAX_DATA_DIR, or the cache"),
         add("--out", metavar="DIR", help="default: a folder under runs/"),
         add("--devices", metavar="N", type=int, help="spread the work over so many"),
+        add("--memory", metavar="GIB", type=float, help="for runs under vmap; default: most of it"),
         add(
             "--distributed",
             metavar="HOST:PORT,N,I",
@@ -143,10 +144,4 @@ def _sweep_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     return [
         add("--grid", metavar="NAME=A,B", action="append", default=[], help="a setting's values"),
         add("--objective", metavar="SUM", default="average_accuracy", help="default: %(default)s"),
-        add(
-            "--memory",
-            metavar="GIB",
-            type=float,
-            help="for runs side by side; default: what is free",
-        ),
     ]

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import logging
 import sys
 import time
@@ -21,8 +22,9 @@ from cljax.cli._earlier import tell_of_kept_values
 from cljax.cli._folder import Folder
 from cljax.cli._found import tell_of_data
 from cljax.cli._jobs import Job, Jobs, locate_runs
-from cljax.cli._machine import failing_together, from_leader, leads
+from cljax.cli._machine import failing_together, from_leader, leads, memory
 from cljax.cli._requests import Request
+from cljax.cli._side_by_side import train_all
 from cljax.recipes._build import check_before_reading
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import check_effect
@@ -38,17 +40,13 @@ _COMPARISON = ("efc", "sgd", "slda")
 
 
 def run_command(args: argparse.Namespace) -> int:
-    runs: list[dict[str, Any]] = []
     with contextlib.ExitStack() as lock:
         with _warnings.held():
             jobs, folder = _prepare(args, lock)
         # A process that stopped alone between two methods would leave the others waiting.
         together = args.distributed is not None and not args.no_checkpoint
         with sigterm.deferred(Placement(args.devices)) if together else contextlib.nullcontext():
-            for job in jobs:
-                runs.append(_train(job, folder, args))
-                if runs[-1]["error"]:
-                    break
+            runs = train_all(functools.partial(_train, folder, args), jobs, args)
         return _conclude(runs, folder)
 
 
@@ -96,6 +94,7 @@ def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
     requests = [request] if request else _requests.requests(args, _COMPARISON)
     placement = Placement(args.devices, args.spread, len(requests[0].config["seeds"]))
     number("--checkpoint-every", args.checkpoint_every)
+    memory(args)
     for config, _ in requests:
         check_before_reading(config)
     for config, given in requests:
@@ -114,7 +113,7 @@ def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
     return requests
 
 
-def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]:
+def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> dict[str, Any]:
     config, stream, method = job.config, job.stream, job.plan.method
     name, trained = config["method"], False
     earlier = folder.results(name) if leads() else {}
@@ -142,7 +141,12 @@ def _train(job: Job, folder: Folder, args: argparse.Namespace) -> dict[str, Any]
             keep(result)
 
     options: dict[str, Any] = job.plan.options | {"progress": name, "on_stage": on_stage}
-    options |= {"devices": args.devices, "spread": args.spread}
+    options |= {
+        "devices": args.devices,
+        "spread": args.spread,
+        "memory": memory(args),
+        "log": check,
+    }
     if not args.no_checkpoint:
         options["checkpoints"] = training.Checkpoints(
             folder.checkpoint(name),

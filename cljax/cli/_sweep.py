@@ -2,14 +2,12 @@
 
 import argparse
 import contextlib
-import math
 import shlex
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from cljax import training
-from cljax._checks import number
 from cljax._errors import InputError
 from cljax._files import plain
 from cljax._locks import locked
@@ -17,7 +15,7 @@ from cljax.cli import _requests, _warnings
 from cljax.cli._config_file import NAMES
 from cljax.cli._earlier import tell_of_kept_values
 from cljax.cli._found import tell_of_data
-from cljax.cli._machine import failing_together, from_leader, leads
+from cljax.cli._machine import failing_together, from_leader, leads, memory
 from cljax.cli._requests import Request
 from cljax.cli._sweep_file import SweepFile
 from cljax.recipes._config import override
@@ -61,8 +59,7 @@ def _sweep(args: argparse.Namespace, lock: contextlib.ExitStack) -> int:
         tell_of_kept_values(file.path, [request], [config])
         tell_of_data(override(config, points[0]), streams)
     if sweep:
-        memory = None if args.memory is None else math.ceil(args.memory * 2**30)
-        sweep.run(keep, memory=memory, devices=args.devices, progress=config["method"])
+        sweep.run(keep, memory=memory(args), devices=args.devices, progress=config["method"])
     if not file:
         return 0
     print(f"\n{ranking(config, parse(args.objective), file.trials)}\n\nResults: {file.path}")
@@ -78,8 +75,7 @@ def _checked_request(args: argparse.Namespace) -> tuple[Request, list[dict[str, 
         raise InputError("A sweep ranks on validation data. Test its winner with cljax run.")
     if not args.grid:
         raise InputError("A sweep needs a grid, such as --grid learning_rate=1e-4,1e-3.")
-    if args.memory is not None:
-        number("--memory", args.memory, positive=True)
+    memory(args)
     parse(args.objective)
     grid = _requests.grid(args)
     (config, given), *others = _requests.requests(args, ("sgd",), tuple(grid))

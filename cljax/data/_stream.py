@@ -60,8 +60,9 @@ def stack_tasks(tasks: Sequence[np.ndarray], source: Source) -> Tasks:
     sizes = tuple(task.shape[1] for task in tasks)
     padded = [np.pad(task, ((0, 0), (0, max(sizes) - task.shape[1])), "edge") for task in tasks]
     with jax.ensure_compile_time_eval():  # so that a stream made under `jit` can be rescheduled
-        labels, owners, rows = (jnp.asarray(x, jnp.int32) for x in np.stack(padded, 1))
-    return Tasks(owners[:, -1], labels, owners, rows, source, sizes)
+        columns = np.stack(padded, 1).astype(np.int32)
+        index, labels, owners, rows = jax.device_put((columns[1, :, -1], *columns))
+    return Tasks(index, labels, owners, rows, source, sizes)
 
 
 @struct.dataclass
@@ -98,8 +99,8 @@ class Stream:
 
     @property
     def spec(self) -> Spec:
-        first = jnp.zeros(1, jnp.int32)
-        inputs = jax.eval_shape(lambda tasks: tasks[0].batch(first).inputs, self.train)
+        first = np.zeros(1, np.int32)
+        inputs = jax.eval_shape(lambda tasks: tasks[0].batch(jnp.asarray(first)).inputs, self.train)
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
         tasks = max(self.num_tasks, self._room[0])
         return Spec(one, self.num_classes, tasks, self.scenario, problem=self.problem)

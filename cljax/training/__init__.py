@@ -6,6 +6,7 @@ from cljax.training._curves import Curves
 from cljax.training._evaluate import evaluate
 from cljax.training._messages import ConvergenceWarning, DivergenceError
 from cljax.training._monitor import Monitor
+from cljax.training._parallel.compiler import cache_compilations
 from cljax.training._parallel.hosts import join_hosts
 from cljax.training._parallel.shard import shard
 from cljax.training._result import Failure, Result
@@ -24,6 +25,7 @@ __all__ = [
     "Monitor",
     "Result",
     "Trial",
+    "cache_compilations",
     "cost",
     "evaluate",
     "join_hosts",

@@ -1,6 +1,7 @@
 """Refuses, from shapes alone, a run that cannot fit. One that passes may still run out."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from cljax._types import PyTree
 from cljax.training._parallel.placement import Placement
 
 SMALLER = "Choose a smaller model, buffer, batch or image, or fewer seeds."
-_COPIES = 3  # of a state: from a stage's start, from its last step, and from its end
+COPIES = 3  # of a state: from a stage's start, from its last step, and from its end
 
 
 def size_of(tree: PyTree) -> int:
@@ -25,12 +26,19 @@ def check_state(state: PyTree, seeds: int, placement: Placement) -> None:
     """`state` has the shapes of one seed's."""
     shares = placement.mesh.size if placement.mesh and placement.spread != "batch" else 1
     what = f"Training the states of {seeds} seeds" if seeds > 1 else "Training this state"
-    check_size(_COPIES * seeds * size_of(state), what, shares)
+    check_size(COPIES * seeds * size_of(state), what, shares)
 
 
 def check_arrays(jaxpr: Any, what: str) -> None:
     """The largest that a traced program makes, even if all devices shared it."""
-    check_size(_largest(jaxpr), what, jax.device_count())
+    # Products are held whole, where the compiler may fuse any other operation away.
+    held = ("dot_general", "conv_general_dilated", "gather", "sort", "scan", "while")
+    sizes = (
+        size_of([v.aval for v in e.outvars if hasattr(v.aval, "dtype")])
+        for e in equations(jaxpr)
+        if e.primitive.name in held
+    )
+    check_size(max(sizes, default=0), what, jax.device_count())
 
 
 def check_size(size: int, what: str, shares: int = 1) -> None:
@@ -46,12 +54,9 @@ def check_size(size: int, what: str, shares: int = 1) -> None:
         )
 
 
-def _largest(jaxpr: Any) -> int:
-    # Products are held whole, where the compiler may fuse any other operation away.
-    held = ("dot_general", "conv_general_dilated", "gather", "sort", "scan", "while")
-    own = [
-        size_of([v.aval for v in e.outvars if hasattr(v.aval, "dtype")])
-        for e in jaxpr.eqns
-        if e.primitive.name in held
-    ]
-    return max([0, *own, *map(_largest, core.subjaxprs(jaxpr))])
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """All of a traced program's, those within its loops and calls too."""
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    yield from jaxpr.eqns
+    for inner in core.subjaxprs(jaxpr):
+        yield from equations(inner)

@@ -22,8 +22,10 @@ from cljax.training._checkpoint.store import Checkpoints
 from cljax.training._doubts import warn_of_stream
 from cljax.training._monitor import Monitor
 from cljax.training._parallel.hosts import warn_if_sigterm_is_swallowed
+from cljax.training._parallel.lanes import Lanes
 from cljax.training._parallel.placement import Placement
 from cljax.training._parallel.shard import Devices
+from cljax.training._programs import Given, Programs
 from cljax.training._result import Result
 from cljax.training._runner import Runner
 from cljax.training._stage import Stages
@@ -49,6 +51,7 @@ def run(
     scan: bool = True,
     devices: Devices | None = None,
     spread: str | None = None,
+    memory: int | None = None,
 ) -> Result:
     """`train` for each seed, side by side. Seed s has the key `jax.random.key(s)`.
 
@@ -66,6 +69,9 @@ def run(
         the same result.
       spread: What the devices divide: the "seeds", each "batch", or each batch and the "params",
         as `shard` does. By default the seeds if their number allows it, and else the batch.
+      memory: The bytes that the seeds which are under `vmap` together may take on a device. If all
+        do not fit, they go in groups. By default, most of what an accelerator has free. A CPU gives
+        each seed a thread instead, unless this is given: then it takes the accelerator's path.
       The other arguments are those of `train`.
 
     Raises:
@@ -77,14 +83,21 @@ def run(
     options = epochs, steps, batch_size, evaluate_on, monitor
     stages = Stages(placement.method(method), stream, *options)
     state, given_frozen = split_frozen(placement.fetch(state))
-    state = None if state is None else _by_seed(state, method, stream, len(seeds))
+    state = None if state is None else by_seed(state, method, stream, len(seeds))
     warn_of_stream(stream, evaluate_on)
-    runner = Runner(stages, stream, seeds, state, placement, scan)
-    frozen = runner.shared.frozen
-    if given_frozen is not None and digest(given_frozen) != digest(placement.fetch(frozen)):
-        raise InputError("The state's frozen weights are not the model's. Give them to the model.")
     with contextlib.ExitStack() as stack:
-        if checkpoints is not None:
+        given = Given(np.array(seeds, np.uint32), {}, state)
+        programs = Programs(
+            stages, stream, given, stack.enter_context(Lanes(placement, memory)), scan
+        )
+        frozen = programs.shared.frozen
+        if given_frozen is not None and digest(given_frozen) != digest(placement.fetch(frozen)):
+            raise InputError(
+                "The state's frozen weights are not the model's. Give them to the model."
+            )
+        if checkpoints is None:
+            runner = Runner(programs, given)
+        else:
             if not isinstance(checkpoints, Checkpoints):
                 checkpoints = Checkpoints(checkpoints)
             about = describe(
@@ -92,23 +105,24 @@ def run(
             )
             upgraded = stack.enter_context(claimed(checkpoints, about, stream, placement))
             checkpointer = stack.enter_context(checkpointing(checkpoints, placement))
+            with placement.failing_together():
+                position = checkpointer.store.position()
+            runner = Runner(programs, given, position)
             runner.resume(checkpointer, upgraded)
         logger = None
         if log is not None:
             write = (lambda *_: None) if placement.is_worker else log
             logger = _messages.Logger(write, stream, stages.totals)
-        bar = progress_bar(progress, placement, sum(stages.totals), "step", runner.steps_taken)
+        bar = progress_bar(progress, placement, sum(stages.totals), runner.steps_taken)
         return runner.finish(stack.enter_context(bar), logger, on_stage)
 
 
-def progress_bar(
-    progress: bool | str, placement: Placement, total: int, unit: str, done: int = 0
-) -> tqdm:
+def progress_bar(progress: bool | str, placement: Placement, total: int, done: int = 0) -> tqdm:
     label, quiet = progress if isinstance(progress, str) else None, placement.is_worker
-    return tqdm(total=total, initial=done, desc=label, unit=unit, disable=quiet or not progress)
+    return tqdm(total=total, initial=done, desc=label, unit="step", disable=quiet or not progress)
 
 
-def _by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any:
+def by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any:
     one, _ = split_frozen(jax.eval_shape(method.init, jax.random.key(0), stream.spec))
     pairs = zip(jax.tree.leaves(state), jax.tree.leaves(one), strict=False)
     if all(np.shape(x) == like.shape for x, like in pairs):

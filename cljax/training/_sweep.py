@@ -1,9 +1,10 @@
-"""A grid of settings times seeds, through one compiled run."""
+"""A grid of settings times seeds, through one set of compiled programs."""
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,16 +14,22 @@ import numpy as np
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.methods import Method
+from cljax.methods._core.frozen import join_frozen, split_frozen
 from cljax.training._doubts import warn_of_stream
-from cljax.training._memory import check_state
-from cljax.training._parallel.chunks import in_chunks
+from cljax.training._memory import COPIES, size_of
+from cljax.training._parallel.lanes import Lanes, cores
 from cljax.training._parallel.placement import Placement
 from cljax.training._parallel.shard import Devices
+from cljax.training._programs import Given, Programs
 from cljax.training._result import Result
-from cljax.training._run import progress_bar, seed_list
-from cljax.training._train import train
+from cljax.training._run import by_seed, progress_bar, seed_list
+from cljax.training._runner import Runner
+from cljax.training._stage import Stages
 
 Grid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
+
+# Under `vmap` on one device. More would gain little, and would put off the first trial's end.
+_MOST_RUNS, _MOST_STATES = 64, 2**30
 
 
 class Trial(NamedTuple):
@@ -59,8 +66,8 @@ def sweep(
 ) -> list[Trial]:
     """Trains every point with every seed. The best comes first, and those with no score last.
 
-    The values are traced, so there is one compilation, and they must be numbers that decide no
-    shape. `recipes.sweep` takes any setting.
+    The values are traced, so all points share their programs, and they must be numbers that decide
+    no shape. `recipes.sweep` takes any setting.
 
     Args:
       make: `make(**settings)` gives the method.
@@ -69,7 +76,7 @@ def sweep(
       seeds: How many, counting from 0, or which. Every point gets the same ones.
       objective: One run's score, to be maximised.
       memory: The bytes that the runs which are under `vmap` together may take. By default, most of
-        what an accelerator has free. A CPU gains nothing from `vmap`, and takes one run at a time.
+        what an accelerator has free. A CPU gives each run a thread instead, unless this is given.
       devices: How many to deal the runs out to, or which. `memory` is then for each.
       progress: Whether to show a bar, or the bar's label.
       on_trial: Gets each trial as it is finished.
@@ -83,36 +90,65 @@ def sweep(
         make(**point)  # a traced value cannot be checked
 
     warn_of_stream(stream, evaluate_on)
+    state, frozen = split_frozen(options.pop("state", None))
 
-    def one(lane: Any, stream: Stream) -> tuple[jax.Array, Result]:
-        settings, seed = lane
-        key = jax.random.key(seed)
-        result = train(make(**settings), stream, key, evaluate_on=evaluate_on, **options)
-        check_state(result.state, 1, Placement(None))
-        if jnp.shape(score := objective(result)):
+    def stages_for(settings: dict[str, Any]) -> Stages:
+        return Stages(make(**settings), stream, evaluate_on=evaluate_on, **options)
+
+    def scored(result: Result, frozen: Any) -> jax.Array:
+        score = objective(dataclasses.replace(result, state=join_frozen(result.state, frozen)))
+        if jnp.shape(score):
             raise InputError(f"objective must give one number, got {jnp.shape(score)}.")
-        return jnp.where(result.failure.stage < 0, score, jnp.nan), dataclasses.replace(
-            result, state=None
-        )
+        return jnp.where(result.failure.stage < 0, score, jnp.nan)
 
     columns = {name: np.repeat([p[name] for p in points], len(seeds)) for name in points[0]}
     # JAX would wrap a whole number that int32 cannot hold.
     columns = {k: x * 1.0 if abs(x).max() >= 2**31 else x for k, x in columns.items()}
-    placement = Placement(devices)
-    runs = in_chunks(one, (columns, np.tile(seeds, len(points))), stream, memory, placement)
-    trials = []
-    with progress_bar(progress, placement, len(points) * len(seeds), "run") as bar:
-        for point in points:
-            by_seed = []
-            for run in itertools.islice(runs, len(seeds)):
-                by_seed.append(run)
-                bar.update()
-            scores, result = jax.tree.map(lambda *xs: np.stack(xs), *by_seed)
-            diverged = bool((result.failure.stage >= 0).any())
-            trials.append(Trial(point, float(scores.mean()), scores, diverged, result))
-            if on_trial is not None:
-                on_trial(trials[-1])
+    columns = {k: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for k, x in columns.items()}
+    every = Given(np.tile(np.array(seeds, np.uint32), len(points)), columns, None)
+    placement, stages, trials = Placement(devices), stages_for(points[0]), []
+    with Lanes(placement, memory) as lanes:
+        one = jax.eval_shape(lambda s: stages.init(jax.random.key(0), s)[0], stream)
+        chunks = _chunks(every, size_of(one), lanes)
+        if state is not None:
+            state = by_seed(placement.fetch(state), stages.method, stream, len(chunks[0].seed))
+            chunks = [chunk._replace(state=state) for chunk in chunks]
+        programs = Programs(stages, stream, chunks[0], lanes, True, stages_for, frozen)
+        programs.prepare(0)
+        frozen, score = frozen and programs.shared.frozen, jax.jit(jax.vmap(scored, (0, None)))
+        score.eval_shape(programs.result_outline(len(chunks[0].seed)), frozen)
+        with progress_bar(progress, placement, len(chunks) * sum(stages.totals)) as bar:
+
+            def finished() -> Iterator[tuple[np.ndarray, Result]]:
+                for chunk in chunks:
+                    result = Runner(programs, chunk, strict=False).finish(bar)
+                    scores = placement.fetch(score(result, frozen))
+                    result = jax.device_get(dataclasses.replace(result, state=None))
+                    for i, own in enumerate(scores):
+                        yield own, jax.tree.map(operator.itemgetter(i), result)
+
+            runs = finished()
+            for point in points:
+                own = itertools.islice(runs, len(seeds))
+                scores, result = jax.tree.map(lambda *xs: np.stack(xs), *own)
+                diverged = bool((result.failure.stage >= 0).any())
+                trials.append(Trial(point, float(scores.mean()), scores, diverged, result))
+                if on_trial is not None:
+                    on_trial(trials[-1])
     return sorted(trials, key=lambda trial: rank(trial.score))
+
+
+def _chunks(runs: Given, state_size: int, lanes: Lanes) -> list[Given]:
+    """The runs that train together. Under `vmap`, the last chunk is padded with repeats."""
+    total, devices = len(runs.seed), lanes.placement.groups
+    most = min(_MOST_RUNS, _MOST_STATES // max(1, state_size)) if lanes.vmapped else 1
+    most = cores() if lanes.apart else most
+    most = max(1, min(most, lanes.memory // (2 * COPIES * max(1, state_size))))
+    count = -(-total // (most * devices))
+    size = most if lanes.apart else -(-total // (count * devices)) * devices
+    rows = np.arange(total) if lanes.apart else np.minimum(np.arange(count * size), total - 1)
+    parts = (rows[start : start + size] for start in range(0, total, size))
+    return [jax.tree.map(operator.itemgetter(part), runs) for part in parts]
 
 
 def rank(score: float | None) -> float:

@@ -124,8 +124,8 @@ def test_a_mapped_file_gives_the_same_run_and_never_moves_whole(devices, tmp_pat
     monkeypatch.setattr(Placement, "load", lambda *args: windows.append(load(*args)) or windows[-1])
     result = run(mapped, devices=devices, spread=devices and "batch")
     close(result, on_one_device())
-    assert len(windows) == 3 * 2 * 2
-    assert set(holders(windows[0]).values()) == {(4, 2, 8 // (devices or 1), 4)}
+    assert sum(map(len, windows)) == 4 * 3 * 2 * 2
+    assert set(holders(windows[0]).values()) == {(4, 2, 2, 4) if devices else (1, 2, 8, 4)}
 
 
 @pytest.mark.slow

@@ -7,8 +7,6 @@ from helpers import blobs, close
 
 from cljax import data, methods, models, recipes, training
 from cljax.recipes._objective import parse
-from cljax.training._parallel.chunks import in_chunks
-from cljax.training._parallel.placement import Placement
 
 
 def make(rate, strength=0.0):
@@ -18,21 +16,14 @@ def make(rate, strength=0.0):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("memory", [None, 2**30], ids=["in turn", "under vmap"])
-def test_one_trace_ranks_on_validation_data_and_a_diverged_point_spoils_no_other(memory, x64):
+def test_a_sweep_ranks_on_validation_data_and_a_diverged_point_spoils_no_other(memory, x64):
     dataset = blobs(train=20)
     # Any use of the test set would show.
     stream = data.split(dataset, 2, validation=0.3)
     spoilt = stream.replace(test=jax.tree.map(lambda x: x * 0, stream.test))
-    traces = []
-
-    def counted(**settings):
-        traces.append(isinstance(settings["rate"], jax.core.Tracer))
-        return make(**settings)
-
     grid = {"rate": [0.01, 0.3], "strength": [1e300, 0.1]}
     options = {"batch_size": 8, "epochs": 2}
-    trials = training.sweep(counted, spoilt, grid, [3, 5], memory=memory, progress=False, **options)
-    assert sum(traces) == 1
+    trials = training.sweep(make, spoilt, grid, [3, 5], memory=memory, progress=False, **options)
     assert [trial.settings["rate"] for trial in trials[:2]] == [0.3, 0.01]
     assert [trial.diverged for trial in trials] == [False, False, True, True]
     assert np.isnan(trials[-1].score) and trials[-1].result.failure.stage.tolist() == [1, 1]
@@ -41,20 +32,6 @@ def test_one_trace_ranks_on_validation_data_and_a_diverged_point_spoils_no_other
     )
     close(trials[1].result.info, alone.info)
     close(trials[1].scores, alone.metrics["average_accuracy"], 1e-6)
-
-
-def test_chunks_fit_the_memory_and_cover_every_lane_once():
-    seen = []
-
-    def fn(lane, shared):
-        jax.debug.callback(lambda x: seen.append(int(x)), lane)
-        return jnp.full(1000, lane) + shared  # 4,000 bytes
-
-    outputs = in_chunks(fn, np.arange(10, dtype=np.float32), 0.5, 18_000, Placement(None))
-    first = next(outputs)
-    jax.effects_barrier()
-    assert 2 <= len(seen) <= 4
-    assert [x[0] for x in (first, *outputs)] == (np.arange(10) + 0.5).tolist()
 
 
 @pytest.mark.slow

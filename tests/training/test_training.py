@@ -73,7 +73,7 @@ def test_a_number_of_steps_wraps_around_short_tasks_and_stops_within_long_ones(d
 
 
 @pytest.mark.slow
-def test_run_equals_train_for_each_seed_however_it_is_driven(x64, monkeypatch):
+def test_run_equals_train_for_each_seed_however_it_is_driven(x64):
     stream = data.split(blobs(), 3, validation=0.3).reschedule([0, 1, 0, 2])
     method = methods.learner(models.mlp(6, (5,)), optax.adam(0.05), methods.derpp(5))
     options = {"epochs": 2, "batch_size": 7, "evaluate_on": "validation"}
@@ -84,8 +84,8 @@ def test_run_equals_train_for_each_seed_however_it_is_driven(x64, monkeypatch):
     close(
         training.run(method, stream, [3, 0], progress=False, scan=False, **options), expected, 1e-6
     )
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # seeds under vmap
-    close(training.run(method, stream, [3, 0], progress=False, **options), expected, 1e-6)
+    options |= {"memory": 2**30, "progress": False}  # seeds under vmap
+    close(training.run(method, stream, [3, 0], **options), expected, 1e-6)
 
 
 class Noisy(nn.Module):

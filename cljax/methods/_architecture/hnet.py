@@ -8,6 +8,7 @@ import optax
 
 from cljax import _checks
 from cljax._arrays import leading, select, take
+from cljax._batching import in_any_lane
 from cljax._errors import InputError
 from cljax._types import Params, PyTree, Scalar
 from cljax.data import Spec, Task
@@ -152,14 +153,15 @@ def _network(model: Model, frozen_layers: int, embedding_size: int) -> Model:
         """One pass for each task that the batch has an example of."""
 
         def run(t: jax.Array, before: Any, own: PyTree) -> tuple[Output, PyTree]:
-            output, own = model.apply(weights_of(params, t), own, inputs, task, keys)
-            return output if before is None else select(task == t, output, before), own
+            output, new = model.apply(weights_of(params, t), own, inputs, task, keys)
+            output = output if before is None else select(task == t, output, before)
+            return output, select((task == t).any(), new, own)
 
         def turn(before: Output, now: tuple[jax.Array, PyTree]) -> tuple[Output, PyTree]:
             t, own = now
             present = (task == t).any()
             own = select(present, own, own)  # typed as the new state is under `shard_map`
-            return jax.lax.cond(present, run, lambda t, *same: same, t, before, own)
+            return jax.lax.cond(in_any_lane(present), run, lambda t, *same: same, t, before, own)
 
         # The compiler drops this call. Without the checkpoint, absent tasks would keep residuals.
         zeros = jax.tree.map(jnp.zeros_like, run(task[0], None, take(state, 0))[0])

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax._arrays import select, take
+from cljax._batching import in_any_lane
 from cljax._types import Params, PyTree
 from cljax.data import Spec, Task
 from cljax.methods._core import Classes, Context, Entry, Mechanism
@@ -94,15 +95,19 @@ def _network(columns: Columns | None, model: Model, classes: Classes) -> Model:
             return output, state
         wanted = columns.of_task[task]
 
+        def needed(j: jax.Array) -> jax.Array:
+            return (j < columns.finished) & (j <= wanted.max())
+
         def with_column(j: jax.Array, before: Any) -> Any:
             own, own_state = take((columns.params, columns.model_state), j)
             output, activity, _ = _column(layers, own, own_state, inputs, before[1], None)
+            activity = select(needed(j), activity, take(before[1], j))
             kept = [every.at[j].set(h) for every, h in zip(before[1], activity, strict=True)]
-            return select(wanted == j, output, before[0]), kept
+            return select(needed(j) & (wanted == j), output, before[0]), kept
 
         def turn(before: Any, j: jax.Array) -> tuple[Any, None]:
-            needed = (j < columns.finished) & (j <= wanted.max())
-            return jax.lax.cond(needed, with_column, lambda j, before: before, j, before), None
+            runs = in_any_lane(needed(j))
+            return jax.lax.cond(runs, with_column, lambda j, before: before, j, before), None
 
         (finished, earlier), _ = jax.lax.scan(turn, start, jnp.arange(room))
         output, _, state = _column(layers, params, state, inputs, earlier, keys)

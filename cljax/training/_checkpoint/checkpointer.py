@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from cljax._types import PyTree
 from cljax.training._checkpoint import sigterm
@@ -17,12 +17,12 @@ class Checkpointer:
         self.store, self._every, self._placement = store, every, placement
         self._saved_at = time.monotonic()
 
-    def maybe_save(self, position: Position, state: PyTree, progress: PyTree) -> None:
+    def maybe_save(self, position: Position, contents: Callable[[], dict[str, PyTree]]) -> None:
         """Every process calls this at the same steps, so they all save and stop at one."""
         due = position.step == 0 or time.monotonic() - self._saved_at >= self._every
         stops = sigterm.stop_is_due(self._placement)
         if stops or not self._placement.min_over_hosts(int(not due)):
-            self.store.save(position, {"state": state, "progress": progress})
+            self.store.save(position, contents())
             self._saved_at = time.monotonic()
         if stops:
             raise sigterm.stop()

@@ -41,3 +41,19 @@ def deferred(placement: Placement) -> Iterator[None]:
     if before is not note_signal and threading.get_ident() in _received:  # after the last agreement
         _received.discard(threading.get_ident())
         raise stop()
+
+
+@contextlib.contextmanager
+def passed_on(threads: set[int]) -> Iterator[None]:
+    """Gives the signal to these threads, whose runs would not get it. They must end within it."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda *_: _received.update(threads))
+    try:
+        yield
+        if _received & threads:  # once their runs were over
+            raise stop()
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+        _received.difference_update(threads)

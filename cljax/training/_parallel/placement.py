@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from cljax import _checks
-from cljax._arrays import length
+from cljax._arrays import length, take
 from cljax._devices import BATCH_AXIS
 from cljax._errors import InputError
 from cljax._types import PyTree
@@ -51,21 +52,36 @@ class Placement:
         return shard(method, list(self.mesh.devices), params=self.spread == "params")
 
     def map_seeds(
-        self, fn: Callable[..., Any], own: int, *, vmap: bool, unroll: bool = False
+        self,
+        fn: Callable[..., Any],
+        own: int,
+        together: int,
+        *,
+        same: PyTree = None,
+        unroll: bool = False,
     ) -> Callable[..., Any]:
-        """Maps `fn` over a leading axis of its first `own` arguments. Seeds share the others."""
+        """Maps `fn` over a leading axis of its first `own` arguments. Seeds share the others.
+
+        A device puts `together` of its seeds under `vmap`, and such groups in a loop. The leaves
+        of the first argument that `same` marks are equal in all seeds, and are not batched.
+        """
 
         def local(per_seed: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
-            def one(per_seed: tuple[Any, ...]) -> Any:
-                return fn(*per_seed, *shared)
+            def one(seed: tuple[Any, ...]) -> Any:
+                first = seed[0]
+                if same is not None and together > 1:
+                    first = jax.tree.map(
+                        lambda equal, every, x: every[0] if equal else x, same, per_seed[0], first
+                    )
+                return fn(first, *seed[1:], *shared)
 
-            # Not under `vmap`, where a `cond` may run both its branches.
-            alone = length(per_seed) == 1
-            if vmap and not alone:
+            if (seeds := length(per_seed)) == 1:  # a `cond` under `vmap` may run both branches
+                return jax.tree.map(lambda x: jnp.asarray(x)[None], one(take(per_seed, 0)))
+            if together == seeds:
                 return jax.vmap(one)(per_seed)
-            return jax.lax.scan(
-                lambda _, x: (None, one(x)), None, per_seed, unroll=unroll or alone
-            )[1]
+            if together > 1:
+                return jax.lax.map(one, per_seed, batch_size=together)
+            return jax.lax.scan(lambda _, x: (None, one(x)), None, per_seed, unroll=unroll)[1]
 
         mapped: Any = local
         if self.groups > 1:

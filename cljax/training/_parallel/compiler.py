@@ -1,0 +1,53 @@
+"""Compiles a program with the options that suit it, and keeps programs between processes."""
+
+import os
+from typing import Any
+
+import jax
+import pooch
+
+from cljax._files import locate
+from cljax.training._memory import equations, size_of
+
+_SMALL = 2**20  # bytes: a loop over fewer takes less time than handing half of it to another core
+_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# These halve the compiler's time. They slow a small step by half, and a pass over a task by little.
+_QUICKLY = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+
+
+def cache_compilations(folder: str | os.PathLike[str] | None = None) -> None:
+    """Keeps up to 1 GiB of compiled programs on disk, so that a later process only traces.
+
+    Call it before anything is compiled. With several processes, all must share the folder.
+
+    Args:
+      folder: By default JAX's own, if `JAX_COMPILATION_CACHE_DIR` names one, and else
+        `cljax/compiled` in the user's cache, which the command uses too.
+    """
+    if folder is None and jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    path = pooch.os_cache("cljax") / "compiled" if folder is None else locate(folder)
+    jax.config.update("jax_compilation_cache_dir", str(path))
+    jax.config.update("jax_compilation_cache_max_size", 2**30)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def is_small(jaxpr: Any) -> bool:
+    """Whether one core would run it as fast as several."""
+    made = (v.aval for e in equations(jaxpr) for v in e.outvars if hasattr(v.aval, "dtype"))
+    return all(size_of(x) <= _SMALL for x in made)
+
+
+def cpu_options(one_core: bool, quickly: bool) -> dict[str, Any]:
+    """Whatever `XLA_FLAGS` sets is left to it."""
+    options = (_ONE_CORE if one_core else {}) | (_QUICKLY if quickly else {})
+    return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
+
+
+def compile_with(lowered: Any, options: dict[str, Any]) -> Any:
+    try:
+        return lowered.compile(options or None)
+    except jax.errors.JaxRuntimeError as error:
+        if "compile option" not in str(error):  # XLA's versions know different ones
+            raise
+        return lowered.compile()
