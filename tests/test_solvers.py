@@ -145,13 +145,13 @@ def test_going_on_with_the_stragglers_alone_changes_nothing(x64, options):
     @functools.partial(jax.grad, has_aux=True)
     def solve(rates, stragglers):
         found = fixed_point(
-            f, jnp.zeros(10), rates, per_example=True, stragglers=stragglers, **options
+            f, jnp.zeros(30), rates, per_example=True, stragglers=stragglers, **options
         )
         return found.value.sum(), found
 
-    rates = np.random.default_rng(0).permutation(np.linspace(0.1, 1.2, 10))
-    close(solve(rates, 4), solve(rates, 0))
-    assert rows == {4, 10}
+    rates = np.random.default_rng(0).permutation(np.linspace(0.1, 1.2, 30))
+    close(solve(rates, 16), solve(rates, 0))
+    assert rows == {4, 16, 30}
 
 
 @pytest.mark.slow

@@ -66,7 +66,8 @@ def fixed_point(
       quorum: With `per_example`, stop once this share of the examples has converged or overflowed.
       mask: With `per_example`, the examples that count. The others stay at `x0`, unconverged.
       stragglers: With `per_example`, once no more than this many examples are left, `f` gets only
-        that many rows, of x and of every leaf of `args`. It saves work and changes no result.
+        that many rows, of x and of every leaf of `args`. From 16 up, it narrows once more, to a
+        quarter. It saves work and changes no result.
       watch: Picks the part of x on which convergence is judged. By default, all of it.
       strict: If False, a derivative that cannot be found is 0 and not NaN. With `per_example`, one
         example then cannot spoil a sum over them all.
@@ -89,7 +90,7 @@ def fixed_point(
         with jax.default_matmul_precision("highest"):
             return f(x, *args)
 
-    def undifferentiated(rows: jax.Array | None = None) -> Callable[[PyTree], PyTree]:
+    def undifferentiated(rows: jax.Array | None) -> Callable[[PyTree], PyTree]:
         own = args if rows is None else take(args, rows)
         return lambda x: jax.lax.stop_gradient(apply(x, own))
 
@@ -100,8 +101,9 @@ def fixed_point(
     tol = eps**0.75 if tol is None else tol
     _checks.number("tol", tol)
     damping = damping if isinstance(damping, float | int) else jax.lax.stop_gradient(damping)
+    narrow = [stragglers, stragglers // 4] if stragglers >= 16 else [stragglers]
     found = iterate(
-        undifferentiated(),
+        undifferentiated,
         x0,
         tol=tol,
         max_steps=max_steps,
@@ -112,7 +114,7 @@ def fixed_point(
         quorum=quorum,
         mask=mask,
         watch=watch,
-        narrow=(stragglers, undifferentiated) if 0 < stragglers < length(x0) else None,
+        narrow=[n for n in narrow if 0 < n < length(x0)],
     )
 
     # An example that is left out is linearised at x0, since f may overflow where it ended.

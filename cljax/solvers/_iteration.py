@@ -1,6 +1,6 @@
 """The loop that looks for a fixed point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -34,7 +34,7 @@ class _Loop(NamedTuple):
 
 
 def iterate(
-    f: Callable[[PyTree], PyTree],
+    f_on: Callable[[jax.Array | None], Callable[[PyTree], PyTree]],
     x0: PyTree,
     *,
     tol: Scalar,
@@ -46,11 +46,12 @@ def iterate(
     quorum: Scalar = 1.0,
     mask: jax.Array | None = None,
     watch: Callable[[PyTree], PyTree] | None = None,
-    narrow: tuple[int, Callable[[jax.Array], Callable[[PyTree], PyTree]]] | None = None,
+    narrow: Sequence[int] = (),
 ) -> Solution:
     """The loop. An example that has stopped keeps its value, so others do not affect it.
 
-    `narrow` is a number of rows, and a function that gives f for some rows alone.
+    `f_on(rows)` gives f for some rows alone, or with None for all. Once no more examples are left
+    than the next number of `narrow`, the loop goes on with so many rows.
     """
     watched = watch or (lambda x: x)
     zero = jnp.zeros_like(norm(x0, lanes))
@@ -94,10 +95,13 @@ def iterate(
 
     start = Solution(x0, zero != 0, zero.astype(jnp.int32), zero + jnp.inf)
     loop = _Loop(start, counted, empty_history(x0, anderson, lanes) if anderson else ())
-    if narrow is None:
-        return until(0, f, loop).solution
-    size, on_rows = narrow
-    loop = until(size, f, loop)
-    rows = jnp.argsort(~loop.active)[:size]
-    rest = until(0, on_rows(rows), take(loop, rows)).solution
-    return jax.tree.map(lambda x, few: x.at[rows].set(few), loop.solution, rest)
+
+    def finish(loop: _Loop, rows: jax.Array | None, sizes: Sequence[int]) -> Solution:
+        loop = until(sizes[0] if sizes else 0, f_on(rows), loop)
+        if not sizes:
+            return loop.solution
+        kept = jnp.argsort(~loop.active)[: sizes[0]]
+        rest = finish(take(loop, kept), kept if rows is None else rows[kept], sizes[1:])
+        return jax.tree.map(lambda x, few: x.at[kept].set(few), loop.solution, rest)
+
+    return finish(loop, None, narrow)

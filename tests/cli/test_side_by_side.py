@@ -47,7 +47,7 @@ def test_methods_on_threads_stop_on_a_signal_and_end_as_in_turn(
         patch.setattr(_runner, "_SECONDS_A_CALL", 0)
         patch.setattr(Checkpointer, "maybe_save", save_once_both_have_begun)
         assert run(tmp_path / "out") == status
-    saved = [(tmp_path / "out" / name / "checkpoint" / "1").exists() for name in NAMES]
+    saved = [(tmp_path / "out" / name / "checkpoint" / "0").exists() for name in NAMES]
     assert saved == [sent == signal.SIGTERM] * 2
     assert not sigterm._received and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     assert run(tmp_path / "out") == 0

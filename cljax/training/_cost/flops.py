@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import partial_eval
 
+from cljax._arrays import select
+
 _BY_OUTPUT = {"add", "add_any", "sub", "mul", "div", "max", "min", "integer_pow", "square", "pow"}
 _BY_OUTPUT |= {"exp", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt", "sin", "cos", "erf"}
 _BY_OUTPUT |= {"exp2", "expm1", "cbrt", "tan", "sinh", "cosh", "erfc", "erf_inv", "atan2", "rem"}
@@ -24,7 +26,7 @@ _FREE |= {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "is_fin
 _FREE |= {"neg", "abs", "sign", "floor", "ceil", "round", "real", "imag", "conj", "complex"}
 _FREE |= {"convert_element_type", "bitcast_convert_type", "reduce_precision", "stop_gradient"}
 _FREE |= {"sharding_constraint", "device_put", "pvary", "optimization_barrier", "name"}
-_FREE |= {"debug_callback", "debug_print", "split"}
+_FREE |= {"debug_callback", "debug_print", "split", "empty2"}
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
 _CALLS |= {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
@@ -100,14 +102,15 @@ def _while(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
     options = equation.params
     first, second = options["cond_nconsts"], options["cond_nconsts"] + options["body_nconsts"]
 
-    def goes_on(state: tuple[list[Any], jax.Array]) -> jax.Array:
+    def goes_on(state: tuple[list[Any], jax.Array]) -> jax.Array:  # by lane, under `vmap`
         return _run(options["cond_jaxpr"], [*inputs[:first], *state[0]])[0][0]
 
     def turn(state: tuple[list[Any], jax.Array]) -> tuple[list[Any], jax.Array]:
         outputs, count = _run(options["body_jaxpr"], [*inputs[first:second], *state[0]])
-        return outputs, state[1] + count
+        return select(goes_on(state), outputs, state[0]), state[1] + count
 
-    return jax.lax.while_loop(goes_on, turn, (inputs[second:], jnp.zeros((), jnp.float32)))
+    start = inputs[second:], jnp.zeros((), jnp.float32)
+    return jax.lax.while_loop(lambda state: goes_on(state).any(), turn, start)
 
 
 def _linear_solve(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
