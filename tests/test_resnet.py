@@ -27,17 +27,30 @@ def spec(side, channels=3):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("sides", "side", "stride"),
-    [((5, 6), 3, 2), ((1, 1), 3, 1), ((2, 1), 3, 2), ((4, 9), 7, 2), ((3, 4), 1, 2)],
+    [
+        *((sides, 3, 1) for sides in ((1, 1), (5, 6), (3, 1))),
+        *(((5, 6), 3, 2), ((2, 1), 3, 2), ((4, 9), 7, 2), ((3, 4), 1, 2)),
+    ],
 )
 def test_the_cpus_convolution_equals_the_native_one(sides, side, stride):
-    x, kernel = (RNG.normal(size=s).astype("f") for s in ((2, *sides, 3), (side, side, 3, 4)))
+    x, kernel = (RNG.normal(size=s).astype("f") for s in ((2, *sides, 8), (side, side, 8, 4)))
 
     def through(convolve):
         loss = jax.value_and_grad(lambda *args: jnp.sin(convolve(*args, stride)).sum(), (0, 1))
         return jax.jit(loss)(x, kernel)
 
-    close(through(_images.by_slices), through(_images.native), 1e-4)
+    close(through(_images.by_products), through(_images.native), 1e-4)
     close(_images.max_pool(x), nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))), 0)
+
+
+def test_halving_has_the_derivatives_of_a_maximum_ties_included():
+    x = RNG.integers(3, size=(2, 4, 6, 3)).astype("f")
+
+    def through(pool):
+        gradient = jax.grad(lambda x: jnp.sin(pool(x)).sum())
+        return jax.jit(lambda x: (pool(x), jax.jvp(gradient, (x,), (jnp.cos(x.cumsum(1)),))))(x)
+
+    close(through(_images.halve), through(lambda x: x.reshape(2, 2, 2, 3, 2, 3).max((2, 4))))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from cljax._errors import InputError
 
@@ -15,7 +16,7 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
         raise InputError(f"A convolution needs images, got inputs of shape {x.shape[1:]}.")
     x, kernel = (a.astype(jnp.result_type(x, kernel)) for a in (x, kernel))
     # Inside a loop, XLA's CPU convolution is many times slower than a matrix product.
-    cpu, default = (functools.partial(f, stride=stride) for f in (by_slices, native))
+    cpu, default = (functools.partial(f, stride=stride) for f in (by_products, native))
     return jax.lax.platform_dependent(x, kernel, cpu=cpu, default=default)
 
 
@@ -24,7 +25,31 @@ def native(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)
 
 
-def by_slices(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+def by_products(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """A CPU spends more on copying than on multiplying, so this takes the form that copies less."""
+    if len(kernel) == 3 and stride == 1 and x.shape[1] >= 3 and x.shape[3] >= 8:
+        return _by_rows(x, kernel)
+    return _by_slices(x, kernel, stride)
+
+
+def _by_rows(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Each of a 3 × 3 kernel's rows meets every row of the image, and the results are added.
+
+    That copies the input and the output three times each, and not the input nine times.
+    """
+    wide = jnp.concatenate([_moved(x, 2, by) for by in (1, 0, -1)], -1)
+    rows = jnp.moveaxis(kernel, 0, 2).reshape(wide.shape[-1], -1)
+    products = (wide.reshape(-1, len(rows)) @ rows).reshape(*x.shape[:3], -1)
+    above, level, below = jnp.split(products, 3, -1)
+    return _moved(above, 1, 1) + level + _moved(below, 1, -1)
+
+
+def _moved(x: jax.Array, axis: int, by: int) -> jax.Array:
+    widths = [(by, -by, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    return jax.lax.pad(x, np.zeros((), x.dtype), widths)
+
+
+def _by_slices(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """One matrix product, without the taps that see only padding: 8 of 9 on a 1 × 1 map."""
     side = len(kernel)
     for axis in (2, 1):
@@ -40,6 +65,31 @@ def max_pool(x: jax.Array) -> jax.Array:
     for axis in (1, 2):
         x = functools.reduce(jnp.maximum, _shifts(x, axis, 3, 2, range(3), -jnp.inf))
     return x
+
+
+@jax.custom_jvp
+def halve(x: jax.Array) -> jax.Array:
+    """The maximum of each 2 × 2 window, of images with even sides. Ties share the derivative."""
+    return functools.reduce(jnp.maximum, _corners(x))
+
+
+@halve.defjvp
+def _halve_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    # JAX's own rule keeps a float for each input until the backward pass, and this one a bool.
+    (x,), (tangent,) = primals, tangents
+    largest = halve(x)
+    wins = _windows(x) == largest[:, :, None, :, None]
+    count = sum((corner == largest).astype(x.dtype) for corner in _corners(x))
+    return largest, jnp.where(wins, _windows(tangent), 0).sum((2, 4)) / count
+
+
+def _windows(x: jax.Array) -> jax.Array:
+    size, height, width, channels = x.shape
+    return x.reshape(size, height // 2, 2, width // 2, 2, channels)
+
+
+def _corners(x: jax.Array) -> list[jax.Array]:
+    return [_windows(x)[:, :, i, :, j] for i in (0, 1) for j in (0, 1)]
 
 
 def _taps(size: int, side: int, stride: int) -> list[int]:

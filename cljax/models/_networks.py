@@ -11,7 +11,7 @@ from flax import linen as nn
 from cljax import _checks
 from cljax._errors import InputError
 from cljax.models._adapters import from_function
-from cljax.models._images import convolve
+from cljax.models._images import convolve, halve
 from cljax.models._model import Model
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -121,11 +121,10 @@ class _Conv(_Weighted):
 
 
 def _pool(x: jax.Array) -> jax.Array:
-    size, height, width, channels = x.shape
+    height, width = x.shape[1:3]
     if min(height, width) < 2:
         raise InputError("The images are too small for this many convolutions.")
-    even = x[:, : height // 2 * 2, : width // 2 * 2]
-    return even.reshape(size, height // 2, 2, width // 2, 2, channels).max((2, 4))
+    return halve(x[:, : height // 2 * 2, : width // 2 * 2])
 
 
 def _flatten(x: jax.Array) -> jax.Array:

@@ -24,7 +24,7 @@ def test_matching_pursuit_beats_random_subsets_with_their_own_best_weights():
     g, weights = 3 * rng.normal(size=(80, 12)) + 1, rng.uniform(0.5, 2, 80)
     groups = np.arange(80) % 2
     weights[-6:] = 0
-    v = np.asarray(jax.jit(match_gradients)(g @ g.T, weights, groups, np.where(groups, 6, 3)))
+    v = np.asarray(match_gradients(g @ g.T, weights, groups, np.where(groups, 6, 3), 9))
     assert (v >= 0).all() and not v[-6:].any()
     for group, quota in enumerate((3, 6)):
         target = np.append((weights * (groups == group)) @ g, np.zeros(quota))
@@ -37,6 +37,32 @@ def test_matching_pursuit_beats_random_subsets_with_their_own_best_weights():
         close(v[chosen], fit(chosen)[0])
         others = [fit(rng.choice(np.arange(group, 74, 2), quota, False))[1] for _ in range(100)]
         assert fit(chosen)[1] < np.quantile(others, 0.03)
+
+
+def test_the_pursuit_chooses_what_a_fresh_solve_at_every_step_would():
+    rng = np.random.default_rng(0)
+    g, weights = 3 * rng.normal(size=(400, 60)) + 1, rng.uniform(0.5, 2, 400)
+    groups, expected, removed = np.arange(400) % 2 * 7, np.zeros(400), 0
+    for rows, quota in ((np.arange(0, 400, 2), 90), (np.arange(1, 400, 2), 55)):
+        gram, chosen, tried = g[rows] @ g[rows].T, [], []
+        while True:
+            v, system = np.zeros(200), gram[np.ix_(chosen, chosen)] + np.eye(len(chosen)) / 2
+            v[chosen] = np.linalg.solve(system, (gram @ weights[rows])[chosen])
+            gain = gram @ (weights[rows] - v)
+            gain[tried] = 0
+            if v.min() < 0:
+                chosen.remove(v.argmin())
+                removed += 1
+            elif len(chosen) < quota and gain.max() > 0:
+                chosen.append(gain.argmax())
+                tried.append(gain.argmax())
+            else:
+                break
+        expected[rows] = v
+    assert removed
+    with jax.enable_x64():
+        found = match_gradients(g @ g.T, weights, groups, np.where(groups, 55, 90), 145)
+        close(found, expected, 1e-8)
 
 
 @pytest.mark.slow

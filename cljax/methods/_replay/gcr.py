@@ -176,7 +176,8 @@ def _select(pool: Batch, gram: jax.Array, size: int, key: jax.Array) -> Batch:
     counted = pool.mask & (ranks_within(0 * line, line) < size)
     quota = jnp.sum(together & counted[None], 1)
 
-    weights = match_gradients(gram, jnp.where(pool.mask, pool.extras["weight"], 0), groups, quota)
+    weights = jnp.where(pool.mask, pool.extras["weight"], 0)
+    weights = match_gradients(gram, weights, groups, quota, size)
     kept = ranks_within(groups, noise - (weights > 0)) < quota  # free slots are filled at random
     pool = pool._replace(
         mask=kept, extras=pool.extras | {"weight": jnp.where(weights > 0, weights, 1)}
