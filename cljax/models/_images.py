@@ -74,7 +74,9 @@ def halve(x: jax.Array) -> jax.Array:
 
 
 @halve.defjvp
-def _halve_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+def _halve_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     # JAX's own rule keeps a float for each input until the backward pass, and this one a bool.
     (x,), (tangent,) = primals, tangents
     largest = halve(x)

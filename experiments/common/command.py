@@ -38,7 +38,10 @@ FLAGS: dict[str, dict[str, Any]] = {
     "replay_size": {"type": int, "help": "examples replayed at each step"},
     "examples": {"type": int, "help": "of each task that a curve is measured on"},
     "every": {"type": int, "help": "steps between evaluations, away from a switch"},
-    "peers": {"required": True, "help": "a Python that has PyTorch and Avalanche"},
+    "peers": {"required": True, "help": "a Python with PyTorch, and Avalanche if it is timed"},
+    "repeats": {"type": int, "help": "how many timings each figure is the median of"},
+    "against": {"help": "the commit of cljax that cold runs are compared with"},
+    "seconds": {"type": int, "help": "stop after so long"},
 }
 
 

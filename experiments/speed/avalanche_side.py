@@ -13,7 +13,8 @@ from avalanche.training.plugins import EvaluationPlugin
 from avalanche.training.supervised import DER, EWC, Naive
 
 from experiments.speed.cases import ALPHA, BETA, BUFFER, STRENGTH, Case, serve
-from experiments.speed.torch_side import DEVICE, each_run, network, tasks_of
+from experiments.speed.torch_networks import DEVICE, network
+from experiments.speed.torch_side import each_run, tasks_of
 
 
 def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dic
     }
     kind, own = strategies[case.method]
 
-    def train(rate: float, tick: Callable[[], None]) -> float:
+    def train(rate: float) -> float:
         net = network(case)
         strategy = kind(
             model=net,
@@ -53,7 +54,7 @@ def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dic
         return float(np.mean([value for name, value in found.items() if "test_stream" in name]))
 
     return {
-        "accuracy": each_run(case, train, tick),
+        "accuracy": each_run(case, train),
         "version": f"avalanche {avalanche.__version__}",
     }
 

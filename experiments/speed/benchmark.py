@@ -1,12 +1,10 @@
-"""Times cljax beside Avalanche and a tight PyTorch loop, each in a fresh process, in turns."""
+"""Times cljax on a CPU beside Avalanche, a tight PyTorch loop and an earlier cljax, in turns."""
 
 import functools
-import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -14,42 +12,72 @@ from typing import Any
 import numpy as np
 
 from cljax import data
-from experiments.common.records import Output
-from experiments.speed.cases import CASES
+from experiments.common.records import ROOT, Output
+from experiments.speed.cases import ARRAYS, Case
+from experiments.speed.sides import environment, measure, timed
+
+BESIDE_PEERS = {
+    f"{method}-{width}": Case(method, (width, width), batch, epochs)
+    for width, batch, epochs in ((100, 10, 1), (400, 128, 3))
+    for method in ("sgd", "ewc", "derpp")
+} | {
+    "8-seeds": Case("sgd", (100, 100), 10, 1, seeds=8),
+    "watched": Case("sgd", (400, 400), 128, 2, per_class=(1280, 256), watched=True),
+    "convnet": Case("sgd", (128,), 128, 2, per_class=(640, 256), network="convnet"),
+    "resnet": Case("sgd", (20,), 32, 1, per_class=(320, 32), network="resnet"),
+    "efc": Case("efc", (1000, 1000), 256, 1, (3e-5,), sides=("cljax", "torch")),
+    "sweep": Case("sgd", (100, 100), 128, 1, (1e-4, 3e-4, 1e-3, 3e-3, 1e-2), seeds=4),
+    "data-1": Case("ewc", (400, 400), 128, 3, per_class=(512, 256), sides=("cljax",)),
+    "data-10": Case("ewc", (400, 400), 128, 3, per_class=(5120, 256), sides=("cljax",)),
+}
+COLD = {
+    f"cold-{method}": Case(method, (100, 100), 128, 1, per_class=(320, 256), sides=("cljax", "old"))
+    for method in ("sgd", "ewc", "derpp", "efc")
+}
+CASES = BESIDE_PEERS | COLD
 
 
-def timed(*command: Any) -> tuple[float, str]:
-    env = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    start = time.perf_counter()
-    said = subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return time.perf_counter() - start, said
+def line(name: str, repeats: list[dict[str, Any]]) -> str:
+    """A table's row, of each figure's median."""
 
+    def median(side: str, key: str) -> float | None:
+        if key not in repeats[0].get(side, ()):
+            return None
+        return float(np.median([found[side][key] for found in repeats]))
 
-def measure(name: str, peers: str, file: Path) -> dict[str, Any]:
-    found = {}
-    for side in CASES[name].sides:
-        python = sys.executable if side == "cljax" else peers
-        whole, said = timed(python, "-m", f"experiments.speed.{side}_side", name, file)
-        found[side] = json.loads(said.splitlines()[-1]) | {"whole": whole}
-    return found
-
-
-def line(name: str, found: dict[str, Any]) -> str:
     def each(key: str, digits: int, scale: int = 1) -> str:
-        return " / ".join(f"{scale * found[side][key]:.{digits}f}" for side in CASES[name].sides)
+        values = (median(side, key) for side in CASES[name].sides)
+        return " / ".join(f"{scale * x:.{digits}f}" for x in values if x is not None)
 
     def times(side: str, key: str) -> str:
-        return f"{found[side][key] / found['cljax'][key]:.1f}" if side in found else ""
+        theirs, ours = median(side, key), median("cljax", key)
+        return f"{theirs / ours:.2f}" if theirs and ours else ""
 
-    cells = [name, each("steady", 2), times("torch", "steady"), times("avalanche", "steady")]
-    cells += [f"{found['cljax']['compile']:.1f}", each("whole", 1), times("avalanche", "whole")]
-    return f"| {' | '.join([*cells, each('peak_mib', 0), each('accuracy', 1, 100)])} |"
+    if name in COLD:
+        cells = [each("compile", 1), each("whole", 1), times("old", "whole")]
+    else:
+        cells = [each("steady", 2), times("torch", "steady"), times("avalanche", "steady")]
+        cells += [each("compile", 1), each("whole", 1), times("avalanche", "whole")]
+    return f"| `{name}` | {' | '.join([*cells, each('peak_mib', 0), each('accuracy', 1, 100)])} |"
+
+
+def heading(cold: bool) -> str:
+    heads = ["steady, s", "× PyTorch", "× Avalanche"] * (not cold)
+    heads += ["compile, s", "whole, s", "× old" if cold else "× Avalanche", "peak, MiB", "accuracy"]
+    sides = "cljax / the old one" if cold else "cljax / PyTorch / Avalanche"
+    return f"\nCells are {sides}.\n| case | {' | '.join(heads)} |\n|---{'|---' * len(heads)}|"
 
 
 def main(
-    out: Output, *, peers: str, data_dir: str | None = None, rows: Collection[str] = CASES
+    out: Output,
+    *,
+    peers: str,
+    data_dir: str | None = None,
+    rows: Collection[str] = CASES,
+    repeats: int = 3,
+    against: str = "1ab6e78",
 ) -> None:
-    """Runs every side of every case. It needs an idle Linux machine.
+    """Runs every side of every case. It needs an idle Linux machine and a git clone.
 
     It resumes, so give `--out` to measure again. To make the peers' Python:
 
@@ -57,13 +85,30 @@ def main(
     """
     records, mnist = out.records("benchmark"), data.load("mnist", data_dir)
     records.require("cores", len(os.sched_getaffinity(0)))
-    asked = records.cell("help", lambda: timed(sys.executable, "-m", "cljax", "--help")[0])
-    print(f"cljax --help: {asked:.2f} s. Cells are cljax / PyTorch / Avalanche.")
-    heads = "steady, s", "× PyTorch", "× Avalanche", "compile, s", "whole, s", "× Avalanche"
-    print(f"| | {' | '.join(heads)} | peak, MiB | accuracy |\n{'|---' * 9}|")
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "mnist.npz"
-        np.savez(file, **{k: getattr(mnist, k) for k in ("x_train", "y_train", "x_test", "y_test")})
-        for name in rows:
-            found = records.cell(name, functools.partial(measure, name, peers, file))
-            print(line(name, found), flush=True)
+    records.require("against", against)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        file = folder / "mnist.npz"
+        np.savez(file, **{name: getattr(mnist, name) for name in ARRAYS})
+        archive = subprocess.check_output(["git", "archive", against, "cljax"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        timed(sys.executable, "-m", "compileall", "-q", folder, ROOT / "cljax")
+        timed(sys.executable, "-c", "import experiments.speed.cljax_side")  # writes the bytecode
+        timed(peers, "-c", "import experiments.speed.avalanche_side")
+
+        def every_side(case: Case) -> dict[str, Any]:
+            return {
+                side: measure("cljax", case, file, peers, env=environment(folder))
+                if side == "old"
+                else measure(side, case, file, peers)
+                for side in case.sides
+            }
+
+        asked = records.cell("help", lambda: timed(sys.executable, "-m", "cljax", "--help")[0])
+        print(f"cljax --help: {asked:.2f} s")
+        for table in (BESIDE_PEERS, COLD):
+            print(heading(table is COLD))
+            for name in (name for name in table if name in rows):
+                once = functools.partial(every_side, table[name])
+                found = [records.cell(f"{name} {i}", once) for i in range(repeats)]
+                print(line(name, found), flush=True)

@@ -1,4 +1,4 @@
-"""cljax's side of `benchmark.py`."""
+"""cljax's side of a benchmark."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,6 @@ from experiments.speed.cases import (
     DEVIATION,
     MEAN,
     STRENGTH,
-    SWEEP_SEEDS,
     Case,
     serve,
 )
@@ -39,23 +38,30 @@ def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dic
 
     jax.monitoring.register_event_time_span_listener(note)
     stream = data.split(data.Dataset(*arrays), scenario="domain", normalize=(MEAN, DEVIATION))
-    model = models.convnet(2, case.hidden, CHANNELS * case.convolutions, init="uniform")
+    if case.network == "resnet":
+        model = models.resnet18(2, *case.widths)
+    else:
+        channels = CHANNELS if case.network == "convnet" else ()
+        model = models.convnet(2, case.widths, channels, init="uniform")
 
     def make(rate: float) -> methods.Method:
-        return methods.learner(model, optax.adam(rate), *MECHANISMS[case.method])
+        mechanisms = MECHANISMS[case.method]
+        return methods.learner(model, optax.adam(rate), *mechanisms, bfloat16=case.bfloat16)
 
     options: dict[str, Any] = {"epochs": case.epochs, "batch_size": case.batch, "progress": False}
+    if case.memory:
+        options["memory"] = case.memory
     if len(case.rates) > 1:
-        options |= {"evaluate_on": "test", "on_trial": tick}  # it chooses nothing
-        trials = training.sweep(make, stream, {"rate": case.rates}, SWEEP_SEEDS, **options)
+        options["evaluate_on"] = "test"  # it chooses nothing
+        trials = training.sweep(make, stream, {"rate": case.rates}, case.seeds, **options)
         accuracy = np.mean([trial.score for trial in trials])
     else:
-        monitor = training.Monitor(every=1) if case.watched else None
-        result = training.run(make(*case.rates), stream, monitor=monitor, on_stage=tick, **options)
-        accuracy = np.asarray(result.accuracy)[0, -1].mean()
+        options["monitor"] = training.Monitor(every=1) if case.watched else None
+        result = training.run(make(*case.rates), stream, case.seeds, on_stage=tick, **options)
+        accuracy = np.asarray(result.accuracy)[:, -1].mean()
 
     compiling = reached = 0.0
-    for start, end in sorted(spans):  # traces lie within traces
+    for start, end in sorted(spans):  # they overlap
         compiling, reached = compiling + max(0, end - max(start, reached)), max(reached, end)
     version = f"cljax {cljax.__version__}, jax {jax.__version__}, {jax.devices()[0].device_kind}"
     return {"accuracy": float(accuracy), "compile": compiling, "version": version}

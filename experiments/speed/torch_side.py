@@ -1,4 +1,4 @@
-"""The tight PyTorch side of `benchmark.py`: tensors on the device, no DataLoader, fused Adam."""
+"""The tight PyTorch side of a benchmark: tensors on the device, no DataLoader, fused Adam."""
 
 import itertools
 from collections.abc import Callable
@@ -9,20 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from experiments.speed.cases import (
-    ALPHA,
-    BETA,
-    BUFFER,
-    CHANNELS,
-    DEVIATION,
-    MEAN,
-    STRENGTH,
-    SWEEP_SEEDS,
-    Case,
-    serve,
-)
+from experiments.speed.cases import ALPHA, BETA, BUFFER, DEVIATION, MEAN, STRENGTH, Case, serve
+from experiments.speed.torch_networks import DEVICE, network
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Tasks = list[tuple[Tensor, Tensor]]
 
 
@@ -34,19 +23,12 @@ def tasks_of(x: np.ndarray, y: np.ndarray) -> Tasks:
     return [task(y // 2 == t) for t in range(5)]
 
 
-def network(case: Case) -> nn.Sequential:
-    layers = []
-    for a, b in itertools.pairwise((1, *CHANNELS * case.convolutions)):
-        layers += [nn.Conv2d(a, b, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
-    layers.append(nn.Flatten())
-    for a, b in itertools.pairwise((CHANNELS[-1] if case.convolutions else 784, *case.hidden, 2)):
-        layers += [nn.Linear(a, b), nn.ReLU()]
-    return nn.Sequential(*layers[:-1]).to(DEVICE)
-
-
 @torch.no_grad()
 def accuracy(net: nn.Sequential, tasks: Tasks) -> Tensor:
-    return torch.stack([(net(x).argmax(1) == y).float().mean() for x, y in tasks]).mean()
+    net.eval()
+    scores = [(net(x).argmax(1) == y).float().mean() for x, y in tasks]
+    net.train()
+    return torch.stack(scores).mean()
 
 
 def forward(net: nn.Sequential, x: Tensor) -> list[Tensor]:
@@ -75,23 +57,35 @@ def fisher_of(net: nn.Sequential, inputs: Tensor, labels: Tensor) -> list[Tensor
     return [f / len(labels) for f in total]
 
 
+def efc_sweep(
+    net: nn.Sequential, r: list[Tensor], free: Tensor, first: Tensor, u: Tensor, pulls: list[Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The new activities, with and without control. `free` and `first` are the first layer's."""
+    new, frees = r[:1], []
+    for i, (layer, psi) in enumerate(zip(net[1::2], backward(net, r, u), strict=True)):
+        if i:
+            free = layer(new[i]) if layer is net[-1] else layer(new[i]).relu_()
+        gamma = F.linear(new[i], *pulls[2 * i : 2 * i + 2]) if i else first
+        new.append((1 + 0.1 * torch.tanh(psi - gamma)) * free)
+        frees.append(free)
+    return new, frees
+
+
 @torch.no_grad()
-def efc_gradients(net: nn.Sequential, x: Tensor, y: Tensor, pulls: list[Tensor]) -> None:
+def efc_gradients(
+    net: nn.Sequential, x: Tensor, y: Tensor, pulls: list[Tensor], sweep: Callable[..., Any]
+) -> None:
     """The authors' dynamics. `pulls` are F ⊙ (θ − anchor) over each unit's norm of F."""
     layers, r = net[1::2], forward(net, x)
     free, p = r[1:], r[-1].softmax(1)
     target, u = p + 0.01 * (F.one_hot(y, 2) - p), torch.zeros_like(p)
     done, first = torch.zeros_like(y, dtype=torch.bool), F.linear(r[0], *pulls[:2])
-    for sweep in range(500):
+    for number in range(500):
         u, old = 2 * (target - r[-1].softmax(1)), u
-        done |= ((u - old).norm(dim=1) < 1e-4) & (sweep > 0)
+        done |= ((u - old).norm(dim=1) < 1e-4) & (number > 0)
         if done.float().mean() >= 0.99:
             break
-        for i, (layer, psi) in enumerate(zip(layers, backward(net, r, u), strict=True)):
-            if i:
-                free[i] = layer(r[i]) if layer is net[-1] else layer(r[i]).relu_()
-            gamma = F.linear(r[i], *pulls[2 * i : 2 * i + 2]) if i else first
-            r[i + 1] = (1 + 0.1 * torch.tanh(psi - gamma)) * free[i]
+        r, free = sweep(net, r, free[0], first, u, pulls)
     for i, layer in enumerate(layers[:-1]):
         error = (r[i + 1] - free[i]) * (-2 / len(x) * done[:, None])
         layer.weight.grad, layer.bias.grad = error.T @ r[i], error.sum(0)
@@ -103,6 +97,16 @@ def train(case: Case, tasks: Tasks, tests: Tasks, rate: float, tick: Callable[[]
     fisher, anchor, weights = ([torch.zeros_like(p) for p in params] for _ in range(3))
     stored = [torch.zeros_like(z[:BUFFER]) for z in tasks[0]] + [params[0].new_zeros(BUFFER, 2)]
     offered, curve = 0, []
+
+    def loss(x: Tensor, y: Tensor) -> Tensor:
+        if not case.bfloat16:
+            return F.cross_entropy(net(x), y)
+        with torch.autocast(DEVICE, torch.bfloat16):
+            return F.cross_entropy(net(x), y)
+
+    # CUDA graphs reuse their outputs' memory, and a sweep reads the last one's.
+    objective = torch.compile(loss, mode="reduce-overhead") if case.compiled else loss
+    sweep = torch.compile(efc_sweep) if case.compiled else efc_sweep
     for t, (inputs, labels) in enumerate(tasks):
         orders = (torch.randperm(len(labels), device=DEVICE) for _ in range(case.epochs))
         for rows in (rows for order in orders for rows in order.split(case.batch)):
@@ -111,7 +115,7 @@ def train(case: Case, tasks: Tasks, tests: Tasks, rate: float, tick: Callable[[]
             if case.method == "efc":
                 with torch.no_grad():
                     pulls = torch._foreach_mul(torch._foreach_sub(params, anchor), weights)
-                efc_gradients(net, x, y, pulls)
+                efc_gradients(net, x, y, pulls, sweep)
             elif case.method == "derpp":
                 drawn = torch.randint(max(1, min(offered, BUFFER)), (case.batch,), device=DEVICE)
                 old_x, old_y, old_logits = (z[drawn] for z in stored)
@@ -125,7 +129,7 @@ def train(case: Case, tasks: Tasks, tests: Tasks, rate: float, tick: Callable[[]
                         z[slots[kept]] = part[kept]
                 offered += n
             else:
-                F.cross_entropy(net(x), y).backward()
+                objective(x, y).backward()
             if case.method == "ewc" and t:
                 with torch.no_grad():
                     away = torch._foreach_sub(params, anchor)
@@ -147,25 +151,23 @@ def train(case: Case, tasks: Tasks, tests: Tasks, rate: float, tick: Callable[[]
     return final
 
 
-def each_run(case: Case, run: Callable[..., float], tick: Callable[..., None]) -> float:
-    """The mean accuracy of `run(rate, tick)`, which is called once, or for a whole sweep."""
-    sweep, scores = len(case.rates) > 1, []
-    for rate in case.rates:
-        for seed in range(SWEEP_SEEDS if sweep else 1):
-            torch.manual_seed(seed)
-            np.random.seed(seed)
-            scores.append(run(rate, (lambda: None) if sweep else tick))
-        if sweep:
-            tick()
+def each_run(case: Case, run: Callable[[float], float]) -> float:
+    """The mean accuracy of `run(rate)`, over the rates and the seeds in turn."""
+    scores = []
+    for rate, seed in itertools.product(case.rates, range(case.seeds)):
+        torch.manual_seed(seed)
+        np.random.seed(seed)
+        scores.append(run(rate))
     return float(np.mean(scores))
 
 
 def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dict[str, Any]:
+    torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True  # as XLA does
     tasks, tests = (
         [(x.to(DEVICE), y.to(DEVICE)) for x, y in tasks_of(*part)]
         for part in (arrays[:2], arrays[2:])
     )
-    score = each_run(case, lambda rate, tick: train(case, tasks, tests, rate, tick), tick)
+    score = each_run(case, lambda rate: train(case, tasks, tests, rate, tick))
     return {"accuracy": score, "version": f"torch {torch.__version__}, {DEVICE}"}
 
 
