@@ -80,7 +80,7 @@ class Programs:
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), part)
         opened, arrays = hoist_constants(init, one, stream)
         self._arrays = jax.tree.map(jnp.asarray, placement.replicate(arrays))
-        self._init = Program(lambda g, a, s: opened(a, g, s), 1, lanes)
+        self._init = Program(lambda g, a, s: opened(a, g, s), 1, lanes, brief=True)
         self.state, self.run = self._init.prepare(part, self._arrays, stream)
         if frozen is not None:
             frozen = jax.tree.map(jnp.asarray, placement.replicate(frozen))
@@ -95,8 +95,8 @@ class Programs:
         self.evaluate = Program(self._evaluate, 2, lanes, same=state)
         self.begin = Program(self._begin, 2, lanes, same=state)
         self.end = Program(self._end, 2, lanes, same=progress)
-        self.outcome = Program(stages.outcome, 2, lanes)
-        self.shuffle = Program(self._shuffle, 1, lanes)
+        self.outcome = Program(stages.outcome, 2, lanes, brief=True)
+        self.shuffle = Program(self._shuffle, 1, lanes, brief=True)
         stepping: dict[str, Any] = {"same": progress, "steps": True, "unroll": not scan}
         self.advance = {  # by the size of a batch
             size: Program(functools.partial(self._steps, size), 4, lanes, **stepping)

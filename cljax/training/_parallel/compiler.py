@@ -13,6 +13,9 @@ _SMALL = 2**20  # bytes: a loop over fewer takes less time than handing half of 
 _ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # These halve the compiler's time. They slow a small step by half, and a pass over a task by little.
 _QUICKLY = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+# LLVM's later passes take over a second for each random kernel of a convolution.
+_BARELY = {"xla_backend_optimization_level": 1}
+_EFFORTS = {"full": {}, "less": _QUICKLY, "least": _QUICKLY | _BARELY}
 
 
 def cache_compilations(folder: str | os.PathLike[str] | None = None) -> None:
@@ -38,9 +41,9 @@ def is_small(jaxpr: Any) -> bool:
     return all(size_of(x) <= _SMALL for x in made)
 
 
-def cpu_options(one_core: bool, quickly: bool) -> dict[str, Any]:
+def cpu_options(one_core: bool, effort: str) -> dict[str, Any]:
     """Whatever `XLA_FLAGS` sets is left to it."""
-    options = (_ONE_CORE if one_core else {}) | (_QUICKLY if quickly else {})
+    options = (_ONE_CORE if one_core else {}) | _EFFORTS[effort]
     return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
 
 

@@ -32,8 +32,9 @@ class Program:
 
     Args:
       same: For each leaf of the first argument, whether all runs have one value of it.
-      steps: Whether it is the loop over steps, which overwrites its first argument. Any other
-        program is compiled as quickly as possible.
+      steps: Whether it is the loop over steps, which overwrites its first argument. The compiler
+        spends less effort on any other program.
+      brief: Whether it does so little work that it is hardly worth optimising.
       unroll: Whether no loop may be put round it.
     """
 
@@ -45,9 +46,11 @@ class Program:
         *,
         same: PyTree = None,
         steps: bool = False,
+        brief: bool = False,
         unroll: bool = False,
     ) -> None:
         self._fn, self._own, self._lanes, self._steps = fn, own, lanes, steps
+        self._effort = "full" if steps else "least" if brief else "less"
         self._mapping: dict[str, Any] = {"same": same, "unroll": unroll}
         self._versions: dict[Hashable, _Version] = {}
 
@@ -110,7 +113,7 @@ class Program:
             return _Version(together, jitted, None, None, True)
         traced, options = jitted.trace(*args), {}
         if lanes.placement.on_cpu:
-            options = compiler.cpu_options(compiler.is_small(traced.jaxpr), not self._steps)
+            options = compiler.cpu_options(compiler.is_small(traced.jaxpr), self._effort)
         compiled = lanes.compilers.submit(compiler.compile_with, traced.lower(), options)
         calls_back = any(e.primitive.name in _CALLBACKS for e in equations(traced.jaxpr))
         return _Version(together, jitted, traced.out_info, compiled, calls_back)
