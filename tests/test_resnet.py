@@ -43,6 +43,17 @@ def test_the_cpus_convolution_equals_the_native_one(sides, side, stride):
     close(_images.max_pool(x), nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))), 0)
 
 
+def test_a_batch_in_pieces_is_convolved_as_a_whole_one(monkeypatch):
+    monkeypatch.setattr(_images, "_MOST_COPIED", 9000)  # three pieces of three, for seven images
+    x, kernel = (RNG.normal(size=s).astype("f") for s in ((7, 3, 4, 8), (3, 3, 8, 4)))
+
+    def through(convolve):
+        return jax.jit(jax.value_and_grad(lambda *a: jnp.sin(convolve(*a, 1)).sum(), (0, 1)))
+
+    assert "length=3" in str(jax.make_jaxpr(through(_images.by_products))(x, kernel))
+    close(through(_images.by_products)(x, kernel), through(_images.native)(x, kernel), 1e-4)
+
+
 def test_halving_has_the_derivatives_of_a_maximum_ties_included():
     x = RNG.integers(3, size=(2, 4, 6, 3)).astype("f")
 

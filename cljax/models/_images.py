@@ -1,6 +1,7 @@
 """Convolution and pooling that are fast on every platform, inside a loop too."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax._errors import InputError
+
+_MOST_COPIED = 2**25  # bytes of patches at once: a larger batch is convolved in pieces
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
@@ -27,9 +30,17 @@ def native(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 def by_products(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """A CPU spends more on copying than on multiplying, so this takes the form that copies less."""
-    if len(kernel) == 3 and stride == 1 and x.shape[1] >= 3 and x.shape[3] >= 8:
-        return _by_rows(x, kernel)
-    return _by_slices(x, kernel, stride)
+    side = len(kernel)
+    rows = side == 3 and stride == 1 and x.shape[1] >= 3 and x.shape[3] >= 8
+
+    def piece(x: jax.Array) -> jax.Array:
+        return _by_rows(x, kernel) if rows else _by_slices(x, kernel, stride)
+
+    pieces = min(len(x), math.ceil((side / stride) ** 2 * x.size * x.dtype.itemsize / _MOST_COPIED))
+    if pieces <= 1:
+        return piece(x)
+    padded = jnp.pad(x, [(0, -len(x) % pieces)] + [(0, 0)] * 3).reshape(pieces, -1, *x.shape[1:])
+    return jax.lax.collapse(jax.lax.map(piece, padded), 0, 2)[: len(x)]
 
 
 def _by_rows(x: jax.Array, kernel: jax.Array) -> jax.Array:

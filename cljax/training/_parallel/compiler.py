@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 import jax
-import pooch
 
 from cljax._files import locate
 from cljax.training._memory import equations, size_of
@@ -15,6 +14,8 @@ _ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _QUICKLY = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
 # LLVM's later passes take over a second for each random kernel of a convolution.
 _BARELY = {"xla_backend_optimization_level": 1}
+# The default order of work starts all that it can, and so holds up to twice the memory.
+_LEAN = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 _EFFORTS = {"full": {}, "less": _QUICKLY, "least": _QUICKLY | _BARELY}
 
 
@@ -27,6 +28,8 @@ def cache_compilations(folder: str | os.PathLike[str] | None = None) -> None:
       folder: By default JAX's own, if `JAX_COMPILATION_CACHE_DIR` names one, and else
         `cljax/compiled` in the user's cache, which the command uses too.
     """
+    import pooch
+
     if folder is None and jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     path = pooch.os_cache("cljax") / "compiled" if folder is None else locate(folder)
@@ -43,7 +46,7 @@ def is_small(jaxpr: Any) -> bool:
 
 def cpu_options(one_core: bool, effort: str) -> dict[str, Any]:
     """Whatever `XLA_FLAGS` sets is left to it."""
-    options = (_ONE_CORE if one_core else {}) | _EFFORTS[effort]
+    options = _LEAN | (_ONE_CORE if one_core else {}) | _EFFORTS[effort]
     return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
 
 
