@@ -19,6 +19,7 @@ from cljax.training._result import Result
 from cljax.training._stage import Evaluation, Outcome, Progress, Shared, Stages
 
 _BLOCK = 16  # steps in a loop of static length
+_FEW_STEPS = 500  # of a whole run: small ones take less time than optimising them
 
 
 class Given(NamedTuple):
@@ -98,6 +99,7 @@ class Programs:
         self.outcome = Program(stages.outcome, 2, lanes, brief=True)
         self.shuffle = Program(self._shuffle, 1, lanes, brief=True)
         stepping: dict[str, Any] = {"same": progress, "steps": True, "unroll": not scan}
+        stepping["brief"] = sum(stages.totals) <= _FEW_STEPS
         self.advance = {  # by the size of a batch
             size: Program(functools.partial(self._steps, size), 4, lanes, **stepping)
             for size in stages.batch_sizes

@@ -34,7 +34,8 @@ class Program:
       same: For each leaf of the first argument, whether all runs have one value of it.
       steps: Whether it is the loop over steps, which overwrites its first argument. The compiler
         spends less effort on any other program.
-      brief: Whether it does so little work that it is hardly worth optimising.
+      brief: Whether it does so little work that it is hardly worth optimising. For the loop over
+        steps, that holds only if its arrays are small too.
       unroll: Whether no loop may be put round it.
     """
 
@@ -50,7 +51,7 @@ class Program:
         unroll: bool = False,
     ) -> None:
         self._fn, self._own, self._lanes, self._steps = fn, own, lanes, steps
-        self._effort = "full" if steps else "least" if brief else "less"
+        self._brief = brief
         self._mapping: dict[str, Any] = {"same": same, "unroll": unroll}
         self._versions: dict[Hashable, _Version] = {}
 
@@ -113,10 +114,16 @@ class Program:
             return _Version(together, jitted, None, None, True)
         traced, options = jitted.trace(*args), {}
         if lanes.placement.on_cpu:
-            options = compiler.cpu_options(compiler.is_small(traced.jaxpr), self._effort)
+            small = compiler.is_small(traced.jaxpr)
+            options = compiler.cpu_options(small, self._effort(small))
         compiled = lanes.compilers.submit(compiler.compile_with, traced.lower(), options)
         calls_back = any(e.primitive.name in _CALLBACKS for e in equations(traced.jaxpr))
         return _Version(together, jitted, traced.out_info, compiled, calls_back)
+
+    def _effort(self, small: bool) -> str:
+        if self._steps:
+            return "less" if self._brief and small else "full"
+        return "least" if self._brief else "less"
 
 
 def _form(args: tuple[Any, ...]) -> Hashable:
