@@ -125,3 +125,13 @@ def test_second_derivatives_at_a_repelling_point_of_a_curve(x64):
 
     for second in (jax.hessian, lambda f: jax.grad(jax.grad(f))):
         close(jax.jit(second(upper_root))(0.09), -2 / 0.8**3)
+
+
+def test_a_derivative_taken_after_tracing_holds_no_old_tracer():
+    @jax.jit
+    def root(a, tol, damping):
+        return fixed_point(lambda x: x / 2 + a, 0.0, tol=tol, damping=damping).value
+
+    with jax.checking_leaks():
+        root.trace(1.0, 1e-6, 0.1)
+    close(jax.grad(root)(1.0, 1e-6, 0.1), 2, 1e-4)

@@ -1,10 +1,13 @@
 """A fixed point's derivative, by the implicit function theorem."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from cljax._constants import hoist_constants
 from cljax._types import PyTree
 from cljax.solvers import _linear
 from cljax.solvers._linear import Options, Product
@@ -13,7 +16,34 @@ from cljax.solvers._linear import Options, Product
 def with_derivative(
     error: Callable[[PyTree], PyTree], point: PyTree, lanes: int, strict: bool, options: Options
 ) -> PyTree:
-    """`point`, with the derivative of the root of `error` that it stands for."""
+    """`point`, with the derivative of the root of `error` that it stands for.
+
+    The linear solves take longer to trace than the loop does, so they wait for a derivative.
+    """
+    opened, arrays = hoist_constants(error, point)
+    traced = {k: v for k, v in options._asdict().items() if isinstance(v, jax.core.Tracer)}
+    static = {k: v for k, v in options._asdict().items() if k not in traced}
+
+    @jax.custom_jvp
+    def root(arrays: list[Any], point: PyTree, traced: dict[str, Any]) -> PyTree:
+        return point
+
+    @root.defjvp
+    def derivative(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+        arrays, point, traced = primals
+
+        def of(arrays: list[Any]) -> PyTree:
+            own = functools.partial(opened, arrays)
+            return _implicit(own, point, lanes, strict, Options(**static, **traced))
+
+        return jax.jvp(of, (arrays,), tangents[:1])
+
+    return root(arrays, point, traced)
+
+
+def _implicit(
+    error: Callable[[PyTree], PyTree], point: PyTree, lanes: int, strict: bool, options: Options
+) -> PyTree:
     leaves, structure = jax.tree.flatten(point)
     examples = len(leaves[0]) if lanes else 1
 
