@@ -161,7 +161,9 @@ def _network(model: Model, frozen_layers: int, embedding_size: int) -> Model:
             t, own = now
             present = (task == t).any()
             own = select(present, own, own)  # typed as the new state is under `shard_map`
-            return jax.lax.cond(in_any_lane(present), run, lambda t, *same: same, t, before, own)
+            # Within the `cond` too, or an absent task would fill a pass's residuals with zeros.
+            passes = jax.checkpoint(run, prevent_cse=False), lambda t, *same: same
+            return jax.lax.cond(in_any_lane(present), *passes, t, before, own)
 
         # The compiler drops this call. Without the checkpoint, absent tasks would keep residuals.
         zeros = jax.tree.map(jnp.zeros_like, run(task[0], None, take(state, 0))[0])
