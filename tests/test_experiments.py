@@ -12,6 +12,7 @@ from experiments.common import command
 from experiments.common.records import ROOT, Output, Records
 from experiments.common.search import climb, grid, search
 from experiments.defaults import tune
+from experiments.speed import agreement
 
 FOLDERS = sorted(file.parent.name for file in ROOT.glob("experiments/*/__main__.py"))
 
@@ -81,3 +82,17 @@ def test_results_of_another_size_are_not_mixed_with_the_stored_ones(tmp_path, mo
     monkeypatch.setattr(sys, "argv", ["", "controls", "--width", "3", "--out", str(tmp_path)])
     with pytest.raises(SystemExit, match="Choose another --out"):
         command.main(entry.__file__, entry.__doc__, entry.PARTS)
+
+
+@pytest.mark.slow
+def test_the_check_of_an_accelerator_passes_its_path_and_fails_any_other_result(tmp_path):
+    records = Records(tmp_path / "r.json")
+    for side, memory in (("cpu", None), ("accelerator", 2**30)):
+        records.save(side, agreement.outcome("sgd", memory))
+    expected, found = records["cpu"], records["accelerator"]
+    assert agreement.verdict(expected, found)[0]
+    for wrong in (found["loss"][0][0] + 0.01, None):  # NaN is stored as None
+        found["loss"][0][0] = wrong
+        assert agreement.verdict(expected, found)[1].startswith("DIFFERS")
+    assert agreement.verdict(expected, {"error": "no"}) == (False, "FAILS on the accelerator: no")
+    assert agreement.verdict(None, found) == (False, "not reached")

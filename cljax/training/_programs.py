@@ -156,6 +156,18 @@ class Programs:
     def _shuffle(self, run: Run, stream: Stream, stage: Any, epoch: Any) -> jax.Array:
         return self.stages.shuffle(run.key, stream.train[stage], stage, epoch)
 
+    def _stepper(
+        self, size: int, run: Run, order: Any, window: Any, shared: Shared, stage: Any, start: Any
+    ) -> Callable[[Any, Progress], Progress]:
+        stages, task = self._of(run.settings), shared.stream.train[stage]
+
+        def step(n: Any, progress: Progress) -> Progress:
+            stored = None if window is None else window[n - start]
+            batch = task._batch(stages.places(stage, n, size), order, stored)
+            return stages.step(progress, run.key, shared, stage, batch, n)
+
+        return step
+
     def _steps(
         self,
         size: int,
@@ -168,12 +180,7 @@ class Programs:
         start: Any,
         stop: Any,
     ) -> Progress:
-        stages, task = self._of(run.settings), shared.stream.train[stage]
-
-        def step(n: Any, progress: Progress) -> Progress:
-            stored = None if window is None else window[n - start]
-            batch = task._batch(stages.places(stage, n, size), order, stored)
-            return stages.step(progress, run.key, shared, stage, batch, n)
+        stages, step = self.stages, self._stepper(size, run, order, window, shared, stage, start)
 
         def block(number: Any, progress: Progress) -> Progress:
             turns = start + number * _BLOCK + jnp.arange(_BLOCK, dtype=jnp.int32)
@@ -204,12 +211,7 @@ class Programs:
         def one_stage(state: Any, stage: jax.Array) -> tuple[Any, Progress]:
             progress = self._begin(state, run, shared, stage)
             order, size = self._shuffle(run, shared.stream, stage, 0), self.stages.batch_sizes[0]
-            stages, task = self._of(run.settings), shared.stream.train[stage]
-
-            def step(n: Any, progress: Progress) -> Progress:
-                batch = task.batch(stages.places(stage, n, size), order)
-                return stages.step(progress, run.key, shared, stage, batch, n)
-
+            step = self._stepper(size, run, order, None, shared, stage, 0)
             progress = jax.lax.fori_loop(0, stage, step, progress)
             return self._end(progress, run, shared, stage), progress
 

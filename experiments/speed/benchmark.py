@@ -27,14 +27,15 @@ BESIDE_PEERS = {
     "resnet": Case("sgd", (20,), 32, 1, per_class=(320, 32), network="resnet"),
     "efc": Case("efc", (1000, 1000), 256, 1, (3e-5,), sides=("cljax", "torch")),
     "sweep": Case("sgd", (100, 100), 128, 1, (1e-4, 3e-4, 1e-3, 3e-3, 1e-2), seeds=4),
+    "gcr-5000": Case("gcr", (100, 100), 128, 1, sides=("cljax",)),
     "data-1": Case("ewc", (400, 400), 128, 3, per_class=(512, 256), sides=("cljax",)),
     "data-10": Case("ewc", (400, 400), 128, 3, per_class=(5120, 256), sides=("cljax",)),
 }
-COLD = {
+BESIDE_OLD = {
     f"cold-{method}": Case(method, (100, 100), 128, 1, per_class=(320, 256), sides=("cljax", "old"))
     for method in ("sgd", "ewc", "derpp", "efc")
-}
-CASES = BESIDE_PEERS | COLD
+} | {"hnet": BESIDE_PEERS["resnet"]._replace(method="hnet", sides=("cljax", "old"))}
+CASES = BESIDE_PEERS | BESIDE_OLD
 
 
 def line(name: str, repeats: list[dict[str, Any]]) -> str:
@@ -53,18 +54,16 @@ def line(name: str, repeats: list[dict[str, Any]]) -> str:
         theirs, ours = median(side, key), median("cljax", key)
         return f"{theirs / ours:.2f}" if theirs and ours else ""
 
-    if name in COLD:
-        cells = [each("compile", 1), each("whole", 1), times("old", "whole")]
-    else:
-        cells = [each("steady", 2), times("torch", "steady"), times("avalanche", "steady")]
-        cells += [each("compile", 1), each("whole", 1), times("avalanche", "whole")]
+    rivals = ["old"] if name in BESIDE_OLD else ["torch", "avalanche"]
+    cells = [each("steady", 2), *(times(side, "steady") for side in rivals)]
+    cells += [each("compile", 1), each("whole", 1), times(rivals[-1], "whole")]
     return f"| `{name}` | {' | '.join([*cells, each('peak_mib', 0), each('accuracy', 1, 100)])} |"
 
 
-def heading(cold: bool) -> str:
-    heads = ["steady, s", "× PyTorch", "× Avalanche"] * (not cold)
-    heads += ["compile, s", "whole, s", "× old" if cold else "× Avalanche", "peak, MiB", "accuracy"]
-    sides = "cljax / the old one" if cold else "cljax / PyTorch / Avalanche"
+def heading(rivals: list[str]) -> str:
+    heads = ["steady, s", *(f"× {rival}" for rival in rivals)]
+    heads += ["compile, s", "whole, s", f"× {rivals[-1]}", "peak, MiB", "accuracy"]
+    sides = " / ".join(["cljax", *rivals])
     return f"\nCells are {sides}.\n| case | {' | '.join(heads)} |\n|---{'|---' * len(heads)}|"
 
 
@@ -106,8 +105,8 @@ def main(
 
         asked = records.cell("help", lambda: timed(sys.executable, "-m", "cljax", "--help")[0])
         print(f"cljax --help: {asked:.2f} s")
-        for table in (BESIDE_PEERS, COLD):
-            print(heading(table is COLD))
+        for table, rivals in ((BESIDE_PEERS, ["PyTorch", "Avalanche"]), (BESIDE_OLD, [against])):
+            print(heading(rivals))
             for name in (name for name in table if name in rows):
                 once = functools.partial(every_side, table[name])
                 found = [records.cell(f"{name} {i}", once) for i in range(repeats)]

@@ -25,6 +25,8 @@ MECHANISMS = {
     "sgd": [],
     "ewc": [methods.oewc(STRENGTH, decay=1.0)],
     "derpp": [methods.derpp(BUFFER, ALPHA, BETA)],
+    "gcr": [methods.gcr(5000)],
+    "hnet": [methods.hnet()],
     "efc": [methods.efc(), methods.freeze_head()],
 }
 
@@ -37,9 +39,10 @@ def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dic
             spans.append((start_time, end_time))
 
     jax.monitoring.register_event_time_span_listener(note)
-    stream = data.split(data.Dataset(*arrays), scenario="domain", normalize=(MEAN, DEVIATION))
+    scenario = "task" if case.method == "hnet" else "domain"
+    stream = data.split(data.Dataset(*arrays), scenario=scenario, normalize=(MEAN, DEVIATION))
     if case.network == "resnet":
-        model = models.resnet18(2, *case.widths)
+        model = models.resnet18(stream.num_classes, *case.widths)
     else:
         channels = CHANNELS if case.network == "convnet" else ()
         model = models.convnet(2, case.widths, channels, init="uniform")
