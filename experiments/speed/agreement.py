@@ -23,7 +23,7 @@ TOLERANCE = 1e-3
 
 def problem(name: str) -> tuple[methods.Method, data.Stream]:
     if name != "convolutions":
-        subject = Subject(name, {})
+        subject = Subject(name, {"tol": 1e-5} if name == "efc" else {})  # which float32 can reach
         return subject.build(), subject.stream_in(subject.scenario, "float32")
     x, y = np.random.default_rng(0).normal(size=(64, 8, 8, 3)).astype("f"), np.arange(64) % 4
     model = models.convnet(4, (8,), (8, 8), activation="softplus", batch_norm=True)
@@ -51,7 +51,7 @@ def verdict(expected: dict[str, Any] | None, found: dict[str, Any] | None) -> tu
             return False, f"FAILS on the {where}: {own['error']}"
     pairs = [(np.array(expected[key], float), np.array(found[key], float)) for key in expected]
     gap = np.max([np.max(abs(a - b) / np.maximum(1, abs(a))) for a, b in pairs])
-    return (True, f"agrees to {gap:.0e}") if gap <= TOLERANCE else (False, f"DIFFERS by {gap:.0e}")
+    return (True, "agrees") if gap <= TOLERANCE else (False, f"DIFFERS by {gap:.0e}")
 
 
 def main(file: str, side: str) -> None:
