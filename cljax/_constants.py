@@ -18,13 +18,11 @@ def hoist_constants(fn: Callable[..., Any], *args: Any) -> tuple[Callable[..., A
     """
     traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
     moved = [i for i, x in enumerate(traced.consts) if _is_worth_moving(x)]
-    # `open_fn` may outlive a tracer that was moved, so it holds none.
-    jaxpr, kept = traced.jaxpr, {i: x for i, x in enumerate(traced.consts) if i not in moved}
 
     def open_fn(arrays: list[Any], *args: Any) -> Any:
-        every = kept | dict(zip(moved, arrays, strict=True))
-        closed = core.ClosedJaxpr(jaxpr, [every[i] for i in sorted(every)])
-        outputs = core.jaxpr_as_fun(closed)(*jax.tree.leaves(args))
+        given = dict(zip(moved, arrays, strict=True))
+        consts = [given.get(i, x) for i, x in enumerate(traced.consts)]
+        outputs = core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, consts))(*jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     return open_fn, [traced.consts[i] for i in moved]

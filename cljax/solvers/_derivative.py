@@ -21,6 +21,8 @@ def with_derivative(
     The linear solves take longer to trace than the loop does, so they wait for a derivative.
     """
     opened, arrays = hoist_constants(error, point)
+    # The rule outlives this trace, so it may hold no tracer, and a second pass lets go of them.
+    closed, _ = hoist_constants(opened, arrays, point)
     traced = {k: v for k, v in options._asdict().items() if isinstance(v, jax.core.Tracer)}
     static = {k: v for k, v in options._asdict().items() if k not in traced}
 
@@ -33,7 +35,7 @@ def with_derivative(
         arrays, point, traced = primals
 
         def of(arrays: list[Any]) -> PyTree:
-            own = functools.partial(opened, arrays)
+            own = functools.partial(closed, [], arrays)
             return _implicit(own, point, lanes, strict, Options(**static, **traced))
 
         return jax.jvp(of, (arrays,), tangents[:1])

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import chex
 import jax
@@ -178,8 +179,13 @@ def test_a_sweep_starts_from_a_given_state_and_its_objective_reads_the_last():
     close([trial.score for trial in trials], [7, 7, 7], 1e-6)  # the gradient's sum is 0
 
 
-def test_an_option_that_xla_does_not_know_is_dropped():
-    assert compiler.compile_with(jax.jit(jnp.negative).lower(1.0), {"xla_no_such": True})(1.0) == -1
+def test_an_option_that_xla_does_not_know_is_dropped_and_the_others_are_kept():
+    lowered, known = (
+        mock.Mock(wraps=jax.jit(jnp.negative).lower(1.0)),
+        {"xla_dump_hlo_as_text": False},
+    )
+    assert compiler.compile_with(lowered, {"xla_no_such": True} | known)(1.0) == -1
+    lowered.compile.assert_called_with(known)
 
 
 @pytest.mark.slow

@@ -51,9 +51,11 @@ def cpu_options(one_core: bool, effort: str) -> dict[str, Any]:
 
 
 def compile_with(lowered: Any, options: dict[str, Any]) -> Any:
+    """XLA's versions know different options, so one that it refuses by name is left out."""
     try:
         return lowered.compile(options or None)
     except jax.errors.JaxRuntimeError as error:
-        if "compile option" not in str(error):  # XLA's versions know different ones
+        known = {name: value for name, value in options.items() if name not in str(error)}
+        if known == options:
             raise
-        return lowered.compile()
+        return compile_with(lowered, known)
