@@ -40,7 +40,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "every": {"type": int, "help": "steps between evaluations, away from a switch"},
     "peers": {"required": True, "help": "a Python with PyTorch, and Avalanche if it is timed"},
     "repeats": {"type": int, "help": "how many timings each figure is the median of"},
-    "against": {"help": "the commit of cljax that cold runs are compared with"},
+    "against": {"help": "an earlier commit of cljax to compare with"},
     "seconds": {"type": int, "help": "stop after so long"},
 }
 

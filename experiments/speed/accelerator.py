@@ -36,7 +36,8 @@ def rehearsed(case: Case) -> Case:
 
 def save_images(file: Path) -> None:
     """Of MNIST's shape: each image is a random half of its class's random pattern."""
-    rng, arrays = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    arrays: dict[str, np.ndarray] = {}
     patterns = (rng.random((10, 28, 28, 1)) < 0.3) * np.uint8(255)
     for part, count in zip(("train", "test"), _MOST, strict=True):
         y = np.arange(10 * count) % 10

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -36,7 +37,7 @@ def outcome(name: str, memory: int | None) -> dict[str, Any]:
     result = training.run(method, stream, 2, batch_size=BATCH, memory=memory, progress=False)
 
     def predict(state: Any) -> jax.Array:
-        batch = stream.test[0].batch(np.arange(BATCH))
+        batch = stream.test[0].batch(jnp.arange(BATCH))
         return jax.nn.softmax(method.predict(state, batch.inputs, batch.task))
 
     return {"loss": result.info["loss"], "predicted": jax.jit(jax.vmap(predict))(result.state)}
