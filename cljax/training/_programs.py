@@ -19,7 +19,7 @@ from cljax.training._result import Result
 from cljax.training._stage import Evaluation, Outcome, Progress, Shared, Stages
 
 _BLOCK = 16  # steps in a loop of static length
-_FEW_STEPS = 500  # of a whole run: small ones take less time than optimising them
+_FEW_STEPS = 100  # of a whole run: small ones take less time than optimising them
 
 
 class Given(NamedTuple):
