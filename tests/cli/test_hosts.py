@@ -118,6 +118,10 @@ try:
     training.run(method, stream, steps=1, devices=devices, checkpoints=sys.argv[-3])
 except SystemExit as stop:
     print("stopped with", stop.code, flush=True)
+    # A process that died at once could cut off the other's last collective.
+    os.mkdir(f"../stopped-{index}")
+    while not os.path.exists(f"../stopped-{1 - int(index)}"):
+        time.sleep(0.01)
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(20)
 """
