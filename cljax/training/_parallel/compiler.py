@@ -16,7 +16,6 @@ _QUICKLY = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_spli
 _BARELY = {"xla_backend_optimization_level": 1}
 # The default order of work starts all that it can, and so holds up to twice the memory.
 _LEAN = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
-_EFFORTS = {"full": {}, "less": _QUICKLY, "least": _QUICKLY | _BARELY}
 
 
 def cache_compilations(folder: str | os.PathLike[str] | None = None) -> None:
@@ -44,9 +43,13 @@ def is_small(jaxpr: Any) -> bool:
     return all(size_of(x) <= _SMALL for x in made)
 
 
-def cpu_options(one_core: bool, effort: str) -> dict[str, Any]:
-    """Whatever `XLA_FLAGS` sets is left to it."""
-    options = _LEAN | (_ONE_CORE if one_core else {}) | _EFFORTS[effort]
+def cpu_options(small: bool, steps: bool, brief: bool) -> dict[str, Any]:
+    """`steps` and `brief` are a `Program`'s. Whatever `XLA_FLAGS` sets is left to it."""
+    options: dict[str, Any] = _LEAN | (_ONE_CORE if small else {})
+    if not steps:
+        options |= _QUICKLY | (_BARELY if brief else {})
+    elif brief and small:
+        options |= _QUICKLY
     return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
 
 

@@ -115,15 +115,10 @@ class Program:
         traced, options = jitted.trace(*args), {}
         if lanes.placement.on_cpu:
             small = compiler.is_small(traced.jaxpr)
-            options = compiler.cpu_options(small, self._effort(small))
+            options = compiler.cpu_options(small, self._steps, self._brief)
         compiled = lanes.compilers.submit(compiler.compile_with, traced.lower(), options)
         calls_back = any(e.primitive.name in _CALLBACKS for e in equations(traced.jaxpr))
         return _Version(together, jitted, traced.out_info, compiled, calls_back)
-
-    def _effort(self, small: bool) -> str:
-        if self._steps:
-            return "less" if self._brief and small else "full"
-        return "least" if self._brief else "less"
 
 
 def _form(args: tuple[Any, ...]) -> Hashable:
