@@ -81,10 +81,9 @@ def line(name: str, records: Records) -> str:
     """PyTorch would run its seeds in turn, so for many it is given that many times one's time."""
     seeds, alone = CASES[name].seeds, name.removesuffix("-64")
     found = [records.get(f"{name if side == 'cljax' else alone} {side}") for side in _SIDES]
-    steady = [f["steady"] * n for f, n in zip(found, (1, seeds, seeds), strict=True) if f]
+    steady = [f["steady"] * n if f else 0 for f, n in zip(found, (1, seeds, seeds), strict=True)]
     ratio = f"{min(steady[1:]) / steady[0]:.2f}" if all(found) else "–"
-    times = iter(steady)
-    each = " / ".join(f"{next(times):.3f}" if f else "–" for f in found)
+    each = " / ".join(f"{seconds:.3f}" if seconds else "–" for seconds in steady)
     accuracy = " / ".join(f"{100 * f['accuracy']:.1f}" if f else "–" for f in found)
     return f"| `{name}` | {each} | {ratio} | {accuracy} |"
 

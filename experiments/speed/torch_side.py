@@ -9,7 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from experiments.speed.cases import ALPHA, BETA, BUFFER, DEVIATION, MEAN, STRENGTH, Case, serve
+from experiments.speed.cases import (
+    ALPHA,
+    BETA,
+    BUFFER,
+    DEVIATION,
+    MEAN,
+    STRENGTH,
+    TASKS,
+    Case,
+    serve,
+)
 from experiments.speed.torch_networks import DEVICE, network
 
 Tasks = list[tuple[Tensor, Tensor]]
@@ -20,7 +30,7 @@ def tasks_of(x: np.ndarray, y: np.ndarray) -> Tasks:
         images = torch.from_numpy(x[own]).view(-1, 1, 28, 28).float()
         return images.div_(255).sub_(MEAN).div_(DEVIATION), torch.from_numpy(y[own] % 2).long()
 
-    return [task(y // 2 == t) for t in range(5)]
+    return [task(y // 2 == t) for t in range(TASKS)]
 
 
 @torch.no_grad()
