@@ -21,6 +21,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "search_tasks": {"type": int, "help": "search on the first so many tasks"},
     "ascent": {"type": int, "help": "steps along the hypergradient"},
     "benchmark": {"help": "as in `cljax run`"},
+    "scenario": {"choices": ("task", "domain", "class"), "help": "as in `cljax run`"},
     "tuned": {"action": "store_true", "help": "with cljax's defaults, not the paper's settings"},
     "tasks": {"type": int, "help": "how many tasks"},
     "per_class": {"type": int, "help": "training images of each class"},

@@ -1,6 +1,7 @@
 """Results on disk, saved cell by cell so that an experiment resumes."""
 
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ class Records(dict[str, Any]):
         dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
         lines = ",\n".join(f"{dumps(k)}:{dumps(v)}" for k, v in self.items())
         self.file.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.file.with_suffix(".partial")
+        partial = self.file.with_suffix(f".{os.getpid()}.partial")
         partial.write_text(f"{{\n{lines}\n}}\n")
         partial.replace(self.file)
 

@@ -13,6 +13,8 @@ from experiments.common.runs import Settings
 
 # From the points tried so far, best first, to those worth trying, in order.
 Proposer = Callable[[list[Settings]], list[Settings]]
+Values = Mapping[str, Sequence[Any]]  # a grid's, for each setting
+Bounds = Mapping[str, float] | None
 
 
 def search(
@@ -20,7 +22,7 @@ def search(
     name: str,
     measure: Callable[[Settings], Any],
     propose: Proposer,
-    score: Callable[[Any], float | None] = lambda measured: measured,
+    score: Callable[[Any], float | None] = lambda found: found,
 ) -> Settings:
     """The best point, after measuring the first new proposal until there is none.
 
@@ -32,42 +34,59 @@ def search(
         point = next((p for p in propose(best_first) if p not in best_first), None)
         if point is None:
             return best_first[0]
-        key = json.dumps(point, sort_keys=True)
-        records.save(name, tried | {key: measure(point)})
-        print(name, key, score(records[name][key]), flush=True)
+        measured(records, name, measure, point)
+
+
+def measured(
+    records: Records, name: str, measure: Callable[[Settings], Any], point: Settings
+) -> Any:
+    """What `records[name]` has for the point, which is measured if it is new."""
+    if (key := json.dumps(point, sort_keys=True)) not in records.get(name, {}):
+        records.save(name, records.get(name, {}) | {key: measure(point)})
+        print(name, key, records[name][key], flush=True)
+    return records[name][key]
 
 
 def ranked(tried: Mapping[str, Any], score: Callable[[Any], float | None]) -> list[Settings]:
     """A search's points, best first. A tie goes to the earlier, and a run that failed is last."""
-    scores = {key: score(measured) for key, measured in tried.items()}
+    scores = {key: score(found) for key, found in tried.items()}
     order = sorted(scores, key=lambda key: np.inf if (s := scores[key]) is None else -s)
     return [json.loads(key) for key in order]
 
 
-def grid(
-    values: Mapping[str, Sequence[Any]], extra: int = 0, most: Mapping[str, float] | None = None
-) -> Proposer:
-    """Proposes every combination, then up to `extra` steps past an edge that the best lies on.
+def neighbours(point: Settings, values: Values, most: Bounds = None) -> list[Settings]:
+    """One step up and one down in each setting of a grid, which goes on past its edges.
 
-    No such step takes a setting above its bound in `most`.
+    No step takes a setting above its bound in `most`.
     """
+    found = []
+    for name, own in values.items():
+        factor, ladder = (own[-1] / own[0]) ** (1 / (len(own) - 1)), list(own)
+        while point[name] >= ladder[-1]:
+            ladder.append(float(f"{ladder[-1] * factor:.2g}"))
+        while point[name] <= ladder[0]:
+            ladder.insert(0, float(f"{ladder[0] / factor:.2g}"))
+        place = ladder.index(point[name])
+        steps = ladder[place + 1], ladder[place - 1]
+        found += [point | {name: x} for x in steps if x <= (most or {}).get(name, np.inf)]
+    return found
+
+
+def grid(values: Values, extra: int = 0, most: Bounds = None) -> Proposer:
+    """Proposes every combination, then up to `extra` steps past an edge that the best lies on."""
     points = [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
 
-    def beyond(best: Settings) -> list[Settings]:
-        found = []
-        for name, own in values.items():
-            if own[0] < best[name] < own[-1]:
-                continue
-            factor = (own[-1] / own[0]) ** (1 / (len(own) - 1))
-            value = float(f"{best[name] * (factor if best[name] >= own[-1] else 1 / factor):.2g}")
-            if value <= (most or {}).get(name, np.inf):
-                found.append(best | {name: value})
-        return found
-
     def propose(tried: list[Settings]) -> list[Settings]:
-        return beyond(tried[0]) if len(points) <= len(tried) < len(points) + extra else points
+        extends = len(points) <= len(tried) < len(points) + extra
+        return neighbours(tried[0], values, most) if extends else points
 
     return propose
+
+
+def walk(values: Values, most: Bounds = None) -> Proposer:
+    """Proposes a grid's middle, then the neighbours of the best until it beats them all."""
+    middle = {name: own[(len(own) - 1) // 2] for name, own in values.items()}
+    return lambda tried: neighbours(tried[0], values, most) if tried else [middle]
 
 
 def climb(start: Settings, budget: int) -> Proposer:

@@ -1,23 +1,23 @@
 """Chooses each method's default settings on validation data."""
 
 import functools
-import itertools
 import json
+import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cljax import data, methods, recipes, training
+from cljax import data, recipes, training
 from experiments.common.records import ROOT, Output, Records
 from experiments.common.runs import SEARCH_SEED, Settings, runner
-from experiments.common.search import grid, search
+from experiments.common.search import Values, grid, measured, neighbours, ranked, search, walk
+from experiments.defaults.targets import Target, chosen_targets
 
-TARGETS = [
-    *itertools.product(("split-mnist", "split-digits"), ("class", "task")),
-    ("split-digits", "domain"),
-]
+SEEDS = 3  # that a choice rests on
+FINALISTS = 3  # the points that get them all, where fewer screen
+TIE = 0.002  # scores so close count as equal: it is 12 of MNIST's validation images
 MOST_EXTRA = 3  # points beyond a grid's edges
 BOUNDS = {"shrinkage": 1.0}
 RATES = [1e-4, 5e-4, 2.5e-3]
@@ -47,32 +47,62 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
 }
 
 
-def variants(method: str, scenario: str) -> dict[str, dict[str, Any]]:
-    """Settings that each get a whole grid. DER and GCR store logits of classes not yet seen,
-    so it matters whether those were trained."""
-    if method not in ("der", "derpp", "gcr") or scenario != "class":
-        return {method: {}}
-    return {method: {"active_classes": "seen"}, f"{method}, all": {"active_classes": "all"}}
+def variants(method: str, target: Target) -> dict[str, Settings]:
+    """Settings that each get a whole search.
+
+    DER and GCR store logits of classes not yet seen, so it matters whether those were trained.
+    With ten classes in a task, EFC's batches miss their quorum and take all of `max_steps`.
+    """
+    if method in ("der", "derpp", "gcr") and target.scenario == "class":
+        return {method: {"active_classes": "seen"}, f"{method}, all": {"active_classes": "all"}}
+    capped = method == "efc" and not target.benchmark.startswith("split")
+    return {method: {"max_steps": 20} if capped else {}}
 
 
 def tune(
-    records: Records, method: str, target: Settings, stream: Callable[[], data.Stream]
+    records: Records, method: str, target: Target, stream: Callable[[], data.Stream]
 ) -> Settings:
-    """The best point of any of the method's variants, on the stream that `target` names."""
-    found = []
-    for name, fixed in variants(method, target["scenario"]).items():
-        run = runner(recipes.configure(method, **target, **fixed), None, stream)
-        measure = functools.partial(_accuracy, run, records["seeds"])
-        best = search(records, name, measure, grid(GRIDS[method], MOST_EXTRA, BOUNDS))
-        accuracy = records[name][json.dumps(best, sort_keys=True)]
-        found.append((accuracy or 0, {key: best[key] for key in GRIDS[method]} | fixed))
-    accuracy, chosen = max(found, key=lambda pair: pair[0])
-    print(records.file.stem, method, chosen, accuracy, flush=True)
-    return chosen
+    """Screens each of the method's variants, and chooses among the better one's finalists."""
+    values, screened = GRIDS[method], {}
+    propose = grid(values, MOST_EXTRA, BOUNDS) if target.whole_grid else walk(values, BOUNDS)
+    for name, fixed in variants(method, target).items():
+        run = runner(target.configure(method, evaluate_on="validation", **fixed), None, stream)
+        screen = functools.partial(_accuracy, run, range(target.screening_seeds))
+        best = search(records, name, screen, propose)
+        screened[name] = measured(records, name, screen, best) or 0, run, screen, fixed
+    name = max(screened, key=lambda name: screened[name][0])
+    _, run, screen, fixed = screened[name]
+    first_score = functools.partial(measured, records, name, screen)
+    if target.screening_seeds < SEEDS:
+        more = functools.partial(_accuracy, run, range(target.screening_seeds, SEEDS))
+        later_score = functools.partial(measured, records, f"{name}: other seeds", more)
+        finalists = records.cell(
+            f"{name}: finalists", lambda: ranked(records[name], lambda score: score)[:FINALISTS]
+        )
+        weights = target.screening_seeds, SEEDS - target.screening_seeds
+        pairs = ([first_score(point) or 0, later_score(point) or 0] for point in finalists)
+        scores = [float(np.average(pair, weights=weights)) for pair in pairs]
+        best = steadiest(finalists, scores, values, first_score)
+    else:
+        best = ranked(records[name], lambda score: score)[0]
+    return {key: best[key] for key in values} | fixed
 
 
-def _accuracy(run: Callable[..., training.Result], seeds: int, point: Settings) -> float:
-    runs = (run(point, SEARCH_SEED + seed) for seed in range(seeds))
+def steadiest(
+    points: list[Settings],
+    scores: list[float],
+    values: Values,
+    score_of: Callable[[Settings], float | None],
+) -> Settings:
+    """Of the points that tie for the best score, the one whose worst neighbour is the best."""
+    tied = [p for p, score in zip(points, scores, strict=True) if score >= max(scores) - TIE]
+    if len(tied) == 1:
+        return tied[0]
+    return max(tied, key=lambda p: min(score_of(n) or 0 for n in neighbours(p, values, BOUNDS)))
+
+
+def _accuracy(run: Callable[..., training.Result], seeds: range, point: Settings) -> float:
+    runs = (run(point, SEARCH_SEED + seed) for seed in seeds)
     return round(float(np.mean([result.metrics["average_accuracy"] for result in runs])), 4)
 
 
@@ -82,25 +112,29 @@ def main(
     data_dir: str | None = None,
     seeds: int = 1,
     benchmark: str | None = None,
+    scenario: str | None = None,
     rows: Collection[str] = GRIDS,
 ) -> None:
-    """Searches a grid over each method's learning rate and main setting.
+    """Searches each method's learning rate and main setting.
 
-    All methods share one network, batch size and number of epochs. The score is the final average
-    accuracy on a tenth of the training set, and test accuracy is never computed. A winner on an
-    edge extends its grid. The digits get three times the seeds. The winners are written into the
-    package, or with `--out` into that folder.
+    The score is the final average accuracy on a tenth of the training set, and test accuracy is
+    never computed. Points are screened on `--seeds`, and on the digits on three times as many. The
+    winners are written into the package, or with `--out` into that folder.
     """
     in_package = out.results == Path(__file__).resolve().parent / "results"
     file = (ROOT / "cljax/recipes" if in_package else out.results) / "tuned.json"
-    tuned = json.loads(file.read_bytes()) if file.exists() else {}
-    for name, scenario in (target for target in TARGETS if benchmark in (None, target[0])):
-        records = out.records(f"{name}-{scenario}")
-        records.require("seeds", seeds * (3 if name == "split-digits" else 1))
-        target: Settings = {"benchmark": name, "scenario": scenario, "evaluate_on": "validation"}
-        config = recipes.configure("sgd", **target)
+    for target in chosen_targets(benchmark, scenario):
+        target = target._replace(screening_seeds=seeds * target.screening_seeds)
+        records = out.records(target.name)
+        records.require("seeds", target.screening_seeds)
+        config = target.configure("sgd", evaluate_on="validation")
         stream = functools.cache(functools.partial(recipes.make_stream, config, data_dir))
-        for method in (row for row in rows if scenario in methods.registry()[row].scenarios):
+        for method in target.supported(rows):
             chosen = tune(records, method, target, stream)
-            tuned.setdefault(name, {}).setdefault(scenario, {})[method] = chosen
-            file.write_text(json.dumps(tuned, indent=1) + "\n")
+            print(target.name, method, chosen, flush=True)
+            tuned = json.loads(file.read_bytes()) if file.exists() else {}
+            tuned.setdefault(target.benchmark, {}).setdefault(target.scenario, {})[method] = chosen
+            (partial := file.with_suffix(f".{os.getpid()}.partial")).write_text(
+                json.dumps(tuned, indent=1) + "\n"
+            )
+            partial.replace(file)  # other processes may be reading it

@@ -28,7 +28,7 @@ def cell(
             records,
             f"search {name}",
             lambda point: validate(point).metrics["average_accuracy"],
-            grid({"strength": STRENGTHS}),
+            grid({"strength": STRENGTHS}, extra=2),
         )
     run = runner(configure(method, **settings), data_dir)
     final = [run(chosen, seed).accuracy[-1] for seed in range(seeds)]
@@ -43,7 +43,7 @@ def main(
     Every row has the paper's settings for EFC, with least-squares rows for new classes. EWC's
     strength is chosen on validation images.
     """
-    records = out.records("controls")
+    records = out.records(f"controls_{width}")
     records.require("size", {"width": width, "seeds": seeds})
     cells: dict[str, Any] = {"no training": ("sgd", {"epochs": 1, "learning_rate": 0.0})}
     for head, method in itertools.product(("frozen", "trained"), ("sgd", "ewc", "efc")):

@@ -1,0 +1,44 @@
+"""The benchmarks on which the defaults are tuned and tested."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from cljax import methods, recipes
+
+
+class Target(NamedTuple):
+    benchmark: str
+    scenario: str
+    screening_seeds: int  # of every point that a search tries
+    whole_grid: bool  # or a walk over it, which tries about half as many
+    test_seeds: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.benchmark}-{self.scenario}"
+
+    def configure(self, method: str, **settings: Any) -> dict[str, Any]:
+        return recipes.configure(method, self.benchmark, self.scenario, **settings)
+
+    def supported(self, names: Collection[str]) -> list[str]:
+        return [name for name in names if self.scenario in methods.registry()[name].scenarios]
+
+
+TARGETS = [
+    Target("split-mnist", "task", 1, True, 5),
+    Target("split-mnist", "class", 1, True, 5),
+    Target("split-mnist", "domain", 1, False, 3),
+    Target("permuted-mnist", "domain", 1, False, 3),
+    Target("rotated-mnist", "domain", 1, False, 3),
+    *(Target("split-digits", scenario, 3, True, 5) for scenario in ("task", "class", "domain")),
+]
+
+
+def chosen_targets(benchmark: str | None, scenario: str | None) -> list[Target]:
+    """None stands for any."""
+    fit = [
+        t for t in TARGETS if benchmark in (None, t.benchmark) and scenario in (None, t.scenario)
+    ]
+    if not fit:
+        raise SystemExit(f"The defaults are tuned on {', '.join(t.name for t in TARGETS)}.")
+    return fit
