@@ -13,6 +13,7 @@ from cljax.cli._own_code import users_entries
 from cljax.cli._requests import Request
 from cljax.recipes._general import GENERAL
 from cljax.recipes._methods import keyed
+from cljax.recipes._rate_search import RATES
 from cljax.recipes._setting import Config, spell
 from cljax.recipes._stored import format_1_config, upgrade
 
@@ -37,13 +38,15 @@ def earlier(config: Config, checksum: str | None, command: Any) -> Earlier:
 
 def command_record(request: Request, code: Mapping[str, str]) -> dict[str, Any]:
     """What a run keeps so that the same command finds it after defaults have changed."""
-    return plain({"given": request.given, "code": code, "build": build()})
+    search = {"rate_search": request.rate_search} if request.rate_search else {}
+    return plain({"given": request.given, "code": code, "build": build(), **search})
 
 
 def likeness(request: Request, stored: Earlier) -> int:
     """Whether this command made it, under that day's defaults, or else has its config today."""
-    today = plain(request.config)
-    if request.given is not None and stored.config.keys() == today.keys():
+    today, searches = plain(request.config), request.rate_search is not None
+    alike = stored.config.keys() == today.keys() and searches == ("rate_search" in stored.command)
+    if request.given is not None and alike:
         given = plain(request.given)
         if stored.command:
             same = stored.command.get("given") == given
@@ -51,7 +54,7 @@ def likeness(request: Request, stored: Earlier) -> int:
             same = stored.config == plain(upgrade(format_1_config(today, given)))
         if same and all(stored.config[key] == today[key] for key in _not_defaults(request)):
             return SAME_COMMAND
-    return SAME_CONFIG if stored.config == today else OTHER
+    return SAME_CONFIG if stored.config == today and not searches else OTHER
 
 
 def tell_of_kept_values(where: epath.Path, requests: Sequence[Request], configs: Any) -> None:
@@ -80,4 +83,5 @@ def _not_defaults(request: Request) -> list[str]:
         keys += keyed(
             config["method"], entry, {**entry.settings, **entry.defaults, **entry.untuned}
         )
+    keys = [key for key in keys if request.rate_search is None or key not in RATES]
     return keys + [name for name, setting in GENERAL.items() if setting.imports]

@@ -26,6 +26,7 @@ class Job(NamedTuple):
     plan: Plan
     checksum: str  # of the data
     code: dict[str, str]  # a hash of the user's own, if any
+    rate_search: dict[str, Any] | None = None  # what --tune-rate found
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -39,15 +40,15 @@ class Jobs:
     """Builds each config once."""
 
     def __init__(self, streams: Streams) -> None:
-        self._streams = streams
+        self.streams = streams
         self._built: dict[str, Job] = {}
 
     def of(self, config: dict[str, Any]) -> Job:
         if (key := repr(sorted(plain(config).items()))) not in self._built:
-            stream = self._streams.stream(config)
+            stream = self.streams.stream(config)
             plan = dry_run(config, stream)
             code = {"run": code_hash(plan.method, stream.spec)} if has_own_code(config) else {}
-            self._built[key] = Job(config, stream, plan, self._streams.checksum(config), code)
+            self._built[key] = Job(config, stream, plan, self.streams.checksum(config), code)
         return self._built[key]
 
 

@@ -11,7 +11,7 @@ _EXAMPLES = """examples:
   cljax run
   cljax run --method efc --benchmark split-mnist --scenario class
   cljax run --preset efc --method ewc,derpp --scenario task
-  cljax run --data photos/ --tasks 3 --method derpp
+  cljax run --data photos/ --tasks 3 --method sgd,derpp --tune-rate
   cljax run --method ewc+er --set er.buffer_size=50
   cljax run --plugin mine.py --method mine,er --set model=mine:network
   cljax run --method efc --set gain=exp --set damping=0.5
@@ -133,6 +133,11 @@ def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     spread = "what --devices divides; default: the seeds if it can, else the batch"
     return [
         add("--spread", metavar="seeds|batch|params", help=spread),
+        add(
+            "--tune-rate",
+            action="store_true",
+            help="first search each method's learning rate, on validation data of two tasks",
+        ),
         add("--repeat", metavar="RESULTS", help="run what a results.json describes"),
         add("--checkpoint-every", metavar="SECONDS", type=float, default=60, help="default: 60"),
         add("--no-checkpoint", action="store_true", help="neither save a state nor resume"),

@@ -29,6 +29,7 @@ class Request(NamedTuple):
 
     config: dict[str, Any]  # with today's defaults
     given: dict[str, Any] | None  # the settings that the user gave; None if a file gave them all
+    rate_search: dict[str, Any] | None = None  # what --tune-rate found; empty until it has
 
 
 def requests(

@@ -17,7 +17,7 @@ from cljax._checks import number
 from cljax._errors import InputError
 from cljax._files import locate, plain, write_json
 from cljax._locks import locked
-from cljax.cli import _requests, _warnings
+from cljax.cli import _rates, _requests, _warnings
 from cljax.cli._earlier import tell_of_kept_values
 from cljax.cli._folder import Folder
 from cljax.cli._found import tell_of_data
@@ -26,9 +26,10 @@ from cljax.cli._machine import failing_together, from_leader, leads, memory
 from cljax.cli._requests import Request
 from cljax.cli._side_by_side import train_all
 from cljax.recipes._build import check_before_reading
+from cljax.recipes._rate_search import has_rate
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import check_effect
-from cljax.report._doubts import doubts_of, doubts_to_store, first_release_doubts
+from cljax.report._doubts import doubts_of, doubts_to_store, first_release_doubts, first_task_doubts
 from cljax.report._results import describe, save_trajectory, scored_checksum
 from cljax.report._table import summary
 from cljax.training._checkpoint import sigterm
@@ -74,8 +75,11 @@ def _prepare(args: argparse.Namespace, lock: contextlib.ExitStack) -> tuple[list
     jobs, found = Jobs(streams := Streams(args.data_dir)), None
     with failing_together(args):
         requests = _checked_requests(args, jobs)
+        if args.tune_rate:
+            requests = _rates.asking_for_search(requests, streams, args)
         if leads():
-            path, configs = locate_runs(requests, jobs, args.out, "repeat" if args.repeat else "")
+            kind = "repeat" if args.repeat else "tuned" if args.tune_rate else ""
+            path, configs = locate_runs(requests, jobs, args.out, kind)
             found = plain([path, configs])
     path, configs = from_leader(found)
     with failing_together(args):
@@ -83,8 +87,10 @@ def _prepare(args: argparse.Namespace, lock: contextlib.ExitStack) -> tuple[list
         folder = Folder(locate(path), [config["method"] for config in configs])
         if leads():
             lock.enter_context(locked(folder.path))
+            if args.tune_rate:
+                requests, chosen = _rates.searched(folder, requests, chosen, jobs, args)
             folder.claim([job.as_stored(r) for job, r in zip(chosen, requests, strict=True)])
-            tell_of_kept_values(folder.path, requests, configs)
+            tell_of_kept_values(folder.path, requests, [job.config for job in chosen])
             tell_of_data(configs[0], streams)
     return chosen, folder
 
@@ -95,9 +101,9 @@ def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
     placement = Placement(args.devices, args.spread, len(requests[0].config["seeds"]))
     number("--checkpoint-every", args.checkpoint_every)
     memory(args)
-    for config, _ in requests:
+    for config, *_ in requests:
         check_before_reading(config)
-    for config, given in requests:
+    for config, given, _ in requests:
         with _warnings.held(f"{config['method']}: "):
             check_effect([config], jobs.of(config).stream, refuse=given is not None)
         check_state(jobs.of(config).plan.outline.state, len(config["seeds"]), placement)
@@ -125,11 +131,16 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
     source: dict[str, Any] = {"data_checksum": job.checksum, "placement": placement.describe()}
     source |= {"scored_checksum": scored_checksum(stream, config["evaluate_on"])}
     source |= {"code": job.code} if job.code else {}
+    source |= {"rate_search": job.rate_search} if job.rate_search else {}
+
+    def unlearnt(result: training.Result) -> list[str]:
+        can_search = has_rate(config) and not job.rate_search
+        return first_task_doubts(stream, result, can_search)
 
     def keep(result: Any, error: str | None = None, cost: Any = None) -> dict[str, Any]:
         """A run that starts afresh replaces finished results only once it has finished itself."""
         results = describe(config, stream, result, time.monotonic() - started, error, cost) | source
-        results["warnings"] += inherited
+        results["warnings"] += inherited + unlearnt(result)
         if leads() and (results["finished"] or not earlier.get("finished")):
             write_json(results, folder.results_file(name))
         return results
@@ -137,6 +148,8 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
     def on_stage(result: training.Result) -> None:
         nonlocal trained
         trained = True
+        for doubt in unlearnt(result):
+            warnings.warn(f"{name}: {doubt}", stacklevel=1)
         with placement.failing_together():
             keep(result)
 
@@ -161,6 +174,7 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
     if not trained and earlier.get("cost"):  # with the versions and the device that made them
         logging.getLogger("cljax").info("%s had finished. Another --out trains it again.", name)
         doubts = [*doubts_of(earlier), *doubts_to_store(config, stream, result.info)]
+        doubts += unlearnt(result)
         return earlier | {"warnings": list(dict.fromkeys(doubts))}
     if leads() and result.curves is not None and config["trajectory"]:
         save_trajectory(result.curves, folder.results_file(name).with_name("trajectory.npz"))

@@ -78,7 +78,7 @@ def _checked_request(args: argparse.Namespace) -> tuple[Request, list[dict[str, 
     memory(args)
     parse(args.objective)
     grid = _requests.grid(args)
-    (config, given), *others = _requests.requests(args, ("sgd",), tuple(grid))
+    (config, given, _), *others = _requests.requests(args, ("sgd",), tuple(grid))
     if others:
         raise InputError("A sweep is of one method. Name it with --method.")
     request = Request(override(config, _ON_VALIDATION), (given or {}) | _ON_VALIDATION)

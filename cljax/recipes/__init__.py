@@ -9,7 +9,16 @@
 from cljax.recipes._build import make_method, training_options
 from cljax.recipes._config import configure
 from cljax.recipes._measure import measure
+from cljax.recipes._rate_search import tune_rate
 from cljax.recipes._stream import make_stream
 from cljax.recipes._sweep import sweep
 
-__all__ = ["configure", "make_method", "make_stream", "measure", "sweep", "training_options"]
+__all__ = [
+    "configure",
+    "make_method",
+    "make_stream",
+    "measure",
+    "sweep",
+    "training_options",
+    "tune_rate",
+]

@@ -50,14 +50,16 @@ def default_config(
     return config
 
 
+def tuned_values(method: str, benchmark: str, scenario: str) -> dict[str, Any]:
+    """Empty if the method was not tuned on that very benchmark."""
+    return _tuned_table().get(benchmark, {}).get(scenario, {}).get(method, {})
+
+
 def _tuned(entry: methods.Entry, benchmark: str, scenario: str) -> dict[str, Any]:
-    """Own data borrows from the digits, and other split benchmarks from MNIST."""
-
-    def chosen(benchmark: str) -> dict[str, Any]:
-        return _tuned_table().get(benchmark, {}).get(scenario, {}).get(entry.name, {})
-
-    borrowed = chosen("split-mnist") if parse_benchmark(benchmark)[0] == "split" else {}
-    return chosen(benchmark.replace(f"-{CUSTOM}", "-digits")) or {**entry.untuned, **borrowed}
+    """Own data borrows from the digits, and other benchmarks from MNIST's of their kind."""
+    own = tuned_values(entry.name, benchmark.replace(f"-{CUSTOM}", "-digits"), scenario)
+    borrowed = tuned_values(entry.name, f"{parse_benchmark(benchmark)[0]}-mnist", scenario)
+    return own or {**entry.untuned, **borrowed}
 
 
 @functools.cache

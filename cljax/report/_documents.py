@@ -18,6 +18,7 @@ from cljax.report._table import (
     paper_figure,
     percent,
 )
+from cljax.report._tuning import tuning_notes
 
 _UNITS = "Percent: mean ± sample standard deviation over seeds."
 _LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
@@ -70,7 +71,7 @@ def spreadsheet(groups: Sequence[Group]) -> str:
             for name, values in run["metrics"].items():
                 for kind, x in zip(("mean", "std"), mean_and_deviation(values), strict=True):
                     row[_cell(f"{name}_{kind}")] = "" if np.isnan(x) else str(x)
-            own = [*doubts_of(run), *budget_notes(group.runs)]
+            own = [*doubts_of(run), *budget_notes(group.runs), *tuning_notes({label: run})]
             rows.append(row | ({"warnings": " ".join(own)} if own else {}))
     names = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.DictWriter(file := io.StringIO(), names, lineterminator="\n")

@@ -10,7 +10,9 @@ from cljax.data import Stream
 from cljax.recipes._general import GENERAL, RESNETS
 from cljax.recipes._setting import Config, spell
 from cljax.recipes._validation import why_not
+from cljax.training import Result
 from cljax.training._doubts import class_doubts, stream_doubts
+from cljax.training._evaluate import held_out
 from cljax.training._messages import LOW_CONVERGENCE
 
 MARK = "*"
@@ -31,6 +33,24 @@ def doubts_to_store(config: Config, stream: Stream, info: Mapping[str, Any]) -> 
         if source.scale is not None and (source.scale.size == 1 or source.pixels is not None):
             doubts.append("With reader=1, a table's columns are not scaled each by its own range.")
     return doubts
+
+
+def first_task_doubts(stream: Stream, result: Result, can_search: bool) -> list[str]:
+    """A doubt if the first stage got under a quarter of the way from a constant answer to 100%."""
+    if not stream.problem.has_classes:
+        return []
+    tasks, first = held_out(stream, result.evaluate_on), list(stream.schedule[0])
+    labels = [np.asarray(tasks._labels)[task, : tasks.sizes[task]] for task in first]
+    shares = np.array([np.bincount(y, minlength=stream.num_classes) / len(y) for y in labels])
+    constant = shares.max(1).mean() if stream.scenario == "task" else shares.mean(0).max()
+    accuracy = np.asarray(result.accuracy)[:, 0, first].mean()
+    if constant == 1 or not accuracy < constant + (1 - constant) / 4:
+        return []
+    advice = "--tune-rate searches for a better rate" if can_search else "It may need more epochs"
+    return [
+        f"The first task was barely learnt: {accuracy:.0%}, where a constant answer scores "
+        f"{constant:.0%}. {advice}."
+    ]
 
 
 def doubts_of(run: Run) -> list[str]:

@@ -14,6 +14,7 @@ from cljax.recipes._setting import spell
 from cljax.recipes._stored import upgrade
 from cljax.report._doubts import MARK, budget_notes, doubts_of, footnotes
 from cljax.report._results import is_from_python
+from cljax.report._tuning import tuning_notes
 
 COLUMNS = {
     "average_accuracy": "accuracy",
@@ -61,7 +62,8 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
 
 def cautions(runs: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """The notes under a table of these runs, which are given by label."""
-    return footnotes({label: doubts_of(run) for label, run in runs.items()}) + budget_notes(runs)
+    marked = footnotes({label: doubts_of(run) for label, run in runs.items()})
+    return marked + budget_notes(runs) + tuning_notes(runs)
 
 
 def part_trained(run: Mapping[str, Any]) -> str:

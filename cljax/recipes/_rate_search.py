@@ -1,0 +1,127 @@
+"""A short search for a method's learning rate, on data that its default was not tuned for."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from cljax import data, methods, training
+from cljax._errors import InputError
+from cljax.recipes._build import build_method, check_before_reading, dry_run
+from cljax.recipes._config import override
+from cljax.recipes._general import GENERAL
+from cljax.recipes._setting import Config
+from cljax.recipes._stored import upgrade
+from cljax.recipes._stream import Streams
+from cljax.recipes._validation import why_not
+
+RATES = ("learning_rate", "peak_rate")  # the settings that a multiplier changes
+_MULTIPLIERS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
+_BEYOND = {0.1: (0.003, 0.01, 0.03), 30.0: (100.0, 300.0, 1000.0)}  # tried if that edge wins
+_SEED = 100  # not among those that runs usually report
+_TASKS = 2
+
+
+class RateSearch(NamedTuple):
+    """What a search found."""
+
+    multiplier: float
+    multipliers: list[float]
+    scores: list[float]  # NaN where training diverged
+
+
+def tune_rate(
+    config: Mapping[str, Any],
+    *,
+    data_dir: str | os.PathLike[str] | None = None,
+    progress: bool | str = True,
+) -> dict[str, Any]:
+    """`config` with the learning rate that does best on the first two tasks: `--tune-rate`.
+
+    It tries six multiples of the config's rate on one seed, from 0.1 to 30, and three more past an
+    edge that wins. A score is the accuracy on the tasks so far, as a mean over the two tasks' ends,
+    on the validation split or else on a tenth of the training set. Each is averaged with its
+    neighbours', which counts against a rate next to one that fails. A config with no rate comes
+    back as it was.
+    """
+    config = upgrade(config)
+    check_before_reading(config)
+    if not has_rate(config):
+        return config
+    return config | multiplied(config, search_rate(config, Streams(data_dir), progress).multiplier)
+
+
+def has_rate(config: Config) -> bool:
+    applies = GENERAL["learning_rate"].applies
+    return any(config[name] for name in RATES) and not why_not("learning_rate", config, applies)
+
+
+def multiplied(config: Config, multiplier: float) -> dict[str, float]:
+    """The rates that a config has, times a number, without the digits that rounding adds."""
+    return {k: float(f"{config[k] * multiplier:.12g}") for k in RATES if config[k] is not None}
+
+
+def search_rate(
+    config: Config, streams: Streams, progress: bool | str, **options: Any
+) -> RateSearch:
+    """`options` are those of `training.sweep`."""
+    config, stream = searched_part(config, streams)
+    plan = dry_run(config, stream)
+
+    def make(multiplier: Any) -> methods.Method:
+        rates = {name: config[name] * multiplier for name in RATES if config[name] is not None}
+        return build_method(config | rates, stream.num_classes, plan.model)
+
+    def objective(result: training.Result) -> jax.Array:
+        so_far = np.logical_or.accumulate(stream.trained)
+        return result.accuracy.mean(1, where=so_far).mean()
+
+    def scores_of(multipliers: tuple[float, ...]) -> dict[float, float]:
+        trials = training.sweep(make, stream, {"multiplier": multipliers}, [_SEED], **options)
+        return {trial.settings["multiplier"]: trial.score for trial in trials}
+
+    options |= plan.options | {"objective": objective, "progress": progress}
+    scores = scores_of(_MULTIPLIERS)
+    if (best := steadiest(scores)) in _BEYOND:
+        scores |= scores_of(_BEYOND[best])
+    best, method = steadiest(scores), config["method"]
+    if np.isnan(scores[best]):
+        raise InputError(f"{method} diverged at every rate of the search. Check the inputs' scale.")
+    if best in (min(scores), max(scores)):
+        warnings.warn(
+            f"The best multiplier of {method}'s rate, {best:g}, is at the edge of the search. A "
+            "better one may lie beyond: give the rate that it found, and search again.",
+            stacklevel=1,
+        )
+    return RateSearch(best, sorted(scores), [scores[m] for m in sorted(scores)])
+
+
+def searched_part(config: Config, streams: Streams) -> tuple[dict[str, Any], data.Stream]:
+    """A search's config and stream: two tasks, scored on validation data, with no curves."""
+    unwatched = {k: s.default for k, s in GENERAL.items() if s.group == "evaluation"}
+    config = override(config, unwatched | {"evaluate_on": "validation"})
+    stream = streams.stream(config)
+    first = list(dict.fromkeys(task for stage in stream.schedule for task in stage))[:_TASKS]
+    stages = next(i for i, stage in enumerate(stream.schedule) if first[-1] in stage) + 1
+    if np.ndim(config["batch_size"]):
+        config["batch_size"] = config["batch_size"][:stages]
+    schedule = [[task for task in stage if task in first] for stage in stream.schedule[:stages]]
+    return config, stream.reschedule(schedule)
+
+
+def steadiest(scores: Mapping[float, float]) -> float:
+    """The multiplier whose score is best with its neighbours'. Of equals, the nearest to 1.
+
+    If all diverged, it is the lowest.
+    """
+    multipliers = sorted(scores)
+    own = np.array([scores[multiplier] for multiplier in multipliers])
+    if np.isnan(own).all():
+        return multipliers[0]
+    smooth = np.convolve(np.pad(np.nan_to_num(own), 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    steady = np.where(np.isnan(own), -np.inf, smooth.round(6))
+    nearest_first = np.argsort(abs(np.log(multipliers)))
+    return multipliers[max(nearest_first, key=lambda place: steady[place])]

@@ -1,0 +1,58 @@
+"""Says which of a table's rows have settings that were not tuned for its benchmark."""
+
+from collections.abc import Mapping
+
+from cljax._files import plain
+from cljax.recipes._defaults import default_config, tuned_values
+from cljax.recipes._general import GENERAL, with_implications
+from cljax.recipes._presets import PRESETS
+from cljax.recipes._setting import Config
+from cljax.recipes._stored import upgrade
+from cljax.report._doubts import Run
+from cljax.report._results import is_from_python
+
+# Tuning holds whatever these are.
+_BESIDE_THE_POINT = {name for name, setting in GENERAL.items() if setting.group == "evaluation"}
+_BESIDE_THE_POINT |= {"seeds", "validation", "stream_seed", "on_host"}
+
+
+def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
+    """For runs that are given by label. A paper's settings have a note of their own."""
+    searched, untuned, departing = [], [], dict[str, list[str]]()
+    for label, run in runs.items():
+        config = run["config"]
+        if search := run.get("rate_search"):
+            searched.append(f"{label} {config['learning_rate']:g} (× {search['multiplier']:g})")
+        elif is_from_python(run) or _has_a_presets_cell(config):
+            continue
+        elif config.get("preset") or not tuned_values(*_names(config)):
+            untuned.append(label)
+        elif changed := _departures(config):
+            departing.setdefault(", ".join(changed), []).append(label)
+    notes = []
+    if searched:
+        notes.append(f"Rates searched on the first two tasks: {', '.join(searched)}.")
+    if untuned:
+        see = "cljax sweep" if searched else "--tune-rate and cljax sweep"
+        rows = ", ".join(untuned)
+        notes.append(f"The defaults are not tuned for this benchmark: {rows}. See {see}.")
+    return notes + [
+        f"The defaults are not tuned for this {changed}: {', '.join(labels)}."
+        for changed, labels in departing.items()
+    ]
+
+
+def _names(config: Config) -> tuple[str, str, str]:
+    return config["method"], config["benchmark"], config["scenario"]
+
+
+def _has_a_presets_cell(config: Config) -> bool:
+    preset = PRESETS.get(config.get("preset") or "")
+    return bool(preset and config["method"] in preset.cells.get(_names(config)[1:], {}))
+
+
+def _departures(config: Config) -> list[str]:
+    """The settings in which a run differs from the one that was tuned."""
+    tuned = plain(with_implications(default_config(*_names(config), None), {}))
+    config = upgrade(config)
+    return [k for k in tuned if k not in _BESIDE_THE_POINT and config.get(k) != tuned[k]]
