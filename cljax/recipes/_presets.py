@@ -37,6 +37,7 @@ _DERPP = {"buffer_size": 200, "alpha": 0.5, "beta": 0.5}
 # These are the settings for Class-IL Split-MNIST. Those of CSQN's other cells are not known.
 _CSQN = {"learning_rate": 3e-3, "strength": 1e3, "pairs": 20}
 _FEATURES = _EFC_PROTOCOL | {"features": True, "image_size": 224}
+_FEATURES |= {"weights": "timm/resnet18.tv_in1k"}  # torchvision's, which the authors had
 
 
 def _on_features(

@@ -30,10 +30,11 @@ def check_values(config: Config, *groups: str) -> None:
 
 def check_requirements(config: Config, *groups: str) -> None:
     old = format_1_defaults({"benchmark": config["benchmark"]})
+    today = _todays_defaults(config)
     for name, setting in GENERAL.items():
         if setting.group not in groups or setting.requires is None:
             continue
-        usual = setting.default, setting.when_absent, old.get(name, setting.default)
+        usual = setting.default, setting.when_absent, old.get(name, setting.default), today[name]
         changed = not any(same_value(config[name], value) for value in usual)
         if changed and (message := why_not(name, config, [setting.requires])):
             raise InputError(message)
@@ -76,8 +77,7 @@ def entry_faults(entry: methods.Entry) -> list[str]:
 
 def _idle_settings(config: Config, stream: data.Stream | None) -> dict[str, str]:
     """A value that is today's default, or was the first release's, is no change."""
-    names = (config.get(name) for name in ("method", "benchmark", "scenario", "preset"))
-    today = default_config(*names)  # type: ignore[arg-type]
+    today = _todays_defaults(config)
     usual = today, with_implications(today, config), upgrade(format_1_defaults(config))
     idle = {}
     for name, setting in records_of(config["method"], config["benchmark"]).items():
@@ -85,6 +85,11 @@ def _idle_settings(config: Config, stream: data.Stream | None) -> dict[str, str]
         if changed and (message := why_not(name, config, _conditions(setting, config), stream)):
             idle[name] = message
     return idle
+
+
+def _todays_defaults(config: Config) -> dict[str, Any]:
+    names = (config.get(name) for name in ("method", "benchmark", "scenario", "preset"))
+    return default_config(*names)  # type: ignore[arg-type]
 
 
 def _has_effect(name: str, config: Config, stream: data.Stream | None) -> bool:

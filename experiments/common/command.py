@@ -6,12 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from experiments.common.paper import SIZES, Paper
 from experiments.common.records import Output
 
 Parts = dict[str, Callable[..., Any]]  # by their names on the command line
+_OUT = "a folder for other results and figures"
 
-# A part takes a flag by having a keyword argument of its name, whose default is the documented
-# size. The part's docstring gives the paper's.
+# A part takes a flag by having a keyword argument of its name, whose default is a size that the
+# manual reports. The part's docstring gives the paper's.
 FLAGS: dict[str, dict[str, Any]] = {
     "data_dir": {"help": "where the data sets are, as in `cljax run`"},
     "rows": {"nargs": "+", "help": "run these alone, so that several processes can share the work"},
@@ -28,6 +30,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "images": {"type": int, "help": "training images"},
     "image_size": {"type": int, "help": "pixels along a side"},
     "length": {"type": int, "help": "of a sequence"},
+    "corrections": {"type": int, "help": "of each HCGD step"},
     "augment": {"choices": ("crop-flip", "simclr"), "help": "the augmentation"},
     "width": {"type": int, "help": "of the hidden layers"},
     "stem": {"choices": ("imagenet", "cifar"), "help": "the ResNet's first layers"},
@@ -46,8 +49,10 @@ FLAGS: dict[str, dict[str, Any]] = {
 }
 
 
-def main(entry_point: str, description: str | None, parts: Parts) -> None:
-    """Calls the part that the command line names, as `part(output, **flags)`.
+def main(
+    entry_point: str, description: str | None, parts: Parts, paper: Paper | None = None
+) -> None:
+    """Calls the part that the command line names, as `part(output, **flags)`, or else the `paper`.
 
     `entry_point` is the folder's `__main__.py`, beside which its results lie.
     """
@@ -56,19 +61,34 @@ def main(entry_point: str, description: str | None, parts: Parts) -> None:
     parser = argparse.ArgumentParser(
         f"python -m experiments.{folder.name}", description=description, formatter_class=style
     )
-    commands = parser.add_subparsers(dest="part", required=True)
+    if paper:
+        sizes = "; ".join(f"{size}: {meaning}" for size, meaning in SIZES.items())
+        parser.add_argument("--size", choices=SIZES, help=f"default: documented. {sizes}")
+        parser.add_argument("--out", dest="whole_out", metavar="OUT", type=Path, help=_OUT)
+        parser.add_argument("--data-dir", dest="whole_data", metavar="DIR", **FLAGS["data_dir"])
+    commands = parser.add_subparsers(dest="part", required=not paper, title="parts, to run alone")
     for name, part in parts.items():
         text = inspect.getdoc(part) or ""
         command = commands.add_parser(
             name, help=text.partition("\n")[0], description=text, formatter_class=style
         )
-        command.add_argument("--out", type=Path, help="a folder for other results and figures")
+        command.add_argument("--out", type=Path, help=_OUT)
         for argument in list(inspect.signature(part).parameters.values())[1:]:
             _add_flag(command, argument.name, argument.default)
     flags = vars(parser.parse_args())
-    out = flags.pop("out")
-    output = Output(out, out) if out else Output(folder / "results")
-    parts[flags.pop("part")](output, **flags)
+    size, out, data_dir = (flags.pop(name, None) for name in ("size", "whole_out", "whole_data"))
+    if named := flags.pop("part"):
+        if size or out or data_dir:
+            parser.error(f"A part has no --size, and takes its flags after its name: {named} ...")
+        parts[named](_output(folder, flags.pop("out")), **flags)
+    elif paper:
+        size = size or "documented"
+        usual = None if size == "documented" else Path("runs", f"{folder.name}-{size}")
+        paper.run(_output(folder, out or usual), size, data_dir)
+
+
+def _output(folder: Path, out: Path | None) -> Output:
+    return Output(out, out) if out else Output(folder / "results")
 
 
 def _add_flag(command: argparse.ArgumentParser, name: str, default: Any) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,9 +54,12 @@ class Output(NamedTuple):
     def records(self, name: str) -> Records:
         return Records(self.results / f"{name}.json")
 
+    def figure_file(self, name: str) -> Path:
+        return self.figures / f"{name}.png"
+
     def draw(self, figure: Figure, name: str, dpi: int = 100) -> None:
         self.figures.mkdir(parents=True, exist_ok=True)
-        figure.savefig(self.figures / f"{name}.png", dpi=dpi)
+        figure.savefig(self.figure_file(name), dpi=dpi)
 
 
 def mean_and_deviation(values: Any, digits: int = 2) -> str:
@@ -65,6 +68,12 @@ def mean_and_deviation(values: Any, digits: int = 2) -> str:
     if values.size == 1:
         return f"{values.item():.{digits}f}"
     return f"{values.mean():.{digits}f} ± {values.std(ddof=1):.{digits}f}"
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """In Markdown."""
+    for row in (titles, ["---"] * len(titles), *rows):
+        print(f"| {' | '.join(row)} |", flush=True)
 
 
 def _plain(value: Any) -> Any:

@@ -114,11 +114,16 @@ def climb(start: Settings, budget: int) -> Proposer:
 def tune_then_test(
     records: Records,
     validate: Callable[[Settings], Any],
-    propose: Proposer,
+    propose: Proposer | Settings,
     test: Callable[[Settings, int], Any],
     seeds: int,
 ) -> list[Any]:
-    """What `test(settings, seed)` gives for each seed, with the settings that a search chose."""
-    best = search(records, "search", validate, propose)
+    """What `test(settings, seed)` gives for each seed, with settings that are searched or given."""
+    best = search(records, "search", validate, propose) if callable(propose) else propose
     records.require("settings", best)
     return [records.cell(f"seed {s}", functools.partial(test, best, s)) for s in range(seeds)]
+
+
+def percent_by_seed(records: Records) -> np.ndarray:
+    """The accuracies that `tune_then_test` has kept."""
+    return 100 * np.array([x for key, x in records.items() if key.startswith("seed ")], float)

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cljax import linear
-from experiments.common.records import Output
+from experiments.common.records import Output, Records, print_table
 
 SHAPES = [(2, 1), (4, 2), (6, 3)]  # the dimension, and each task's rank
 STARTS = {2: 8, 4: 256, 6: 8}  # most end at the optimum of the plane, which is only local beyond it
@@ -30,6 +30,26 @@ def case(tasks: int, dimension: int, rank: int, cycles: int) -> dict[str, Any]:
     return {"forgetting": found, "norm bound": (tasks - 1) / 2 * np.linalg.norm(moved, 2)}
 
 
+def stored(records: Records) -> tuple[np.ndarray, np.ndarray, list[float], list[float]]:
+    """From T = 2 on: the worst found of each shape, the two fans, and the poster's two bounds."""
+    counts = list(itertools.takewhile(lambda t: f"T={t} fans" in records, itertools.count(2)))
+    found = np.array([[records[f"T={t} d={d}"]["forgetting"] for d, _ in SHAPES] for t in counts])
+    bounds = linear.lower_bound, linear.new_bound
+    lower, new = ([float(bound(t, records["cycles"])) for t in counts] for bound in bounds)
+    return found, np.array([records[f"T={t} fans"] for t in counts]), lower, new
+
+
+def show(out: Output) -> None:
+    """The worst forgetting that was found, between the poster's bounds."""
+    records, rows = out.records("worst"), []
+    for t, (own, fans, lower, new) in enumerate(zip(*stored(records), strict=True), 2):
+        cells = t, lower, *fans, *own, own.max() * records["cycles"] / t, new
+        rows.append([f"{x:.4g}" for x in cells])
+    shapes = [f"found, d = {d}" for d, _ in SHAPES]
+    titles = "T", "lower bound", "fan", "fan from 1", *shapes, "found × m / T", "the poster's bound"
+    print_table(titles, rows)
+
+
 def main(out: Output, *, tasks: int = 16, cycles: int = 100) -> None:
     """Searches for the worst tasks, from 2 up to `--tasks`, and draws them between the bounds."""
     jax.config.update("jax_enable_x64", True)
@@ -39,17 +59,13 @@ def main(out: Output, *, tasks: int = 16, cycles: int = 100) -> None:
     for t, (d, rank) in itertools.product(counts, SHAPES):
         if (key := f"T={t} d={d}") not in records:
             records.save(key, case(t, d, rank, m))
-        if f"T={t} fans" not in records:
+        if (d, rank) == SHAPES[-1] and f"T={t} fans" not in records:
             both = [linear.fan_out(t, m, first=first) for first in (0, 1)]
             records.save(f"T={t} fans", [linear.forgetting_after(*fan, m) for fan in both])
 
-    found = np.array([[records[f"T={t} d={d}"]["forgetting"] for d, _ in SHAPES] for t in counts])
-    fans = np.array([records[f"T={t} fans"] for t in counts])
-    lower, new = ([float(f(t, m)) for t in counts] for f in (linear.lower_bound, linear.new_bound))
-    print("| T | lower | fan | fan from 1 | d = 2, 4, 6 | best × m / T | new |")
-    for t, low, fan, own, high in zip(counts, lower, fans, found, new, strict=True):
-        cells = low, *fan, *own, own.max() * m / t, high
-        print(f"| {t} | {' | '.join(f'{x:.4g}' for x in cells)} |")
+    found, fans, lower, new = stored(records)
+    show(out)
+    counts = range(2, len(found) + 2)
 
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
     axes = figure.subplots()

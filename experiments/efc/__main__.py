@@ -2,6 +2,7 @@
 
 from experiments.common import command
 from experiments.efc import better, controls, convergence, curvature, speed, table, tuning
+from experiments.efc.whole import PAPER
 
 PARTS: command.Parts = {
     "table": table.main,
@@ -15,4 +16,4 @@ PARTS: command.Parts = {
 }
 
 if __name__ == "__main__":
-    command.main(__file__, __doc__, PARTS)
+    command.main(__file__, __doc__, PARTS, PAPER)

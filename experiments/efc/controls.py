@@ -1,17 +1,19 @@
 """How much of EFC's gain on Class-IL Split-MNIST is its dynamics, and how much its head."""
 
 import functools
-import itertools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from cljax import recipes
-from experiments.common.records import Output, Records, mean_and_deviation
+from experiments.common.records import Output, Records, mean_and_deviation, print_table
 from experiments.common.runs import Settings, runner
 from experiments.common.search import grid, search
 
 STRENGTHS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7)
+HEADS = ("frozen", "trained")
+ROWS = ("untrained", *(f"{method}-{head}" for head in HEADS for method in ("sgd", "ewc", "efc")))
 SHARED = ("activation", "learning_rate")
 
 
@@ -36,7 +38,13 @@ def cell(
 
 
 def main(
-    out: Output, *, data_dir: str | None = None, width: int = 256, epochs: int = 2, seeds: int = 3
+    out: Output,
+    *,
+    data_dir: str | None = None,
+    width: int = 256,
+    epochs: int = 2,
+    seeds: int = 3,
+    rows: Collection[str] = ROWS,
 ) -> None:
     """Backpropagation and EWC with EFC's head and rate. The paper has width 1000 and 20 epochs.
 
@@ -45,14 +53,18 @@ def main(
     """
     records = out.records(f"controls_{width}")
     records.require("size", {"width": width, "seeds": seeds})
-    cells: dict[str, Any] = {"no training": ("sgd", {"epochs": 1, "learning_rate": 0.0})}
-    for head, method in itertools.product(("frozen", "trained"), ("sgd", "ewc", "efc")):
-        cells[f"{method}, {head} head, {epochs} epochs"] = method, {"epochs": epochs, "head": head}
-    for name, (method, settings) in cells.items():
+    table = []
+    for row in rows:
+        settings: Settings
+        if row == "untrained":
+            name, method, settings = "no training", "sgd", {"epochs": 1, "learning_rate": 0.0}
+        else:
+            method, head = row.split("-")
+            name, settings = f"{method}, {head} head, {epochs} epochs", {"epochs": epochs}
+            settings["head"] = head
         settings["width"] = width
         run = functools.partial(cell, records, name, method, settings, seeds, data_dir)
         final = 100 * np.array(records.cell(name, run)["accuracy"], float)
-        print(
-            f"{name}: {mean_and_deviation(final.mean(1), 1)}, by task {final.mean(0).round()}",
-            flush=True,
-        )
+        by_task = ", ".join(f"{x:.0f}" for x in final.mean(0))
+        table.append([name, mean_and_deviation(final.mean(1), 1), by_task])
+    print_table([f"width {width}", "accuracy", "by task"], table)

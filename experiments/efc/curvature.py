@@ -200,9 +200,9 @@ def main(
     """
     records = out.records("curvature")
     records.require("size", {"side": image_size, "width": width, "seeds": seeds, "budget": budget})
-    study = Study(data_dir, image_size, width)
+    study = functools.cache(lambda: Study(data_dir, image_size, width))
     for head in ("frozen", "trained"):
         for name in list(METHODS)[: None if head == "frozen" else -1]:  # the last is slow
-            run = functools.partial(cell, study, records, name, head, seeds, budget)
-            records.cell(f"{name}, {head}", run)
+            if (key := f"{name}, {head}") not in records:
+                records.save(key, cell(study(), records, name, head, seeds, budget))
     report(out, records, list(METHODS), DAMPINGS, EVERY)

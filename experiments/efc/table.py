@@ -4,30 +4,59 @@ import json
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cljax import cli, methods
-from experiments.common.records import Output, mean_and_deviation
+from cljax.recipes._presets import PRESETS
+from experiments.common.records import Output, mean_and_deviation, print_table
 
-PUBLISHED = ("joint", "sgd", "ewc", "oewc", "si", "csqn", "derpp", "efc")
+PUBLISHED = ("joint", "sgd", "ewc", "oewc", "si", "csqn", "efc", "derpp")
 METHODS = (*PUBLISHED, *(name for name in methods.registry() if name not in PUBLISHED))
+SCENARIOS = ("task", "class")
 
 
-def cell(file: Path, flags: list[str]) -> str:
+def folder_of(
+    out: Output, benchmark: str, image_size: int | None = None, tuned: bool = False
+) -> Path:
+    words = benchmark.replace("-", "_"), image_size, "tuned" if tuned else "paper"
+    return out.results / "_".join(str(word) for word in words if word)
+
+
+def train(file: Path, flags: list[str], settings: dict[str, Any]) -> None:
+    """Keeps the results of one `cljax run`, unless they are there."""
     if not file.exists():
+        sets = [f"--set={name}={value}" for name, value in settings.items()]
         with tempfile.TemporaryDirectory() as out:
-            if status := cli.main(["run", *flags, "--out", out, "--no-checkpoint"]):
+            if status := cli.main(["run", *flags, *sets, "--out", out, "--no-checkpoint"]):
                 raise SystemExit(status)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(Path(out, "results.json").read_bytes())
-    metrics = json.loads(file.read_bytes())["metrics"]
-    accuracy, forgetting = (
-        100 * np.array(metrics[k], float) for k in ("average_accuracy", "forgetting")
-    )
-    return mean_and_deviation(accuracy, 1) + (
-        "" if np.isnan(forgetting).any() else f" ({forgetting.mean():.1f})"
-    )
+    config = json.loads(file.read_bytes())["config"]
+    config["seeds"] = len(config["seeds"])
+    if other := [name for name, value in settings.items() if config[name] != value]:
+        raise SystemExit(f"{file} has {other[0]}={config[other[0]]}. Choose another --out.")
+
+
+def ours(file: Path) -> str:
+    if not file.exists():
+        return "not run"
+    accuracy = json.loads(file.read_bytes())["metrics"]["average_accuracy"]
+    return mean_and_deviation(100 * np.array(accuracy, float), 1)
+
+
+def theirs(method: str, benchmark: str, scenario: str) -> str:
+    cell = PRESETS["efc"].cells.get((benchmark, scenario), {}).get(method)
+    return f"{cell.mean} ± {cell.std}" if cell else ""
+
+
+def show(folder: Path, benchmark: str, rows: Collection[str] = PUBLISHED) -> None:
+    def cells(method: str, scenario: str) -> tuple[str, str]:
+        return ours(folder / f"{method}-{scenario}.json"), theirs(method, benchmark, scenario)
+
+    titles = benchmark, "Task-IL, ours", "paper", "Class-IL, ours", "paper"
+    print_table(titles, ([row, *cells(row, "task"), *cells(row, "class")] for row in rows))
 
 
 def main(
@@ -36,30 +65,24 @@ def main(
     data_dir: str | None = None,
     benchmark: str = "split-mnist",
     image_size: int | None = None,
+    epochs: int | None = None,
+    seeds: int = 5,
     max_steps: int | None = None,
     tuned: bool = False,
     rows: Collection[str] = METHODS,
 ) -> None:
-    """The poster's table. Each cell is one `cljax run`, with its forgetting in brackets.
-
-    The paper's CIFAR-10 has `--image-size 224`, and its Class-IL `--max-steps 500`.
-    """
-    common = ["--benchmark", benchmark, "--seeds", "5"]
-    common += ["--set", f"image_size={image_size}"] if image_size else []
-    common += [] if tuned else ["--preset", "efc"]
+    """The poster's table on one benchmark, by default at its size. Each cell is one `cljax run`."""
+    common = ["--benchmark", benchmark, *([] if tuned else ["--preset", "efc"])]
     common += ["--data-dir", data_dir] if data_dir else []
-    words = benchmark.replace("-", "_"), image_size, "tuned" if tuned else "paper"
-    folder = out.results / "_".join(str(word) for word in words if word)
-    lines = ["| method | Task-IL | Class-IL |", "|---|---|---|"]
-    for method in (name for name in rows if tuned or name in PUBLISHED):
-        flags = {s: [*common, "--method", method, "--scenario", s] for s in ("task", "class")}
-        if max_steps and method == "efc":
-            flags["class"] += ["--set", f"max_steps={max_steps}"]
-        cells = [
-            cell(folder / f"{method}-{s}.json", flags[s])
-            if s in methods.registry()[method].scenarios
-            else ""
-            for s in flags
-        ]
-        lines.append(f"| {method} | {' | '.join(cells)} |")
-    print("\n".join(lines))
+    folder = folder_of(out, benchmark, image_size, tuned)
+    rows = [name for name in rows if tuned or name in PUBLISHED]
+    for method in rows:
+        for scenario in (s for s in SCENARIOS if s in methods.registry()[method].scenarios):
+            settings = {"seeds": seeds, "image_size": image_size, "epochs": epochs}
+            settings["max_steps"] = max_steps if (method, scenario) == ("efc", "class") else None
+            train(
+                folder / f"{method}-{scenario}.json",
+                [*common, "--method", method, "--scenario", scenario],
+                {name: value for name, value in settings.items() if value is not None},
+            )
+    show(folder, benchmark, rows)

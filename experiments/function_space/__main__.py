@@ -2,6 +2,7 @@
 
 from experiments.common import command
 from experiments.function_space import sequential_mnist, trajectories, working_memory
+from experiments.function_space.whole import PAPER
 
 PARTS: command.Parts = {
     "trajectories": trajectories.main,
@@ -12,4 +13,4 @@ PARTS: command.Parts = {
 }
 
 if __name__ == "__main__":
-    command.main(__file__, __doc__, PARTS)
+    command.main(__file__, __doc__, PARTS, PAPER)

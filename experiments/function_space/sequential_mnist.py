@@ -5,7 +5,7 @@ Pixels come in one fixed random order, as in the authors' code.
 
 import functools
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -16,9 +16,9 @@ from flax import linen as nn
 from matplotlib.figure import Figure
 
 from cljax import data, methods, optim, training
-from experiments.common.records import Output, mean_and_deviation
+from experiments.common.records import Output, mean_and_deviation, print_table
 from experiments.common.runs import SEARCH_SEED, Settings
-from experiments.common.search import climb, tune_then_test
+from experiments.common.search import climb, percent_by_seed, tune_then_test
 
 # Where each search starts. The corrected optimisers start from their plain one's best rate.
 ROWS: dict[str, dict[str, float]] = {
@@ -28,6 +28,7 @@ ROWS: dict[str, dict[str, float]] = {
     "hcadam": {"eta": 0.03},
     "natural": {"damping": 0.1, "rate": 0.03},
 }
+AUTHORS = {"rate": 0.01, "eta": 0.08}
 PLAIN = {"hcgd": "sgd", "hcadam": "adam"}
 LONGER = 3  # the plain optimisers go on for so many times the steps, to compare by wall time
 
@@ -76,32 +77,45 @@ def make_stream(data_dir: str | None) -> data.Stream:
     return data.permuted(data.load("mnist", data_dir), permutations=[order], validation=0.1)
 
 
+def correcting(corrections: int) -> dict[str, Any]:
+    """Several are made as in the authors' code."""
+    as_theirs = {"corrections": corrections, "measure": "exact", "accumulate": True}
+    return as_theirs if corrections > 1 else {}
+
+
 def train_row(
-    out: Output, name: str, stream: data.Stream, length: int, steps: int, budget: int, seeds: int
+    out: Output,
+    name: str,
+    stream: Callable[[], data.Stream],
+    sizes: dict[str, int],
+    budget: int,
+    seeds: int,
 ) -> None:
-    records = out.records(f"sequential_mnist/{name}")
-    records.require("sizes", {"length": length, "steps": steps})
+    length, steps, folder = sizes["length"], sizes["steps"], f"sequential_mnist_{sizes['length']}"
+    records = out.records(f"{folder}/{name}")
+    records.require("sizes", sizes)
 
     @functools.partial(jax.jit, static_argnums=(3, 4))
     def run(settings: Any, stream: Any, key: jax.Array, on: str, count: int) -> Any:
         monitor = training.Monitor(every=steps // 12, examples=2000) if on == "test" else None
         options = {"steps": count, "batch_size": 64, "evaluate_on": on, "monitor": monitor}
-        result = training.train(learner(name, length, **settings), stream, key, **options)  # type: ignore[arg-type]
+        method = learner(name, length, **settings, **correcting(sizes["corrections"]))
+        result = training.train(method, stream, key, **options)  # type: ignore[arg-type]
         return result.accuracy[0, 0] if monitor is None else result.curves
 
     def score(settings: Any) -> Any:
-        return run(settings, stream, jax.random.key(SEARCH_SEED), "validation", steps)
+        return run(settings, stream(), jax.random.key(SEARCH_SEED), "validation", steps)
 
     def test(settings: Settings, seed: int) -> jax.Array:
         count = steps * (LONGER if name in PLAIN.values() else 1)
-        curves = run(settings, stream, jax.random.key(seed), "test", count)
+        curves = run(settings, stream(), jax.random.key(seed), "test", count)
         records.save("steps", curves.steps)
         return curves.accuracy[:, 0]
 
-    start = ROWS[name]
-    if name in PLAIN:
-        start = start | out.records(f"sequential_mnist/{PLAIN[name]}")["settings"]
-    tune_then_test(records, score, climb(start, budget), test, seeds)
+    start = ROWS[name] if budget else AUTHORS
+    if budget and name in PLAIN:
+        start = start | out.records(f"{folder}/{PLAIN[name]}")["settings"]
+    tune_then_test(records, score, climb(start, budget) if budget else start, test, seeds)
 
 
 def train(
@@ -110,70 +124,78 @@ def train(
     data_dir: str | None = None,
     length: int = 28,
     steps: int = 600,
+    corrections: int = 1,
     budget: int = 5,
     seeds: int = 3,
     rows: Collection[str] = ROWS,
 ) -> None:
     """Tunes each optimiser of the LSTM on validation data, then tests it.
 
-    The paper has `--length 784` and about 18000 steps.
+    The paper has `--length 784 --corrections 5` and about 18000 steps. `--budget 0` takes the
+    rates of the authors' example, with no search.
     """
-    stream = make_stream(data_dir)
+    stream = functools.cache(lambda: make_stream(data_dir))
+    sizes = {"length": length, "steps": steps, "corrections": corrections}
     for name in rows:
-        train_row(out, name, stream, length, steps, budget, seeds)
+        train_row(out, name, stream, sizes, budget, seeds)
 
 
-def timing(out: Output, *, data_dir: str | None = None, length: int = 28) -> None:
-    """Times each optimiser's step on the LSTM. It needs an idle machine.
+def timing(
+    out: Output,
+    *,
+    data_dir: str | None = None,
+    length: int = 28,
+    corrections: int = 1,
+    rows: Collection[str] = ROWS,
+) -> None:
+    """Times each optimiser's step on the LSTM, unless that is stored. It needs an idle machine.
 
-    It keeps the best of five rounds of 20 compiled steps, taken in turns.
+    It keeps the best of five rounds of compiled steps, taken in turns.
     """
-    stream, key = make_stream(data_dir), jax.random.key(0)
-    batch = stream.train[0].batch(jnp.arange(64))
-    cases = {name: learner(name, length, 0.01) for name in ROWS}
-    cases["hcadam, exact"] = learner("hcadam", length, 0.01, measure="exact")
+    key, count = jax.random.key(0), max(1, 560 // length)
 
-    def compiled(method: Any) -> Any:
-        state = jax.jit(lambda t: method.begin_task(method.init(key, stream.spec), t, key))(
-            stream.train[0]
-        )
-        loop = jax.jit(lambda s, b: jax.lax.scan(lambda s, _: method.step(s, b, key), s, length=20))
-        return functools.partial(loop.lower(state, batch).compile(), state, batch)
+    def compiled(name: str, stream: data.Stream) -> Any:
+        method, task = learner(name, length, 0.01, **correcting(corrections)), stream.train[0]
+        state = jax.jit(lambda t: method.begin_task(method.init(key, stream.spec), t, key))(task)
 
-    calls = {name: compiled(method) for name, method in cases.items()}
-    best = dict.fromkeys(calls, np.inf)
-    for name, call in 5 * list(calls.items()):
-        started = time.perf_counter()
-        jax.block_until_ready(call())
-        best[name] = min(best[name], (time.perf_counter() - started) / 20)
-    out.records("sequential_mnist/time").save("seconds a step", best)
-    print(best)
+        def loop(state: Any, batch: data.Batch) -> Any:
+            return jax.lax.scan(lambda s, _: method.step(s, batch, key), state, length=count)
+
+        batch = task.batch(jnp.arange(64))
+        return functools.partial(jax.jit(loop).lower(state, batch).compile(), state, batch)
+
+    def seconds() -> dict[str, float]:
+        stream, best = make_stream(data_dir), dict.fromkeys(rows, np.inf)
+        for name, call in 5 * [(name, compiled(name, stream)) for name in rows]:
+            started = time.perf_counter()
+            jax.block_until_ready(call())
+            best[name] = min(best[name], (time.perf_counter() - started) / count)
+        return best
+
+    print(out.records(f"sequential_mnist_{length}/time").cell("seconds a step", seconds))
 
 
-def report(out: Output, *, seeds: int = 3) -> None:
+def report(out: Output, *, length: int = 28, seeds: int | None = None) -> None:
     """Prints and draws the LSTM's accuracy by steps and by time."""
-    cost = out.records("sequential_mnist/time")["seconds a step"]
-    steps = out.records("sequential_mnist/sgd")["sizes"]["steps"]
+    cost = out.records(f"sequential_mnist_{length}/time")["seconds a step"]
+    rows = {name: out.records(f"sequential_mnist_{length}/{name}") for name in ROWS if name in cost}
+    steps = rows["sgd"]["sizes"]["steps"]
     limit = steps * min(cost["hcgd"], cost["hcadam"], LONGER * cost["sgd"])
-    figure = Figure(figsize=(9, 3.3), layout="constrained")
+    figure, table = Figure(figsize=(9, 3.3), layout="constrained"), []
     by_steps, by_time = figure.subplots(1, 2, sharey=True)
-    print(f"| | chosen | ms a step | after {steps} steps | after {limit:.0f} s |")
-    for name in ROWS:
-        records = out.records(f"sequential_mnist/{name}")
-        taken = np.array(records["steps"])
-        curves = 100 * np.array([records[f"seed {s}"] for s in range(seeds)], float)
+    for name, records in rows.items():
+        taken, curves = np.array(records["steps"]), percent_by_seed(records)[:seeds]
         at = [[np.interp(x, taken, c) for c in curves] for x in (steps, limit / cost[name])]
-        cells = (
-            records["settings"],
-            f"{1000 * cost[name]:.1f}",
-            *(mean_and_deviation(x, 1) for x in at),
-        )
-        print(f"| {name} | {' | '.join(map(str, cells))} |")
-        mean, std = curves.mean(0), curves.std(0, ddof=1)
+        cells = str(records["settings"]), f"{1000 * cost[name]:.0f}"
+        table.append([name, *cells, *(mean_and_deviation(x, 1) for x in at)])
+        mean, std = curves.mean(0), curves.std(0, ddof=len(curves) > 1)
         for axes, x in ((by_steps, taken), (by_time, taken * cost[name])):
             axes.plot(x, mean, label=name)
             axes.fill_between(x, mean - std, mean + std, alpha=0.2, linewidth=0)
-    by_steps.set(xlabel="steps", ylabel="test accuracy (%)", xlim=(0, steps), ylim=(60, 98))
+    print_table(["", "chosen", "ms a step", f"after {steps} steps", f"after {limit:.0f} s"], table)
+    by_steps.set(xlabel="steps", ylabel="test accuracy (%)", xlim=(0, steps))
     by_time.set(xlabel="seconds of training", xlim=(0, limit))
+    if min(percent_by_seed(records)[:, -1].mean() for records in rows.values()) > 80:
+        by_steps.set(ylim=(60, 98))
     figure.legend(*by_time.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    out.draw(figure, "sequential-mnist")
+    out.draw(figure, f"sequential-mnist-{length}")

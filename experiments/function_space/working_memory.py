@@ -29,6 +29,7 @@ def row(
     name: str,
     epochs: int,
     search_epochs: int,
+    per_class: int | None,
     replay_size: int,
     budget: int,
     seeds: int,
@@ -36,6 +37,7 @@ def row(
 ) -> list[Any]:
     method, fixed, start = ROWS[name]
     sizes = {"tasks": 8, "width": 400, **fixed}
+    sizes |= {"per_class": per_class} if per_class else {}
     sizes |= {"replay_size": replay_size} if method in ("function-memory", "retrain") else {}
     records.require("sizes", sizes | {"epochs": epochs, "search_epochs": search_epochs})
 
@@ -59,6 +61,7 @@ def main(
     data_dir: str | None = None,
     epochs: int = 2,
     search_epochs: int = 1,
+    per_class: int | None = None,
     replay_size: int = 128,
     budget: int = 6,
     seeds: int = 3,
@@ -72,8 +75,9 @@ def main(
     first, mean = figure.subplots(1, 2, sharey=True)
     lines = ["| | chosen | all tasks | first task | last task |", "|---|---|---|---|---|"]
     for name in rows:
-        records = out.records(f"working_memory/{name}")
-        runs = row(records, name, epochs, search_epochs, replay_size, budget, seeds, data_dir)
+        records = out.records(f"working_memory_{epochs}/{name}")
+        sizes = epochs, search_epochs, per_class, replay_size
+        runs = row(records, name, *sizes, budget, seeds, data_dir)
         accuracy = 100 * np.array(runs, float)
         final, tasks = accuracy[:, -1], np.arange(1, 9)
         cells = map(mean_and_deviation, (final.mean(1), final[:, 0], final[:, -1]))

@@ -2,6 +2,7 @@
 
 from experiments.common import command
 from experiments.pah import ablations, study, table
+from experiments.pah.whole import PAPER
 
 PARTS: command.Parts = {
     "study": study.main,
@@ -10,4 +11,4 @@ PARTS: command.Parts = {
 }
 
 if __name__ == "__main__":
-    command.main(__file__, __doc__, PARTS)
+    command.main(__file__, __doc__, PARTS, PAPER)

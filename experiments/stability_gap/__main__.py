@@ -2,6 +2,7 @@
 
 from experiments.common import command
 from experiments.stability_gap import methods, report, study
+from experiments.stability_gap.whole import PAPER
 
 PARTS: command.Parts = {
     "search": study.tune,
@@ -12,4 +13,4 @@ PARTS: command.Parts = {
 }
 
 if __name__ == "__main__":
-    command.main(__file__, __doc__, PARTS)
+    command.main(__file__, __doc__, PARTS, PAPER)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.common.records import Output, mean_and_deviation
+from experiments.common.records import Output, Records, mean_and_deviation, print_table
 from experiments.stability_gap.study import GRIDS, RATES, objective, winner
 
 ROWS = {
@@ -14,6 +14,11 @@ ROWS = {
     "cyclic": "CyclicLR, no momentum",
     "momentum": "CyclicLR, cycled momentum",
     "plateau": "IncreaseLRonPlateau",
+}
+POSTER = {  # the final accuracy, and the height
+    "poster": ("94.61 ± 0.72", "7.75 ± 1.40, whole"),
+    "cyclic": ("96.08 ± 0.57", "4.39 ± 0.47, 100 steps"),
+    "plateau": ("87.54 ± 2.49", "5.33 ± 0.70, whole"),
 }
 SHAPE = {
     "height": ("height (points)", 100),
@@ -30,36 +35,44 @@ def values(runs: list[Any], name: str, window: str = "all") -> np.ndarray:
     return np.array([run[window][name] for run in runs], float)
 
 
-def table(out: Output) -> None:
-    figure = Figure(figsize=(10, 2 * len(ROWS)), layout="constrained")
-    print(
-        "| | runs | final | height | height, 100 steps | recovered | min-ACC | WC-ACC | WF | WP |"
-    )
-    for axes, (row, title) in zip(
-        figure.subplots(len(ROWS), sharex=True), ROWS.items(), strict=True
-    ):
-        records = out.records(f"table-{row}")
-        own = records[str(records["config"]["learning_rate"])]
+def tested(out: Output) -> dict[str, tuple[Records, dict[str, Any]]]:
+    """The records of each row that has been run, and the runs and mean curve in them."""
+    every = {row: out.records(f"table-{row}") for row in ROWS}
+    rates = {row: str(own.get("config", {}).get("learning_rate")) for row, own in every.items()}
+    return {row: (own, own[rates[row]]) for row, own in every.items() if rates[row] in own}
+
+
+def beside_the_poster(out: Output) -> None:
+    table = []
+    for row, (_, own) in tested(out).items():
         runs = [run for run in own["runs"] if run["accuracy"] is not None]
-        cells = [
-            f"{len(runs)} of {len(own['runs'])}",
-            mean_and_deviation([100 * run["accuracy"] for run in runs]),
-        ]
-        cells += [
-            mean_and_deviation(100 * values(runs, "height", w).mean(1)) for w in ("all", "100")
-        ]
-        cells += [f"{values(runs, 'recovered').mean():.0%}"]
-        cells += [
-            f"{100 * values(runs, k).mean():.1f}" for k in ("min_accuracy", "worst_case_accuracy")
-        ]
-        cells += [
-            f"{100 * values(runs, f'windowed_{k}', '100').mean():.1f}"
-            for k in ("forgetting", "plasticity")
-        ]
-        print(f"| {title} | {' | '.join(cells)} |")
+        final, height = POSTER.get(row, ("", ""))
+        cells = [ROWS[row], f"{len(runs)} of {len(own['runs'])}"]
+        if not runs:
+            table.append([*cells, "diverged", final, "", "", height])
+            continue
+        heights = (100 * values(runs, "height", window).mean(1) for window in ("100", "all"))
+        cells += [mean_and_deviation([100 * run["accuracy"] for run in runs]), final]
+        table.append([*cells, *map(mean_and_deviation, heights), height])
+    titles = "final accuracy", "poster", "height, 100 steps", "height, whole task", "poster"
+    print_table(["", "finite runs", *titles], table)
+
+
+def table(out: Output) -> None:
+    """Draws each row's mean curves, and prints the measures that the poster does not have."""
+    rows, lines = tested(out), []
+    figure = Figure(figsize=(10, 2 * len(rows)), layout="constrained")
+    panels = figure.subplots(len(rows), sharex=True, squeeze=False)[:, 0]
+    for axes, (row, (records, own)) in zip(panels, rows.items(), strict=True):
+        if not (runs := [run for run in own["runs"] if run["accuracy"] is not None]):
+            continue
+        found = [values(runs, k) for k in ("recovered", "min_accuracy", "worst_case_accuracy")]
+        found += [values(runs, f"windowed_{k}", "100") for k in ("forgetting", "plasticity")]
+        lines.append([ROWS[row], *(f"{100 * x.mean():.1f}" for x in found)])
         mean = 100 * np.array(own["mean"], float)
         axes.plot(records["steps"], mean, linewidth=1, label=["0°", "80°", "160°"])
-        axes.set(ylim=(75, 100), xlim=(0, 1500), ylabel="accuracy (%)", title=title)
+        axes.set(ylim=(75, 100), xlim=(0, 1500), ylabel="accuracy (%)", title=ROWS[row])
+    print_table(["", "recovered", "min-ACC", "WC-ACC", "WF", "WP"], lines)
     axes.set(xlabel="step")
     axes.legend(frameon=False, loc="lower right", ncols=3)
     out.draw(figure, "gap-curves", dpi=90)
@@ -111,3 +124,4 @@ def main(out: Output) -> None:
         print(f"{family}: {chosen} scores {best:.4f}; {scores.count(None)} diverged")
     table(out)
     rates(out)
+    beside_the_poster(out)

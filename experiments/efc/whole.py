@@ -1,0 +1,44 @@
+"""The EFC poster at three sizes."""
+
+from functools import partial
+
+from experiments.common.paper import Paper
+from experiments.common.records import Output
+from experiments.efc import better, controls, convergence, curvature, table, tuning
+
+BENCHMARKS = ("split-mnist", "split-cifar10", "split-tiny-imagenet")
+FROZEN_HEAD = ("untrained", "sgd-frozen", "ewc-frozen")  # EFC's own row is the table's
+
+
+def conclude(out: Output) -> None:
+    for benchmark in BENCHMARKS:
+        table.show(table.folder_of(out, benchmark), benchmark)
+        print()
+
+
+PAPER = Paper(
+    {
+        "quick": [
+            partial(table.main, epochs=1, seeds=2),
+            partial(controls.main, width=32, epochs=1, seeds=2, rows=FROZEN_HEAD),
+            partial(curvature.main, image_size=4, width=6, seeds=1, budget=1),
+        ],
+        "documented": [
+            *(partial(table.main, benchmark=name) for name in BENCHMARKS[:2]),
+            controls.main,
+            partial(controls.main, width=1000, epochs=20, rows=FROZEN_HEAD),
+            convergence.main,
+            curvature.main,
+            tuning.main,
+            better.main,
+        ],
+        "full": [
+            *(partial(table.main, benchmark=name) for name in BENCHMARKS),
+            partial(controls.main, width=1000, epochs=20, seeds=5),
+            partial(convergence.main, width=1000, epochs=20),
+            partial(curvature.main, seeds=5),  # the poster does not give its network's size
+        ],
+    },
+    conclude,
+    ["efc-curvature"],
+)
