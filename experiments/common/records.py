@@ -71,9 +71,9 @@ def mean_and_deviation(values: Any, digits: int = 2) -> str:
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """In Markdown."""
+    """In Markdown. A row may end early."""
     for row in (titles, ["---"] * len(titles), *rows):
-        print(f"| {' | '.join(row)} |", flush=True)
+        print(f"| {' | '.join([*row, *[''] * (len(titles) - len(row))])} |", flush=True)
 
 
 def _plain(value: Any) -> Any:

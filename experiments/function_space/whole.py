@@ -45,7 +45,8 @@ def _of_hcgd(out: Output) -> Iterator[tuple[str, str]]:
         for corrected, plain in lstm.PLAIN.items():
             both = [Records(folder / f"{name}.json") for name in (corrected, plain)]
             sizes = both[0]["sizes"]
-            ends = (percent_by_seed(r)[:, r["steps"].index(sizes["steps"])] for r in both)
+            at = partial(np.interp, sizes["steps"])
+            ends = ([at(r["steps"], curve) for curve in percent_by_seed(r)] for r in both)
             found = " to ".join(mean_and_deviation(end, 1) for end in ends)
             size = "{steps} steps on sequences of {length}".format(**sizes)
             yield f"The correction improves {plain}", f"{found}, after {size}"

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cljax import recipes, training
-from experiments.common.records import Output
-from experiments.pah.study import configure, line
+from experiments.common.records import Output, print_table
+from experiments.pah.study import TITLES, cells, configure
 
 BASE = "10 × 10, from an image"
 # name: the settings, and the poster's accuracy and forgetting
@@ -29,14 +29,15 @@ class Ablations:
     """Runs the cells. Those that differ only in weights of losses or seeds share a compilation."""
 
     def __init__(self, config: dict[str, Any], data_dir: str | None) -> None:
-        self.config, self.stream = config, recipes.make_stream(config, data_dir)
+        self.config = config
+        self.stream = functools.cache(lambda: recipes.make_stream(config, data_dir))
         self._train = jax.jit(self._traced, static_argnums=0)
 
     def run(self, settings: dict[str, Any], seed: int) -> dict[str, Any]:
         config = self.config | settings
         shape = tuple((name, config[name]) for name in ("prototype_size", "prototype_init"))
         weights = {name: config[name] for name in ("strength", "alignment")}
-        accuracy, prototypes = self._train(shape, weights, self.stream, jax.random.key(seed))
+        accuracy, prototypes = self._train(shape, weights, self.stream(), jax.random.key(seed))
         return {"accuracy": accuracy} | ({} if settings or seed else {"prototypes": prototypes})
 
     def _traced(self, shape: tuple, weights: dict, stream: Any, key: jax.Array) -> tuple[Any, Any]:
@@ -97,11 +98,12 @@ def main(
     config = configure("pah", class_order=list(range(10 * tasks)), batch_size=64, **size)
     records, ablations = out.records("ablations"), Ablations(config, data_dir)
     records.require_config(config | {"seeds": None, "preset": None})
-    print("| | accuracy | forgetting | accuracy when learnt | poster |\n|---|---|---|---|---|")
+    table = []
     for name, (settings, poster) in CELLS.items():
         runs = [
             records.cell(f"{name}, seed {seed}", functools.partial(ablations.run, settings, seed))
             for seed in range(seeds + 2 * (name == BASE))
         ]
-        print(line(name, [run["accuracy"] for run in runs]), poster, "|", flush=True)
+        table.append([name, *cells([run["accuracy"] for run in runs]), poster])
+    print_table(["", *TITLES, "poster"], table)
     draw(out, np.array(records[f"{BASE}, seed 0"]["prototypes"]))

@@ -1,5 +1,6 @@
 """PAH on Split-CIFAR100 with a fine-tuned ImageNet ResNet-18 at 32 × 32, and its controls."""
 
+import itertools
 from collections.abc import Collection
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cljax import metrics, recipes, training
-from experiments.common.records import Output, mean_and_deviation
+from experiments.common.records import Output, mean_and_deviation, print_table
 
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "sgd": ("sgd", {}),
@@ -20,6 +21,12 @@ ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "pah": ("pah", {}),
     "pah-batch": ("pah", {"statistics": "batch", "backbone_scale": 10 / 3}),
 }
+TITLES = ("accuracy", "forgetting", "accuracy when learnt")
+
+
+def first_tasks(count: int) -> dict[str, Any]:
+    """The settings for so many of the ten tasks."""
+    return {} if count == 10 else {"tasks": count, "class_order": list(range(10 * count))}
 
 
 def configure(row: str, **settings: Any) -> dict[str, Any]:
@@ -47,9 +54,11 @@ def final(config: dict[str, Any], seed: int, data_dir: str | None) -> dict[str, 
     return found | ({} if running[0] is None else {"running": np.stack(running)})
 
 
-def frozen(data_dir: str | None) -> dict[str, Any]:
+def frozen(size: dict[str, Any], data_dir: str | None) -> dict[str, Any]:
     """One logistic regression a task on the frozen backbone's features. Nothing is tuned."""
-    config = recipes.configure("sgd", "split-cifar100", "task", features=True, image_size=32)
+    config = recipes.configure(
+        "sgd", "split-cifar100", "task", features=True, image_size=32, **size
+    )
     stream, scores = recipes.make_stream(config, data_dir), []
     for tasks in zip(stream.train, stream.test, strict=True):
         train, test = (task.batch(jnp.arange(task.size))[:2] for task in tasks)
@@ -58,20 +67,33 @@ def frozen(data_dir: str | None) -> dict[str, Any]:
     return {"accuracy": np.tile(scores, (len(scores), 1))}
 
 
-def line(name: str, matrices: list[Any]) -> str:
-    accuracy = 100 * np.array(matrices)
+def cells(matrices: list[Any]) -> list[str]:
+    """The final accuracy, the forgetting, and the accuracy of each task at its own end."""
+    accuracy = 100 * np.array(matrices, float)
     learnt = np.diagonal(accuracy, 0, 1, 2).mean(1)
     columns = metrics.average_accuracy(accuracy), metrics.forgetting(accuracy), learnt
-    return f"| {name} | {' | '.join(mean_and_deviation(column) for column in columns)} |"
+    return [mean_and_deviation(column) for column in columns]
+
+
+def show(out: Output) -> None:
+    records, table = out.records("study"), [["the poster's PAH", "", "74.46 ± 0.08", "1.71 ± 0.02"]]
+    for row in (*ROWS, "frozen"):
+        runs = [run for key, run in records.items() if key.split()[0] == row]
+        for kind, name in (("accuracy", row), ("running", f"{row}, tested with running")):
+            if runs and kind in runs[0]:
+                table.append([name, str(len(runs)), *cells([run[kind] for run in runs])])
+    print_table(["", "seeds", *TITLES], table)
 
 
 def main(
     out: Output,
     *,
     data_dir: str | None = None,
+    tasks: int = 10,
+    per_class: int | None = None,
     epochs: int = 4,
     seeds: int = 1,
-    rows: Collection[str] = ROWS,
+    rows: Collection[str] = (*ROWS, "frozen"),
 ) -> None:
     """PAH beside plain fine-tuning, LwF and a frozen backbone. The poster has 15 epochs.
 
@@ -79,15 +101,12 @@ def main(
     """
     records = out.records("study")
     records.require("epochs", epochs)
-    table = ["| | accuracy | forgetting | accuracy when learnt |", "|---|---|---|---|"]
-    for row in rows:
-        config = configure(row, epochs=epochs)
-        runs = [
+    records.require("size", {"tasks": tasks, "per_class": per_class})
+    size = first_tasks(tasks) | {"per_class": per_class}
+    for seed, row in itertools.product(range(seeds), rows):
+        if row == "frozen":
+            records.cell(row, partial(frozen, size, data_dir))
+        else:
+            config = configure(row, epochs=epochs, **size)
             records.cell(f"{row} {seed}", partial(final, config, seed, data_dir))
-            for seed in range(seeds)
-        ]
-        table.append(line(row, [run["accuracy"] for run in runs]))
-        if "running" in runs[0]:
-            table.append(line(f"{row}, tested with running", [run["running"] for run in runs]))
-    table.append(line("frozen", [records.cell("frozen", partial(frozen, data_dir))["accuracy"]]))
-    print("\n".join(table))
+    show(out)

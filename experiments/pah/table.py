@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from cljax import methods, metrics, recipes, training
-from experiments.common.records import Output, mean_and_deviation
+from experiments.common.records import Output, mean_and_deviation, print_table
 from experiments.common.runs import Settings, runner
 from experiments.common.search import climb, search
+from experiments.pah.study import first_tasks
 
 
 class Row(NamedTuple):
@@ -55,14 +56,24 @@ def final(config: dict[str, Any], seeds: int, data_dir: str | None) -> dict[str,
     return {"config": config, "accuracy": [r.accuracy for r in results], "cost": cost._asdict()}
 
 
-def line(name: str, found: dict[str, Any]) -> str:
+def line(name: str, found: dict[str, Any]) -> list[str]:
     accuracy, cost = 100 * np.array(found["accuracy"], float), found["cost"]
     cells = [
         mean_and_deviation(f(accuracy), 1) for f in (metrics.average_accuracy, metrics.forgetting)
     ]
     sizes = (f"{cost[key] / 1e6:.1f}" for key in ("model_bytes", "memory_bytes"))
     cells += [ROWS[name].poster, *sizes, f"{cost['flops_per_step'] / 1e9:.2f}"]
-    return f"| {name} | {' | '.join(cells)} |"
+    return [name, *cells]
+
+
+def show(out: Output) -> None:
+    records = out.records("table")
+    rows = [
+        line(name, records[name]) if name in records else [name, "not run", "", row.poster]
+        for name, row in ROWS.items()
+    ]
+    costs = "model, MB", "memory, MB", "GFLOP a step"
+    print_table(["from scratch", "accuracy", "forgetting", "poster", *costs], rows)
 
 
 def main(
@@ -72,6 +83,7 @@ def main(
     stem: str = "imagenet",
     filters: int = 20,
     epochs: int = 2,
+    per_class: int | None = None,
     augment: str | None = None,
     seeds: int = 1,
     budget: int = 4,
@@ -85,17 +97,15 @@ def main(
     """
     shared: Settings = {"stem": stem, "filters": filters, "epochs": epochs, "augment": augment}
     shared |= {"model": "resnet18", "statistics": "batch", "batch_size": 64}
+    shared |= {"per_class": per_class} if per_class else {}
     records = out.records("table")
     records.require("size", shared | {"budget": budget, "search_tasks": search_tasks})
-    searched = {"tasks": search_tasks, "class_order": list(range(10 * search_tasks))}
-    print("| | accuracy | forgetting | poster | model, MB | memory, MB | GFLOP a step |")
-    print("|---" * 7 + "|")
     for name in rows:
         row = ROWS[name]
-        small = configure(row, shared, evaluate_on="validation", **searched)
+        small = configure(row, shared, evaluate_on="validation", **first_tasks(search_tasks))
         score = functools.partial(_accuracy, runner(small, data_dir))
         start = {"learning_rate": 1e-3} | row.start
         chosen = search(records, f"search {name}", score, climb(start, budget))
         config = configure(row, shared, seeds=seeds, **chosen)
-        found = records.cell(name, functools.partial(final, config, seeds, data_dir))
-        print(line(name, found), flush=True)
+        records.cell(name, functools.partial(final, config, seeds, data_dir))
+    show(out)

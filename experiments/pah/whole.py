@@ -1,0 +1,39 @@
+"""The PAH poster at three sizes."""
+
+from functools import partial
+
+from experiments.common.paper import Paper
+from experiments.common.records import Output
+from experiments.pah import ablations, cures, study, table
+
+
+def conclude(out: Output) -> None:
+    table.show(out)
+    print()
+    study.show(out)
+
+
+PAPER = Paper(
+    {
+        "quick": [
+            partial(study.main, tasks=2, per_class=32, epochs=2, rows=("sgd", "lwf", "pah")),
+            partial(
+                table.main,
+                filters=4,
+                per_class=32,
+                epochs=1,
+                budget=1,
+                search_tasks=2,
+                rows=("plain", "PAH"),
+            ),
+        ],
+        "documented": [study.main, cures.main, ablations.main, table.main],
+        "full": [
+            partial(study.main, epochs=15, seeds=3),
+            partial(ablations.main, tasks=10, per_class=450, epochs=15, seeds=3),
+            partial(table.main, stem="cifar", filters=64, epochs=50, augment="crop-flip", seeds=3),
+        ],
+    },
+    conclude,
+    ["pah-prototypes"],
+)
