@@ -1,20 +1,33 @@
 """The experiments' search and command, and that the stored results are those of the scripts."""
 
 import importlib
-import json
+import inspect
+import itertools
 import shutil
 import sys
+from functools import partial
+from unittest import mock
 
 import pytest
 
-from cljax import recipes
-from experiments.common import command
+from cljax import cli, data, methods, recipes
+from cljax.recipes._stream import Streams
+from experiments.common import command, paper
 from experiments.common.records import ROOT, Output, Records
-from experiments.common.search import climb, grid, search
-from experiments.defaults import tune
+from experiments.common.search import climb, grid, neighbours, search, walk
+from experiments.defaults import check, tune
+from experiments.defaults.targets import TARGETS
 from experiments.speed import agreement
 
 FOLDERS = sorted(file.parent.name for file in ROOT.glob("experiments/*/__main__.py"))
+PAPERS = ["cyclic_forgetting", "efc", "function_space", "pah", "stability_gap"]
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    """Whatever is not stored would have to read data first."""
+    for module, name in ((data, "load"), (recipes, "make_stream"), (cli, "main")):
+        monkeypatch.setattr(module, name, mock.Mock(side_effect=AssertionError("not stored")))
 
 
 def peak_at(best, asked):
@@ -46,42 +59,116 @@ def test_a_climb_keeps_its_budget_passes_over_failures_and_resumes(tmp_path):
     assert [point["a"] for point in asked] == [3.2, 10, 32, 100, 320, 1000]
 
 
-@pytest.mark.parametrize(("benchmark", "scenario"), tune.TARGETS)
-def test_the_defaults_are_the_best_points_on_validation_data(benchmark, scenario):
-    best = {}
-    stored = Records(ROOT / f"experiments/defaults/results/{benchmark}-{scenario}.json")
-    for name in stored.keys() - {"seeds"}:
-        for point, score in stored[name].items():
-            if (score or 0) > best.get(method := name.split(",")[0], (0,))[0]:
-                best[method] = score, json.loads(point)
-    assert "efc" in best
-    for method, (_, settings) in best.items():
-        assert settings.items() <= recipes.configure(method, benchmark, scenario).items()
+def test_a_walk_ends_at_a_point_that_beats_its_neighbours(tmp_path):
+    records, values, asked = Records(tmp_path / "r.json"), {"a": [1, 10, 100], "b": [1, 2, 4]}, []
+    best = {"a": 10_000, "b": 2}
+    assert search(records, "s", peak_at(best, asked), walk(values)) == best
+    assert asked[0] == {"a": 10, "b": 2} and len(asked) == 7
+    assert all(point in asked for point in neighbours(best, values))
 
 
-def test_the_stored_searches_are_whole_and_give_the_packages_defaults(tmp_path):
+def test_a_tie_goes_to_the_point_whose_neighbours_are_good_and_a_clear_win_stands():
+    scores, values = {0.1: 0.97, 1: 0.98, 10: 0.99, 100: 0.991, 1000: None}, {"a": [1, 10, 100]}
+    points = [{"a": 100}, {"a": 10}]
+    for means, best in (([0.991, 0.99], 10), ([0.995, 0.99], 100)):
+        assert tune.steadiest(points, means, values, lambda p: scores[p["a"]]) == {"a": best}
+
+
+def test_the_stored_searches_are_whole_and_give_the_packages_defaults(tmp_path, no_training):
     shutil.copytree(ROOT / "experiments/defaults/results", tmp_path, dirs_exist_ok=True)
-    tune.main(Output(tmp_path), benchmark="split-digits", data_dir="never read")
+    tune.main(Output(tmp_path))
     found, packaged = (Records(f / "tuned.json") for f in (tmp_path, ROOT / "cljax/recipes"))
-    assert found == {"split-digits": packaged["split-digits"]}
+    assert found == packaged
+    for target in TARGETS:
+        assert set(found[target.benchmark][target.scenario]) == {
+            name for name, entry in methods.registry().items() if target.scenario in entry.scenarios
+        }
+
+
+def test_the_manual_has_the_test_of_todays_defaults(capsys, no_training):
+    check.main(Output(ROOT / "experiments/defaults/results"))
+    page = (ROOT / "docs/defaults.md").read_text(encoding="utf-8")
+    rows = capsys.readouterr().out.splitlines()[2:]
+    assert len(rows) == len(tune.GRIDS) and not [row for row in rows if row not in page]
+    assert check.falls_short([0.5], [0.6, 0.7]) and not check.falls_short([0.6], [0.6, 0.7])
+
+
+@pytest.mark.slow
+def test_joint_training_is_tuned_and_tested_on_all_tasks_at_once():
+    streams, target = Streams(None), TARGETS[-2]
+    plain, joint = (target.runner(name, streams, steps=1)({}) for name in ("sgd", "joint"))
+    assert (plain.accuracy.shape, joint.accuracy.shape) == ((5, 5), (1, 5))
+
+
+def call(folder, *words):
+    entry = importlib.import_module(f"experiments.{folder}.__main__")
+    with mock.patch.object(sys, "argv", ["", *map(str, words)]):
+        command.main(entry.__file__, entry.__doc__, entry.PARTS, getattr(entry, "PAPER", None))
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
-def test_every_part_takes_the_shared_flags(folder, monkeypatch, capsys):
-    entry = importlib.import_module(f"experiments.{folder}.__main__")
-    for part in entry.PARTS:
-        monkeypatch.setattr(sys, "argv", ["", part, "--help"])
+def test_every_part_takes_the_shared_flags(folder, capsys):
+    for part in importlib.import_module(f"experiments.{folder}.__main__").PARTS:
         with pytest.raises(SystemExit, match="0"):
-            command.main(entry.__file__, entry.__doc__, entry.PARTS)
+            call(folder, part, "--help")
         assert "--out" in capsys.readouterr().out
 
 
-def test_results_of_another_size_are_not_mixed_with_the_stored_ones(tmp_path, monkeypatch):
-    entry = importlib.import_module("experiments.efc.__main__")
-    shutil.copy(ROOT / "experiments/efc/results/controls.json", tmp_path)
-    monkeypatch.setattr(sys, "argv", ["", "controls", "--width", "3", "--out", str(tmp_path)])
+@pytest.mark.parametrize("folder", PAPERS)
+def test_a_paper_has_three_sizes_whose_flags_fit_its_parts(folder):
+    sizes = importlib.import_module(f"experiments.{folder}.whole").PAPER.sizes
+    assert sizes.keys() == paper.SIZES.keys()
+    for part in itertools.chain(*sizes.values()):
+        inspect.signature(part).bind("out")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("folder", "published"),
+    [
+        ("efc", "51.4 ± 4.8"),
+        ("pah", "74.46 ± 0.08"),
+        ("stability_gap", "94.61 ± 0.72"),
+        ("function_space", "much outperforms"),
+    ],
+)
+def test_the_documented_size_is_stored_whole(folder, published, tmp_path, capsys, no_training):
+    shutil.copytree(ROOT / "experiments" / folder / "results", tmp_path, dirs_exist_ok=True)
+    call(folder, "--out", tmp_path)
+    ending = capsys.readouterr().out.partition("beside the paper's")[2]
+    assert published in ending and f"Figure: {tmp_path}" in ending
+
+
+def test_a_paper_runs_its_parts_in_a_folder_of_their_size_and_resumes(
+    tmp_path, monkeypatch, capsys
+):
+    computed = []
+
+    def part(out, *, data_dir=None, seeds=1):
+        for seed in range(seeds):
+            out.records("r").cell(str(seed), lambda seed=seed: computed.append((data_dir, seed)))
+            if len(computed) == 1:
+                raise KeyboardInterrupt
+
+    whole = paper.Paper({"quick": [partial(part, seeds=2)]}, lambda out: print(*out.records("r")))
+    run = partial(command.main, "toy/__main__.py", "", {"part": part}, whole)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["", "--size", "quick", "--data-dir", "here"])
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    run()
+    assert computed == [("here", 0), ("here", 1)] and "\n0 1\n" in capsys.readouterr().out
+    assert (tmp_path / "runs/toy-quick/r.json").exists()
+    monkeypatch.setattr(sys, "argv", ["", "--out", "elsewhere", "part"])
+    with pytest.raises(SystemExit, match="2"):  # or it would write into the stored results
+        run()
+
+
+@pytest.mark.parametrize("part", ["controls", "table"])
+def test_results_of_another_size_are_not_mixed_with_the_stored_ones(part, tmp_path, no_training):
+    shutil.copytree(ROOT / "experiments/efc/results", tmp_path, dirs_exist_ok=True)
     with pytest.raises(SystemExit, match="Choose another --out"):
-        command.main(entry.__file__, entry.__doc__, entry.PARTS)
+        call("efc", part, "--seeds", 2, "--out", tmp_path)
 
 
 @pytest.mark.slow

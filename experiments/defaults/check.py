@@ -1,24 +1,21 @@
 """Tests the defaults on seeds that tuning did not see, each against plain training's."""
 
-import functools
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
-from cljax import recipes
 from cljax.recipes._defaults import tuned_values
+from cljax.recipes._stream import Streams
 from experiments.common.records import Output, Records, mean_and_deviation, print_table
-from experiments.common.runs import runner
 from experiments.defaults.targets import Target, chosen_targets
 from experiments.defaults.tune import GRIDS
 
 
-def accuracies(records: Records, method: str, target: Target, stream: Any) -> list[float]:
+def accuracies(records: Records, method: str, target: Target, streams: Streams) -> list[float]:
     """By seed. Those of a default that has changed since are computed again."""
     settings = tuned_values(method, target.benchmark, target.scenario)
     if records.get(method, {}).get("settings") != settings:
-        run = runner(target.configure(method), None, stream)
+        run = target.runner(method, streams)
         found = [run({}, seed).metrics["average_accuracy"] for seed in range(target.test_seeds)]
         records.save(method, {"settings": settings, "accuracy": found})
         print(target.name, method, records[method], flush=True)
@@ -42,11 +39,10 @@ def main(
     targets, cells = chosen_targets(benchmark, scenario), {}
     for target in targets:
         records = out.records(f"tested/{target.name}")
-        config = target.configure("sgd")
-        stream = functools.cache(functools.partial(recipes.make_stream, config, data_dir))
-        plain = accuracies(records, "sgd", target, stream)
+        streams = Streams(data_dir)
+        plain = accuracies(records, "sgd", target, streams)
         for method in target.supported(rows):
-            own = accuracies(records, method, target, stream)
+            own = accuracies(records, method, target, streams)
             cell = mean_and_deviation(100 * np.array(own, float), 1)
             cells[method, target] = cell + " ↓" * falls_short(own, plain)
     table = ([f"`{row}`", *(cells.get((row, target), "") for target in targets)] for row in rows)

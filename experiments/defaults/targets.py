@@ -1,9 +1,12 @@
 """The benchmarks on which the defaults are tuned and tested."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from cljax import methods, recipes
+from cljax.recipes._stream import Streams
+from cljax.training import Result
+from experiments.common.runs import runner
 
 
 class Target(NamedTuple):
@@ -17,8 +20,10 @@ class Target(NamedTuple):
     def name(self) -> str:
         return f"{self.benchmark}-{self.scenario}"
 
-    def configure(self, method: str, **settings: Any) -> dict[str, Any]:
-        return recipes.configure(method, self.benchmark, self.scenario, **settings)
+    def runner(self, method: str, streams: Streams, **settings: Any) -> Callable[..., Result]:
+        """Methods share a stream only where theirs are alike: `joint` has its own."""
+        config = recipes.configure(method, self.benchmark, self.scenario, **settings)
+        return runner(config, None, lambda: streams.stream(config))
 
     def supported(self, names: Collection[str]) -> list[str]:
         return [name for name in names if self.scenario in methods.registry()[name].scenarios]

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from cljax import data, recipes, training
+from cljax import training
+from cljax.recipes._stream import Streams
 from experiments.common.records import ROOT, Output, Records
-from experiments.common.runs import SEARCH_SEED, Settings, runner
+from experiments.common.runs import SEARCH_SEED, Settings
 from experiments.common.search import Values, grid, measured, neighbours, ranked, search, walk
 from experiments.defaults.targets import Target, chosen_targets
 
@@ -59,14 +60,12 @@ def variants(method: str, target: Target) -> dict[str, Settings]:
     return {method: {"max_steps": 20} if capped else {}}
 
 
-def tune(
-    records: Records, method: str, target: Target, stream: Callable[[], data.Stream]
-) -> Settings:
+def tune(records: Records, method: str, target: Target, streams: Streams) -> Settings:
     """Screens each of the method's variants, and chooses among the better one's finalists."""
     values, screened = GRIDS[method], {}
     propose = grid(values, MOST_EXTRA, BOUNDS) if target.whole_grid else walk(values, BOUNDS)
     for name, fixed in variants(method, target).items():
-        run = runner(target.configure(method, evaluate_on="validation", **fixed), None, stream)
+        run = target.runner(method, streams, evaluate_on="validation", **fixed)
         screen = functools.partial(_accuracy, run, range(target.screening_seeds))
         best = search(records, name, screen, propose)
         screened[name] = measured(records, name, screen, best) or 0, run, screen, fixed
@@ -127,10 +126,9 @@ def main(
         target = target._replace(screening_seeds=seeds * target.screening_seeds)
         records = out.records(target.name)
         records.require("seeds", target.screening_seeds)
-        config = target.configure("sgd", evaluate_on="validation")
-        stream = functools.cache(functools.partial(recipes.make_stream, config, data_dir))
+        streams = Streams(data_dir)
         for method in target.supported(rows):
-            chosen = tune(records, method, target, stream)
+            chosen = tune(records, method, target, streams)
             print(target.name, method, chosen, flush=True)
             tuned = json.loads(file.read_bytes()) if file.exists() else {}
             tuned.setdefault(target.benchmark, {}).setdefault(target.scenario, {})[method] = chosen

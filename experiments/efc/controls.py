@@ -9,7 +9,7 @@ import numpy as np
 from cljax import recipes
 from experiments.common.records import Output, Records, mean_and_deviation, print_table
 from experiments.common.runs import Settings, runner
-from experiments.common.search import grid, search
+from experiments.common.search import climb, grid, search
 
 STRENGTHS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7)
 HEADS = ("frozen", "trained")
@@ -26,12 +26,12 @@ def cell(
     chosen = {}
     if method == "ewc":
         validate = runner(configure(method, evaluate_on="validation", **settings), data_dir)
-        chosen = search(
-            records,
-            f"search {name}",
-            lambda point: validate(point).metrics["average_accuracy"],
-            grid({"strength": STRENGTHS}, extra=2),
-        )
+
+        def score(point: Settings) -> Any:
+            return validate(point).metrics["average_accuracy"]
+
+        searched = functools.partial(search, records, f"search {name}", score)
+        chosen = searched(climb(searched(grid({"strength": STRENGTHS})), len(STRENGTHS) + 2))
     run = runner(configure(method, **settings), data_dir)
     final = [run(chosen, seed).accuracy[-1] for seed in range(seeds)]
     return {"settings": settings | chosen, "accuracy": final}
@@ -49,7 +49,7 @@ def main(
     """Backpropagation and EWC with EFC's head and rate. The paper has width 1000 and 20 epochs.
 
     Every row has the paper's settings for EFC, with least-squares rows for new classes. EWC's
-    strength is chosen on validation images.
+    strength is chosen on validation images, from six decades and then two half decades.
     """
     records = out.records(f"controls_{width}")
     records.require("size", {"width": width, "seeds": seeds})
