@@ -40,7 +40,8 @@ def final(config: dict[str, Any], seeds: int, data_dir: str | None) -> dict[str,
 
     @jax.jit
     def run(rate: float, stream: Any, seed: int) -> jax.Array:
-        method = recipes.make_method(config | {"learning_rate": rate}, stream.num_classes)
+        changed = {} if config["method"] == "slda" else {"learning_rate": rate}
+        method = recipes.make_method(config | changed, stream.num_classes)
         return training.train(method, stream, jax.random.key(seed), **options).accuracy[-1]
 
     rates = {"trained": config["learning_rate"]}
