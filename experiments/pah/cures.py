@@ -19,12 +19,14 @@ def head_at(rate: float) -> dict[str, float]:
     return {"learning_rate": rate, "backbone_scale": 1e-4 / rate}
 
 
+SHALLOW = {"hypernetwork_depth": 1, "hypernetwork_width": 256}
 # name: the study's row, and what is changed in it
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "stored": ("lwf", {}),
     "pah": ("pah", head_at(3e-4)),
     "stored-fast": ("lwf", head_at(2e-2)),
     "pah-slow": ("pah", head_at(3e-5)),
+    "pah-slow-shallow": ("pah", head_at(3e-5) | SHALLOW),
 }
 
 
