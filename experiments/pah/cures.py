@@ -23,8 +23,9 @@ SHALLOW = {"hypernetwork_depth": 1, "hypernetwork_width": 256}
 # name: the study's row, and what is changed in it
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "stored": ("lwf", {}),
-    "pah": ("pah", head_at(3e-4)),
+    "stored-brisk": ("lwf", head_at(3e-3)),
     "stored-fast": ("lwf", head_at(2e-2)),
+    "pah": ("pah", head_at(3e-4)),
     "pah-slow": ("pah", head_at(3e-5)),
     "pah-slow-shallow": ("pah", head_at(3e-5) | SHALLOW),
 }
