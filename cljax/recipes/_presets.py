@@ -127,8 +127,8 @@ _PAH_TUNED_PROTOCOL = _PAH_PROTOCOL | {
     "epochs": 4,
 }
 _PAH_TUNED = {
-    "learning_rate": 3e-4,
-    "backbone_scale": 1 / 3,
+    "learning_rate": 3e-5,
+    "backbone_scale": 10 / 3,
     "hypernetwork_width": 128,
     "over_tasks": "sum",
     "enlarge": False,

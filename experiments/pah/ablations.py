@@ -90,12 +90,12 @@ def main(
     epochs: int = 2,
     seeds: int = 1,
 ) -> None:
-    """Varies the study's "pah" row. The poster has 10 tasks and 500 images of each class.
+    """Varies the study's "pah-fast" row. The poster has 10 tasks and 500 images of each class.
 
     The first row gets two more seeds than the others.
     """
     size = {"tasks": tasks, "per_class": per_class, "epochs": epochs}
-    config = configure("pah", class_order=list(range(10 * tasks)), batch_size=64, **size)
+    config = configure("pah-fast", class_order=list(range(10 * tasks)), batch_size=64, **size)
     records, ablations = out.records("ablations"), Ablations(config, data_dir)
     records.require_config(config | {"seeds": None, "preset": None})
     table = []

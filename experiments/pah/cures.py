@@ -15,19 +15,18 @@ from experiments.pah.study import TITLES, cells, configure, first_tasks
 
 
 def head_at(rate: float) -> dict[str, float]:
-    """The rate of a stored head, or of the hypernetwork. The backbone's stays at 1e-4."""
+    """A stored head's rate. The backbone's stays at 1e-4."""
     return {"learning_rate": rate, "backbone_scale": 1e-4 / rate}
 
 
-SHALLOW = {"hypernetwork_depth": 1, "hypernetwork_width": 256}
 # name: the study's row, and what is changed in it
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "stored": ("lwf", {}),
     "stored-brisk": ("lwf", head_at(3e-3)),
     "stored-fast": ("lwf", head_at(2e-2)),
-    "pah": ("pah", head_at(3e-4)),
-    "pah-slow": ("pah", head_at(3e-5)),
-    "pah-slow-shallow": ("pah", head_at(3e-5) | SHALLOW),
+    "pah-fast": ("pah-fast", {}),
+    "pah": ("pah", {}),
+    "pah-shallow": ("pah", {"hypernetwork_depth": 1, "hypernetwork_width": 256}),
 }
 
 

@@ -15,11 +15,13 @@ from sklearn.preprocessing import StandardScaler
 from cljax import metrics, recipes, training
 from experiments.common.records import Output, mean_and_deviation, print_table
 
+FAST = {"learning_rate": 3e-4, "backbone_scale": 1 / 3}  # the hypernetwork's rate, tenfold
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "sgd": ("sgd", {}),
     "lwf": ("lwf", {"over_tasks": "sum", "strength": 0.5}),
     "pah": ("pah", {}),
-    "pah-batch": ("pah", {"statistics": "batch", "backbone_scale": 10 / 3}),
+    "pah-fast": ("pah", FAST),
+    "pah-batch": ("pah", FAST | {"statistics": "batch", "backbone_scale": 10 / 3}),
 }
 TITLES = ("accuracy", "forgetting", "accuracy when learnt")
 

@@ -27,7 +27,13 @@ PAPER = Paper(
                 rows=("plain", "PAH"),
             ),
         ],
-        "documented": [study.main, cures.main, ablations.main, table.main],
+        "documented": [
+            study.main,
+            partial(study.main, seeds=3, rows=("pah",)),
+            cures.main,
+            ablations.main,
+            table.main,
+        ],
         "full": [
             partial(study.main, epochs=15, seeds=3),
             partial(ablations.main, tasks=10, per_class=450, epochs=15, seeds=3),
