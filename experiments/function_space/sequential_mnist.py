@@ -43,17 +43,18 @@ class LSTM(nn.Module):
             return jax.random.uniform(key, shape, dtype, -1, 1) * self.width**-0.5
 
         sequence = images.reshape(len(images), self.length, -1).swapaxes(0, 1)
-        driven = nn.Dense(4 * self.width, kernel_init=uniform)(sequence)
+        drive = nn.Dense(4 * self.width, kernel_init=uniform)
+        drive(sequence[0])  # makes its parameters, which cannot be done inside the scan
         recurrent = self.param("recurrent", uniform, (self.width, 4 * self.width))
 
-        def step(carry: Any, drive: jax.Array) -> tuple[Any, None]:
+        def step(carry: Any, pixels: jax.Array) -> tuple[Any, None]:
             cell, hidden = carry
-            write, forget, new, read = jnp.split(drive + hidden @ recurrent, 4, -1)
+            write, forget, new, read = jnp.split(drive(pixels) + hidden @ recurrent, 4, -1)
             cell = nn.sigmoid(forget + 2) * cell + nn.sigmoid(write) * nn.tanh(new)
             return (cell, nn.sigmoid(read) * nn.tanh(cell)), None
 
         zeros = jnp.zeros((len(images), self.width))
-        return nn.Dense(10, kernel_init=uniform)(jax.lax.scan(step, (zeros, zeros), driven)[0][1])
+        return nn.Dense(10, kernel_init=uniform)(jax.lax.scan(step, (zeros, zeros), sequence)[0][1])
 
 
 def learner(

@@ -12,6 +12,7 @@ from experiments.function_space import sequential_mnist as lstm
 from experiments.function_space import trajectories, working_memory
 
 PAIRS = ("sgd", "hcgd", "adam", "hcadam")
+LONG = {"length": 784, "corrections": 5}  # as in the authors' example
 
 
 def conclude(out: Output) -> None:
@@ -64,15 +65,19 @@ PAPER = Paper(
         "documented": [
             trajectories.main,
             working_memory.main,
+            partial(working_memory.main, epochs=20, search_epochs=5, rows=("memory", "retrain")),
             lstm.train,
             lstm.timing,
             lstm.report,
+            partial(lstm.train, **LONG, steps=300, budget=0, seeds=1, rows=PAIRS),
+            partial(lstm.timing, **LONG, rows=PAIRS),
+            partial(lstm.report, length=784),
         ],
         "full": [
             partial(trajectories.main, images=50_000),
             partial(working_memory.main, epochs=20, search_epochs=20),
-            partial(lstm.train, length=784, corrections=5, steps=18_000),
-            partial(lstm.timing, length=784, corrections=5),
+            partial(lstm.train, **LONG, steps=18_000),
+            partial(lstm.timing, **LONG),
             partial(lstm.report, length=784),
         ],
     },
