@@ -65,7 +65,9 @@ PAPER = Paper(
         "documented": [
             trajectories.main,
             working_memory.main,
-            partial(working_memory.main, epochs=20, search_epochs=5, rows=("memory", "retrain")),
+            partial(working_memory.main, epochs=20, search_epochs=5, rows=("memory",)),
+            # With the usual budget its search would end before it tried another rate.
+            partial(working_memory.main, epochs=20, search_epochs=5, rows=("retrain",), budget=11),
             lstm.train,
             lstm.timing,
             lstm.report,
@@ -75,7 +77,7 @@ PAPER = Paper(
         ],
         "full": [
             partial(trajectories.main, images=50_000),
-            partial(working_memory.main, epochs=20, search_epochs=20),
+            partial(working_memory.main, epochs=20, search_epochs=20, budget=11),
             partial(lstm.train, **LONG, steps=18_000),
             partial(lstm.timing, **LONG),
             partial(lstm.report, length=784),

@@ -52,7 +52,8 @@ def row(
     def test(settings: Settings, seed: int) -> Any:
         return run("test", epochs)(settings, seed).accuracy
 
-    return tune_then_test(records, score, climb(start, min(budget, 4 * len(start))), test, seeds)
+    points = budget if len(start) > 1 else min(budget, 4)
+    return tune_then_test(records, score, climb(start, points), test, seeds)
 
 
 def main(
