@@ -64,3 +64,8 @@ def test_a_model_brings_its_own_normalisation_and_statistics():
     recipes.make_method(
         recipes.configure("pah", "split-cifar100", preset="pah", model="convnet"), 10
     )
+
+
+def test_a_preset_on_features_can_be_asked_for_the_pixels():
+    config = recipes.configure("efc", "split-cifar10", preset="efc", features=False)
+    assert (config["features"], config["model"]) == (False, "mlp")

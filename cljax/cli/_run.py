@@ -148,7 +148,7 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
     def on_stage(result: training.Result) -> None:
         nonlocal trained
         trained = True
-        for doubt in unlearnt(result):
+        for doubt in unlearnt(result) if leads() else []:
             warnings.warn(f"{name}: {doubt}", stacklevel=1)
         with placement.failing_together():
             keep(result)

@@ -37,7 +37,7 @@ def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
         rows = ", ".join(untuned)
         notes.append(f"The defaults are not tuned for this benchmark: {rows}. See {see}.")
     return notes + [
-        f"The defaults are not tuned for this {changed}: {', '.join(labels)}."
+        f"The defaults were tuned with other values of {changed}: {', '.join(labels)}."
         for changed, labels in departing.items()
     ]
 

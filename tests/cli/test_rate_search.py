@@ -131,5 +131,5 @@ def test_a_table_says_which_rows_are_not_tuned():
         assert "not tuned for this benchmark: row" in notes(*names)[0]
     assert "not tuned for this benchmark" in notes("lwf", "split-mnist", preset="efc")[0]
     assert notes("ewc", width=7, epochs=1) == [
-        "The defaults are not tuned for this width, epochs: row."
+        "The defaults were tuned with other values of width, epochs: row."
     ]

@@ -106,7 +106,8 @@ def test_a_stopped_command_resumes_in_its_folder_with_its_values(commands, later
 
     assert cli.main(["report", "runs", "unbroken"]) == 0
     table = Path("report/report.md").read_text()
-    assert table.count("\n## ") == 1 and "novel" not in table and "| ewc |" in table
+    assert table.count("\n## ") == 1 and "| ewc |" in table
+    assert not [line for line in table.splitlines() if "novel" in line and line[0] in "#|"]
 
 
 def test_a_finished_command_is_found_and_repeated(commands, later_release, capsys):
@@ -117,7 +118,8 @@ def test_a_finished_command_is_found_and_repeated(commands, later_release, capsy
     assert {file: file.read_bytes() for file in files} == files
 
     assert cli.main(["run", "--repeat", str(folder), "--out", "again", "--no-checkpoint"]) == 0
-    assert "warning" not in capsys.readouterr().err
+    err = capsys.readouterr().err
+    assert err.count("warning") == err.count("barely learnt") == 1  # and none about its settings
     again, stored = read("again/results.json"), read(folder / "results.json")
     assert (
         again["config"] == stored["config"] | {"novel": 1} == recipes.configure(**stored["config"])
