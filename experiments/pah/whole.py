@@ -28,11 +28,10 @@ PAPER = Paper(
             ),
         ],
         "documented": [
-            study.main,
-            partial(study.main, seeds=3, rows=("pah",)),
-            cures.main,
+            partial(study.main, rows=("sgd", "lwf", "pah-fast", "pah-batch", "frozen")),
+            partial(cures.main, rows=[row for row in cures.ROWS if row != "stored-brisk"]),
             ablations.main,
-            table.main,
+            partial(table.main, rows=[row for row in table.ROWS if row != "HN-3"]),
         ],
         "full": [
             partial(study.main, epochs=15, seeds=3),
