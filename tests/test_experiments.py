@@ -142,13 +142,13 @@ def test_the_documented_size_is_stored_whole(folder, published, tmp_path, capsys
 def test_a_paper_runs_its_parts_in_a_folder_of_their_size_and_resumes(
     tmp_path, monkeypatch, capsys
 ):
-    computed = []
+    computed, stops = [], [KeyboardInterrupt]
 
     def part(out, *, data_dir=None, seeds=1):
         for seed in range(seeds):
             out.records("r").cell(str(seed), lambda seed=seed: computed.append((data_dir, seed)))
-            if len(computed) == 1:
-                raise KeyboardInterrupt
+            if stops:
+                raise stops.pop()
 
     whole = paper.Paper({"quick": [partial(part, seeds=2)]}, lambda out: print(*out.records("r")))
     run = partial(command.main, "toy/__main__.py", "", {"part": part}, whole)

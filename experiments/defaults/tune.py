@@ -67,7 +67,9 @@ def tune(records: Records, method: str, target: Target, streams: Streams) -> Set
     for name, fixed in variants(method, target).items():
         run = target.runner(method, streams, evaluate_on="validation", **fixed)
         screen = functools.partial(_accuracy, run, range(target.screening_seeds))
-        best = search(records, name, screen, propose)
+        if f"{name}: finalists" not in records:  # the points that broke a tie would start it again
+            search(records, name, screen, propose)
+        best = ranked(records[name], lambda score: score)[0]
         screened[name] = measured(records, name, screen, best) or 0, run, screen, fixed
     name = max(screened, key=lambda name: screened[name][0])
     _, run, screen, fixed = screened[name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from experiments.function_space import sequential_mnist as lstm
 from experiments.function_space import trajectories, working_memory
 
 PAIRS = ("sgd", "hcgd", "adam", "hcadam")
-LONG = {"length": 784, "corrections": 5}  # as in the authors' example
+LONG: dict[str, Any] = {"length": 784, "corrections": 5}  # as in the authors' example
 
 
 def conclude(out: Output) -> None:
