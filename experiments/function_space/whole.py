@@ -72,6 +72,9 @@ PAPER = Paper(
             lstm.train,
             lstm.timing,
             lstm.report,
+            partial(lstm.train, **LONG, steps=300, budget=0, seeds=1, rows=PAIRS),
+            partial(lstm.timing, **LONG, rows=PAIRS),
+            partial(lstm.report, length=784),
         ],
         "full": [
             partial(trajectories.main, images=50_000),

@@ -28,10 +28,11 @@ PAPER = Paper(
             ),
         ],
         "documented": [
-            partial(study.main, rows=("sgd", "lwf", "pah-fast", "pah-batch", "frozen")),
-            partial(cures.main, rows=[row for row in cures.ROWS if row != "stored-brisk"]),
+            study.main,
+            partial(study.main, seeds=3, rows=("pah",)),
+            cures.main,
             ablations.main,
-            partial(table.main, rows=[row for row in table.ROWS if row != "HN-3"]),
+            table.main,
         ],
         "full": [
             partial(study.main, epochs=15, seeds=3),
