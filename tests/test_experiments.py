@@ -59,12 +59,27 @@ def test_a_climb_keeps_its_budget_passes_over_failures_and_resumes(tmp_path):
     assert [point["a"] for point in asked] == [3.2, 10, 32, 100, 320, 1000]
 
 
+def test_a_tie_goes_to_the_earlier_point_after_a_restart_too(tmp_path):
+    for _ in range(2):
+        records = Records(tmp_path / "r.json")
+        assert search(records, "s", lambda point: 0.5, grid({"a": [2, 10]})) == {"a": 2}
+
+
 def test_a_walk_ends_at_a_point_that_beats_its_neighbours(tmp_path):
     records, values, asked = Records(tmp_path / "r.json"), {"a": [1, 10, 100], "b": [1, 2, 4]}, []
     best = {"a": 10_000, "b": 2}
     assert search(records, "s", peak_at(best, asked), walk(values)) == best
     assert asked[0] == {"a": 10, "b": 2} and len(asked) == 7
     assert all(point in asked for point in neighbours(best, values))
+
+
+def test_a_walk_finds_a_second_peak_by_a_detour(tmp_path):
+    records, values = Records(tmp_path / "r.json"), {"learning_rate": [1e-3, 1e-2, 0.1]}
+    scores = {1e-2: 0.6, 1e-5: 0.7, 1e-6: 0.8}
+    for most, best in ((None, 1e-2), (4e-5, 1e-6)):
+        propose = walk(values, detours=tune.slow_rate(values, most))
+        found = search(records, str(most), lambda p: scores.get(p["learning_rate"], 0), propose)
+        assert found == {"learning_rate": best}
 
 
 def test_a_tie_goes_to_the_point_whose_neighbours_are_good_and_a_clear_win_stands():

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -22,7 +21,7 @@ class Records(dict[str, Any]):
 
     def save(self, key: str, value: Any) -> None:
         self.update(Records(self.file))  # another process may be filling other cells
-        self[key] = jax.tree.map(_plain, value)
+        self[key] = _plain(value)
         dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
         lines = ",\n".join(f"{dumps(k)}:{dumps(v)}" for k, v in self.items())
         self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -37,7 +36,7 @@ class Records(dict[str, Any]):
 
     def require(self, key: str, value: Any) -> None:
         """Keeps `value`, and refuses to add to results that were made with another."""
-        if self.cell(key, lambda: value) != json.loads(json.dumps(jax.tree.map(_plain, value))):
+        if self.cell(key, lambda: value) != json.loads(json.dumps(_plain(value))):
             raise SystemExit(f"{self.file} has the {key} {self[key]}. Choose another --out.")
 
     def require_config(self, config: dict[str, Any]) -> None:
@@ -77,9 +76,13 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """Five significant digits, and None for what is not finite."""
+    """Five significant digits, and None for what is not finite. Keys stay in their order."""
     if hasattr(value, "tolist"):
-        return jax.tree.map(_plain, value.tolist())
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
     if isinstance(value, float):
         return float(f"{value:.5g}") if np.isfinite(value) else None
     return value

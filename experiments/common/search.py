@@ -47,7 +47,9 @@ def measured(
     return records[name][key]
 
 
-def ranked(tried: Mapping[str, Any], score: Callable[[Any], float | None]) -> list[Settings]:
+def ranked(
+    tried: Mapping[str, Any], score: Callable[[Any], float | None] = lambda found: found
+) -> list[Settings]:
     """A search's points, best first. A tie goes to the earlier, and a run that failed is last."""
     scores = {key: score(found) for key, found in tried.items()}
     order = sorted(scores, key=lambda key: np.inf if (s := scores[key]) is None else -s)
@@ -83,10 +85,14 @@ def grid(values: Values, extra: int = 0, most: Bounds = None) -> Proposer:
     return propose
 
 
-def walk(values: Values, most: Bounds = None) -> Proposer:
-    """Proposes a grid's middle, then the neighbours of the best until it beats them all."""
+def walk(values: Values, most: Bounds = None, detours: Sequence[Settings] = ()) -> Proposer:
+    """Proposes a grid's middle, then the neighbours of the best until it beats them all.
+
+    Then it tries each detour, a change to the middle that may lie on another peak, and goes on.
+    """
     middle = {name: own[(len(own) - 1) // 2] for name, own in values.items()}
-    return lambda tried: neighbours(tried[0], values, most) if tried else [middle]
+    others = [middle | detour for detour in detours]
+    return lambda tried: neighbours(tried[0], values, most) + others if tried else [middle]
 
 
 def climb(start: Settings, budget: int) -> Proposer:

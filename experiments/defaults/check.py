@@ -36,7 +36,7 @@ def main(
     rows: Collection[str] = GRIDS,
 ) -> None:
     """Each default's final test accuracy. A ↓ marks one that falls short of plain training."""
-    targets, cells = [t for t in chosen_targets(benchmark, scenario) if t.test_seeds], {}
+    targets, cells = chosen_targets(benchmark, scenario), {}
     for target in targets:
         records = out.records(f"tested/{target.name}")
         streams = Streams(data_dir)

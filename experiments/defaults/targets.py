@@ -14,7 +14,8 @@ class Target(NamedTuple):
     scenario: str
     screening_seeds: int  # of every point that a search tries
     whole_grid: bool  # or a walk over it, which tries about half as many
-    test_seeds: int  # 0 if it is not tested
+    test_seeds: int
+    slow_peak: float | None = None  # a rate far below the grids at which the score peaks again
 
     @property
     def name(self) -> str:
@@ -32,7 +33,7 @@ class Target(NamedTuple):
 TARGETS = [
     Target("split-mnist", "task", 1, True, 5),
     Target("split-mnist", "class", 1, True, 5),
-    Target("split-mnist", "domain", 1, False, 0),
+    Target("split-mnist", "domain", 1, False, 3, slow_peak=4e-6),
     Target("permuted-mnist", "domain", 1, False, 3),
     Target("rotated-mnist", "domain", 1, False, 3),
     *(Target("split-digits", scenario, 3, True, 5) for scenario in ("task", "class", "domain")),

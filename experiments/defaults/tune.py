@@ -63,30 +63,44 @@ def variants(method: str, target: Target) -> dict[str, Settings]:
 def tune(records: Records, method: str, target: Target, streams: Streams) -> Settings:
     """Screens each of the method's variants, and chooses among the better one's finalists."""
     values, screened = GRIDS[method], {}
-    propose = grid(values, MOST_EXTRA, BOUNDS) if target.whole_grid else walk(values, BOUNDS)
+    detours = slow_rate(values, target.slow_peak)
+    propose = (
+        grid(values, MOST_EXTRA, BOUNDS) if target.whole_grid else walk(values, BOUNDS, detours)
+    )
     for name, fixed in variants(method, target).items():
         run = target.runner(method, streams, evaluate_on="validation", **fixed)
         screen = functools.partial(_accuracy, run, range(target.screening_seeds))
-        if f"{name}: finalists" not in records:  # the points that broke a tie would start it again
-            search(records, name, screen, propose)
-        best = ranked(records[name], lambda score: score)[0]
+        best = search(records, name, screen, propose)
         screened[name] = measured(records, name, screen, best) or 0, run, screen, fixed
     name = max(screened, key=lambda name: screened[name][0])
     _, run, screen, fixed = screened[name]
-    first_score = functools.partial(measured, records, name, screen)
+    finalists = ranked(records[name])[:FINALISTS]
+    best = finalists[0]
+
+    def first_score(point: Settings) -> float | None:
+        # A point that only breaks a tie is kept apart, or a resumed search would go on from it.
+        kept_in = name if point in ranked(records[name]) else f"{name}: neighbours"
+        return measured(records, kept_in, screen, point)
+
     if target.screening_seeds < SEEDS:
         more = functools.partial(_accuracy, run, range(target.screening_seeds, SEEDS))
         later_score = functools.partial(measured, records, f"{name}: other seeds", more)
-        finalists = records.cell(
-            f"{name}: finalists", lambda: ranked(records[name], lambda score: score)[:FINALISTS]
-        )
         weights = target.screening_seeds, SEEDS - target.screening_seeds
         pairs = ([first_score(point) or 0, later_score(point) or 0] for point in finalists)
         scores = [float(np.average(pair, weights=weights)) for pair in pairs]
         best = steadiest(finalists, scores, values, first_score)
-    else:
-        best = ranked(records[name], lambda score: score)[0]
     return {key: best[key] for key in values} | fixed
+
+
+def slow_rate(values: Values, most: float | None) -> list[Settings]:
+    """The highest rate up to `most` that a walk over the grid can reach, if there is a rate."""
+    if most is None or "learning_rate" not in values:
+        return []
+    rates = {"learning_rate": values["learning_rate"]}
+    point = {"learning_rate": rates["learning_rate"][0]}
+    while point["learning_rate"] > most:
+        point = neighbours(point, rates)[-1]
+    return [point]
 
 
 def steadiest(

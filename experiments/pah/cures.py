@@ -11,13 +11,7 @@ import numpy as np
 from cljax import data, recipes, training
 from experiments.common.records import Output, print_table
 from experiments.common.runs import SEARCH_SEED
-from experiments.pah.study import TITLES, cells, configure, first_tasks
-
-
-def head_at(rate: float) -> dict[str, float]:
-    """A stored head's rate. The backbone's stays at 1e-4."""
-    return {"learning_rate": rate, "backbone_scale": 1e-4 / rate}
-
+from experiments.pah.study import TITLES, cells, configure, first_tasks, head_at
 
 # name: the study's row, and what is changed in it
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {

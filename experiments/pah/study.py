@@ -15,13 +15,18 @@ from sklearn.preprocessing import StandardScaler
 from cljax import metrics, recipes, training
 from experiments.common.records import Output, mean_and_deviation, print_table
 
-FAST = {"learning_rate": 3e-4, "backbone_scale": 1 / 3}  # the hypernetwork's rate, tenfold
+
+def head_at(rate: float, backbone_rate: float = 1e-4) -> dict[str, float]:
+    """The settings for a rate of the stored heads, or of the hypernetwork."""
+    return {"learning_rate": rate, "backbone_scale": backbone_rate / rate}
+
+
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "sgd": ("sgd", {}),
     "lwf": ("lwf", {"over_tasks": "sum", "strength": 0.5}),
     "pah": ("pah", {}),
-    "pah-fast": ("pah", FAST),
-    "pah-batch": ("pah", FAST | {"statistics": "batch", "backbone_scale": 10 / 3}),
+    "pah-fast": ("pah", head_at(3e-4)),
+    "pah-batch": ("pah", head_at(3e-4, backbone_rate=1e-3) | {"statistics": "batch"}),
 }
 TITLES = ("accuracy", "forgetting", "accuracy when learnt")
 
