@@ -76,9 +76,9 @@ def test_a_walk_ends_at_a_point_that_beats_its_neighbours(tmp_path):
 def test_a_walk_finds_a_second_peak_by_a_detour(tmp_path):
     records, values = Records(tmp_path / "r.json"), {"learning_rate": [1e-3, 1e-2, 0.1]}
     scores = {1e-2: 0.6, 1e-5: 0.7, 1e-6: 0.8}
-    for most, best in ((None, 1e-2), (4e-5, 1e-6)):
-        propose = walk(values, detours=tune.slow_rate(values, most))
-        found = search(records, str(most), lambda p: scores.get(p["learning_rate"], 0), propose)
+    for detours, best in (([], 1e-2), ([tune.slow_rates(values, 4e-5)], 1e-6)):
+        propose = walk(values, detours=detours)
+        found = search(records, str(best), lambda p: scores.get(p["learning_rate"], 0), propose)
         assert found == {"learning_rate": best}
 
 

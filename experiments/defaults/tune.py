@@ -63,7 +63,7 @@ def variants(method: str, target: Target) -> dict[str, Settings]:
 def tune(records: Records, method: str, target: Target, streams: Streams) -> Settings:
     """Screens each of the method's variants, and chooses among the better one's finalists."""
     values, screened = GRIDS[method], {}
-    detours = slow_rate(values, target.slow_peak)
+    detours = [slow_rates(values, target.slow_peak)] if target.slow_peak else []
     propose = (
         grid(values, MOST_EXTRA, BOUNDS) if target.whole_grid else walk(values, BOUNDS, detours)
     )
@@ -92,15 +92,13 @@ def tune(records: Records, method: str, target: Target, streams: Streams) -> Set
     return {key: best[key] for key in values} | fixed
 
 
-def slow_rate(values: Values, most: float | None) -> list[Settings]:
-    """The highest rate up to `most` that a walk over the grid can reach, if there is a rate."""
-    if most is None or "learning_rate" not in values:
-        return []
-    rates = {"learning_rate": values["learning_rate"]}
-    point = {"learning_rate": rates["learning_rate"][0]}
-    while point["learning_rate"] > most:
-        point = neighbours(point, rates)[-1]
-    return [point]
+def slow_rates(values: Values, most: float) -> Settings:
+    """For each rate of a grid, the highest up to `most` that a walk can reach."""
+    point = {name: own[0] for name, own in values.items() if name.endswith("_rate")}
+    for name in point:
+        while point[name] > most:
+            point = neighbours(point, {name: values[name]})[-1]
+    return point
 
 
 def steadiest(
