@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from cljax._files import plain
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -21,7 +23,7 @@ class Records(dict[str, Any]):
 
     def save(self, key: str, value: Any) -> None:
         self.update(Records(self.file))  # another process may be filling other cells
-        self[key] = _plain(value)
+        self[key] = _as_stored(value)
         dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
         lines = ",\n".join(f"{dumps(k)}:{dumps(v)}" for k, v in self.items())
         self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +38,7 @@ class Records(dict[str, Any]):
 
     def require(self, key: str, value: Any) -> None:
         """Keeps `value`, and refuses to add to results that were made with another."""
-        if self.cell(key, lambda: value) != json.loads(json.dumps(_plain(value))):
+        if self.cell(key, lambda: value) != _as_stored(value):
             raise SystemExit(f"{self.file} has the {key} {self[key]}. Choose another --out.")
 
     def require_config(self, config: dict[str, Any]) -> None:
@@ -75,14 +77,6 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         print(f"| {' | '.join([*row, *[''] * (len(titles) - len(row))])} |", flush=True)
 
 
-def _plain(value: Any) -> Any:
-    """Five significant digits, and None for what is not finite. Keys stay in their order."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(inner) for inner in value]
-    if isinstance(value, float):
-        return float(f"{value:.5g}") if np.isfinite(value) else None
-    return value
+def _as_stored(value: Any) -> Any:
+    """As a file gives it back, with five significant digits. Keys stay in their order."""
+    return json.loads(json.dumps(plain(value)), parse_float=lambda x: float(f"{float(x):.5g}"))
