@@ -74,12 +74,12 @@ def tune(records: Records, method: str, target: Target, streams: Streams) -> Set
         screened[name] = measured(records, name, screen, best) or 0, run, screen, fixed
     name = max(screened, key=lambda name: screened[name][0])
     _, run, screen, fixed = screened[name]
-    finalists = ranked(records[name])[:FINALISTS]
-    best = finalists[0]
+    best_first = ranked(records[name])
+    best, finalists = best_first[0], best_first[:FINALISTS]
 
     def first_score(point: Settings) -> float | None:
         # A point that only breaks a tie is kept apart, or a resumed search would go on from it.
-        kept_in = name if point in ranked(records[name]) else f"{name}: neighbours"
+        kept_in = name if point in best_first else f"{name}: neighbours"
         return measured(records, kept_in, screen, point)
 
     if target.screening_seeds < SEEDS:
