@@ -43,8 +43,8 @@ def count(name: str, value: Any, least: int = 1, most: int | None = None) -> Non
 def seed(name: str, value: Any, least: int = 0, most: int | None = None) -> None:
     if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value)):
         raise InputError(
-            f"{name} is read on the host, so it cannot be traced. Make the stream outside jit or "
-            "vmap, and map training.train over keys."
+            f"{name} is read on the host, so it cannot be traced. Make the streams outside jit or "
+            "vmap and join them with data.stack, or draw them from a key with data.sample."
         )
     count(name, value, least, most)
 

@@ -22,7 +22,8 @@ class Job(NamedTuple):
     """One method's run, built and checked."""
 
     config: dict[str, Any]
-    stream: data.Stream
+    stream: data.Stream  # the first seed's
+    to_train_on: data.Stream | list[data.Stream]  # that one, or each seed's own
     plan: Plan
     checksum: str  # of the data
     code: dict[str, str]  # a hash of the user's own, if any
@@ -48,7 +49,8 @@ class Jobs:
             stream = self.streams.stream(config)
             plan = dry_run(config, stream)
             code = {"run": code_hash(plan.method, stream.spec)} if has_own_code(config) else {}
-            self._built[key] = Job(config, stream, plan, self.streams.checksum(config), code)
+            streams, checksum = self.streams.to_train_on(config), self.streams.checksum(config)
+            self._built[key] = Job(config, stream, streams, plan, checksum, code)
         return self._built[key]
 
 

@@ -130,6 +130,8 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
     placement = Placement(args.devices, args.spread, len(config["seeds"]))
     source: dict[str, Any] = {"data_checksum": job.checksum, "placement": placement.describe()}
     source |= {"scored_checksum": scored_checksum(stream, config["evaluate_on"])}
+    if isinstance(job.to_train_on, list):
+        source |= {"classes_by_seed": plain([own.classes for own in job.to_train_on])}
     source |= {"code": job.code} if job.code else {}
     source |= {"rate_search": job.rate_search} if job.rate_search else {}
 
@@ -167,7 +169,7 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
             config=begun["config"] if begun else job.identity,
         )
     try:
-        result = training.run(method, stream, config["seeds"], **options)
+        result = training.run(method, job.to_train_on, config["seeds"], **options)
     except training.DivergenceError as error:
         return keep(error.result, str(error))
     state = jax.tree.map(lambda x: x[0], placement.fetch(result.state))

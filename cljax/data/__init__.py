@@ -7,7 +7,9 @@ from cljax.data._given import from_tasks
 from cljax.data._host import prefetch
 from cljax.data._problem import Problem
 from cljax.data._read import read
+from cljax.data._sample import sample
 from cljax.data._sources import load
+from cljax.data._stack import stack
 from cljax.data._stream import Stream, Tasks
 from cljax.data._task import Batch, Spec, Task
 
@@ -26,6 +28,8 @@ __all__ = [
     "prefetch",
     "read",
     "rotated",
+    "sample",
     "simclr",
     "split",
+    "stack",
 ]

@@ -56,7 +56,7 @@ def split(
     order: Any = dataset.classes
     if isinstance(class_order, str):
         _checks.choice("class_order", class_order, ("sorted", "shuffled"))
-        order = _rng(seed, 0).permutation(order) if class_order == "shuffled" else order
+        order = shuffled_classes(dataset, seed) if class_order == "shuffled" else order
     else:
         order = np.asarray(class_order)
         known = order.ndim == 1 and set(order.tolist()) <= set(dataset.classes)
@@ -140,6 +140,10 @@ def rotated(
     return _stream(
         dataset, classes, pixels, scenario, validation, per_class, normalize, seed, dtype
     )
+
+
+def shuffled_classes(dataset: Dataset, seed: int) -> np.ndarray:
+    return _rng(seed, 0).permutation(dataset.classes)
 
 
 def _rng(seed: int, *purpose: int) -> np.random.Generator:

@@ -1,5 +1,6 @@
 """A stream of tasks that the user has made."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -30,8 +31,11 @@ def from_tasks(
     regression: bool = False,
     problem: Problem | None = None,
     separate_heads: bool | None = None,
+    classes: Sequence[Sequence[int]] | None = None,
 ) -> Stream:
     """A stream from `(inputs, labels)` for each task. Inputs reach the model as they are.
+
+    The arrays may be traced, and `grad` then reaches them. Their values cannot be checked.
 
     >>> x = np.linspace(0, 1, 20)[:, None]
     >>> tasks = [(x, 2 * x), (x + 1, -x)]
@@ -50,6 +54,8 @@ def from_tasks(
       separate_heads: True gives each task outputs of its own, for data sets that each number their
         classes from 0. False says that a label means one class throughout. So does the default,
         but it warns if tasks share a label in Task-IL, or all count from 0 in Class-IL.
+      classes: The labels of each task. By default, those that its examples have, so it is needed
+        only if those are traced.
     """
     _checks.choice("scenario", scenario, SCENARIOS)
     problem = stated_problem(problem or Problem.classification(), regression)
@@ -76,18 +82,12 @@ def from_tasks(
     if len(forms) > 1:
         found = ", ".join(f"{name} is {form}" for form, name in forms.items())
         raise InputError(f"Tasks differ in an example's type or shape: {found}. Give all one.")
-    outputs = []
-    for i, (_, tested) in parts["test"].items():
-        y = parts["train"].get(i, (None, tested))[1]
-        outputs.append(_outputs(y, problem))
-        for name in parts.keys() - {"train"}:
-            held = parts[name][i][1]
-            if problem == Problem.regression() and not np.ptp(held, 0).any():
-                raise InputError(
-                    f"The targets of {name}[{i}] are all the same, so R² has no value."
-                )
-            if problem.has_classes and len(unseen := np.setdiff1d(held, y)):
-                raise InputError(f"{name}[{i}] has the label {unseen[0]}, which train[{i}] lacks.")
+    if classes is None:
+        labels = (parts["train"].get(i, tested)[1] for i, tested in parts["test"].items())
+        outputs = [_outputs(y, problem) for y in labels]
+    else:
+        outputs = _stated(classes, len(train), problem)
+    _check_labels(parts, outputs, problem, "train" if classes is None else "classes")
     classes = tuple(outputs)
     if separate_heads:
         outputs = _renumber(parts, classes)
@@ -99,6 +99,35 @@ def from_tasks(
     return Stream(made["train"], made["test"], made.get("validation"), *described)
 
 
+def _is_traced(tree: PyTree) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
+
+
+def _numpy_for(tree: PyTree) -> Any:
+    """NumPy wherever the values are known, since it compiles nothing."""
+    return jnp if _is_traced(tree) else np
+
+
+def _stated(classes: Any, tasks: int, problem: Problem) -> list[tuple[int, ...]]:
+    if not problem.has_classes:
+        raise InputError(f"A {problem.name} has no classes.")
+    each = [np.asarray(own) for own in classes] if np.iterable(classes) else []
+    if len(each) != tasks or any(x.ndim != 1 or x.dtype.kind != "i" or x.min() < 0 for x in each):
+        raise InputError(f"classes must list the labels of each of {tasks} tasks, got {classes!r}.")
+    return [tuple(np.unique(own).tolist()) for own in each]
+
+
+def _check_labels(
+    parts: dict[str, dict[int, Examples]], outputs: Sequence[Any], problem: Problem, origin: str
+) -> None:
+    known = ((name, i, y) for name, tasks in parts.items() for i, (_, y) in tasks.items())
+    for name, i, y in (labels for labels in known if not _is_traced(labels)):
+        if problem == Problem.regression() and name != "train" and not np.ptp(y, 0).any():
+            raise InputError(f"The targets of {name}[{i}] are all the same, so R² has no value.")
+        if problem.has_classes and len(unseen := np.setdiff1d(y, outputs[i])):
+            raise InputError(f"{name}[{i}] has the label {unseen[0]}, which {origin}[{i}] lacks.")
+
+
 def _renumber(
     parts: dict[str, dict[int, Examples]], classes: tuple[tuple[int, ...], ...]
 ) -> list[tuple[int, ...]]:
@@ -106,7 +135,7 @@ def _renumber(
     starts = np.cumsum([0, *map(len, classes)])
     for tasks in parts.values():
         for i, (x, y) in tasks.items():
-            tasks[i] = x, starts[i] + np.searchsorted(classes[i], y)
+            tasks[i] = x, starts[i] + _numpy_for(y).searchsorted(np.array(classes[i]), y)
     return [tuple(range(starts[i], starts[i + 1])) for i in range(len(classes))]
 
 
@@ -125,39 +154,54 @@ def _checked(task: Any, name: str, problem: Problem) -> Examples:
     if not isinstance(task, tuple | list) or len(task) != 2:
         raise InputError(f"{name} must be a pair, (inputs, labels).")
     inputs = jax.tree.map(
-        lambda x: _canonical(as_array(x, f"{name}'s inputs")),
+        lambda x: _canonical(_array(x, f"{name}'s inputs")),
         task[0],
         is_leaf=lambda x: isinstance(x, list),
     )
     for x in jax.tree.leaves(inputs):
-        check_inputs(x, f"{name}'s inputs", least_axes=1)
         if len(x) != length(inputs):
             raise InputError(f"{name}'s inputs have the lengths {length(inputs)} and {len(x)}.")
+    if problem.has_classes and _is_traced(task[1]):
+        y = jnp.asarray(task[1])
+        if y.shape != (length(inputs),) or not jnp.issubdtype(y.dtype, jnp.integer):
+            raise InputError(
+                f"{name} needs {length(inputs)} integer labels, got {y.dtype} {y.shape}."
+            )
+        return inputs, y.astype(jnp.int32)
     if problem.has_classes:
         y = one_each(task[1], length(inputs), f"{name}'s labels")
         if y.dtype.kind != "i" or y.min() < 0:
             raise InputError(f"{name}'s labels must count from 0, unless regression=True.")
-        return inputs, y
-    y = as_array(task[1], f"{name}'s targets")
-    check_inputs(y, f"{name}'s targets", least_axes=1)
+        return inputs, y.astype(np.int32)
+    y = _array(task[1], f"{name}'s targets")
     y = y[:, None] if y.ndim == 1 and problem.label_shape == (-1,) else y
     if y.shape != (length(inputs), *with_outputs(problem.label_shape, y.shape[-1])):
         raise InputError(f"{name} has {length(inputs)} inputs, but targets of shape {y.shape}.")
     labels = y.astype(problem.label_dtype)
-    if labels.dtype.kind in "biu" and (labels != y).any():
+    if labels.dtype.kind in "biu" and not _is_traced(y) and (labels != y).any():
         raise InputError(f"{name}'s targets do not fit the problem's label_dtype, {labels.dtype}.")
     return inputs, _canonical(labels)
 
 
+def _array(rows: Any, name: str) -> Any:
+    if _is_traced(rows):
+        return jnp.atleast_1d(jnp.asarray(rows))
+    check_inputs(x := as_array(rows, name), name, least_axes=1)
+    return x
+
+
 def _outputs(labels: np.ndarray, problem: Problem) -> tuple[int, ...]:
     """Those of the model that a task with these labels trains."""
+    if problem.has_classes and _is_traced(labels):
+        raise InputError(
+            "The labels are traced, so say which each task has: classes=[[0, 1], ...]."
+        )
     if problem.has_classes:
         return tuple(np.unique(labels).tolist())
     return tuple(range(with_outputs(problem.logits_shape, labels.shape[-1])[-1]))
 
 
-def _canonical(x: Any) -> np.ndarray:
-    x = np.asarray(x)
+def _canonical(x: Any) -> Any:
     return x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) if x.dtype.kind in "iuf" else x
 
 
@@ -165,10 +209,12 @@ def _stacked(tasks: dict[int, Examples], problem: Problem) -> Tasks:
     columns, first = [], 0
     for i, (_, y) in tasks.items():
         rows = first + np.arange(len(y))
-        columns.append(
-            np.stack([y if problem.has_classes else 0 * rows, np.full_like(rows, i), rows])
-        )
+        columns.append(np.stack([0 * rows, np.full_like(rows, i), rows]))
         first += len(y)
-    inputs, labels = jax.tree.map(lambda *xs: jnp.asarray(np.concatenate(xs)), *tasks.values())
-    targets = None if problem.has_classes else labels
-    return stack_tasks(columns, Source(inputs, targets=targets, problem=problem))
+    inputs, labels = jax.tree.map(lambda *xs: _numpy_for(xs).concatenate(xs), *tasks.values())
+    inputs, targets = jax.tree.map(jnp.asarray, (inputs, None if problem.has_classes else labels))
+    made = stack_tasks(columns, Source(inputs, targets=targets, problem=problem))
+    if not problem.has_classes:
+        return made
+    with jax.ensure_compile_time_eval():  # labels that are known stay so, as in `stack_tasks`
+        return dataclasses.replace(made, _labels=jnp.asarray(labels, jnp.int32)[made._rows])

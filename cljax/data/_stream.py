@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from cljax._arrays import take
 from cljax._checks import count
 from cljax._errors import InputError
 from cljax.data._problem import Problem
@@ -27,6 +28,24 @@ class Tasks:
     _rows: jax.Array
     _source: Source
     sizes: tuple[int, ...] = struct.field(pytree_node=False)
+    # In a stack whose members' sizes differ: those of each, and which one this is.
+    _sizes_by_member: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False, default=())
+    _member: jax.Array | None = None
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether it has the leading axis of `stack`, which `vmap` takes off."""
+        return self._index.ndim > 1
+
+    @property
+    def _all_sizes(self) -> np.ndarray:
+        """[member, task]. Outside a stack there is one member."""
+        return np.array(self._sizes_by_member or [self.sizes], np.int32)
+
+    def _own(self, by_member: np.ndarray) -> jax.Array:
+        """This member's entry in a table that was worked out from `_all_sizes`."""
+        table = by_member.astype(np.int32)
+        return jnp.asarray(table[0]) if self._member is None else jnp.asarray(table)[self._member]
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -34,7 +53,8 @@ class Tasks:
     def __getitem__(self, i: Any) -> Task:
         if isinstance(i, numbers.Integral) and not -len(self) <= int(i) < len(self):
             raise IndexError(f"There is no task {i} among {len(self)}.")
-        size = jnp.array(self.sizes, jnp.int32)[i]
+        refuse_stack(self)
+        size = self._own(self._all_sizes)[i]
         rows, targets = self._rows[i], self._source.targets
         labels = self._labels[i] if targets is None else targets[rows]
         return Task(self._index[i], size, labels, self._owners[i], rows, self._source)
@@ -45,14 +65,27 @@ class Tasks:
     def subset(self, size: int) -> "Tasks":
         """`size` examples of each task, or all if it has fewer. They are the same every time."""
         count("size", size)
+        refuse_stack(self)
         size = min(size, max(self.sizes))
         drawn = [
-            np.resize(np.random.default_rng(0).permutation(n)[:size], size) for n in self.sizes
+            [np.resize(np.random.default_rng(0).permutation(n)[:size], size) for n in sizes]
+            for sizes in self._all_sizes
         ]
-        columns = self._labels, self._owners, self._rows
-        labels, owners, rows = (jnp.take_along_axis(x, np.stack(drawn), 1) for x in columns)
-        sizes = tuple(min(n, size) for n in self.sizes)
-        return Tasks(self._index, labels, owners, rows, self._source, sizes)
+        places, columns = self._own(np.array(drawn)), (self._labels, self._owners, self._rows)
+        labels, owners, rows = (jnp.take_along_axis(x, places, 1) for x in columns)
+        sizes, *each = (
+            tuple(min(n, size) for n in x) for x in (self.sizes, *self._sizes_by_member)
+        )
+        uneven = tuple(each), self._member
+        return Tasks(self._index, labels, owners, rows, self._source, sizes, *uneven)
+
+
+def refuse_stack(tasks: Tasks) -> None:
+    if tasks.is_stacked:
+        raise InputError(
+            f"This is a stack of {len(tasks._index)} streams. Map over it with jax.vmap, or give "
+            "training.run the list of streams, one for each seed."
+        )
 
 
 def stack_tasks(tasks: Sequence[np.ndarray], source: Source) -> Tasks:
@@ -100,7 +133,12 @@ class Stream:
     @property
     def spec(self) -> Spec:
         first = np.zeros(1, np.int32)
-        inputs = jax.eval_shape(lambda tasks: tasks[0].batch(jnp.asarray(first)).inputs, self.train)
+
+        def batch(tasks: Tasks) -> Any:
+            tasks = take(tasks, 0) if tasks.is_stacked else tasks
+            return tasks[0].batch(jnp.asarray(first)).inputs
+
+        inputs = jax.eval_shape(batch, self.train)
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
         tasks = max(self.num_tasks, self._room[0])
         return Spec(one, self.num_classes, tasks, self.scenario, problem=self.problem)
@@ -134,6 +172,8 @@ class Stream:
         if not listed or not all(valid):
             raise InputError(f"A schedule is a list of tasks among {known}, got {schedule!r}.")
         old = self.train
+        if old.is_stacked or old._member is not None or isinstance(old._labels, jax.core.Tracer):
+            raise InputError("A stream that is traced or stacked cannot be rescheduled any more.")
         table = np.stack([old._labels, old._owners, old._rows], 1)
 
         def examples(task: int) -> np.ndarray:

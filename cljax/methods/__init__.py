@@ -21,6 +21,7 @@ from cljax.methods._core import (
 from cljax.methods._efc.efc import efc
 from cljax.methods._efc.equilibrium import Equilibrium, efc_equilibrium, efc_gradient, efc_logits
 from cljax.methods._families import register_families as _register_families
+from cljax.methods._meta.la_maml import la_maml
 from cljax.methods._regularisation.csqn import csqn
 from cljax.methods._regularisation.ewc import ewc, full_ewc, oewc
 from cljax.methods._regularisation.function_memory import function_memory, retrain
@@ -63,6 +64,7 @@ __all__ = [
     "function_memory",
     "gcr",
     "hnet",
+    "la_maml",
     "learner",
     "least_squares_head",
     "lwf",

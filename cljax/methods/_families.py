@@ -7,7 +7,15 @@ from typing import Any
 
 from cljax.methods._core import register
 
-FAMILIES = ("_plain", "_regularisation", "_replay", "_architecture", "_closed_form", "_efc")
+FAMILIES = (
+    "_plain",
+    "_regularisation",
+    "_replay",
+    "_architecture",
+    "_closed_form",
+    "_efc",
+    "_meta",
+)
 BUILT_IN: set[str] = set()  # the names that they registered
 
 

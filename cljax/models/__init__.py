@@ -1,6 +1,7 @@
 """Networks, and the one interface through which methods use any of them."""
 
 from cljax.models._adapters import from_function, from_linen, from_nnx
+from cljax.models._equinox import from_equinox, to_equinox
 from cljax.models._features import pretrained_features
 from cljax.models._frozen import with_frozen
 from cljax.models._model import Layer, Model, Output
@@ -13,6 +14,7 @@ __all__ = [
     "Model",
     "Output",
     "convnet",
+    "from_equinox",
     "from_function",
     "from_linen",
     "from_nnx",
@@ -21,5 +23,6 @@ __all__ = [
     "pretrained_features",
     "pretrained_resnet18",
     "resnet18",
+    "to_equinox",
     "with_frozen",
 ]

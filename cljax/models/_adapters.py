@@ -25,7 +25,7 @@ def as_model(model: Any) -> Model:
         return from_linen(model)
     raise InputError(
         f"Expected a flax linen module or a Model, got {type(model).__name__}. "
-        "models.from_nnx and models.from_function make a Model of other networks."
+        "models.from_nnx, from_equinox and from_function make a Model of other networks."
     )
 
 
@@ -35,7 +35,7 @@ def from_function(
     """From `init(key)`, and `apply(params, inputs)` giving logits or (logits, features)."""
     return Model(
         lambda key, spec: (init(key), {}),
-        lambda params, state, inputs, task, keys: (_output(apply(params, inputs)), state),
+        lambda params, state, inputs, task, keys: (as_output(apply(params, inputs)), state),
     )
 
 
@@ -51,7 +51,7 @@ def from_linen(module: nn.Module) -> Model:
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
         inputs = spec.zeros(1)
-        state = dict(_widen(module.init(key, inputs, **_mode(module, False)), inputs))
+        state = dict(widened(module.init(key, inputs, **_mode(module, False)), inputs))
         return state.pop("params", {}), state
 
     def call(
@@ -59,13 +59,13 @@ def from_linen(module: nn.Module) -> Model:
     ) -> tuple[Output, PyTree]:
         variables = {"params": params, **state}
         if keys is None:
-            return _output(module.apply(variables, inputs, **_mode(module, False), **part)), state
+            return as_output(module.apply(variables, inputs, **_mode(module, False), **part)), state
 
         def train(inputs: PyTree, key: jax.Array | None) -> tuple[Output, PyTree]:
             rngs = {} if key is None else {"dropout": key}
             mode = _mode(module, True) | part
             output, new = module.apply(variables, inputs, rngs=rngs, mutable=list(state), **mode)
-            return _output(output), dict(new)
+            return as_output(output), dict(new)
 
         try:
             return train(inputs, None)
@@ -124,7 +124,7 @@ def from_nnx(make: Callable[[Any], Any]) -> Model:
         def once(inputs: PyTree, key: jax.Array | None) -> tuple[Output, PyTree]:
             module = build(params, state, key)
             output = _in_turn(list(module.layers)[part], inputs) if sequential else module(inputs)
-            return _output(output), state if key is None else values(module)[1]
+            return as_output(output), state if key is None else values(module)[1]
 
         if keys is None:
             return once(inputs, None)
@@ -133,7 +133,7 @@ def from_nnx(make: Callable[[Any], Any]) -> Model:
         return _by_example(once, inputs, keys), state
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
-        return _widen(values(make(nnx.Rngs(key))), spec.inputs)
+        return widened(values(make(nnx.Rngs(key))), spec.inputs)
 
     def activations(params: Params, state: PyTree, inputs: PyTree, task: jax.Array) -> Any:
         kind = nnx.Intermediate
@@ -202,11 +202,11 @@ def _by_example(call: Callable[..., Any], inputs: PyTree, keys: jax.Array) -> Ou
     return jax.vmap(lambda x, key: take(call(take(x, None), key)[0], 0))(inputs, keys)
 
 
-def _output(result: Any) -> Output:
+def as_output(result: Any) -> Output:
     return Output(*result) if isinstance(result, tuple) else Output(result)
 
 
-def _widen(variables: PyTree, inputs: PyTree) -> PyTree:
+def widened(variables: PyTree, inputs: PyTree) -> PyTree:
     """flax makes float32 weights by default. Inputs in float64 ask for more."""
     if not any(x.dtype == jnp.float64 for x in jax.tree.leaves(inputs)):
         return variables

@@ -144,7 +144,10 @@ _DATA = [
         "tasks", 5, "how many tasks (split and permuted)", count(), kinds=("split", "permuted")
     ),
     Setting(
-        "class_order", "sorted", "sorted, shuffled, or a list of labels (split)", kinds=("split",)
+        "class_order",
+        "sorted",
+        "sorted, shuffled, by-seed (each seed has its own), or a list of labels (split)",
+        kinds=("split",),
     ),
     Setting("angles", [0, 80, 160], "degrees, one a task (rotated)", kinds=("rotated",)),
     Setting("schedule", None, "joint, cumulative, or the task of each stage, such as 0,1,0"),

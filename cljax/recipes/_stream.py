@@ -10,10 +10,12 @@ import jax.numpy as jnp
 
 from cljax import _checks, data, models
 from cljax._errors import InputError
+from cljax.data._builders import shuffled_classes
 from cljax.data._dataset import replaced
 from cljax.data._normalize import scale_and_shift
 from cljax.data._read import read_files
 from cljax.data._sources import BUILT_IN
+from cljax.data._stack import PARTS
 from cljax.data._task import Source
 from cljax.recipes._benchmarks import CUSTOM, parse_benchmark
 from cljax.recipes._general import GENERAL
@@ -25,9 +27,21 @@ from cljax.training._checkpoint.fingerprint import digest
 _AFTER_READING = ("scenario", "schedule", "validation", "own_validation")  # often vary in a command
 
 
-def make_stream(config: Config, data_dir: str | os.PathLike[str] | None = None) -> data.Stream:
-    """Loads the benchmark's data. `data_dir` is as in `data.load`."""
-    return Streams(data_dir).stream(upgrade(config))
+def make_stream(
+    config: Config, data_dir: str | os.PathLike[str] | None = None, *, seed: int | None = None
+) -> data.Stream:
+    """Loads the benchmark's data. `data_dir` is as in `data.load`.
+
+    With `class_order="by-seed"` each seed has its own stream, and `seed` says whose this is.
+    """
+    config = upgrade(config)
+    if seed is None and has_order_by_seed(config):
+        raise InputError("With class_order=by-seed each seed has its own stream. Give seed=.")
+    return Streams(data_dir).stream(config if seed is None else {**config, "seeds": [seed]})
+
+
+def has_order_by_seed(config: Config) -> bool:
+    return str(config.get("class_order")) == "by-seed"
 
 
 class Streams:
@@ -37,12 +51,19 @@ class Streams:
         self._data_dir = data_dir
         self._datasets: dict[str, data.Dataset] = {}
         self._checksums: dict[str, str] = {}
-        self._streams: dict[str, data.Stream] = {}
+        self._streams: dict[str, list[data.Stream]] = {}
 
     def stream(self, config: Config) -> data.Stream:
-        if (key := _key(config)) not in self._streams:
-            self._streams[key] = _stream_of(config, self.dataset(config))
-        return self._streams[key]
+        """The first seed's."""
+        streams = self.to_train_on(config)
+        return streams if isinstance(streams, data.Stream) else streams[0]
+
+    def to_train_on(self, config: Config) -> data.Stream | list[data.Stream]:
+        """The one that all seeds share, or a list of each one's own."""
+        by_seed = has_order_by_seed(config)
+        if (key := _key(config) + (repr(config["seeds"]) if by_seed else "")) not in self._streams:
+            self._streams[key] = _streams_of(config, self.dataset(config))
+        return self._streams[key] if by_seed else self._streams[key][0]
 
     def checksum(self, config: Config) -> str:
         """It covers the data's own validation split only for a run that uses it."""
@@ -87,13 +108,30 @@ def _feature_size(config: Config) -> int:
     return 224 if config["image_size"] is None else config["image_size"]
 
 
-def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
-    kind, _ = parse_benchmark(config["benchmark"])
+def _streams_of(config: Config, dataset: data.Dataset) -> list[data.Stream]:
     if config["features"]:
         size = _feature_size(config)
         dataset = models.pretrained_features(dataset, config["weights"], image_size=size)
     if config["on_host"]:
         dataset = replaced(dataset, on_host=True)
+    if not has_order_by_seed(config):
+        return [_stream_of(config, dataset)]
+    if config["trajectory"] is not None:
+        raise InputError("A trajectory's examples are of one class order, so it cannot be by-seed.")
+    orders = (shuffled_classes(dataset, seed).tolist() for seed in config["seeds"])
+    streams = (_stream_of({**config, "class_order": order}, dataset) for order in orders)
+    first = next(streams)
+
+    def sharing(stream: data.Stream) -> data.Stream:
+        pairs = {name: (getattr(stream, name), getattr(first, name)) for name in PARTS}
+        parts = {k: own and own.replace(_source=x._source) for k, (own, x) in pairs.items()}
+        return dataclasses.replace(stream, **parts)
+
+    return [first, *map(sharing, streams)]  # one copy of the inputs, however many seeds
+
+
+def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
+    kind, _ = parse_benchmark(config["benchmark"])
     options = {key: config[key] for key in ("scenario", "validation", "per_class", "normalize")}
     options["seed"] = config["stream_seed"]
     if uses_own_validation(config, dataset):

@@ -126,7 +126,7 @@ class Sweep:
 
         training.sweep(
             make,
-            stream,
+            self._streams.to_train_on(config),
             [{name: point[name] for name in traced} for point in points],
             config["seeds"],
             objective=make_objective(self._objective, config),

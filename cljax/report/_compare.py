@@ -27,6 +27,7 @@ def compare(runs: Mapping[str, Mapping[str, Any]]) -> list[Group]:
         alike = [runs[source] for source in sources]
         config = min(alike, key=is_from_python)["config"]
         tasks = f"{len(alike[0]['classes'])} tasks{part_trained(alike[0])}"
+        tasks += ", a class order for each seed" * ("classes_by_seed" in alike[0])
         heading = f"{title(config)}, {tasks}, {config['evaluate_on']} set"
         labels = [_label(run, alike) for run in alike]
         labelled = dict(zip(_different(labels, sources), alike, strict=True))
@@ -39,14 +40,18 @@ def _scored_on(run: Mapping[str, Any], others: Iterable[Mapping[str, Any]]) -> s
     """A run from Python knows only its stream. It joins the command's runs on those examples."""
 
     def examples(run: Mapping[str, Any]) -> tuple[Any, ...]:
-        return run.get("scored_checksum"), run["config"]["scenario"], run["classes"]
+        return run.get("scored_checksum"), run["config"]["scenario"], _classes(run)
 
     if is_from_python(run):
         alike = [x for x in others if examples(x) == examples(run) and not is_from_python(x)]
         return _scored_on(alike[0], ()) if alike else repr(examples(run))
     config = run["config"]
     held = config["validation"] * (config["evaluate_on"] == "validation")
-    return repr(([config.get(k) for k in _TEST], run["classes"], run["data_checksum"], held))
+    return repr(([config.get(k) for k in _TEST], _classes(run), run["data_checksum"], held))
+
+
+def _classes(run: Mapping[str, Any]) -> Any:
+    return run.get("classes_by_seed", [run["classes"]])
 
 
 def _label(run: Mapping[str, Any], others: Sequence[Mapping[str, Any]]) -> str:

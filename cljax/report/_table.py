@@ -134,7 +134,8 @@ def filled_columns(rows: Sequence[Mapping[str, str]], first: Iterable[str] = ())
 
 def _seeds(config: Mapping[str, Any]) -> str:
     seeds = len(config["seeds"])
-    return f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
+    orders = ", each with its own class order" * (config.get("class_order") == "by-seed")
+    return f"mean ± standard deviation over {seeds} seeds{orders}" if seeds > 1 else "one seed"
 
 
 def title(config: Mapping[str, Any]) -> str:

@@ -4,6 +4,7 @@ from cljax.training._checkpoint.store import Checkpoints
 from cljax.training._cost.cost import Cost, cost
 from cljax.training._curves import Curves
 from cljax.training._evaluate import evaluate
+from cljax.training._hypergradient import Hypergradient, hypergradient
 from cljax.training._messages import ConvergenceWarning, DivergenceError
 from cljax.training._monitor import Monitor
 from cljax.training._parallel.compiler import cache_compilations
@@ -22,12 +23,14 @@ __all__ = [
     "Curves",
     "DivergenceError",
     "Failure",
+    "Hypergradient",
     "Monitor",
     "Result",
     "Trial",
     "cache_compilations",
     "cost",
     "evaluate",
+    "hypergradient",
     "join_hosts",
     "run",
     "shard",

@@ -16,6 +16,7 @@ from cljax.training._checkpoint.fingerprint import frozen_weights
 from cljax.training._parallel.lanes import Lanes, Parts
 from cljax.training._parallel.program import Program
 from cljax.training._result import Result
+from cljax.training._seed_streams import SeedStreams
 from cljax.training._stage import Evaluation, Outcome, Progress, Shared, Stages
 
 _BLOCK = 16  # steps in a loop of static length
@@ -31,6 +32,7 @@ class Given(NamedTuple):
 
 
 class Run(NamedTuple):
+    seed: jax.Array
     key: jax.Array
     settings: dict[str, Any]
 
@@ -48,6 +50,7 @@ class Programs:
       scan: Whether steps run in a compiled loop.
       stages_for: In a sweep, gives the plan with the method of some traced settings.
       frozen: Frozen weights to use in place of the model's.
+      by_seed: The seeds' own streams, if they have them.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class Programs:
         scan: bool = True,
         stages_for: Callable[[dict[str, Any]], Stages] | None = None,
         frozen: Any = None,
+        by_seed: SeedStreams | None = None,
     ) -> None:
         self.stages, self.lanes, self.scan = stages, lanes, scan
         self._of = stages_for or (lambda settings: stages)
@@ -71,7 +75,7 @@ class Programs:
 
         def init(given: Given, stream: Stream) -> tuple[Any, Run]:
             nonlocal has_frozen
-            run = Run(jax.random.key(given.seed), given.settings)
+            run = Run(given.seed, jax.random.key(given.seed), given.settings)
             state, frozen = self._of(run.settings).init(run.key, stream, given.state)
             has_frozen = frozen is not None
             _memory.check_state(state, runs, placement)
@@ -87,7 +91,7 @@ class Programs:
             frozen = jax.tree.map(jnp.asarray, placement.replicate(frozen))
         elif has_frozen:
             frozen = frozen_weights(stages.method, spec, placement.replicate)
-        self.shared = Shared(stream, frozen)
+        self.shared = Shared(stream, frozen, placement.replicate(by_seed))
 
         state = progress = None
         if lanes.vmapped and runs > placement.groups:
@@ -136,7 +140,7 @@ class Programs:
             return
         run, shared, zero = self.run, self.shared, np.int32(0)
         progress = self.begin.prepare(self.state, run, shared, zero)
-        order = self.shuffle.prepare(run, shared.stream, zero, zero)
+        order = self.shuffle.prepare(run, shared, zero, zero)
         if shared.stream.train._source.host is None:
             for size in dict.fromkeys(self.stages.batch_sizes[stage:]):
                 self.advance[size].prepare(progress, run, order, None, shared, zero, zero, zero)
@@ -145,25 +149,29 @@ class Programs:
     # What follows is traced.
 
     def _evaluate(self, state: Any, run: Run, shared: Shared) -> Evaluation:
-        return self._of(run.settings).evaluate(state, shared)
+        return self._of(run.settings).evaluate(state, shared.of(run.seed))
 
     def _begin(self, state: Any, run: Run, shared: Shared, stage: Any) -> Progress:
-        return self._of(run.settings).begin(state, run.key, shared, stage)
+        return self._of(run.settings).begin(state, run.key, shared.of(run.seed), stage)
 
     def _end(self, progress: Progress, run: Run, shared: Shared, stage: Any) -> Any:
-        return self._of(run.settings).end(progress, run.key, shared, stage)
+        return self._of(run.settings).end(progress, run.key, shared.of(run.seed), stage)
 
-    def _shuffle(self, run: Run, stream: Stream, stage: Any, epoch: Any) -> jax.Array:
+    def _shuffle(self, run: Run, shared: Shared, stage: Any, n: Any) -> jax.Array:
+        """The order of the epoch in which step `n` falls."""
+        stream = shared.of(run.seed).stream
+        epoch = n // self.stages.length(stream, stage)[0]
         return self.stages.shuffle(run.key, stream.train[stage], stage, epoch)
 
     def _stepper(
         self, size: int, run: Run, order: Any, window: Any, shared: Shared, stage: Any, start: Any
     ) -> Callable[[Any, Progress], Progress]:
+        shared = shared.of(run.seed)
         stages, task = self._of(run.settings), shared.stream.train[stage]
 
         def step(n: Any, progress: Progress) -> Progress:
             stored = None if window is None else window[n - start]
-            batch = task._batch(stages.places(stage, n, size), order, stored)
+            batch = task._batch(stages.places(shared.stream, stage, n, size), order, stored)
             return stages.step(progress, run.key, shared, stage, batch, n)
 
         return step
@@ -196,11 +204,16 @@ class Programs:
         return jax.lax.fori_loop(start + blocks * _BLOCK, stop, step, progress)
 
     def _window_rows(
-        self, steps: int, size: int, orders: jax.Array, stream: Stream, stage: Any, start: Any
+        self, steps: int, size: int, runs: Run, orders: Any, shared: Shared, stage: Any, start: Any
     ) -> jax.Array:
         """[seed, step, example]: the rows of the host's inputs that so many steps will read."""
-        places = jax.vmap(lambda n: self.stages.places(stage, n, size))(start + jnp.arange(steps))
-        return jax.vmap(stream.train[stage]._source_rows, (None, 0))(places, orders)
+
+        def rows(seed: jax.Array, order: jax.Array) -> jax.Array:
+            stream, numbers = shared.of(seed).stream, start + jnp.arange(steps)
+            places = jax.vmap(lambda n: self.stages.places(stream, stage, n, size))(numbers)
+            return stream.train[stage]._source_rows(places, order)
+
+        return jax.vmap(rows)(runs.seed, orders)
 
     def _whole_life(
         self, init: Callable[..., Any], given: Given, arrays: Any, shared: Shared
@@ -210,7 +223,7 @@ class Programs:
 
         def one_stage(state: Any, stage: jax.Array) -> tuple[Any, Progress]:
             progress = self._begin(state, run, shared, stage)
-            order, size = self._shuffle(run, shared.stream, stage, 0), self.stages.batch_sizes[0]
+            order, size = self._shuffle(run, shared, stage, 0), self.stages.batch_sizes[0]
             step = self._stepper(size, run, order, None, shared, stage, 0)
             progress = jax.lax.fori_loop(0, stage, step, progress)
             return self._end(progress, run, shared, stage), progress

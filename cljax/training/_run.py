@@ -28,6 +28,7 @@ from cljax.training._parallel.shard import Devices
 from cljax.training._programs import Given, Programs
 from cljax.training._result import Result
 from cljax.training._runner import Runner
+from cljax.training._seed_streams import split_streams
 from cljax.training._stage import Stages
 
 _MOST_SEEDS = 10**6
@@ -35,7 +36,7 @@ _MOST_SEEDS = 10**6
 
 def run(
     method: Method,
-    stream: Stream,
+    stream: Stream | Sequence[Stream],
     seeds: int | Sequence[int] = 1,
     *,
     epochs: int | None = None,
@@ -56,6 +57,7 @@ def run(
     """`train` for each seed, side by side. Seed s has the key `jax.random.key(s)`.
 
     Args:
+      stream: One for all seeds, or a list of one for each, alike as `data.stack` needs them.
       seeds: How many, counting from 0, or which.
       state: To go on from: one for all seeds, or one each along a leading axis, as a result has.
       checkpoints: A folder to save in and resume from.
@@ -78,6 +80,7 @@ def run(
       DivergenceError: If a loss stops being finite.
     """
     seeds = seed_list(seeds)
+    stream, own_streams = split_streams(stream, seeds)
     placement = Placement(devices, spread, len(seeds))
     warn_if_sigterm_is_swallowed()
     options = epochs, steps, batch_size, evaluate_on, monitor
@@ -87,9 +90,8 @@ def run(
     warn_of_stream(stream, evaluate_on)
     with contextlib.ExitStack() as stack:
         given = Given(np.array(seeds, np.uint32), {}, state)
-        programs = Programs(
-            stages, stream, given, stack.enter_context(Lanes(placement, memory)), scan
-        )
+        lanes = stack.enter_context(Lanes(placement, memory))
+        programs = Programs(stages, stream, given, lanes, scan, by_seed=own_streams)
         frozen = programs.shared.frozen
         if given_frozen is not None and digest(given_frozen) != digest(placement.fetch(frozen)):
             raise InputError(
@@ -101,7 +103,14 @@ def run(
             if not isinstance(checkpoints, Checkpoints):
                 checkpoints = Checkpoints(checkpoints)
             about = describe(
-                checkpoints, method, stages, stream, seeds, state, placement.fetch(frozen)
+                checkpoints,
+                method,
+                stages,
+                stream,
+                seeds,
+                state,
+                placement.fetch(frozen),
+                own_streams,
             )
             upgraded = stack.enter_context(claimed(checkpoints, about, stream, placement))
             checkpointer = stack.enter_context(checkpointing(checkpoints, placement))

@@ -163,7 +163,8 @@ class Runner:
 
         def start_reading(call: Call) -> Call:
             find = self.programs.window_rows
-            rows = [find(steps, size, order, stream, stage, call.start) for order in call.order]
+            parts = zip(self.runs, call.order, strict=True)
+            rows = [find(steps, size, *part, self.shared, stage, call.start) for part in parts]
             rows = self.placement.fetch(rows)
             return call._replace(window=[reader.submit(self.placement.load, host, r) for r in rows])
 
@@ -175,13 +176,13 @@ class Runner:
                 yield call._replace(window=[part.result() for part in call.window])
 
     def _cut(self, stage: int, most_steps: Callable[[], int]) -> Iterator[Call]:
-        per_epoch, total = self.stages.per_epoch[stage], self.stages.totals[stage]
+        """No call spans the end of any seed's epoch."""
+        per_epoch, total = self.stages.per_epoch_by_member[:, stage], self.stages.totals[stage]
         start = self.position.step
         while start < total:
-            epoch = start // per_epoch
-            numbers = np.array([stage, epoch], np.int32)
-            order = self.programs.shuffle(self.runs, self.shared.stream, *numbers)
-            end = min((epoch + 1) * per_epoch, total)
+            numbers = np.array([stage, start], np.int32)
+            order = self.programs.shuffle(self.runs, self.shared, *numbers)
+            end = min(*((start // per_epoch + 1) * per_epoch), total)
             while start < end:
                 stop = min(start + most_steps(), end)
                 yield Call(start, start := stop, order, [None] * len(order))

@@ -6,17 +6,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from cljax import _checks
 from cljax._arrays import blank, same_form
 from cljax._errors import InputError
 from cljax.data import Batch, Stream, Task
+from cljax.data._stream import refuse_stack
 from cljax.methods import Method
 from cljax.methods._core.frozen import join_frozen, split_frozen
 from cljax.training._evaluate import evaluate, held_out
 from cljax.training._monitor import Monitor
 from cljax.training._recorder import Recorder
 from cljax.training._result import Failure, Result
+from cljax.training._seed_streams import SeedStreams
 
 BEGIN, SHUFFLE, STEP, END = range(4)  # what a stage's keys are for
 
@@ -28,6 +31,11 @@ class Shared(NamedTuple):
 
     stream: Stream
     frozen: Any  # a model's frozen weights, or None
+    by_seed: SeedStreams | None = None  # if each seed has its own stream. `stream` is the first's.
+
+    def of(self, seed: jax.Array) -> "Shared":
+        """With this seed's stream."""
+        return Shared(self.by_seed.of(self.stream, seed), self.frozen) if self.by_seed else self
 
 
 class Progress(NamedTuple):
@@ -61,6 +69,9 @@ class Stages:
 
     Every key is folded from the run's by stage, purpose and number, and none is split. `stage` may
     be traced, so a batch size, which is static, is passed beside it.
+
+    The members of a stack may differ in their numbers of steps. `per_epoch` and `totals` then hold
+    the largest, and a member that has taken its own steps stands still.
     """
 
     def __init__(
@@ -77,14 +88,18 @@ class Stages:
             raise InputError("Give epochs or steps, not both.")
         _checks.count("epochs", 1 if epochs is None else epochs)
         _checks.count("steps", 1 if steps is None else steps)
-        held_out(stream, evaluate_on)
+        refuse_stack(held_out(stream, evaluate_on))
         if not isinstance(monitor, Monitor | None):
             raise InputError(f"monitor must be a training.Monitor, got {monitor!r}.")
         self.method, self.evaluate_on = method, evaluate_on
         self.batch_sizes = _batch_sizes(batch_size, len(stream.train))
-        pairs = zip(stream.train.sizes, self.batch_sizes, strict=True)
-        self.per_epoch = [-(-size // batch) for size, batch in pairs]
-        self.totals = [steps or (epochs or 1) * epoch for epoch in self.per_epoch]
+        sizes = stream.train._all_sizes.astype(object)  # Python's integers do not overflow
+        self.per_epoch_by_member = -(-sizes // np.array(self.batch_sizes, object))
+        self.totals_by_member = (epochs or 1) * self.per_epoch_by_member
+        if steps is not None:
+            self.totals_by_member = np.full_like(sizes, steps)
+        self.per_epoch = [int(n) for n in self.per_epoch_by_member.max(0)]
+        self.totals = [int(n) for n in self.totals_by_member.max(0)]
         if max(self.batch_sizes) > _MOST or sum(self.totals) > _MOST:
             raise InputError(f"A run takes at most {_MOST:,} steps, and as many examples a batch.")
         self.trained = tuple(map(tuple, stream.trained.tolist()))
@@ -93,13 +108,14 @@ class Stages:
         )
         self._step = jax.jit(method.step)  # so that `begin` and `step` share one trace
 
-    def length(self, stage: Any) -> tuple[jax.Array, jax.Array]:
-        """The steps in an epoch and in the whole stage."""
-        return jnp.array(self.per_epoch, jnp.int32)[stage], jnp.array(self.totals, jnp.int32)[stage]
+    def length(self, stream: Stream, stage: Any) -> tuple[jax.Array, jax.Array]:
+        """This stream's steps in an epoch and in the whole stage."""
+        own = stream.train._own
+        return own(self.per_epoch_by_member)[stage], own(self.totals_by_member)[stage]
 
-    def places(self, stage: Any, n: Any, batch_size: int) -> jax.Array:
+    def places(self, stream: Stream, stage: Any, n: Any, batch_size: int) -> jax.Array:
         """Those of the epoch's order that step `n` of the stage trains on."""
-        return n % self.length(stage)[0] * batch_size + jnp.arange(batch_size)
+        return n % self.length(stream, stage)[0] * batch_size + jnp.arange(batch_size)
 
     def init(self, key: jax.Array, stream: Stream, given: Any = None) -> tuple[Any, Any]:
         """The state, and apart from it any frozen weights."""
@@ -147,9 +163,13 @@ class Stages:
         totals = {name: total + count * info[name] for name, total in progress.totals.items()}
         fails = (progress.failed_at < 0) & ~jnp.isfinite(info["loss"])
         failed_at = jnp.where(fails, n, progress.failed_at).astype(jnp.int32)
+        after = Progress(split_frozen(state)[0], totals, progress.examples + count, failed_at, None)
+        if (self.totals_by_member != self.totals).any():
+            due = n < self.length(shared.stream, stage)[1]
+            after = optax.tree.where(due, after, progress._replace(log=None))
         # It reads the step's input, so the compiler sees the same users of the step's output.
         log = self.recorder and self.recorder.note(progress.log, before, shared.stream, stage, n)
-        return Progress(split_frozen(state)[0], totals, progress.examples + count, failed_at, log)
+        return after._replace(log=log)
 
     def end(self, progress: Progress, key: jax.Array, shared: Shared, stage: Any) -> Any:
         state, task = join_frozen(progress.state, shared.frozen), shared.stream.train[stage]
@@ -157,7 +177,8 @@ class Stages:
 
     def outcome(self, progress: Progress, last: Evaluation, stage: Any) -> Outcome:
         # The last update is followed by no loss, so only the evaluation can show that it failed.
-        late = jnp.where(jnp.isnan(last.accuracy).any(), self.length(stage)[1], -1)
+        total = jnp.array(self.totals, jnp.int32)[stage]
+        late = jnp.where(jnp.isnan(last.accuracy).any(), total, -1)
         failed_at = jnp.where(progress.failed_at < 0, late, progress.failed_at).astype(jnp.int32)
         info = {name: total / progress.examples for name, total in progress.totals.items()}
         log = self.recorder and self.recorder.close(progress.log, last.reading)

@@ -24,6 +24,7 @@ from cljax.training._programs import Given, Programs
 from cljax.training._result import Result
 from cljax.training._run import by_seed, progress_bar, seed_list
 from cljax.training._runner import Runner
+from cljax.training._seed_streams import split_streams
 from cljax.training._stage import Stages
 
 Grid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
@@ -52,7 +53,7 @@ class Trial(NamedTuple):
 
 def sweep(
     make: Callable[..., Method],
-    stream: Stream,
+    stream: Stream | Sequence[Stream],
     grid: Grid,
     seeds: int | Sequence[int] = 1,
     *,
@@ -71,7 +72,7 @@ def sweep(
 
     Args:
       make: `make(**settings)` gives the method.
-      stream: What to train on. It needs a validation split.
+      stream: What to train on, as in `run`. It needs a validation split.
       grid: The values of each setting, to be combined in every way, or a list of points.
       seeds: How many, counting from 0, or which. Every point gets the same ones.
       objective: One run's score, to be maximised.
@@ -89,6 +90,7 @@ def sweep(
                 raise InputError(f"sweep traces numbers only, got {name}={value!r}.")
         make(**point)  # a traced value cannot be checked
 
+    stream, own_streams = split_streams(stream, seeds)
     warn_of_stream(stream, evaluate_on)
     state, frozen = split_frozen(options.pop("state", None))
 
@@ -113,7 +115,7 @@ def sweep(
         if state is not None:
             state = by_seed(placement.fetch(state), stages.method, stream, len(chunks[0].seed))
             chunks = [chunk._replace(state=state) for chunk in chunks]
-        programs = Programs(stages, stream, chunks[0], lanes, True, stages_for, frozen)
+        programs = Programs(stages, stream, chunks[0], lanes, True, stages_for, frozen, own_streams)
         programs.prepare(0)
         frozen, score = frozen and programs.shared.frozen, jax.jit(jax.vmap(scored, (0, None)))
         score.eval_shape(programs.result_outline(len(chunks[0].seed)), frozen)

@@ -2,12 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from cljax import _checks
+from cljax._constants import hoist_constants
 from cljax.data import Stream
 from cljax.methods import Method
 from cljax.methods._core.frozen import join_frozen, split_frozen
@@ -29,6 +31,7 @@ def train(
     evaluate_on: str = "test",
     monitor: Monitor | None = None,
     state: Any = None,
+    horizon: int | None = None,
 ) -> Result:
     """Trains on each stage in turn, and evaluates every task after each.
 
@@ -46,56 +49,132 @@ def train(
       monitor: What to evaluate within stages. It has no effect on training.
       state: To start from, in place of `method.init`'s. A gradient reaches its parameters. If it
         has frozen weights they are used, and the result's state keeps them.
+      horizon: Truncates a derivative to each stage's last so many steps, as in `hypergradient`. It
+        changes no value.
     """
+    _checks.count("horizon", 1 if horizon is None else horizon)
     stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor)
     given_frozen = split_frozen(state)[1]
     state, frozen = stages.init(key, stream, state)
     shared = Shared(stream, frozen)
     first, outcomes = stages.evaluate(state, shared), []
     for _, alike in itertools.groupby(range(len(stream.train)), stages.batch_sizes.__getitem__):
-        state, outcome = _scan_stages(stages, shared, key, state, list(alike))
+        state, outcome = _scan_stages(stages, shared, key, state, list(alike), horizon)
         outcomes.append(outcome)
     state = join_frozen(state, given_frozen)
     return stages.result(state, first, jax.tree.map(lambda *xs: jnp.concatenate(xs), *outcomes))
 
 
 def _scan_stages(
-    stages: Stages, shared: Shared, key: jax.Array, state: Any, numbers: list[int]
+    stages: Stages,
+    shared: Shared,
+    key: jax.Array,
+    state: Any,
+    numbers: list[int],
+    horizon: int | None,
 ) -> tuple[Any, Outcome]:
     """Stages that share a batch size share one compiled loop."""
-    batch_size = stages.batch_sizes[numbers[0]]
-    lengths = [(stages.per_epoch[i], stages.totals[i]) for i in numbers]
+    stream, batch_size = shared.stream, stages.batch_sizes[numbers[0]]
+    truncated = horizon is not None and horizon < max(stages.totals[i] for i in numbers)
+
+    def one_stage(state: Any, turn: jax.Array) -> tuple[Any, Outcome]:
+        stage = numbers[0] + turn
+        task, (per_epoch, total) = stream.train[stage], stages.length(stream, stage)
+        if stages.recorder:  # a stack's shorter members are read to the end, standing still
+            total = jnp.array(stages.totals, jnp.int32)[stage]
+
+        def step(progress: Progress, order: jax.Array, n: jax.Array) -> Progress:
+            batch = task.batch(stages.places(stream, stage, n, batch_size), order)
+            return stages.step(progress, key, shared, stage, batch, n)
+
+        loop = _Loop(step, lambda epoch: stages.shuffle(key, task, stage, epoch), per_epoch, total)
+        progress = stages.begin(state, key, shared, stage)
+        if horizon is not None and truncated:
+            progress = _truncated_steps(loop, progress, horizon)
+        else:
+            progress = _all_steps(loop, progress, _lengths(stages, numbers))
+        state = stages.end(progress, key, shared, stage)
+        return state, stages.outcome(progress, stages.evaluate(state, shared), stage)
+
+    return _scan(one_stage, state, len(numbers))
+
+
+class _Loop(NamedTuple):
+    """One stage's steps."""
+
+    step: Callable[[Progress, jax.Array, jax.Array], Progress]  # takes an order, and its number
+    shuffle: Callable[[jax.Array], jax.Array]  # an epoch's order
+    per_epoch: jax.Array
+    total: jax.Array
+
+
+def _lengths(stages: Stages, numbers: list[int]) -> list[tuple[int, int]]:
+    """Every pair of `per_epoch` and `total` that a loop over these stages may meet."""
+    totals = [stages.totals] * len(stages.totals_by_member)
+    members = zip(
+        stages.per_epoch_by_member,
+        totals if stages.recorder else stages.totals_by_member,
+        strict=True,
+    )
+    return [(per_epoch[i], total[i]) for per_epoch, total in members for i in numbers]
+
+
+def _all_steps(loop: _Loop, progress: Progress, lengths: list[tuple[int, int]]) -> Progress:
     most_steps = max(min(length) for length in lengths)
     most_epochs = max(-(-total // epoch) for epoch, total in lengths)
     whole = most_epochs * most_steps
     ragged = any(min(epoch, total) != most_steps or total != whole for epoch, total in lengths)
 
-    def one_stage(state: Any, turn: jax.Array) -> tuple[Any, Outcome]:
-        stage = numbers[0] + turn
-        task, (per_epoch, total) = shared.stream.train[stage], stages.length(stage)
+    def one_epoch(progress: Progress, epoch: jax.Array) -> tuple[Progress, None]:
+        order = loop.shuffle(epoch)
 
-        def one_epoch(progress: Progress, epoch: jax.Array) -> tuple[Progress, None]:
-            order = stages.shuffle(key, task, stage, epoch)
+        def one_step(progress: Progress, i: jax.Array) -> tuple[Progress, None]:
+            n = epoch * loop.per_epoch + i
+            if not ragged:
+                return loop.step(progress, order, n), None
+            return _step_if((i < loop.per_epoch) & (n < loop.total), loop, progress, order, n), None
 
-            def one_step(progress: Progress, i: jax.Array) -> tuple[Progress, None]:
-                n = epoch * per_epoch + i
+        return _nested(one_step, progress, most_steps), None
 
-                def step(progress: Progress) -> Progress:
-                    batch = task.batch(stages.places(stage, n, batch_size), order)
-                    return stages.step(progress, key, shared, stage, batch, n)
+    return _nested(one_epoch, progress, most_epochs)
 
-                if not ragged:
-                    return step(progress), None
-                due = (i < per_epoch) & (n < total)
-                return jax.lax.cond(due, step, lambda progress: progress, progress), None
 
-            return _nested(one_step, progress, most_steps), None
+def _truncated_steps(loop: _Loop, progress: Progress, horizon: int) -> Progress:
+    """The same steps. A derivative passes over all but the last few as over a constant shift."""
+    cut = jnp.maximum(loop.total - horizon, 0)
 
-        progress = _nested(one_epoch, stages.begin(state, key, shared, stage), most_epochs)
-        state = stages.end(progress, key, shared, stage)
-        return state, stages.outcome(progress, stages.evaluate(state, shared), stage)
+    def early(progress: Progress) -> Progress:
+        def one_epoch(epoch: jax.Array, progress: Progress) -> Progress:
+            order, first = loop.shuffle(epoch), epoch * loop.per_epoch
+            last = jnp.minimum(first + loop.per_epoch, cut)
+            return jax.lax.fori_loop(first, last, lambda n, now: loop.step(now, order, n), progress)
 
-    return _scan(one_stage, state, len(numbers))
+        return jax.lax.fori_loop(jnp.int32(0), -(-cut // loop.per_epoch), one_epoch, progress)
+
+    def shifted(old: jax.Array, new: jax.Array) -> jax.Array:
+        real = jnp.issubdtype(new.dtype, jnp.inexact)
+        return _with_derivative_of(old, new) if real else new
+
+    def late(progress: Progress, i: jax.Array) -> tuple[Progress, None]:
+        n = cut + i
+        return _step_if(n < loop.total, loop, progress, loop.shuffle(n // loop.per_epoch), n), None
+
+    opened, closed_over = hoist_constants(early, progress)
+    moved = opened(*jax.lax.stop_gradient((closed_over, progress)))
+    return _nested(late, jax.tree.map(shifted, progress, moved), horizon)
+
+
+@jax.custom_jvp
+def _with_derivative_of(old: jax.Array, new: jax.Array) -> jax.Array:
+    """`new`. Adding `old − stop_gradient(old)` would spoil it wherever `old` is not finite."""
+    return new
+
+
+_with_derivative_of.defjvp(lambda values, tangents: (_with_derivative_of(*values), tangents[0]))
+
+
+def _step_if(due: jax.Array, loop: _Loop, progress: Progress, order: Any, n: Any) -> Progress:
+    return jax.lax.cond(due, lambda now: loop.step(now, order, n), lambda now: now, progress)
 
 
 def _scan(body: Any, carry: Any, length: int) -> tuple[Any, Any]:

@@ -66,8 +66,8 @@ class Circuit:
             self._pull = jax.tree.map(
                 lambda f, p, a: (f * (p - a)).astype(p.dtype), fisher, params, anchor
             )
-            pairs = zip(self.blocks, vs, strict=True)
-            self._scales = [-beta / _unit_norms(fisher[b.name], v.shape[-1]) for b, v in pairs]
+            layers = zip(self.blocks, vs, _by_layer(beta, len(vs)), strict=True)
+            self._scales = [-own / _unit_norms(fisher[b.name], v.shape[-1]) for b, v, own in layers]
         self.first = self.respond(0, inputs)
 
     def respond(self, i: int, below: jax.Array) -> Response:
@@ -162,6 +162,16 @@ def blocks(model: Any, params: Params, state: PyTree, inputs: jax.Array) -> list
 
 def pull_back(f: Callable[[PyTree], PyTree], x: PyTree, cotangent: PyTree) -> PyTree:
     return jax.vjp(f, x)[1](cotangent)[0]
+
+
+def is_by_layer(beta: Any) -> bool:
+    return isinstance(beta, list | tuple) or getattr(beta, "ndim", 0) == 1
+
+
+def _by_layer(beta: Any, layers: int) -> Sequence[Scalar]:
+    if is_by_layer(beta) and len(beta) != layers:
+        raise InputError(f"beta has {len(beta)} values, but {layers} layers have parameters.")
+    return beta if is_by_layer(beta) else [beta] * layers
 
 
 def _unit_norms(fisher: Params, units: int) -> jax.Array:

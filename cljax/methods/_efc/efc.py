@@ -9,7 +9,7 @@ from cljax._types import Params, Scalar
 from cljax.curvature._examples import KINDS
 from cljax.data import Task
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods._efc.circuit import GAINS
+from cljax.methods._efc.circuit import GAINS, is_by_layer
 from cljax.methods._efc.controllers import CONTROLLERS
 from cljax.methods._efc.equilibrium import Equilibrium, efc_equilibrium, efc_gradient, nudged
 from cljax.methods.parts import Anchor
@@ -51,7 +51,8 @@ def efc(
     ...     models.mlp(10, (1000, 1000)), optax.adam(3e-5), efc(), *head, restart_optimizer=True
     ... )
     """
-    _checks.number("beta", beta)
+    for one in beta if is_by_layer(beta) else [beta]:
+        _checks.number("beta", one)
     _checks.number("target_rate", target_rate, positive=True, most=1)
     _checks.choice("gain", gain, GAINS)
     _checks.choice("controller", controller, CONTROLLERS)

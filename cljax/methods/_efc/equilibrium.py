@@ -94,7 +94,7 @@ def efc_equilibrium(
       labels: Its classes.
       fisher: F. Without it, γ is 0.
       anchor: The parameters to preserve.
-      beta: The strength of preservation.
+      beta: The strength of preservation, or a list of one for each layer that has parameters.
       target_rate: How far the target lies from p toward the label, from 0 to 1.
       target: t itself, [example, class], in place of `labels` and `target_rate`.
       gain: "bounded" is the authors' code, 1 + 0.1 · tanh(ψ + γ). "exp" is the poster's.

@@ -28,6 +28,7 @@ def describe(
     seeds: list[int],
     state: PyTree,
     frozen: PyTree,
+    by_seed: PyTree,
 ) -> dict[str, Any]:
     """`run.json`."""
     run: dict[str, Any] = {"seeds": seeds, "steps": stages.totals, "schedule": stream.schedule}
@@ -41,6 +42,7 @@ def describe(
     if checkpoints.config is None:
         run |= {"data": _data_digest(stream), "scenario": stream.scenario}
         run |= {"method": traced_method(method, stream.spec)}
+        run |= {} if by_seed is None else {"data_by_seed": digest(by_seed)}
     made_by = {"versions": versions(), "build": build()}
     return _files.plain({"format": FORMAT, "run": run, "config": checkpoints.config, **made_by})
 

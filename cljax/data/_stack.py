@@ -1,0 +1,111 @@
+"""Several streams in one form, so that one compiled program takes any of them."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cljax._errors import InputError
+from cljax.data._stream import Stream, Tasks
+
+PARTS = ("train", "test", "validation")
+
+
+def stack(streams: Sequence[Stream]) -> Stream:
+    """One stream with a leading axis, for `vmap`. Each member trains as it would alone.
+
+    The streams may differ in their class order, their examples and the sizes of their tasks. They
+    must have the same scenario, outputs and schedule. In the stack, `sizes` are the largest, and
+    `classes` holds None where they differ. Every member brings its own copy of the data: for many
+    streams over one set of examples, map `sample` over keys.
+
+    >>> from cljax import data
+    >>> digits = data.load("digits")
+    >>> streams = stack([data.split(digits, class_order="shuffled", seed=s) for s in range(3)])
+    >>> jax.vmap(lambda stream: stream.test[0].size)(streams).shape
+    (3,)
+    """
+    stacked: dict[tuple[int, ...], jax.Array] = {}  # training and validation share their inputs
+
+    def join(*leaves: jax.Array) -> jax.Array:
+        if (which := tuple(map(id, leaves))) not in stacked:
+            stacked[which] = jnp.stack(leaves)
+        return stacked[which]
+
+    return jax.tree.map(join, *aligned(streams))
+
+
+def aligned(streams: Sequence[Stream]) -> list[Stream]:
+    """The same streams, padded to one structure and the same shapes."""
+    listed = isinstance(streams, Sequence) and len(streams) > 0
+    if not listed or not all(isinstance(stream, Stream) for stream in streams):
+        raise InputError(f"Expected a list of streams, got {type(streams).__name__}.")
+    first = streams[0]
+    for number, stream in enumerate(streams):
+        if stream.train.is_stacked or stream.train._member is not None:
+            raise InputError(f"Stream {number} is from a stack already. Stack all of them at once.")
+        for name, own, expected in zip(_SHARED, _shared(stream), _shared(first), strict=True):
+            if own != expected:
+                raise InputError(
+                    f"The streams must have the same {name}, but the first has {expected} and "
+                    f"stream {number} has {own}."
+                )
+    parts = {
+        name: _aligned_tasks([getattr(stream, name) for stream in streams])
+        for name in PARTS
+        if getattr(first, name) is not None
+    }
+    classes = tuple(
+        tuple(labels[0] if len(set(labels)) == 1 else None for labels in zip(*tasks, strict=True))
+        for tasks in zip(*(stream.classes for stream in streams), strict=True)
+    )
+    members = [
+        dataclasses.replace(stream, classes=classes, **{k: own[i] for k, own in parts.items()})
+        for i, stream in enumerate(streams)
+    ]
+    forms = [(jax.tree.structure(m), [x.shape for x in jax.tree.leaves(m)]) for m in members]
+    if other := next((i for i, form in enumerate(forms) if form != forms[0]), 0):
+        raise InputError(
+            f"Stream {other} stores its examples in another way than the first. Make all with one "
+            "function and one kind of normalisation, and on the host from one data set."
+        )
+    return members
+
+
+_SHARED = ("scenario", "outputs", "schedule", "validation split", "spec")
+
+
+def _shared(stream: Stream) -> tuple[Any, ...]:
+    validation = "none" if stream.validation is None else "one"
+    return stream.scenario, stream.outputs, stream.schedule, validation, stream.spec
+
+
+def _aligned_tasks(every: list[Tasks]) -> list[Tasks]:
+    sizes = tuple(tasks.sizes for tasks in every)
+    largest = tuple(map(max, zip(*sizes, strict=True)))
+    sources, first = [tasks._source for tasks in every], every[0]._source
+    stored = [jax.tree.leaves(source.inputs) for source in sources]
+    rows = max((len(x) for leaves in stored for x in leaves), default=0)
+
+    def member(number: int, tasks: Tasks) -> Tasks:
+        columns = tasks._labels, tasks._owners, tasks._rows
+        labels, owners, places = (_padded(x, max(largest), axis=1) for x in columns)
+        source = tasks._source
+        pad = functools.partial(_padded, size=rows, axis=0)
+        inputs, targets = jax.tree.map(pad, (source.inputs, source.targets))
+        if source.host is not None and source.host is first.host:
+            inputs = first.inputs
+        source = dataclasses.replace(source, inputs=inputs, targets=targets)
+        uneven = () if len(set(sizes)) == 1 else (sizes, jnp.asarray(np.int32(number)))
+        return Tasks(tasks._index, labels, owners, places, source, largest, *uneven)
+
+    return [member(*pair) for pair in enumerate(every)]
+
+
+def _padded(x: jax.Array, size: int, axis: int) -> jax.Array:
+    widths = [(0, size - length if i == axis else 0) for i, length in enumerate(x.shape)]
+    return x if x.shape[axis] == size else jnp.pad(x, widths, "edge")

@@ -1,0 +1,210 @@
+"""Look-ahead MAML (Gupta, Yadav and Paull, 2020, arXiv:2007.13904)."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import _checks
+from cljax._arrays import concatenate, length, take
+from cljax._types import Params, Scalar
+from cljax.data import Batch, Spec
+from cljax.methods._core import Context, Entry, Mechanism, Step
+from cljax.methods.parts import (
+    as_varying,
+    example_keys,
+    example_positions,
+    gather_examples,
+    mean_over_devices,
+    sample_or_current_batch,
+)
+from cljax.methods.parts._reservoir import Reservoir
+
+Loss = Callable[[Params], jax.Array]
+Gradient = Callable[[Params, Batch], Params]
+
+
+class LaMAMLState(NamedTuple):
+    rates: Params  # α, one for each parameter
+    buffer: Reservoir
+
+
+def la_maml(
+    initial_rate: Scalar = 0.15,
+    meta_rate: Scalar = 0.3,
+    buffer_size: int = 200,
+    *,
+    replay_size: int | None = None,
+    inner_steps: int = 2,
+    repeats: int = 1,
+    second_order: bool = False,
+    clip: Scalar = 2.0,
+) -> Mechanism:
+    """Learns a rate α for each parameter, by how well steps on new examples serve old ones too.
+
+    An update looks ahead, θ′ ← θ′ − relu(α) ⊙ ∇ℓ, on each part of the batch in turn. L is the mean,
+    over those steps, of the loss at θ′ on the whole batch and a replayed one. Then
+
+        α ← α − meta_rate · ∇_α L,   θ ← θ − relu(α) ⊙ ∇_θ L   with the new α.
+
+    These rates take the optimiser's place. It is left with the terms of any other mechanism, and
+    alone with La-MAML it is handed zeros. The look-ahead runs the model in evaluation mode, and L
+    in training mode. The paper's MNIST has batches of 10, `inner_steps=10` and `repeats=5`.
+
+    Args:
+      initial_rate: α₀.
+      meta_rate: η. With 0 the rates stay as they are.
+      buffer_size: How many examples the reservoir keeps.
+      replay_size: How many are replayed in an update. By default, as many as the batch holds.
+      inner_steps: The parts that a batch is cut into. Each costs about two steps of `er`.
+      repeats: Updates on each batch, each with other replayed examples.
+      second_order: Whether L is differentiated through ∇ℓ too.
+      clip: The largest norm of each of the two gradients of L.
+    """
+    _checks.number("initial_rate", initial_rate, positive=True)
+    _checks.number("meta_rate", meta_rate)
+    _checks.count("buffer_size", buffer_size)
+    _checks.count("replay_size", 1 if replay_size is None else replay_size)
+    _checks.count("inner_steps", inner_steps)
+    _checks.count("repeats", repeats)
+    _checks.flag("second_order", second_order)
+    _checks.number("clip", clip, positive=True)
+
+    def init(spec: Spec, context: Context) -> LaMAMLState:
+        rates = optax.tree.full_like(context.params, initial_rate)
+        return LaMAMLState(rates, Reservoir.empty(buffer_size, spec))
+
+    def rule(state: LaMAMLState, step: Step) -> tuple[Params, dict[str, jax.Array]]:
+        logits = step.forward(step.batch.inputs, step.batch.task).logits
+        loss = step.mean(step.loss(logits, step.batch), step.batch.mask)
+        return optax.tree.zeros_like(step.params), {"loss": loss}
+
+    def correct(state: LaMAMLState, step: Step) -> tuple[LaMAMLState, Params]:
+        new = step.batch._replace(extras=None)
+        parts = _parts(gather_examples(new, step.axis_name), inner_steps)
+
+        def inner_gradient(params: Params, part: Batch) -> Params:
+            def loss(params: Params) -> jax.Array:
+                values = step.loss(step.forward(part.inputs, part.task, params).logits, part)
+                return jnp.sum(values, where=part.mask) / jnp.maximum(part.mask.sum(), 1)
+
+            return step.unfrozen(jax.grad(loss)(params))
+
+        def update(
+            now: tuple[Params, Params], key: jax.Array
+        ) -> tuple[tuple[Params, Params], None]:
+            meta_loss = _meta_loss(step, new, state.buffer, replay_size, key)
+            slopes = (_second_order if second_order else _first_order)(
+                meta_loss, inner_gradient, parts, *as_varying(now, step.axis_name)
+            )
+            slopes = mean_over_devices(slopes, step.axis_name)
+            on_params, on_rates = (_clipped(step.unfrozen(x), clip) for x in slopes)
+            rates = optax.tree.add_scale(now[1], -meta_rate, on_rates)
+            moved = _descend(now[0], rates, on_params), rates
+            return optax.tree.cast_like(moved, now), None
+
+        keys = jax.random.split(step.key, repeats)
+        (params, rates), _ = jax.lax.scan(update, (step.params, state.rates), keys)
+        return state._replace(rates=rates), params
+
+    def observe(state: LaMAMLState, step: Step) -> LaMAMLState:
+        buffer = state.buffer.add(step.original._replace(extras=None), step.key, step.axis_name)
+        return state._replace(buffer=buffer)
+
+    return Mechanism("la_maml", init=init, rule=rule, correct=correct, observe=observe)
+
+
+def _parts(batch: Batch, count: int) -> Batch:
+    """[part, example]. Examples are dealt out in turn, so a short batch fills parts evenly."""
+    size = length(batch)
+    count = min(count, size)
+    places = jnp.arange(-(-size // count) * count).reshape(-1, count).T
+    parts = take(batch, places % size)
+    return parts._replace(mask=parts.mask & (places < size))
+
+
+def _meta_loss(step: Step, new: Batch, buffer: Reservoir, size: int | None, key: jax.Array) -> Loss:
+    """This device's share of the mean over the new examples and some stored ones."""
+    draw, augment, *dropout = jax.random.split(key, 4)
+    old = sample_or_current_batch(buffer, dataclasses.replace(step, key=draw), size)
+    both = concatenate(new, step.augmented(old, augment))
+    places = (example_positions(len(batch.mask), step.axis_name) for batch in (new, old))
+    keys = jnp.concatenate(list(map(example_keys, dropout, places)))
+    task = jnp.where(step.classes.task_given, both.task, 0)
+
+    def loss(params: Params) -> jax.Array:
+        output, _ = step.model.apply(params, step.model_state, both.inputs, task, keys)
+        return step.mean(step.loss(output.logits, both), both.mask)
+
+    return loss
+
+
+def _first_order(
+    meta_loss: Loss, inner_gradient: Gradient, parts: Batch, params: Params, rates: Params
+) -> tuple[Params, Params]:
+    """With each ∇ℓ taken as a constant. A `stop_gradient` would hide it from a hypergradient too."""
+
+    def look(sums: tuple[Params, ...], turn: tuple[Batch, jax.Array]) -> tuple[Params, None]:
+        (so_far, on_params, on_rates), (part, weight) = sums, turn
+        so_far = optax.tree.add(so_far, inner_gradient(_descend(params, rates, so_far), part))
+        slope = jax.grad(meta_loss)(_descend(params, rates, so_far))
+        on_params = optax.tree.add_scale(on_params, weight, slope)
+        on_rates = optax.tree.add_scale(on_rates, -weight, optax.tree.mul(slope, so_far))
+        return optax.tree.cast_like((so_far, on_params, on_rates), sums), None
+
+    zeros = (optax.tree.zeros_like(params),) * 3
+    (_, on_params, on_rates), _ = jax.lax.scan(look, zeros, (parts, _weights(parts)))
+    return on_params, jax.tree.map(lambda x, rate: jnp.where(rate > 0, x, 0), on_rates, rates)
+
+
+def _second_order(
+    meta_loss: Loss, inner_gradient: Gradient, parts: Batch, params: Params, rates: Params
+) -> tuple[Params, Params]:
+    def mean_loss(params: Params, rates: Params) -> jax.Array:
+        def look(ahead: Params, part: Batch) -> tuple[Params, jax.Array]:
+            ahead = _descend(ahead, rates, inner_gradient(ahead, part))
+            return ahead, meta_loss(ahead)
+
+        return jnp.sum(jax.lax.scan(look, params, parts)[1] * _weights(parts))
+
+    return jax.grad(mean_loss, (0, 1))(params, rates)
+
+
+def _weights(parts: Batch) -> jax.Array:
+    """Of each part's loss in L. One that is all padding is no step."""
+    filled = parts.mask.any(1)
+    return filled / jnp.maximum(filled.sum(), 1).astype(float)
+
+
+def _descend(params: Params, rates: Params, gradient: Params) -> Params:
+    return jax.tree.map(lambda p, a, g: p - jax.nn.relu(a) * g, params, rates, gradient)
+
+
+def _clipped(gradient: Params, most: Scalar) -> Params:
+    """Its derivative is finite at a gradient of 0, unlike that of optax's clip."""
+    square = optax.tree.norm(gradient, squared=True)
+    return optax.tree.scale(most / jnp.sqrt(jnp.maximum(square, most**2)), gradient)
+
+
+def _optimizer_acts(config: Mapping[str, Any]) -> bool:
+    return config["method"] != "la-maml" or config["weight_decay"] != 0
+
+
+ENTRIES = [
+    Entry(
+        "la-maml",
+        "look-ahead MAML: replay with a learnt rate for each parameter",
+        la_maml,
+        hyperparameter="meta_rate",
+        applies=dict.fromkeys(
+            ("learning_rate", "optimizer", "momentum", "lr_schedule", "restart_optimizer"),
+            (
+                "another method's terms or weight decay, since it has rates of its own",
+                _optimizer_acts,
+            ),
+        ),
+    )
+]
