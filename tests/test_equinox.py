@@ -30,7 +30,7 @@ def convolutional(key):
 
 
 def normalised(key):
-    norm = eqx.nn.BatchNorm(4, "batch", momentum=0.5, mode="batch")
+    norm = eqx.nn.BatchNorm(4, "batch", momentum=0.5, mode="ema")
     return eqx.nn.Sequential([norm, eqx.nn.Dropout(0.2), eqx.nn.Linear(4, 6, key=key)])
 
 
@@ -41,7 +41,7 @@ class Own(eqx.Module):
 
     def __init__(self, key):
         self.body = eqx.nn.MLP(4, 6, 5, 1, key=key)
-        self.norm = eqx.nn.BatchNorm(4, "batch", mode="ema")
+        self.norm = eqx.nn.BatchNorm(4, "batch", momentum=0.5, mode="batch")
         self.order = jax.random.permutation(key, 4)
 
     def __call__(self, x, state):

@@ -41,6 +41,7 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "csqn": {"learning_rate": RATES, "strength": [1e1, 1e2, 1e3, 1e4]},
     "gcr": {"learning_rate": RATES, "alpha": [0.1, 0.5, 2.5, 12.5]},
     "cclis": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
+    "la-maml": {"initial_rate": [0.01, 0.03, 0.1], "meta_rate": [0.01, 0.1, 1.0]},
     "pnn": PLAIN,
     "hnet": {"learning_rate": RATES, "beta": [0.01, 0.1, 1.0, 10.0]},
     "pah": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},

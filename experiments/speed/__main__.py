@@ -1,11 +1,12 @@
-"""cljax beside Avalanche and PyTorch."""
+"""cljax beside Avalanche, PyTorch and optimistix."""
 
 from experiments.common import command
-from experiments.speed import accelerator, benchmark
+from experiments.speed import accelerator, benchmark, solver
 
 PARTS: command.Parts = {
     "benchmark": benchmark.main,
     "accelerator": accelerator.main,
+    "solver": solver.main,
 }
 
 if __name__ == "__main__":

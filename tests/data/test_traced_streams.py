@@ -8,9 +8,11 @@ import pytest
 from helpers import KEY, blobs, central_difference, close
 
 from cljax import data, losses, methods, models, training
+from cljax.data._dataset import replaced
 
 pytestmark = pytest.mark.usefixtures("x64")
 DATASET = blobs(train=6, test=np.arange(3, 9))  # classes of unequal sizes, in both parts
+HOSTED = replaced(DATASET, on_host=True)
 ORDERS = [0, 3, 1, 4, 2, 5], [2, 5, 0, 3, 1, 4], [5, 4, 3, 2, 1, 0]
 
 
@@ -76,10 +78,7 @@ def test_own_streams_on_the_host_on_devices_and_from_a_checkpoint(tmp_path):
     options = {"epochs": 2, "batch_size": 3, "progress": False}
     expected = figures(training.run(make(), ordered(), 3, **options))
     close(figures(training.run(make(), ordered(), 3, devices=3, **options)), expected)
-    hosted = data.Dataset(
-        *(getattr(DATASET, k) for k in ("x_train", "y_train", "x_test", "y_test")), on_host=True
-    )
-    close(figures(training.run(make(), ordered(hosted), 3, **options)), expected)
+    close(figures(training.run(make(), ordered(HOSTED), 3, **options)), expected)
 
     def stop(values, step):
         if step > 14:
@@ -170,7 +169,7 @@ def test_streams_of_different_examples_stack_and_keep_their_spec():
         ),
         (lambda: data.stack([*ordered(), *ordered(validation=0.2)]), "same validation split"),
         (lambda: data.stack([data.stack(ordered())]), "stack already"),
-        (lambda: data.stack([data.split(DATASET, normalize=n) for n in (False, "always")]), "way"),
+        (lambda: data.stack([data.split(DATASET), data.split(HOSTED)]), "way"),
         (lambda: data.stack(ordered()).joint(), "cannot be rescheduled"),
         (lambda: training.train(make(), data.stack(ordered()), KEY), "stack of 3.*vmap"),
         (lambda: training.run(make(), data.stack(ordered()), 3), "stack of 3.*list"),

@@ -145,7 +145,7 @@ def _meta_loss(step: Step, new: Batch, buffer: Reservoir, size: int | None, key:
 def _first_order(
     meta_loss: Loss, inner_gradient: Gradient, parts: Batch, params: Params, rates: Params
 ) -> tuple[Params, Params]:
-    """With each ∇ℓ taken as a constant. A `stop_gradient` would hide it from a hypergradient too."""
+    """With each ∇ℓ taken as a constant. `stop_gradient` would hide it from a hypergradient."""
 
     def look(sums: tuple[Params, ...], turn: tuple[Batch, jax.Array]) -> tuple[Params, None]:
         (so_far, on_params, on_rates), (part, weight) = sums, turn
