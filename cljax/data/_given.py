@@ -162,7 +162,7 @@ def _checked(task: Any, name: str, problem: Problem) -> Examples:
         if len(x) != length(inputs):
             raise InputError(f"{name}'s inputs have the lengths {length(inputs)} and {len(x)}.")
     if problem.has_classes and _is_traced(task[1]):
-        y = jnp.asarray(task[1])
+        y: Any = jnp.asarray(task[1])
         if y.shape != (length(inputs),) or not jnp.issubdtype(y.dtype, jnp.integer):
             raise InputError(
                 f"{name} needs {length(inputs)} integer labels, got {y.dtype} {y.shape}."

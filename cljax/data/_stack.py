@@ -54,7 +54,7 @@ def aligned(streams: Sequence[Stream]) -> list[Stream]:
                     f"The streams must have the same {name}, but the first has {expected} and "
                     f"stream {number} has {own}."
                 )
-    parts = {
+    parts: dict[str, Any] = {
         name: _aligned_tasks([getattr(stream, name) for stream in streams])
         for name in PARTS
         if getattr(first, name) is not None

@@ -16,7 +16,7 @@ from cljax.recipes._general import GENERAL
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import upgrade
 from cljax.recipes._stream import Streams
-from cljax.recipes._validation import why_not
+from cljax.recipes._validation import has_effect
 
 RATES = ("learning_rate", "peak_rate")  # the settings that a multiplier changes
 _MULTIPLIERS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
@@ -55,8 +55,7 @@ def tune_rate(
 
 
 def has_rate(config: Config) -> bool:
-    applies = GENERAL["learning_rate"].applies
-    return any(config[name] for name in RATES) and not why_not("learning_rate", config, applies)
+    return any(config[name] for name in RATES) and has_effect("learning_rate", config)
 
 
 def multiplied(config: Config, multiplier: float) -> dict[str, float]:

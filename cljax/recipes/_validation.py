@@ -51,7 +51,7 @@ def check_effect(
     messages = {}
     for config, idle in zip(configs, found, strict=True):
         for name, message in idle.items():
-            some_effect = any(_has_effect(name, other, stream) for other in configs)
+            some_effect = any(has_effect(name, other, stream) for other in configs)
             if refuse and not some_effect and not predates_refusal(config, name):
                 raise InputError(message)
             messages[message] = name
@@ -92,7 +92,7 @@ def _todays_defaults(config: Config) -> dict[str, Any]:
     return default_config(*names)  # type: ignore[arg-type]
 
 
-def _has_effect(name: str, config: Config, stream: data.Stream | None) -> bool:
+def has_effect(name: str, config: Config, stream: data.Stream | None = None) -> bool:
     setting = records_of(config["method"], config["benchmark"])[name]
     return not why_not(name, config, _conditions(setting, config), stream)
 

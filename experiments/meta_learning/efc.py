@@ -91,7 +91,7 @@ class Study:
         outer = warm_up.outer_optimizer(
             {"weights": optax.adam(rate), "logs": optax.adam(0.04)}, steps
         )
-        options = INNER | {
+        options: Any = INNER | {
             "horizon": recipe.horizon,
             "loss": _sharpened_loss,
             "evaluate_on": "test",

@@ -63,7 +63,7 @@ def call(row: str, point: jax.Array, images: jax.Array, seed: int) -> jax.Array:
     stream = data.sample(for_stream, images, train=EXAMPLES, test=EXAMPLES // 2)
     if row not in ESTIMATORS:
         return 1 - training.train(make(point), stream, key, **RUN).metrics["average_accuracy"]
-    options = RUN | ESTIMATORS[row] | {"loss": error if row == "evolution" else soft_error}
+    options: Any = RUN | ESTIMATORS[row] | {"loss": error if row == "evolution" else soft_error}
     return training.hypergradient(make, point, stream, key, evaluate_on="test", **options).gradient
 
 

@@ -32,7 +32,7 @@ def theirs(equation: Equation, a: jax.Array) -> tuple[jax.Array, ...]:
     solver = optimistix.Newton if equation.hard else optimistix.FixedPointIteration
     dense = equation.start.size <= _DENSE
     linear = lineax.LU() if dense else lineax.GMRES(TOLERANCE, TOLERANCE)
-    found = optimistix.fixed_point(
+    found: Any = optimistix.fixed_point(
         equation.f,
         solver(TOLERANCE, TOLERANCE),
         jax.numpy.asarray(equation.start),

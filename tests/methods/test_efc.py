@@ -54,6 +54,20 @@ def problem(model, shape=(5,), size=4):
     return params, x, y, {"fisher": fisher, "anchor": anchor}
 
 
+def test_each_layer_may_have_its_own_beta():
+    """A β of 0 is the same as a layer that has not left its anchor."""
+    model = models.mlp(3, (6,), activation="tanh")
+    params, x, _, memory = problem(model)
+    still = memory | {"anchor": memory["anchor"] | {"layers_1": params["layers_1"]}}
+    logits = methods.efc_logits(model, params, x, beta=[0.0, 0.7], **memory)
+    close(logits, methods.efc_logits(model, params, x, beta=0.7, **still))
+    assert abs(logits - methods.efc_logits(model, params, x, beta=0.7, **memory)).max() > 1e-4
+    with pytest.raises(ValueError, match="3 values, but 2 layers"):
+        methods.efc_logits(model, params, x, beta=np.ones(3), **memory)
+    with pytest.raises(ValueError, match="beta must be"):
+        methods.efc([1.0, -1.0])
+
+
 @pytest.mark.parametrize("gain", ["bounded", "exp"])
 def test_equilibrium_satisfies_the_equations_written_out_in_numpy(gain):
     model = models.mlp(3, (6,), activation="tanh")

@@ -6,6 +6,7 @@ import pytest
 from helpers import KEY, close, compiled
 
 from cljax import data, losses, methods, models, recipes
+from cljax.recipes._rate_search import has_rate
 from cljax.testing._contract import CHECKS
 from cljax.testing._subject import Subject
 
@@ -93,6 +94,7 @@ def test_a_frozen_layer_takes_no_part_in_the_look_ahead():
 def test_it_has_no_use_for_a_learning_rate():
     with pytest.warns(UserWarning, match="learning_rate has no effect.*rates of its own"):
         recipes.make_method(recipes.configure("la-maml", learning_rate=0.123), 10)
+    assert not has_rate(recipes.configure("la-maml")) and has_rate(recipes.configure("la-maml+ewc"))
 
 
 @pytest.mark.slow
