@@ -17,9 +17,9 @@ from experiments.common.search import percent_by_seed, tune_then_test, walk
 ROWS = {
     "er-1": (1, None),
     "first-1": (1, 1),
-    "second-1": (1, 2),
     "er-5": (5, None),
     "first-5": (5, 1),
+    "second-5": (5, 2),
 }
 # A search walks from the middle, which for La-MAML is the paper's, until no neighbour is better.
 REPLAY = {"rate": [0.05, 0.1, 0.2], "strength": [0.5, 1.0, 2.0]}
