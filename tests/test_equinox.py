@@ -102,7 +102,7 @@ def test_dropout_is_off_in_evaluation_and_follows_each_examples_key(wrap):
 def test_a_stateful_module_trains_saves_and_comes_back(make, tmp_path):
     stream = data.split(blobs(train=40, dtype=np.float32), 3, scenario="task")
     method = methods.learner(
-        models.from_equinox(make), optax.adam(0.05), methods.ewc(), methods.er()
+        models.from_equinox(make), optax.adam(0.05), methods.ewc(1.0), methods.er()
     )
     options = {"epochs": 5, "batch_size": 16, "progress": False, "checkpoints": tmp_path}
     result = training.run(method, stream, 2, **options)

@@ -18,13 +18,13 @@ from experiments.meta_learning import learner
 # The seven settings' ranges. Every search stays within them, and a descent begins in the middle.
 LOW = {"rate": [1e-5] * 2, "beta": [1e-3] * 2, "target_rate": 1e-3, "ridge": 1e-4, "scale": 0.1}
 HIGH = {"rate": [1e-2] * 2, "beta": [10.0] * 2, "target_rate": 0.3, "ridge": 10.0, "scale": 30.0}
-WIDTH, EXAMPLES, TESTS = 100, 128, 20  # of each class in a run; runs behind a test accuracy
+WIDTH, EXAMPLES, TESTS = 100, 128, 40  # of each class in a run; runs behind a test accuracy
 RUN: dict[str, Any] = {"steps": 16, "batch_size": 32}
 ESTIMATORS: dict[str, dict[str, Any]] = {
     "reverse": {},
     "truncated": {"horizon": 2},
     "forward": {"estimator": "forward"},
-    "evolution": {"estimator": "evolution", "pairs": 2, "scale": 0.5, "together": 1},
+    "evolution": {"estimator": "evolution", "pairs": 2, "scale": 1.0, "together": 1},
 }
 ROWS = ["middle", "random", *ESTIMATORS]
 Call = Callable[[Any], Any]  # of the settings' logarithms, with a new seed each time
@@ -85,13 +85,13 @@ def random_search(run: Call, seconds: float, rng: np.random.Generator) -> Any:
 
 
 def descend(slope: Call, seconds: float, norms: list[float]) -> Any:
-    """Along each gradient's direction, by a length that falls from 1 to 0 as the time runs out."""
+    """Along each gradient's direction, by a length that falls from 2 to 0 as the time runs out."""
     low, high = jax.device_get(bounds())
     point = (low + high) / 2
     for share in shares_spent(seconds):
         norms.append(np.linalg.norm(np.asarray(gradient := slope(point), float)).item())
         if 0 < norms[-1] < np.inf:
-            point = np.clip(point - (1 - share) * gradient / norms[-1], low, high)
+            point = np.clip(point - 2 * (1 - share) * gradient / norms[-1], low, high)
     return point
 
 
@@ -100,7 +100,7 @@ def main(
     *,
     data_dir: str | None = None,
     rows: Collection[str] = ROWS,
-    seconds: int = 30,
+    seconds: int = 40,
     repeats: int = 5,
 ) -> None:
     """Tunes seven settings of EFC on Class-IL Split-MNIST, through ReLUs and Adam.

@@ -27,7 +27,9 @@ def after_steps(mechanism, *batches, more=()):
             np.array([[t or 0.0] for t in targets]),
             np.array([t is not None for t in targets]),
         )
-        state, _ = method.step(state, data.Batch(0 * y, y, mask=mask), KEY)
+        rate = max(0, state.mechanisms["la_maml"].rates[0])
+        state, info = method.step(state, data.Batch(0 * y, y, mask=mask), KEY)
+        close(info["rate"], rate)
     return [state.params[0], state.mechanisms["la_maml"].rates[0]]
 
 

@@ -52,7 +52,9 @@ def la_maml(
 
     These rates take the optimiser's place. It is left with the terms of any other mechanism, and
     alone with La-MAML it is handed zeros. The look-ahead runs the model in evaluation mode, and L
-    in training mode. The paper's MNIST has batches of 10, `inner_steps=10` and `repeats=5`.
+    in training mode. A step reports the mean "rate", relu(α), from before it.
+
+    The paper's MNIST has batches of 10, `inner_steps=10` and `repeats=5`.
 
     Args:
       initial_rate: α₀.
@@ -80,7 +82,8 @@ def la_maml(
     def rule(state: LaMAMLState, step: Step) -> tuple[Params, dict[str, jax.Array]]:
         logits = step.forward(step.batch.inputs, step.batch.task).logits
         loss = step.mean(step.loss(logits, step.batch), step.batch.mask)
-        return optax.tree.zeros_like(step.params), {"loss": loss}
+        rate = optax.tree.sum(jax.tree.map(jax.nn.relu, state.rates)) / optax.tree.size(state.rates)
+        return optax.tree.zeros_like(step.params), {"loss": loss, "rate": jnp.asarray(rate)}
 
     def correct(state: LaMAMLState, step: Step) -> tuple[LaMAMLState, Params]:
         new = step.batch._replace(extras=None)
