@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax import _checks
-from cljax._arrays import length
+from cljax._arrays import LAST, length
 from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data._dataset import check_inputs
@@ -135,7 +135,12 @@ def _renumber(
     starts = np.cumsum([0, *map(len, classes)])
     for tasks in parts.values():
         for i, (x, y) in tasks.items():
-            tasks[i] = x, starts[i] + _numpy_for(y).searchsorted(np.array(classes[i]), y)
+            numpy, own = _numpy_for(y), np.array(classes[i])
+            # A traced label that is not among them cannot be refused, so it makes the loss NaN.
+            tasks[i] = (
+                x,
+                numpy.where(numpy.isin(y, own), starts[i] + numpy.searchsorted(own, y), LAST),
+            )
     return [tuple(range(starts[i], starts[i + 1])) for i in range(len(classes))]
 
 
@@ -170,7 +175,7 @@ def _checked(task: Any, name: str, problem: Problem) -> Examples:
         return inputs, y.astype(jnp.int32)
     if problem.has_classes:
         y = one_each(task[1], length(inputs), f"{name}'s labels")
-        if y.dtype.kind != "i" or y.min() < 0:
+        if y.dtype.kind != "i" or y.min() < 0 or y.max() > LAST:
             raise InputError(f"{name}'s labels must count from 0, unless regression=True.")
         return inputs, y.astype(np.int32)
     y = _array(task[1], f"{name}'s targets")

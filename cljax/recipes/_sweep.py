@@ -74,7 +74,8 @@ class Sweep:
         self._records = records_of(config["method"], config["benchmark"])
         values = {name: [point[name] for point in points] for name in points[0]}
         real = [name for name in values if name in self._records and self._records[name].traced]
-        traced = [name for name in real if None not in values[name] and len(set(values[name])) > 1]
+        real = [name for name in real if all(map(np.isscalar, values[name]))]
+        traced = [name for name in real if len(set(values[name])) > 1]
         self._idle: set[str] = set()
         self._groups = self._plan(points, traced)
 

@@ -24,6 +24,7 @@ ROWS = {
 # A search walks from the middle, which for La-MAML is the paper's, until no neighbour is better.
 REPLAY = {"rate": [0.05, 0.1, 0.2], "strength": [0.5, 1.0, 2.0]}
 LOOK_AHEAD = {"initial_rate": [0.075, 0.15, 0.3], "meta_rate": [0.1, 0.3, 0.9]}
+PAPER = {"initial_rate": 0.15, "meta_rate": 0.3}  # for second order, which is not searched
 
 
 def make(row: str, settings: Settings) -> methods.Method:
@@ -76,8 +77,8 @@ def main(
     for row in rows:
         records = out.records(f"la_maml/{row}")
         validate, test = (functools.partial(run, row, on) for on in ("validation", "test"))
-        values = REPLAY if ROWS[row][1] is None else LOOK_AHEAD
-        tune_then_test(records, validate, walk(values), test, seeds)
+        choose: Any = {None: walk(REPLAY), 1: walk(LOOK_AHEAD), 2: PAPER}[ROWS[row][1]]
+        tune_then_test(records, validate, choose, test, seeds)
         table.append(
             [row, mean_and_deviation(percent_by_seed(records), 1), str(records["settings"])]
         )

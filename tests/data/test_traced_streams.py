@@ -123,6 +123,16 @@ def test_a_gradient_reaches_the_inputs_of_a_stream_with_a_traced_seed(build):
     close(value, jax.jit(final_loss)(build(x, 3)))  # as if it had been built on the host
 
 
+def test_a_traced_label_that_its_task_lacks_is_a_failure():
+    @jax.jit
+    def failure(y):
+        tasks, options = [(np.eye(3), y)], {"separate_heads": True, "classes": [[2, 4]]}
+        stream = data.from_tasks(tasks, tasks, scenario="task", **options)
+        return training.train(make(classes=2), stream, KEY).failure.stage
+
+    assert (failure(np.array([2, 4, 4])), failure(np.array([2, 3, 4]))) == (-1, 0)
+
+
 def test_a_regressions_targets_may_be_traced():
     def targets(y):
         tasks = [(np.zeros((3, 1)), y)]

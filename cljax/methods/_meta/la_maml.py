@@ -202,6 +202,8 @@ ENTRIES = [
         "look-ahead MAML: replay with a learnt rate for each parameter",
         la_maml,
         hyperparameter="meta_rate",
+        # The paper's rates are for pixels in [0, 1] and batches of 10.
+        untuned={"initial_rate": 0.01, "meta_rate": 0.1},
         applies=dict.fromkeys(
             ("learning_rate", "optimizer", "momentum", "lr_schedule", "restart_optimizer"),
             (
