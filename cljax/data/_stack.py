@@ -44,15 +44,15 @@ def aligned(streams: Sequence[Stream]) -> list[Stream]:
     listed = isinstance(streams, Sequence) and len(streams) > 0
     if not listed or not all(isinstance(stream, Stream) for stream in streams):
         raise InputError(f"Expected a list of streams, got {type(streams).__name__}.")
-    first = streams[0]
+    first, expected = streams[0], _shared(streams[0])
     for number, stream in enumerate(streams):
         if stream.train.is_stacked or stream.train._member is not None:
             raise InputError(f"Stream {number} is from a stack already. Stack all of them at once.")
-        for name, own, expected in zip(_SHARED, _shared(stream), _shared(first), strict=True):
-            if own != expected:
+        for name, own in _shared(stream).items():
+            if own != expected[name]:
                 raise InputError(
-                    f"The streams must have the same {name}, but the first has {expected} and "
-                    f"stream {number} has {own}."
+                    f"The streams must have the same {name}, but the first has {expected[name]} "
+                    f"and stream {number} has {own}."
                 )
     parts: dict[str, Any] = {
         name: _aligned_tasks([getattr(stream, name) for stream in streams])
@@ -76,12 +76,15 @@ def aligned(streams: Sequence[Stream]) -> list[Stream]:
     return members
 
 
-_SHARED = ("scenario", "outputs", "schedule", "validation split", "spec")
-
-
-def _shared(stream: Stream) -> tuple[Any, ...]:
-    validation = "none" if stream.validation is None else "one"
-    return stream.scenario, stream.outputs, stream.schedule, validation, stream.spec
+def _shared(stream: Stream) -> dict[str, Any]:
+    """What all members must agree on, by its name in a message."""
+    return {
+        "scenario": stream.scenario,
+        "outputs": stream.outputs,
+        "schedule": stream.schedule,
+        "validation split": "none" if stream.validation is None else "one",
+        "spec": stream.spec,
+    }
 
 
 def _aligned_tasks(every: list[Tasks]) -> list[Tasks]:

@@ -12,6 +12,7 @@ from cljax.recipes._general import with_implications
 from cljax.recipes._presets import PRESETS, published
 from cljax.recipes._setting import spell
 from cljax.recipes._stored import upgrade
+from cljax.recipes._stream import has_order_by_seed
 from cljax.report._doubts import MARK, budget_notes, doubts_of, footnotes
 from cljax.report._results import is_from_python
 from cljax.report._tuning import tuning_notes
@@ -134,7 +135,7 @@ def filled_columns(rows: Sequence[Mapping[str, str]], first: Iterable[str] = ())
 
 def _seeds(config: Mapping[str, Any]) -> str:
     seeds = len(config["seeds"])
-    orders = ", each with its own class order" * (config.get("class_order") == "by-seed")
+    orders = ", each with its own class order" * has_order_by_seed(config)
     return f"mean ± standard deviation over {seeds} seeds{orders}" if seeds > 1 else "one seed"
 
 

@@ -103,7 +103,10 @@ def hypergradient(
     if estimator == "evolution":
         noise = jax.random.fold_in(key, 2**31 - 1)  # `train` folds in the stages' numbers
         return _evolution(run, settings, noise, pairs, scale, together or pairs)
-    value, gradient = (jax.value_and_grad if estimator == "reverse" else _forward)(run)(settings)
+    if estimator == "forward":
+        value, gradient = _forward(run, settings)
+    else:
+        value, gradient = jax.value_and_grad(run)(settings)
     finite = jnp.isfinite(value) & jnp.isfinite(ravel_pytree(gradient)[0]).all()
     gradient = jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), gradient)
     return Hypergradient(value, gradient, finite.astype(value.dtype))
@@ -119,16 +122,14 @@ def _held_out_loss(method: Method, result: Result, stream: Stream) -> jax.Array:
     return by_task.mean(where=stream.trained.any(0))
 
 
-def _forward(run: Callable[[PyTree], jax.Array]) -> Callable[[PyTree], tuple[jax.Array, PyTree]]:
-    def value_and_gradient(settings: PyTree) -> tuple[jax.Array, PyTree]:
-        if (size := optax.tree.size(settings)) > _MOST_FORWARD:
-            raise InputError(
-                f"Forward mode is for at most {_MOST_FORWARD} numbers, and the settings have "
-                f'{size:,}. Use estimator="reverse".'
-            )
-        return jax.jacfwd(lambda x: (run(x),) * 2, has_aux=True)(settings)[::-1]
-
-    return value_and_gradient
+def _forward(run: Callable[[PyTree], jax.Array], settings: PyTree) -> tuple[jax.Array, PyTree]:
+    if (size := optax.tree.size(settings)) > _MOST_FORWARD:
+        raise InputError(
+            f"Forward mode is for at most {_MOST_FORWARD} numbers, and the settings have "
+            f'{size:,}. Use estimator="reverse".'
+        )
+    gradient, value = jax.jacfwd(lambda x: (run(x),) * 2, has_aux=True)(settings)
+    return value, gradient
 
 
 def _evolution(
