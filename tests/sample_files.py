@@ -27,3 +27,10 @@ def write(folder):
             (place := folder / parent / str(label)).mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(place / f"{i}.png")
     return [*ARCHIVES, "mapped", "classes", "parts"]
+
+
+def smooth_picture(height, width):
+    """Waves of three colours, from black to white."""
+    rows, columns, channels = np.indices((height, width, 3))
+    waves = np.sin(9 * rows / height + channels) * np.cos(14 * columns / width * (1 + channels))
+    return np.clip(128 + 160 * waves, 0, 255).astype(np.uint8)

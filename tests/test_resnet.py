@@ -14,7 +14,7 @@ from helpers import KEY, close, compiled
 from PIL import Image
 
 from cljax import data, methods, models, recipes
-from cljax.models import _features, _images, _pretrained
+from cljax.models import _features, _images, _pretrained_resnet
 
 RNG = np.random.default_rng(0)
 TIMM = json.loads(Path(__file__).with_name("timm.json").read_text())
@@ -101,7 +101,7 @@ def test_which_statistics_each_mode_reads_and_moves(statistics):
 
 @pytest.fixture(scope="module")
 def timms_weights():
-    file = huggingface_hub.try_to_load_from_cache(_pretrained.WEIGHTS, "model.safetensors")
+    file = huggingface_hub.try_to_load_from_cache(_pretrained_resnet.WEIGHTS, "model.safetensors")
     if not isinstance(file, str):
         pytest.skip("the pretrained weights have not been downloaded")
     return file
@@ -128,7 +128,7 @@ def folder(tmp_path_factory):
     for (_, *path), x in shapes.items():
         if path[0] != "layers_10":
             values = RNG.standard_normal(x.shape[::-1], "f") * (x.shape[-1] / x.size) ** 0.5
-            tensors[_pretrained._torch_name(*path)] = abs(values) if x.ndim == 1 else values
+            tensors[_pretrained_resnet._torch_name(*path)] = abs(values) if x.ndim == 1 else values
     folder = tmp_path_factory.mktemp("weights")
     safetensors.numpy.save_file(tensors, folder / "model.safetensors")
     return folder
@@ -187,9 +187,7 @@ def test_features_are_extracted_once(folder, tmp_path, monkeypatch, capsys):
     close([first.x_train[1], first.x_train[31], first.x_test[1]], [expected[0]] * 3, 1e-3)
 
     calls = []
-    monkeypatch.setattr(
-        _features, "_extract", lambda x, *_: calls.append(1) or np.ones((len(x), 2))
-    )
+    monkeypatch.setattr(_features, "_extract", lambda *_: calls.append(1) or np.ones((37, 2)))
     assert np.array_equal(
         models.pretrained_features(dataset, folder, **options).x_test, first.x_test
     )

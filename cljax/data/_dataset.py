@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import hashlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from PIL import Image
 from cljax import _checks
 from cljax._errors import InputError
 from cljax.data._labels import as_array, of_one_kind, one_each
+from cljax.data._lazy import LazyImages, is_large, rows_of
 
 _CHANNELS = (1, 3, 4)
 _MAP_IT = "A folder with x_train.npy, y_train.npy, x_test.npy and y_test.npy is mapped, at any size"
@@ -47,17 +49,19 @@ class Dataset:
     y_validation: Any = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        on_host = isinstance(self.x_train, np.memmap) if self.on_host is None else self.on_host
+        on_host = isinstance(self.x_train, np.memmap | LazyImages)
+        on_host = on_host if self.on_host is None else self.on_host
         _checks.flag("on_host", on_host)
         if self.channels is not None:
             _checks.choice("channels", self.channels, ("first", "last"))
         if self.x_test is None and self.y_test is None:
             x, y = self._part(self.x_train, self.y_train, "")
-            check_fits(x.nbytes, "The copy that holds test examples out")
+            if not isinstance(x, LazyImages):
+                check_fits(x.nbytes, "The copy that holds test examples out")
             held = held_out(y := of_one_kind(y), 0.2, np.random.default_rng(0))
             if not held.any():
                 raise InputError("No class has two examples, so none can be held out for testing.")
-            x, y, u, v = x[~held], y[~held], x[held], y[held]
+            x, y, u, v = rows_of(x, ~held), y[~held], rows_of(x, held), y[held]
         else:
             x, y = self._part(self.x_train, self.y_train, "_train")
             u, v = self._part(self.x_test, self.y_test, "_test")
@@ -71,7 +75,9 @@ class Dataset:
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 
-    def _part(self, inputs: Any, labels: Any, part: str) -> tuple[np.ndarray, np.ndarray]:
+    def _part(self, inputs: Any, labels: Any, part: str) -> tuple[Any, np.ndarray]:
+        if isinstance(inputs, LazyImages):
+            return inputs, one_each(labels, len(inputs), f"y{part}")
         check_inputs(x := as_array(inputs, f"x{part}"), f"x{part}")
         x = x.astype(x.dtype.newbyteorder("="), copy=False)
         if x.dtype == np.uint8 and x.ndim == 3:
@@ -151,9 +157,14 @@ def check_fits(size: int, what: str, remedy: str = _MAP_IT) -> None:
         )
 
 
+def check_batch_fits(shape: tuple[int, ...]) -> None:
+    """Images are evaluated 512 at a time."""
+    check_fits(512 * math.prod(shape), f"A batch of {shape[0]} × {shape[1]}", "Lower image_size")
+
+
 def pieces(x: np.ndarray) -> Iterator[np.ndarray]:
     """Whole examples, about a million numbers at a time."""
-    size = max(1, 2**20 // x[0].size)
+    size = max(8 if isinstance(x, LazyImages) else 1, 2**20 // x[0].size)  # 8 decode side by side
     return (x[start : start + size] for start in range(0, len(x), size))
 
 
@@ -173,11 +184,20 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
     return np.stack([np.asarray(plane) for plane in resized], -1)
 
 
-def resized(dataset: Dataset, size: int | None) -> Dataset:
-    x, count = dataset.x_train, sum(map(len, inputs_of(dataset).values()))
+def resized(dataset: Dataset, size: int | None, most_bytes: int | None = None) -> Dataset:
+    """Images that would take more than `most_bytes`, as in `is_large`, are resized when read."""
+    x = dataset.x_train
     if size is None:
         return dataset
     if x.dtype != np.uint8 or x.ndim != 4:
         raise InputError(f"image_size is for images of bytes, not for {x.dtype} {x.shape[1:]}.")
-    check_fits(count * size**2 * x.shape[-1], f"Images of {size} × {size}", "Lower image_size")
-    return map_inputs(lambda images: np.stack([resize(image, size) for image in images]), dataset)
+    shape = size, size, x.shape[-1]
+
+    def lazy(images: np.ndarray) -> Any:
+        return LazyImages(lambda i: resize(images[i], size), np.arange(len(images)), shape)
+
+    check_batch_fits(shape)
+    dataset = map_inputs(lazy, dataset)
+    if is_large(sum(part.size for part in inputs_of(dataset).values()), most_bytes):
+        return replaced(dataset, on_host=True)
+    return map_inputs(np.asarray, dataset)

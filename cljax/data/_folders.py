@@ -1,25 +1,36 @@
 """A folder of images for each class."""
 
 import logging
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from cljax._errors import InputError
-from cljax.data._dataset import Dataset, check_fits
+from cljax.data._dataset import Dataset, check_batch_fits, pieces
+from cljax.data._lazy import LazyImages, is_large, rows_of
 from cljax.data._parts import part_named, with_validation
 from cljax.data._pictures import FORMATS, as_rgb, opened
 
 _PLAIN = ("train", "training", "test", "testing", "val", "valid", "validation")  # by preference
 _LARGEST, _USUAL = 64, 32  # the side up to which images keep their size, and the one they get
 
+Prepare: TypeAlias = Callable[[Image.Image], Image.Image]
+
 _log = logging.getLogger("cljax")
 
 
-def read_folders(root: Path, image_size: int | None, more_names: bool) -> Dataset:
+class Reading(NamedTuple):
+    """How image files become arrays."""
+
+    size: tuple[int, int] | None = None  # by default the one that small images share
+    prepare: Prepare | None = None  # for larger images, in place of the plain resize
+    most_bytes: int | None = None  # to hold in memory, as in `is_large`
+
+
+def read_folders(root: Path, reading: Reading, more_names: bool) -> Dataset:
     folders = _parts(root, more_names)
     parts = [_files(folders[part]) for part in ("train", "test") if part in folders]
     files = {file: label for part in parts for file, label in part.items()}
@@ -30,18 +41,22 @@ def read_folders(root: Path, image_size: int | None, more_names: bool) -> Datase
                 f"{file} is of the class {label!r}, which has no training image. Give a class's "
                 "folder one name in every split."
             )
-    size = (image_size, image_size) if image_size else _common_size(list(files))
-    x, y, cut = _decode(list(files), size), np.array(list(files.values())), len(parts[0])
-    channels = 1 if all((image == image[..., :1]).all() for image in x) else 3
-    x = np.ascontiguousarray(x[..., :channels])
-    dataset = Dataset(x, y) if len(parts) == 1 else Dataset(x[:cut], y[:cut], x[cut:], y[cut:])
+    reading = _with_size(reading, list(files))
+    x: Any = _images(list(files), reading)
+    lazy, y, cut = is_large(x.size, reading.most_bytes), np.array([*files.values()]), len(parts[0])
+    channels = 1 if _is_grey(x := x if lazy else np.asarray(x)) else 3
+    x = _images(list(files), reading, channels) if lazy else np.ascontiguousarray(x[..., :channels])
+    halves = rows_of(x, slice(cut)), y[:cut], rows_of(x, slice(cut, None)), y[cut:]
+    dataset = Dataset(x, y) if len(parts) == 1 else Dataset(*halves)
     _warn_of_unclear_nesting(folders["train"])
     if "validation" not in folders:
         return dataset
 
-    def validation() -> tuple[np.ndarray, list[str]]:
+    def validation() -> tuple[Any, list[str]]:
         own = _files(folders["validation"])
-        return _decode(list(own), size)[..., :channels], list(own.values())
+        x = _images(list(own), reading, channels)
+        _is_grey(x := x if lazy else np.asarray(x))
+        return x, list(own.values())
 
     return with_validation(dataset, validation)
 
@@ -51,18 +66,23 @@ def has_images(root: Path) -> bool:
     return any(_is_image(file) for folder in _folders(root) for file in _walk(folder))
 
 
-def _decode(files: list[Path], size: tuple[int, int]) -> np.ndarray:
-    check_fits(
-        3 * len(files) * size[0] * size[1], f"{len(files):,} images of {size}", "Lower image_size"
-    )
-    x = np.empty((len(files), size[1], size[0], 3), np.uint8)
+def _images(files: list[Path], reading: Reading, channels: int = 3) -> LazyImages:
+    def decode(number: int) -> np.ndarray:
+        return _pixels(files[number], reading)[..., :channels]
 
-    def decode(i: int) -> None:
-        x[i] = _pixels(files[i], size)
+    def load(number: int) -> np.ndarray:
+        if (image := decode(number)).shape != shape:
+            raise InputError(f"prepare gave {image.shape} for {files[number]}, and else {shape}.")
+        return image
 
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(decode, range(len(files))))
-    return x
+    check_batch_fits((*(reading.size or (1, 1)), 3))
+    shape = decode(0).shape
+    return LazyImages(load, np.arange(len(files)), shape)
+
+
+def _is_grey(x: Any) -> bool:
+    """It reads every image, so a damaged file is found now and not in training."""
+    return sum(np.count_nonzero(piece != piece[..., :1]) for piece in pieces(x)) == 0
 
 
 def _parts(root: Path, more_names: bool) -> dict[str, Path]:
@@ -152,20 +172,27 @@ def _walk(folder: Path) -> Iterator[Path]:
         yield from _walk(path) if path.is_dir() else [path]
 
 
-def _common_size(files: list[Path]) -> tuple[int, int]:
+def _with_size(reading: Reading, files: list[Path]) -> Reading:
+    if reading.size:
+        return reading
     sizes = set()
     for file in files:
         with opened(file) as image:
             sizes.add(image.size)
         if len(sizes) > 1 or max(image.size) > _LARGEST:
+            if reading.prepare:
+                return reading
             _log.info("Images are resized to %d × %d. image_size sets another.", _USUAL, _USUAL)
-            return _USUAL, _USUAL
-    return next(iter(sizes))
+            return reading._replace(size=(_USUAL, _USUAL))
+    return reading._replace(size=sizes.pop())
 
 
-def _pixels(file: Path, size: tuple[int, int]) -> np.ndarray:
+def _pixels(file: Path, reading: Reading) -> np.ndarray:
     """Upright, in RGB, with white behind what is transparent."""
     with opened(file) as stored:
-        stored.draft(None, (4 * max(size),) * 2)  # a large JPEG is decoded at a smaller scale
+        if size := reading.size:
+            stored.draft(None, (4 * max(size),) * 2)  # a large JPEG is decoded at a smaller scale
         image = as_rgb(ImageOps.exif_transpose(stored))
+    if size:
         return np.asarray(image.resize(size, Image.Resampling.BICUBIC))
+    return np.asarray(reading.prepare(image) if reading.prepare else image)

@@ -12,7 +12,7 @@ from cljax.data._dataset import pieces
 
 Normalization: TypeAlias = bool | str | Sequence[Any]
 
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def scale_and_shift(x: np.ndarray, normalize: Normalization, dtype: DTypeLike) -> tuple[Any, Any]:
@@ -35,7 +35,7 @@ def _given(normalize: Any) -> np.ndarray:
     if isinstance(normalize, bool | np.bool_):
         return np.array([0.0, 1.0])
     try:
-        pair = np.array(_IMAGENET if str(normalize) == "imagenet" else normalize, float)
+        pair = np.array(IMAGENET if str(normalize) == "imagenet" else normalize, float)
     except (TypeError, ValueError):
         pair = np.zeros(0)
     if pair.shape[:1] != (2,) or pair.ndim > 2 or not np.isfinite(pair).all() or pair[1].min() <= 0:
@@ -50,10 +50,10 @@ def _moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if x.ndim == 2:
         return _real_moments(x)
     # A histogram gives exact moments without a floating-point copy of the images.
-    channels = x.reshape(-1, x.shape[-1] if x.ndim == 4 else 1)
-    parts = np.array_split(channels, 1 + len(channels) // 2**20)
+    width = x.shape[-1] if x.ndim == 4 else 1
+    parts = (piece.reshape(-1, width) for piece in pieces(x))
     counts = sum(np.stack([np.bincount(c, minlength=256) for c in part.T]) for part in parts)
-    shares, levels = counts / len(channels), np.arange(256)
+    shares, levels = counts / (x.size // width), np.arange(256)
     mean = shares @ levels
     std = np.sqrt(np.sum(shares * (levels - mean[:, None]) ** 2, 1))
     return mean, np.where(std > 0, std, 1)

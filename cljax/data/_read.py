@@ -11,7 +11,7 @@ from cljax import _checks
 from cljax._errors import InputError
 from cljax._files import on_disk
 from cljax.data._dataset import Dataset, inputs_of, map_inputs, pieces, resized
-from cljax.data._folders import has_images, read_folders, visible
+from cljax.data._folders import Prepare, Reading, has_images, read_folders, visible
 from cljax.data._named_arrays import name_a_dataset, read_archive, read_mapped
 from cljax.data._parts import part_named
 
@@ -23,7 +23,12 @@ _ADVICE = {
 
 
 def read(
-    path: str | os.PathLike[str], *, image_size: int | None = None, label: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    image_size: int | None = None,
+    label: str | None = None,
+    prepare: Prepare | None = None,
+    on_host: bool = False,
 ) -> Dataset:
     """A data set from a table, an `.npz`, `.npy` files, or a folder of images for each class.
 
@@ -35,12 +40,24 @@ def read(
       image_size: Resizes every image to a square of this side. By default, image files that share
         a size of at most 64 × 64 keep it, and others become 32 × 32.
       label: The column or the array that holds the labels, if its name does not say so.
+      prepare: In place of that 32 × 32: from an image file's RGB picture to one of a fixed size,
+        such as `models.pretrained_preprocessing(weights).of_picture`.
+      on_host: Whether images are decoded and resized a batch at a time, whenever they are read.
+        Those that would fill half of the memory always are. Index such inputs to get an array.
     """
-    return read_files(path, image_size, label, more_names=True)
+    _checks.flag("on_host", on_host)
+    if prepare and image_size is not None:
+        raise InputError("Give image_size or prepare, not both.")
+    return read_files(path, image_size, label, True, prepare, 0 if on_host else None)
 
 
 def read_files(
-    path: str | os.PathLike[str], image_size: int | None, label: str | None, more_names: bool
+    path: str | os.PathLike[str],
+    image_size: int | None,
+    label: str | None,
+    more_names: bool,
+    prepare: Prepare | None = None,
+    most_bytes: int | None = None,
 ) -> Dataset:
     """Without `more_names`, arrays and split folders have only those that format 1's runs knew."""
     path, label = on_disk(path), None if label is None else str(label)
@@ -59,13 +76,15 @@ def read_files(
     elif path.is_dir():
         if label is not None:
             raise InputError(f"The labels of {path} are its folders' names. Leave label out.")
-        dataset, image_size = read_folders(path, image_size, more_names), None
+        reading = Reading((image_size, image_size) if image_size else None, prepare, most_bytes)
+        dataset, image_size = read_folders(path, reading, more_names), None
     elif advice := _ADVICE.get(path.suffix.lower()):
         raise InputError(f"Cannot read {path}. {advice}.")
     else:
         dataset = read_archive(path, label, more_names)
     _warn_of_odd_classes(dataset)
-    return resized(dataset if dataset.on_host or tables else _as_bytes(dataset), image_size)
+    dataset = dataset if dataset.on_host or tables else _as_bytes(dataset)
+    return resized(dataset, image_size, most_bytes)
 
 
 def _tables(path: Path) -> dict[str, Path]:

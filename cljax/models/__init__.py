@@ -4,9 +4,12 @@ from cljax.models._adapters import from_function, from_linen, from_nnx
 from cljax.models._equinox import from_equinox, to_equinox
 from cljax.models._features import pretrained_features
 from cljax.models._frozen import with_frozen
+from cljax.models._lora import with_lora
 from cljax.models._model import Layer, Model, Output
 from cljax.models._networks import convnet, identity, mlp
-from cljax.models._pretrained import pretrained_resnet18
+from cljax.models._preprocessing import pretrained_preprocessing
+from cljax.models._pretrained_resnet import pretrained_resnet18
+from cljax.models._pretrained_vit import pretrained_vit
 from cljax.models._resnet import resnet18
 
 __all__ = [
@@ -21,8 +24,11 @@ __all__ = [
     "identity",
     "mlp",
     "pretrained_features",
+    "pretrained_preprocessing",
     "pretrained_resnet18",
+    "pretrained_vit",
     "resnet18",
     "to_equinox",
     "with_frozen",
+    "with_lora",
 ]

@@ -1,23 +1,30 @@
 """A data set as a frozen network sees it."""
 
 import hashlib
+import itertools
 import os
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
-from cljax import _checks
 from cljax._errors import InputError
-from cljax.data import Dataset, Spec
-from cljax.data._dataset import check_fits, inputs_of, replaced, resize
+from cljax.data import Dataset, Spec, prefetch
+from cljax.data._dataset import check_fits, inputs_of, pieces, replaced, resize
 from cljax.data._normalize import scale_and_shift
 from cljax.data._task import Source
-from cljax.models._pretrained import WEIGHTS, locate, pretrained_resnet18
+from cljax.models._frozen import trained_part
+from cljax.models._hub import CONFIG, is_transformer, locate
+from cljax.models._model import Model
+from cljax.models._preprocessing import Preprocessing, pretrained_preprocessing
+from cljax.models._pretrained_resnet import WEIGHTS, pretrained_resnet18
+from cljax.models._pretrained_vit import pretrained_vit
 
 _PIXELS_A_BATCH = 2**19
 
@@ -26,32 +33,37 @@ def pretrained_features(
     dataset: Dataset,
     weights: str | os.PathLike[str] = WEIGHTS,
     *,
-    image_size: int = 224,
+    image_size: int | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Dataset:
-    """The same examples as the 512 pooled features of `pretrained_resnet18`, extracted only once.
+    """The same examples as the features of a pretrained network, extracted only once.
 
     Args:
       dataset: Grey or RGB images.
-      weights: As in `pretrained_resnet18`.
-      image_size: The side of the square to which images are resized, bicubically.
+      weights: As in `pretrained_resnet18`, or in `pretrained_vit`.
+      image_size: The side at which the network sees an image. By default a transformer's own, and
+        224 for the ResNet, whose images are resized bicubically.
       cache_dir: By default `cljax/features` in the user's cache. A file there is named by a hash
         of the images, the weights and the size, so it never serves for others.
       progress: Whether extraction shows a bar.
     """
     import pooch
 
-    _checks.count("image_size", image_size)
     x = dataset.x_train
     if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
         raise InputError(f"Features need grey or RGB images, got {x.dtype} {x.shape[1:]}.")
-    check_fits(2**11 * image_size**2, f"A batch at {image_size} pixels", "Lower image_size")
-    file = locate(weights)
-    pretrained_resnet18(1, file)  # to refuse other weights now
-    images = np.concatenate(list((parts := inputs_of(dataset)).values()))
-    digest = hashlib.sha256(file.read_bytes())
-    digest.update(f"{images.shape} {image_size}".encode() + images.tobytes())
+    wanted, parts = pretrained_preprocessing(weights, image_size), inputs_of(dataset)
+    check_fits(2**11 * wanted.size**2, f"A batch at {wanted.size} pixels", "Lower image_size")
+    digest = hashlib.sha256(locate(weights).read_bytes())
+    if transformer := is_transformer(weights):
+        model = pretrained_vit(1, weights, image_size=image_size, frozen=True)
+        digest.update(repr(tuple(wanted)).encode() + locate(weights, CONFIG).read_bytes())
+    else:
+        model = pretrained_resnet18(1, weights, frozen=True)
+    digest.update(f"{(sum(map(len, parts.values())), *x.shape[1:])} {wanted.size}".encode())
+    for piece in (piece for part in parts.values() for piece in pieces(part)):
+        digest.update(piece.tobytes())
     folder = Path(cache_dir).expanduser() if cache_dir else pooch.os_cache("cljax") / "features"
     cached = folder / f"{digest.hexdigest()[:32]}.npz"
     try:
@@ -64,32 +76,41 @@ def pretrained_features(
         except OSError as error:
             raise InputError(f"Features cannot be kept in {folder}: {error}") from None
         with scratch:
-            features = _extract(images, file, image_size, progress)
+            features = _extract(list(parts.values()), model, wanted, transformer, progress)
             np.savez(partial := Path(scratch.name, cached.name), features=features)
             partial.replace(cached)
     cut = np.split(features, np.cumsum([len(part) for part in parts.values()])[:-1])
     return replaced(dataset, on_host=False, **dict(zip(parts, cut, strict=True)))
 
 
-def _extract(images: np.ndarray, weights: Path, image_size: int, progress: bool) -> np.ndarray:
-    model = pretrained_resnet18(1, weights)
-    spec = Spec(np.zeros((image_size, image_size, 3), np.float32), 1, 1)
-    variables = jax.jit(model.init)(jax.random.key(0), spec)
-    size = min(max(32, _PIXELS_A_BATCH // image_size**2), len(images))
-    normalization = scale_and_shift(images, "imagenet", jnp.float32)
+def _extract(
+    parts: list[Any], model: Model, wanted: Preprocessing, resizes: bool, progress: bool
+) -> np.ndarray:
+    """`resizes` says whether the model does so itself."""
+    total = sum(map(len, parts))
+    size = min(max(32, _PIXELS_A_BATCH // wanted.size**2), total)
+    spec = Spec(np.zeros((wanted.size, wanted.size, 3), np.float32), 1, 1)
+    frozen = jax.device_put(model.frozen)
+    variables = jax.jit(trained_part(model).init)(jax.random.key(0), spec)
+    normalization = scale_and_shift(parts[0], wanted.normalization, jnp.float32)
 
     @jax.jit
-    def forward(variables: tuple[dict, dict], batch: jax.Array) -> jax.Array:
+    def forward(frozen: Any, variables: tuple[dict, dict], batch: jax.Array) -> jax.Array:
         task = jnp.zeros(size, jnp.int32)
         inputs = Source(batch, *normalization).prepare(batch, task)
         with jax.default_matmul_precision("highest"):  # the cache serves every kind of device
-            return model.apply(*variables, inputs, task, None)[0].features
+            return trained_part(model, frozen).apply(*variables, inputs, task, None)[0].features
 
-    parts = []
-    with tqdm(total=len(images), desc="features", unit="image", disable=not progress) as bar:
-        for start in range(0, len(images), size):
-            batch = np.stack([resize(image, image_size) for image in images[start : start + size]])
-            padded = np.resize(batch, (size, *batch.shape[1:]))
-            parts.append(np.asarray(forward(variables, padded))[: len(batch)])
-            bar.update(len(batch))
-    return np.concatenate(parts)
+    def batches() -> Iterator[np.ndarray]:
+        images = (image for part in parts for piece in pieces(part) for image in piece)
+        while batch := list(itertools.islice(images, size)):
+            batch = batch if resizes else [resize(image, wanted.size) for image in batch]
+            yield np.resize(batch, (size, *batch[0].shape))
+
+    found = []
+    with tqdm(total=total, desc="features", unit="image", disable=not progress) as bar:
+        for batch in prefetch(batches()):
+            left = total - size * len(found)
+            found.append(np.asarray(forward(frozen, variables, batch))[:left])
+            bar.update(len(found[-1]))
+    return np.concatenate(found)

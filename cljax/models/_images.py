@@ -9,8 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax._errors import InputError
+from cljax.data import Spec
 
 _MOST_COPIED = 2**25  # bytes of patches at once: a larger batch is convolved in pieces
+
+
+def check_images(spec: Spec) -> None:
+    shape: tuple[int, ...] = getattr(spec.inputs, "shape", ())
+    if len(shape) != 3 or shape[-1] not in (1, 3):
+        raise InputError(f"These weights need grey or RGB images, got inputs of shape {shape}.")
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:

@@ -20,6 +20,9 @@ class Layer(NamedTuple):
     name: Any  # its key in the parameters, if it has any
     # (params, state, x, keys) gives the output and the next state. `keys` is as in `Model.apply`.
     apply: Callable[[Params, PyTree, jax.Array, jax.Array | None], tuple[jax.Array, PyTree]]
+    # A transformer's block, for prompts. Its x is the tokens, [example, token, width], or a tuple
+    # of those and of more keys and values to attend to, which join the projected ones.
+    takes_prefix: bool = False
 
 
 class Model(NamedTuple):

@@ -10,7 +10,7 @@ from cljax.function_space._distance import MEASURES
 from cljax.methods._core import Condition
 from cljax.methods._core.conditions import nonzero, one_of, stages
 from cljax.models._networks import ACTIVATIONS
-from cljax.models._pretrained import WEIGHTS
+from cljax.models._pretrained_resnet import WEIGHTS
 from cljax.models._resnet import STATISTICS
 from cljax.optim._cyclic import MODES
 from cljax.recipes._methods import make_mechanisms

@@ -11,6 +11,7 @@ from cljax._constants import call_without_copying, hoist_constants
 from cljax._types import PyTree
 from cljax.data import Spec, Task
 from cljax.data._dataset import pieces
+from cljax.data._lazy import LazyImages
 from cljax.data._problem import zero_labels
 from cljax.methods import Method
 from cljax.methods._core.frozen import join_frozen, split_frozen
@@ -19,7 +20,8 @@ from cljax.methods._core.frozen import join_frozen, split_frozen
 def digest(*trees: PyTree) -> str:
     hashed = hashlib.sha256()
     for leaf in jax.tree.leaves(trees):
-        for piece in pieces(np.atleast_1d(leaf)) if np.size(leaf) else ():
+        rows: Any = leaf if isinstance(leaf, LazyImages) else np.atleast_1d(leaf)
+        for piece in pieces(rows) if rows.size else ():
             hashed.update(piece.tobytes())
     return hashed.hexdigest()
 

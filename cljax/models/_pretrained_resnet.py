@@ -9,16 +9,17 @@ import numpy as np
 from flax import traverse_util
 
 from cljax import _checks
-from cljax._errors import InputError, first_line
+from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._adapters import from_linen
 from cljax.models._frozen import with_frozen
+from cljax.models._hub import locate, read_tensors
+from cljax.models._images import check_images
 from cljax.models._model import Model
 from cljax.models._resnet import resnet18
 
 WEIGHTS = "timm/resnet18.a1_in1k"
-_FILE = "model.safetensors"
 _HEAD = "layers_10"
 _NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 
@@ -52,9 +53,7 @@ def pretrained_resnet18(
     stored = _read(file, {"params": params, **state})
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
-        shape: tuple[int, ...] = getattr(spec.inputs, "shape", ())
-        if len(shape) != 3 or shape[-1] not in (1, 3):
-            raise InputError(f"These weights need grey or RGB images, got inputs of shape {shape}.")
+        check_images(spec)
         params, state = model.init(key, spec)
         if frozen:
             return params, state
@@ -69,37 +68,9 @@ def pretrained_resnet18(
     return with_frozen(model._replace(init=init), variables.pop("params"), variables)
 
 
-def locate(weights: str | os.PathLike[str]) -> Path:
-    """The file of weights, downloaded if need be."""
-    path = Path(str(weights)).expanduser()
-    if path.exists():
-        return path / _FILE if path.is_dir() else path
-    if path.is_absolute() or path.suffix == ".safetensors" or str(weights).startswith("."):
-        raise InputError(f"There are no weights at {path}.")
-    import huggingface_hub
-
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(str(weights), _FILE)
-        if isinstance(cached, str):  # with no request, which would hold up every start
-            return Path(cached)
-        return Path(huggingface_hub.hf_hub_download(str(weights), _FILE))
-    except Exception as error:  # the client lets its HTTP library's own through
-        cause = first_line(error)
-        raise InputError(
-            f"{str(weights)!r} is no folder, and Hugging Face did not give its {_FILE} ({cause}). "
-            "To work offline, put that file in a folder, and name the folder as the weights."
-        ) from None
-
-
 def _read(file: Path, shapes: PyTree) -> dict[tuple[str, ...], np.ndarray]:
     """The tensor for each path of `shapes`."""
-    import safetensors.numpy
-
-    try:
-        tensors = safetensors.numpy.load_file(file)
-    except (OSError, TypeError, safetensors.SafetensorError) as error:
-        raise InputError(f"{file} is not a readable .safetensors file ({error}).") from None
-    found = {}
+    tensors, found = read_tensors(file), {}
     for path, wanted in traverse_util.flatten_dict(shapes).items():
         if (name := _torch_name(*path[1:])) not in tensors:
             raise InputError(f"{file} is not a ResNet-18: it has no {name}.")

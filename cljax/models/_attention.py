@@ -1,0 +1,90 @@
+"""A transformer's block: attention and a dense pair, each after a layer normalisation."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from cljax._types import Params, PyTree
+
+_TOKENS_AT_ONCE = 512  # on a CPU, where so few stay in its cache
+
+
+@functools.partial(jax.jit, static_argnames=("heads", "epsilon", "first_only"))
+def block(
+    params: Params, x: jax.Array, prefix: Any, *, heads: int, epsilon: float, first_only: bool
+) -> jax.Array:
+    """The next tokens, from `x` of [example, token, width].
+
+    Args:
+      prefix: None, or more keys and values to attend to, each shaped like the tokens.
+      first_only: Whether only the first token's output is wanted, which saves most of the work.
+    """
+
+    def whole(params: Params, x: jax.Array, prefix: Any) -> jax.Array:
+        normed = layer_norm(params["attention_norm"], x, epsilon)
+        keys, values = (dense(params[name], normed) for name in ("key", "value"))
+        if prefix is not None:
+            keys, values = (
+                jnp.concatenate([before.astype(own.dtype), own], 1)
+                for before, own in zip(prefix, (keys, values), strict=True)
+            )
+        x, normed = (x[:, :1], normed[:, :1]) if first_only else (x, normed)
+        mixed = attend(dense(params["query"], normed), keys, values, heads)
+        x += _scaled(params.get("attention_scale"), dense(params["output"], mixed))
+        hidden = _gelu(dense(params["expand"], layer_norm(params["dense_norm"], x, epsilon)))
+        return x + _scaled(params.get("dense_scale"), dense(params["contract"], hidden))
+
+    def in_pieces(params: Params, x: jax.Array, prefix: Any) -> jax.Array:
+        most = max(1, _TOKENS_AT_ONCE // x.shape[1])
+        return _piecewise(lambda piece: whole(params, *piece), (x, prefix), most)
+
+    return jax.lax.platform_dependent(params, x, prefix, cpu=in_pieces, default=whole)
+
+
+@functools.partial(jax.checkpoint, static_argnums=3)
+def attend(queries: jax.Array, keys: jax.Array, values: jax.Array, heads: int) -> jax.Array:
+    """Softmax attention. A backward pass computes its weights again, as they are large."""
+    q, k, v = (x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (queries, keys, values))
+    wide = jnp.promote_types(q.dtype, jnp.float32)
+    scores = jnp.matmul(q / math.sqrt(q.shape[-1]), k.swapaxes(2, 3), preferred_element_type=wide)
+    # A softmax does not depend on what is subtracted here, so no derivative is lost.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    mixed = (weights.astype(v.dtype) @ v) / weights.sum(-1, keepdims=True)
+    return mixed.astype(v.dtype).swapaxes(1, 2).reshape(queries.shape)
+
+
+def dense(params: Params, x: jax.Array) -> jax.Array:
+    rows = x.reshape(-1, x.shape[-1]) @ params["kernel"] + params["bias"][None]
+    return rows.reshape(*x.shape[:-1], -1)
+
+
+@functools.partial(jax.checkpoint, static_argnums=2)
+def layer_norm(params: Params, x: jax.Array, epsilon: float) -> jax.Array:
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    centred = wide - wide.mean(-1, keepdims=True)
+    normed = centred * jax.lax.rsqrt(jnp.mean(centred**2, -1, keepdims=True) + epsilon)
+    return normed.astype(x.dtype) * params["scale"][None, None] + params["bias"][None, None]
+
+
+@jax.checkpoint
+def _gelu(x: jax.Array) -> jax.Array:
+    """The exact one. `jax.nn.gelu` takes it from erfc, which is slower."""
+    return x * (1 + jax.lax.erf(x / math.sqrt(2))) / 2
+
+
+def _scaled(scale: jax.Array | None, x: jax.Array) -> jax.Array:
+    return x if scale is None else scale[None, None] * x
+
+
+def _piecewise(fn: Callable[[PyTree], jax.Array], examples: PyTree, most: int) -> jax.Array:
+    """`fn` of equal pieces of at most so many examples."""
+    count = len(jax.tree.leaves(examples)[0])
+    size = max(n for n in range(1, most + 1) if count % n == 0)
+    if size == count:
+        return fn(examples)
+    pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), examples)
+    return jax.lax.collapse(jax.lax.map(fn, pieces), 0, 2)

@@ -1,0 +1,68 @@
+"""Finds and reads a checkpoint's files, in a folder or on Hugging Face."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cljax._errors import InputError, first_line
+
+Weights: TypeAlias = str | os.PathLike[str]  # a file, a folder, or a repository's name
+
+TENSORS, CONFIG = "model.safetensors", "config.json"
+
+
+def locate(weights: Weights, name: str = TENSORS) -> Path:
+    """One of a checkpoint's files, downloaded if need be. The others lie beside a named file."""
+    path = Path(str(weights)).expanduser()
+    if path.is_dir():
+        return path / name
+    if path.exists():
+        return path if name == TENSORS else path.with_name(name)
+    if path.is_absolute() or path.suffix == ".safetensors" or str(weights).startswith("."):
+        raise InputError(f"There are no weights at {path}.")
+    import huggingface_hub
+
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(str(weights), name)
+        if isinstance(cached, str):  # with no request, which would hold up every start
+            return Path(cached)
+        return Path(huggingface_hub.hf_hub_download(str(weights), name))
+    except Exception as error:  # the client lets its HTTP library's own through
+        cause = first_line(error)
+        raise InputError(
+            f"{str(weights)!r} is no folder, and Hugging Face did not give its {name} ({cause}). "
+            "To work offline, put that file in a folder, and name the folder as the weights."
+        ) from None
+
+
+def read_tensors(file: Path) -> dict[str, np.ndarray]:
+    import safetensors.numpy
+
+    try:
+        return safetensors.numpy.load_file(file)
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
+        raise InputError(f"{file} is not a readable .safetensors file ({error}).") from None
+
+
+def read_settings(weights: Weights, name: str) -> dict[str, Any]:
+    """One of its JSON files."""
+    file = locate(weights, name)
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot read the checkpoint's {name} at {file}: {error}.") from None
+
+
+def is_transformer(weights: Weights) -> bool:
+    """Whether to read it as a ViT, which has embeddings, and not as a ResNet-18."""
+    import safetensors
+
+    file = locate(weights)
+    try:
+        with safetensors.safe_open(file, "numpy") as tensors:
+            return any("embeddings." in name for name in tensors.keys())  # noqa: SIM118
+    except (OSError, safetensors.SafetensorError):  # the reader will say what is wrong
+        return False

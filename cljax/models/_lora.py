@@ -1,0 +1,138 @@
+"""Low-rank adapters on frozen weights (Hu et al., 2022, arXiv:2106.09685)."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+
+from cljax import _checks
+from cljax._errors import InputError
+from cljax._types import Params, PyTree, Scalar
+from cljax.data import Spec
+from cljax.models._adapters import as_model
+from cljax.models._frozen import with_frozen
+from cljax.models._model import Layer, Model
+
+_SUFFIX = "_lora"  # a matrix's adapter stands beside it, under its name and this
+_ATTENTION = "query", "value"
+
+Path = tuple[Any, ...]
+
+
+def with_lora(
+    model: Any,
+    rank: int = 8,
+    *,
+    targets: Sequence[str] | None = None,
+    scale: Scalar = 1.0,
+    spec: Spec | None = None,
+) -> Model:
+    """The same network, in which a frozen matrix W acts as W + scale · down @ up.
+
+    A learner's parameters are then the adapters and the head alone, and so are its Fishers, anchors
+    and teachers. `up` starts at 0, so the network starts as it was. A kernel with more axes counts
+    as a matrix from all the others to its last.
+
+    >>> from cljax import data, models
+    >>> spec = data.Spec(jnp.zeros(64), num_classes=10, num_tasks=5)
+    >>> model = with_lora(models.mlp(10), rank=4, spec=spec)
+
+    Args:
+      model: Any that `methods.learner` takes.
+      rank: Of each adapter.
+      targets: Which matrices get one, by whole parts of their paths, as in `methods.freeze`. By
+        default those under "query" and "value", or all if there are none.
+      scale: The paper's α / rank.
+      spec: For a model with no frozen weights yet. All but its head are then frozen as its `init`
+        gives them, with one fixed key for all seeds. The head is a sequence's last layer, or else
+        each layer with one output a class.
+    """
+    _checks.count("rank", rank)
+    _checks.number("scale", scale)
+    model = as_model(model)
+    if model.frozen is None:
+        model = _frozen_but_for_its_head(model, spec)
+    paths = _chosen(traverse_util.flatten_dict((model.frozen or ({}, {}))[0]), targets)
+
+    def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
+        params, state = model.init(key, spec)
+        flat = traverse_util.flatten_dict(params, keep_empty_nodes=True)
+        keys = jax.random.split(jax.random.fold_in(key, 1), len(paths))
+        for path, own in zip(paths, keys, strict=True):
+            flat[*path[:-1], f"{path[-1]}{_SUFFIX}"] = _adapter(own, flat[path], rank)
+        return traverse_util.unflatten_dict(flat), state
+
+    def on_merged(fn: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda params, *rest: fn(_merged(params, scale), *rest)
+
+    def one_layer(layer: Layer, params: Params, *rest: Any) -> Any:
+        if layer.name in params:  # the other layers' merges would only be traced and dropped
+            params = {**params, layer.name: _merged(params[layer.name], scale)}
+        return layer.apply(params, *rest)
+
+    layers = model.layers and tuple(
+        layer._replace(apply=functools.partial(one_layer, layer)) for layer in model.layers
+    )
+    activations = model.activations and on_merged(model.activations)
+    return Model(init, on_merged(model.apply), layers, activations, model.frozen)
+
+
+def _adapter(key: jax.Array, matrix: jax.Array, rank: int) -> dict[str, jax.Array]:
+    inputs, outputs = math.prod(matrix.shape[:-1]), matrix.shape[-1]
+    down = jax.random.uniform(key, (inputs, rank), jnp.float32, -1, 1) / math.sqrt(inputs)
+    return {"down": down.astype(matrix.dtype), "up": jnp.zeros((rank, outputs), matrix.dtype)}
+
+
+def _merged(params: Params, scale: Scalar) -> Params:
+    """The parameters that the network itself knows, with each adapter added to its matrix."""
+    if not isinstance(params, Mapping):
+        return params
+    merged = {k: _merged(x, scale) for k, x in params.items() if not str(k).endswith(_SUFFIX)}
+    for name, matrix in merged.items():
+        if adapter := params.get(f"{name}{_SUFFIX}"):
+            change = (scale * adapter["down"]) @ adapter["up"]
+            merged[name] = matrix + change.reshape(matrix.shape).astype(matrix.dtype)
+    return merged
+
+
+def _chosen(frozen: dict[Path, Any], targets: Sequence[str] | None) -> list[Path]:
+    matrices = {p: f"/{'/'.join(map(str, p))}/" for p, x in frozen.items() if jnp.ndim(x) > 1}
+    if not matrices:
+        raise InputError("LoRA needs a matrix outside the head, and this model has none.")
+
+    def named(names: Sequence[str]) -> list[Path]:
+        return [path for path, text in matrices.items() if any(f"/{n}/" in text for n in names)]
+
+    if targets is None:
+        return named(_ATTENTION) or list(matrices)
+    targets = [targets] if isinstance(targets, str) else list(targets)
+    for name in targets or [""]:
+        if not named([name]):
+            parts = {str(part): None for path in matrices for part in path}
+            raise _checks.unknown("frozen matrix", name, parts)
+    return named(targets)
+
+
+def _frozen_but_for_its_head(model: Model, spec: Spec | None) -> Model:
+    if spec is None:
+        raise InputError(
+            "LoRA adapts frozen weights, and this model has none. Give spec=stream.spec to freeze "
+            "all but its head, or choose some with models.with_frozen."
+        )
+    with jax.ensure_compile_time_eval():
+        params, state = model.init(jax.random.key(0), spec)
+    if not isinstance(params, Mapping) or not isinstance(state, Mapping):
+        raise InputError("LoRA needs a model whose parameters and state are nested dicts.")
+    flat = traverse_util.flatten_dict(params)
+    if model.layers:
+        head = {path for path in flat if path[0] == model.layers[-1].name}
+    else:
+        head = {path for path, x in flat.items() if jnp.shape(x)[-1:] == (spec.num_classes,)}
+    if not head:
+        raise InputError("LoRA found no head to train. Freeze the rest with models.with_frozen.")
+    body = traverse_util.unflatten_dict({path: x for path, x in flat.items() if path not in head})
+    return with_frozen(model, body, state)

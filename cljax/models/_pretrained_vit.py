@@ -1,0 +1,144 @@
+"""ViT and DINOv2, with weights as Hugging Face's transformers saves them."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cljax import _checks
+from cljax._errors import InputError
+from cljax._types import Params
+from cljax.data import Spec
+from cljax.models._adapters import widened
+from cljax.models._attention import dense
+from cljax.models._frozen import with_frozen
+from cljax.models._hub import CONFIG, Weights, locate, read_settings, read_tensors
+from cljax.models._images import check_images
+from cljax.models._model import Model
+from cljax.models._preprocessing import pretrained_preprocessing
+from cljax.models._transformer import block_name, encoder
+
+DINOV2 = "facebook/dinov2-small"
+
+_ATTENTION = {name: f"attention.attention.{name}" for name in ("query", "key", "value")}
+_ATTENTION["output"] = "attention.output.dense"
+_UNITS = {  # a block's, by our names
+    "vit": {
+        "attention_norm": "layernorm_before",
+        "dense_norm": "layernorm_after",
+        "expand": "intermediate.dense",
+        "contract": "output.dense",
+    },
+    "dinov2": {
+        "attention_norm": "norm1",
+        "dense_norm": "norm2",
+        "expand": "mlp.fc1",
+        "contract": "mlp.fc2",
+    },
+}
+_SUPPORTED = {"hidden_act": "gelu", "qkv_bias": True, "use_swiglu_ffn": False, "num_channels": 3}
+
+
+def pretrained_vit(
+    num_classes: int,
+    weights: Weights = DINOV2,
+    *,
+    image_size: int | None = None,
+    frozen: bool = False,
+) -> Model:
+    """A ViT or a DINOv2 whose `init` gives trained weights under a new head.
+
+    It takes grey or RGB images of any size, and resizes each batch itself, so streams and buffers
+    keep theirs small. They must be normalised as `pretrained_preprocessing` says. The features are
+    the class token's, after the last normalisation. There is no dropout.
+
+    Args:
+      num_classes: The number of outputs.
+      weights: A folder with `model.safetensors`, `config.json` and `preprocessor_config.json`, or
+        else the name of a repository on Hugging Face, which is downloaded once.
+      image_size: The side at which the network sees an image. By default the checkpoint's own.
+      frozen: Whether all but the head is frozen and held once, as by `with_frozen`.
+    """
+    _checks.count("num_classes", num_classes)
+    _checks.flag("frozen", frozen)
+    config = _read_config(weights)
+    preprocessing = pretrained_preprocessing(weights, image_size)
+    stored = _read_body(weights, config)
+    patch = math.isqrt(len(stored["embedding"]["patches"]["kernel"]) // 3)
+    if (side := preprocessing.size // patch) == 0:
+        raise InputError(f"image_size must be at least one patch, {patch}, not {image_size}.")
+
+    def embed(params: Params, x: jax.Array) -> jax.Array:
+        x = preprocessing.of_batch(x)[:, : side * patch, : side * patch]
+        patches = x.reshape(len(x), side, patch, side, patch, 3).swapaxes(2, 3)
+        tokens = dense(params["patches"], patches.reshape(len(x), side**2, -1))
+        first = jnp.broadcast_to(params["class_token"][None, None], tokens[:, :1].shape)
+        return jnp.concatenate([first, tokens], 1) + _resized(params["positions"], side)[None]
+
+    def init_body(key: jax.Array, spec: Spec) -> Params:
+        check_images(spec)
+        # What is frozen is dropped at once, and only its shapes count.
+        make: Any = (lambda x: jnp.zeros(x.shape, x.dtype)) if frozen else jnp.asarray
+        return widened(jax.tree.map(make, stored), spec.inputs)
+
+    sizes = {"depth": config["num_hidden_layers"], "heads": config["num_attention_heads"]}
+    model = encoder(num_classes, init_body, embed, **sizes, epsilon=config["layer_norm_eps"])
+    return with_frozen(model, stored) if frozen else model
+
+
+def _resized(positions: jax.Array, side: int) -> jax.Array:
+    """The class token's position, and the patches' for a grid of another side."""
+    own = math.isqrt(len(positions) - 1)
+    grid = positions[1:].reshape(own, own, -1)
+    grid = jax.image.resize(grid, (side, side, grid.shape[2]), "cubic-pytorch", antialias=False)
+    return jnp.concatenate([positions[:1], grid.reshape(side**2, -1)])
+
+
+def _read_config(weights: Weights) -> dict[str, Any]:
+    config = read_settings(weights, CONFIG)
+    if (kind := config.get("model_type")) not in _UNITS:
+        raise InputError(
+            f"The model_type of {weights} is {kind!r}. cljax reads 'vit' and 'dinov2' in the "
+            "format of transformers, and ResNet-18 in timm's."
+        )
+    for name, supported in _SUPPORTED.items():
+        if config.get(name, supported) != supported:
+            raise InputError(f"{weights} has {name}={config[name]!r}. It must be {supported!r}.")
+    usual = {"num_hidden_layers": 12, "num_attention_heads": 12}  # a file may leave these out
+    return usual | {"layer_norm_eps": 1e-12 if kind == "vit" else 1e-6} | config
+
+
+def _read_body(weights: Weights, config: dict[str, Any]) -> Params:
+    file, kind, depth = locate(weights), config["model_type"], config["num_hidden_layers"]
+    tensors = {name.removeprefix(f"{kind}."): x for name, x in read_tensors(file).items()}
+
+    def tensor(name: str) -> np.ndarray:
+        if name not in tensors:
+            raise InputError(f"{file} does not fit its {CONFIG}: it has no {name}.")
+        return tensors.pop(name).astype(np.float32, copy=False)
+
+    def unit(name: str) -> dict[str, np.ndarray]:
+        weight, bias = tensor(f"{name}.weight"), tensor(f"{name}.bias")
+        if weight.ndim == 1:
+            return {"scale": weight, "bias": bias}
+        kernel = weight.transpose(2, 3, 1, 0) if weight.ndim == 4 else weight.T
+        return {"kernel": np.ascontiguousarray(kernel.reshape(-1, len(bias))), "bias": bias}
+
+    def block(path: str) -> Params:
+        params: Params = {k: unit(f"{path}.{v}") for k, v in (_ATTENTION | _UNITS[kind]).items()}
+        if kind == "dinov2":
+            params["attention_scale"] = tensor(f"{path}.layer_scale1.lambda1")
+            params["dense_scale"] = tensor(f"{path}.layer_scale2.lambda1")
+        return params
+
+    embedding = {
+        "patches": unit("embeddings.patch_embeddings.projection"),
+        "class_token": tensor("embeddings.cls_token")[0, 0],
+        "positions": tensor("embeddings.position_embeddings")[0],
+    }
+    blocks = {block_name(i): block(f"encoder.layer.{i}") for i in range(depth)}
+    if more := [name for name in tensors if name.startswith("encoder.")]:
+        raise InputError(f"{file} does not fit its {CONFIG}: it also has {min(more)}.")
+    return {"embedding": embedding, **blocks, "norm": unit("layernorm")}
