@@ -34,6 +34,11 @@ def ranks_within(groups: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.zeros_like(groups, jnp.int32).at[order].set(ranks.astype(jnp.int32))
 
 
+def exact_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`a @ b` in full precision, which is not a GPU's or a TPU's default."""
+    return jnp.matmul(a, b, precision="highest")
+
+
 def unit_rows(x: jax.Array) -> jax.Array:
     """Of length 1 along the last axis. A row of 0 stays 0."""
     return x * jax.lax.rsqrt(jnp.sum(x * x, -1, keepdims=True) + 1e-12)

@@ -81,6 +81,13 @@ def parse(argv: list[str]) -> argparse.Namespace:
     return args
 
 
+def _tasks(text: str) -> int | tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(","))) if "," in text else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected 5 or 6,2,2, got {text!r}") from None
+
+
 def _own_code_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     add = parser.add_argument
     return [
@@ -109,7 +116,9 @@ def _shared_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--preset", metavar="PAPER", help="use a paper's settings instead of the tuned ones"),
         add("--seeds", metavar="N", type=int, help="run seeds 0 to N - 1"),
         add("--epochs", metavar="N", type=int, help="for each task"),
-        add("--tasks", metavar="N", type=int, help="how many tasks"),
+        add(
+            "--tasks", metavar="N|A,B,C", type=_tasks, help="how many tasks, or the classes in each"
+        ),
         add("--set", metavar="NAME=VALUE", action="append", default=[], help="see cljax list"),
         add("--data", metavar="PATH", help="your own: a .csv, an .npz, or folders of images"),
         add("--data-dir", metavar="DIR", help="default: $CLJAX_DATA_DIR, or the cache"),

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import logging
+import operator
 import sys
 import time
 import warnings
@@ -55,13 +56,15 @@ def _conclude(runs: list[dict[str, Any]], folder: Folder) -> int:
     if not leads():
         return 1 if runs[-1]["error"] else 0
     if finished := [run for run in runs if run["finished"]]:
-        from cljax.report._plot import save_curves, save_plot
+        from cljax.report._plot import save_confusions, save_curves, save_plot
 
         print(f"\n{summary(finished)}")
         by_method = {run["config"]["method"]: run for run in finished}
         save_plot(by_method, folder.plot)
         if finished[0]["curves"]:
             save_curves(by_method, folder.path / "curves.png")
+        if counted := {name: run for name, run in by_method.items() if "confusion" in run}:
+            save_confusions(counted, folder.path / "confusion.png")
         print(f"\nResults and plot: {folder.path}")
     if error := runs[-1]["error"]:
         name = runs[-1]["config"]["method"]
@@ -119,6 +122,20 @@ def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
     return requests
 
 
+def _confusions(job: Job, states: Any) -> list[jax.Array]:
+    """Each seed's."""
+    config, own = job.config, job.to_train_on
+    return [
+        training.confusion_matrix(
+            job.plan.method,
+            jax.tree.map(operator.itemgetter(i), states),
+            own[i] if isinstance(own, list) else own,
+            config["evaluate_on"],
+        )
+        for i in range(len(config["seeds"]))
+    ]
+
+
 def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> dict[str, Any]:
     config, stream, method = job.config, job.stream, job.plan.method
     name, trained = config["method"], False
@@ -172,7 +189,8 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
         result = training.run(method, job.to_train_on, config["seeds"], **options)
     except training.DivergenceError as error:
         return keep(error.result, str(error))
-    state = jax.tree.map(lambda x: x[0], placement.fetch(result.state))
+    states = placement.fetch(result.state)
+    state = jax.tree.map(lambda x: x[0], states)
     if not trained and earlier.get("cost"):  # with the versions and the device that made them
         logging.getLogger("cljax").info("%s had finished. Another --out trains it again.", name)
         doubts = [*doubts_of(earlier), *doubts_to_store(config, stream, result.info)]
@@ -180,5 +198,7 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
         return earlier | {"warnings": list(dict.fromkeys(doubts))}
     if leads() and result.curves is not None and config["trajectory"]:
         save_trajectory(result.curves, folder.results_file(name).with_name("trajectory.npz"))
+    if config["confusion"]:
+        source["confusion"] = plain(_confusions(job, states))
     last_batch = int(np.ravel(options["batch_size"])[-1])
     return keep(result, cost=training.cost(method, state, stream, last_batch))

@@ -15,6 +15,7 @@ from cljax.cli._requests import Request
 from cljax.recipes._build import build_method
 from cljax.recipes._config import override
 from cljax.recipes._general import GENERAL
+from cljax.recipes._network import make_model
 from cljax.recipes._objective import parse
 from cljax.recipes._stored import without_later_settings
 from cljax.recipes._stream import Streams
@@ -121,7 +122,10 @@ class SweepFile:
             part = {name: value for name, value in point.items() if name in shaping}
             if repr(part) not in hashes and has_own_code(base := override(config, part)):
                 stream = self._streams.stream(base)
-                hashes[repr(part)] = code_hash(build_method(base, stream.num_classes), stream.spec)
+                model = make_model(base, stream.num_classes, stream.spec)
+                hashes[repr(part)] = code_hash(
+                    build_method(base, stream.num_classes, model), stream.spec
+                )
         return hashes
 
 

@@ -20,8 +20,9 @@ from cljax.data._task import SCENARIOS, Source
 
 def split(
     dataset: Dataset,
-    num_tasks: int = 5,
+    num_tasks: int | Sequence[int] = 5,
     *,
+    first_task: int | None = None,
     scenario: str = "class",
     class_order: str | Sequence[Any] = "sorted",
     validation: float = 0.0,
@@ -37,11 +38,13 @@ def split(
 
     Args:
       dataset: The examples.
-      num_tasks: How many tasks.
+      num_tasks: How many tasks, or a list of how many classes each has.
+      first_task: How many classes the first task has. The other tasks share the rest.
       scenario: "task" (the task is known at test time), "domain" (it is not, and tasks share their
         outputs) or "class" (it is not, and every class has its own output).
-      class_order: "sorted", "shuffled" (by `seed`), or the data set's labels in the order wanted.
-        Classes that a list leaves out are not used.
+      class_order: "sorted", "shuffled" (by `seed`), "pycil" (NumPy's `RandomState(1993)` permutes
+        the sorted classes), or the data set's labels in the order wanted. Classes that a list
+        leaves out are not used.
       validation: The share of each class's training examples to hold out. With 0, the stream has
         the data set's own validation split, if that has examples for every task.
       per_class: Trains on at most so many examples of each class, for a smaller experiment.
@@ -52,10 +55,10 @@ def split(
       seed: Decides the class order and which examples are held out.
       dtype: What images become in a batch.
     """
-    _checks.count("num_tasks", num_tasks)
     order: Any = dataset.classes
     if isinstance(class_order, str):
-        _checks.choice("class_order", class_order, ("sorted", "shuffled"))
+        _checks.choice("class_order", class_order, ("sorted", "shuffled", "pycil"))
+        order = np.random.RandomState(1993).permutation(order) if class_order == "pycil" else order
         order = shuffled_classes(dataset, seed) if class_order == "shuffled" else order
     else:
         order = np.asarray(class_order)
@@ -65,12 +68,8 @@ def split(
                 f"class_order must list different labels among {dataset.classes}, "
                 f"got {class_order!r}."
             )
-    if num_tasks > len(order):
-        raise InputError(f"{len(order)} classes cannot be split into {num_tasks} tasks.")
-    classes = [
-        part.tolist()
-        for part in np.array_split(np.asarray(order, dataset.y_train.dtype), num_tasks)
-    ]
+    cuts = np.cumsum(_class_counts(len(order), num_tasks, first_task))[:-1]
+    classes = [part.tolist() for part in np.split(np.asarray(order, dataset.y_train.dtype), cuts)]
     return _stream(dataset, classes, None, scenario, validation, per_class, normalize, seed, dtype)
 
 
@@ -144,6 +143,33 @@ def rotated(
 
 def shuffled_classes(dataset: Dataset, seed: int) -> np.ndarray:
     return _rng(seed, 0).permutation(dataset.classes)
+
+
+def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
+    """For each task."""
+    if isinstance(tasks, list | tuple | np.ndarray) and np.ndim(tasks):
+        for count in tasks:
+            _checks.count("A task's number of classes", count)
+        if first is not None:
+            raise InputError("Give first_task or a list of each task's classes, not both.")
+        if sum(tasks) != classes:
+            raise InputError(
+                f"Tasks of {list(tasks)} classes make {sum(tasks)}, and there are {classes}. To "
+                "leave classes out, list the others as the class_order."
+            )
+        return list(tasks)
+    _checks.count("num_tasks", tasks)
+    if tasks > classes:
+        raise InputError(f"{classes} classes cannot be split into {tasks} tasks.")
+    if first is None:
+        return [len(part) for part in np.array_split(range(classes), tasks)]
+    _checks.count("first_task", first)
+    if first > classes - tasks + 1 or (tasks == 1 and first < classes):
+        raise InputError(
+            f"A first_task of {first} leaves {classes - first} of {classes} classes for "
+            f"{tasks - 1} more tasks."
+        )
+    return [first, *(_class_counts(classes - first, tasks - 1, None) if tasks > 1 else [])]
 
 
 def _rng(seed: int, *purpose: int) -> np.random.Generator:

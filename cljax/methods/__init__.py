@@ -4,7 +4,10 @@ from cljax.methods import parts
 from cljax.methods._architecture.hnet import hnet
 from cljax.methods._architecture.pah import pah
 from cljax.methods._architecture.pnn import pnn
+from cljax.methods._closed_form.fecam import fecam
 from cljax.methods._closed_form.least_squares_head import least_squares_head
+from cljax.methods._closed_form.ncm import ncm
+from cljax.methods._closed_form.ranpac import ranpac
 from cljax.methods._closed_form.slda import slda
 from cljax.methods._core import (
     Classes,
@@ -22,6 +25,9 @@ from cljax.methods._efc.efc import efc
 from cljax.methods._efc.equilibrium import Equilibrium, efc_equilibrium, efc_gradient, efc_logits
 from cljax.methods._families import register_families as _register_families
 from cljax.methods._meta.la_maml import la_maml
+from cljax.methods._prompts.coda_prompt import coda_prompt
+from cljax.methods._prompts.dualprompt import dualprompt
+from cljax.methods._prompts.l2p import l2p
 from cljax.methods._regularisation.csqn import csqn
 from cljax.methods._regularisation.ewc import ewc, full_ewc, oewc
 from cljax.methods._regularisation.function_memory import function_memory, retrain
@@ -29,10 +35,13 @@ from cljax.methods._regularisation.hcgd import second_batch
 from cljax.methods._regularisation.lwf import lwf
 from cljax.methods._regularisation.si import si
 from cljax.methods._replay.agem import agem
+from cljax.methods._replay.bic import bic
 from cljax.methods._replay.cclis import cclis
 from cljax.methods._replay.er import der, derpp, er
 from cljax.methods._replay.gcr import gcr
+from cljax.methods._replay.icarl import icarl
 from cljax.methods.parts._freeze import freeze, freeze_backbone, freeze_finished_heads, freeze_head
+from cljax.methods.parts._rate_decay import rate_decay
 from cljax.methods.parts._reservoir import Reservoir
 
 __all__ = [
@@ -46,16 +55,20 @@ __all__ = [
     "State",
     "Step",
     "agem",
+    "bic",
     "cclis",
+    "coda_prompt",
     "csqn",
     "der",
     "derpp",
+    "dualprompt",
     "efc",
     "efc_equilibrium",
     "efc_gradient",
     "efc_logits",
     "er",
     "ewc",
+    "fecam",
     "freeze",
     "freeze_backbone",
     "freeze_finished_heads",
@@ -64,14 +77,19 @@ __all__ = [
     "function_memory",
     "gcr",
     "hnet",
+    "icarl",
+    "l2p",
     "la_maml",
     "learner",
     "least_squares_head",
     "lwf",
+    "ncm",
     "oewc",
     "pah",
     "parts",
     "pnn",
+    "ranpac",
+    "rate_decay",
     "register",
     "registry",
     "retrain",

@@ -13,6 +13,7 @@ FAMILIES = (
     "_replay",
     "_architecture",
     "_closed_form",
+    "_prompts",
     "_efc",
     "_meta",
 )

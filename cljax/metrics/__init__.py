@@ -9,11 +9,14 @@ stream's `trained`). A metric that no task qualifies for is NaN.
 from cljax.metrics._gap import Gap, gap
 from cljax.metrics._matrix import (
     average_accuracy,
+    average_incremental_accuracy,
     backward_transfer,
     forgetting,
     forward_transfer,
     mean_and_std,
+    pooled_accuracy,
 )
+from cljax.metrics._predictions import top_k_accuracy
 from cljax.metrics._worst_case import (
     min_accuracy,
     windowed_forgetting,
@@ -24,12 +27,15 @@ from cljax.metrics._worst_case import (
 __all__ = [
     "Gap",
     "average_accuracy",
+    "average_incremental_accuracy",
     "backward_transfer",
     "forgetting",
     "forward_transfer",
     "gap",
     "mean_and_std",
     "min_accuracy",
+    "pooled_accuracy",
+    "top_k_accuracy",
     "windowed_forgetting",
     "windowed_plasticity",
     "worst_case_accuracy",

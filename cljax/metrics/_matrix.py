@@ -14,6 +14,26 @@ def average_accuracy(accuracy: ArrayLike, trained: ArrayLike | None = None) -> j
     return _mean(accuracy[..., -1, :], trained.any(0))
 
 
+def pooled_accuracy(
+    accuracy: ArrayLike, sizes: ArrayLike, trained: ArrayLike | None = None
+) -> jax.Array:
+    """The final accuracy on all examples of the tasks that were trained on: PyCIL's "last".
+
+    `sizes` counts each task's examples.
+
+    >>> float(pooled_accuracy([[1.0, 0.0], [0.5, 1.0]], sizes=[60, 20]))
+    0.625
+    """
+    return _pooled_by_stage(accuracy, sizes, trained)[..., -1]
+
+
+def average_incremental_accuracy(
+    accuracy: ArrayLike, sizes: ArrayLike, trained: ArrayLike | None = None
+) -> jax.Array:
+    """The mean of `pooled_accuracy` after each stage, the first included (Rebuffi et al., 2017)."""
+    return _pooled_by_stage(accuracy, sizes, trained).mean(-1)
+
+
 def forgetting(accuracy: ArrayLike, trained: ArrayLike | None = None) -> jax.Array:
     """Best earlier accuracy less final accuracy (Chaudhry et al., 2018).
 
@@ -59,6 +79,15 @@ def mean_and_std(values: ArrayLike) -> tuple[jax.Array, jax.Array]:
     """Mean and sample standard deviation (n − 1) over the first axis. One value has a NaN one."""
     values = jnp.asarray(values)
     return values.mean(0), values.std(0, ddof=1)
+
+
+def _pooled_by_stage(accuracy: ArrayLike, sizes: ArrayLike, trained: ArrayLike | None) -> jax.Array:
+    accuracy, trained = _matrices(accuracy, trained)
+    if (sizes := jnp.asarray(sizes)).shape[-1:] != accuracy.shape[-1:]:
+        raise InputError(f"sizes must count each of {accuracy.shape[-1]} tasks, got {sizes.shape}.")
+    seen = np.broadcast_to(np.logical_or.accumulate(trained), accuracy.shape)
+    weights = jnp.broadcast_to(sizes[..., None, :], accuracy.shape).astype(accuracy.dtype)
+    return jnp.sum(weights * accuracy, -1, where=seen) / jnp.sum(weights, -1, where=seen)
 
 
 def _matrices(accuracy: ArrayLike, trained: ArrayLike | None) -> tuple[jax.Array, np.ndarray]:

@@ -13,18 +13,26 @@ from cljax._types import Params, PyTree
 _TOKENS_AT_ONCE = 512  # on a CPU, where so few stay in its cache
 
 
-@functools.partial(jax.jit, static_argnames=("heads", "epsilon", "first_only"))
+@functools.partial(jax.jit, static_argnames=("heads", "epsilon", "first_only", "training"))
 def block(
-    params: Params, x: jax.Array, prefix: Any, *, heads: int, epsilon: float, first_only: bool
+    params: Params,
+    x: jax.Array,
+    prefix: Any,
+    *,
+    heads: int,
+    epsilon: float,
+    first_only: bool,
+    training: bool,
 ) -> jax.Array:
     """The next tokens, from `x` of [example, token, width].
 
     Args:
       prefix: None, or more keys and values to attend to, each shaped like the tokens.
       first_only: Whether only the first token's output is wanted, which saves most of the work.
+      training: Whether a backward pass follows, for which the batch is best left whole.
     """
 
-    def whole(params: Params, x: jax.Array, prefix: Any) -> jax.Array:
+    def whole(x: jax.Array, prefix: Any) -> jax.Array:
         normed = layer_norm(params["attention_norm"], x, epsilon)
         keys, values = (dense(params[name], normed) for name in ("key", "value"))
         if prefix is not None:
@@ -33,20 +41,17 @@ def block(
                 for before, own in zip(prefix, (keys, values), strict=True)
             )
         x, normed = (x[:, :1], normed[:, :1]) if first_only else (x, normed)
-        mixed = attend(dense(params["query"], normed), keys, values, heads)
+        queries = dense(params["query"], normed)
+        mixed = _piecewise(functools.partial(attend, heads), keys, values, queries)
         x += _scaled(params.get("attention_scale"), dense(params["output"], mixed))
         hidden = _gelu(dense(params["expand"], layer_norm(params["dense_norm"], x, epsilon)))
         return x + _scaled(params.get("dense_scale"), dense(params["contract"], hidden))
 
-    def in_pieces(params: Params, x: jax.Array, prefix: Any) -> jax.Array:
-        most = max(1, _TOKENS_AT_ONCE // x.shape[1])
-        return _piecewise(lambda piece: whole(params, *piece), (x, prefix), most)
-
-    return jax.lax.platform_dependent(params, x, prefix, cpu=in_pieces, default=whole)
+    return whole(x, prefix) if training else _piecewise(whole, x, prefix)
 
 
-@functools.partial(jax.checkpoint, static_argnums=3)
-def attend(queries: jax.Array, keys: jax.Array, values: jax.Array, heads: int) -> jax.Array:
+@functools.partial(jax.checkpoint, static_argnums=0)
+def attend(heads: int, keys: jax.Array, values: jax.Array, queries: jax.Array) -> jax.Array:
     """Softmax attention. A backward pass computes its weights again, as they are large."""
     q, k, v = (x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (queries, keys, values))
     wide = jnp.promote_types(q.dtype, jnp.float32)
@@ -80,11 +85,15 @@ def _scaled(scale: jax.Array | None, x: jax.Array) -> jax.Array:
     return x if scale is None else scale[None, None] * x
 
 
-def _piecewise(fn: Callable[[PyTree], jax.Array], examples: PyTree, most: int) -> jax.Array:
-    """`fn` of equal pieces of at most so many examples."""
-    count = len(jax.tree.leaves(examples)[0])
-    size = max(n for n in range(1, most + 1) if count % n == 0)
-    if size == count:
-        return fn(examples)
-    pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), examples)
-    return jax.lax.collapse(jax.lax.map(fn, pieces), 0, 2)
+def _piecewise(fn: Callable[..., jax.Array], tokens: jax.Array, *more: PyTree) -> jax.Array:
+    """`fn(tokens, *more)`, which a CPU takes a few examples at a time."""
+    most = max(1, _TOKENS_AT_ONCE // tokens.shape[1])
+    size = max(n for n in range(1, most + 1) if len(tokens) % n == 0)
+    if size == len(tokens):
+        return fn(tokens, *more)
+
+    def in_pieces(*whole: PyTree) -> jax.Array:
+        pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), whole)
+        return jax.lax.collapse(jax.lax.map(lambda piece: fn(*piece), pieces), 0, 2)
+
+    return jax.lax.platform_dependent(tokens, *more, cpu=in_pieces, default=fn)

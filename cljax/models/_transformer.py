@@ -29,9 +29,10 @@ def encoder(
     """
     blocks = [block_name(i) for i in range(depth)]
 
-    def attend(params: Params, x: Any, first_only: bool = False) -> jax.Array:
+    def attend(params: Params, x: Any, keys: Any, first_only: bool = False) -> jax.Array:
         x, prefix = (x[0], x[1:]) if isinstance(x, tuple) else (x, None)
-        return block(params, x, prefix, heads=heads, epsilon=epsilon, first_only=first_only)
+        mode = {"first_only": first_only, "training": keys is not None}
+        return block(params, x, prefix, heads=heads, epsilon=epsilon, **mode)
 
     def pool(params: Params, x: jax.Array) -> jax.Array:
         return layer_norm(params, x[:, :1], epsilon)[:, 0]
@@ -50,23 +51,19 @@ def encoder(
     ) -> tuple[Output, PyTree]:
         x = embed(params["embedding"], x)
         for name in blocks:
-            x = attend(params[name], x, first_only=name == blocks[-1])
+            x = attend(params[name], x, keys, first_only=name == blocks[-1])
         features = pool(params["norm"], x)
         return Output(dense(params["head"], features), features), state
 
-    steps = {"embedding": embed, **dict.fromkeys(blocks, attend), "norm": pool, "head": dense}
-    layers = (
-        Layer(name, functools.partial(_stateless, name, step), takes_prefix=name in blocks)
-        for name, step in steps.items()
-    )
+    def one_layer(name: str, params: Params, state: PyTree, x: Any, keys: Any) -> tuple[Any, Any]:
+        if name in blocks:
+            return attend(params[name], x, keys), state
+        return {"embedding": embed, "norm": pool, "head": dense}[name](params[name], x), state
+
+    names = "embedding", *blocks, "norm", "head"
+    layers = (Layer(n, functools.partial(one_layer, n), takes_prefix=n in blocks) for n in names)
     return Model(init, apply, tuple(layers))
 
 
 def block_name(place: int) -> str:
     return f"block_{place}"
-
-
-def _stateless(
-    name: str, step: Any, params: Params, state: PyTree, x: Any, keys: jax.Array | None
-) -> tuple[jax.Array, PyTree]:
-    return step(params[name], x), state

@@ -11,7 +11,7 @@ from cljax._errors import InputError
 from cljax.recipes._measure import make_monitor, measure
 from cljax.recipes._methods import mechanisms_by_entry
 from cljax.recipes._network import check_model, make_model
-from cljax.recipes._optimizer import make_optimizer
+from cljax.recipes._optimizer import DECAYS, make_decay, make_optimizer
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import upgrade
 from cljax.recipes._validation import check_effect, check_requirements, check_values
@@ -22,12 +22,15 @@ from cljax.training._stage import Stages
 _AUGMENTATIONS = {"crop-flip": data.crop_and_flip, "simclr": data.simclr}
 
 
-def make_method(config: Config, num_classes: int) -> methods.Method:
-    """The learner, with its model and optimiser. `num_classes` is the stream's."""
+def make_method(config: Config, num_classes: int, spec: data.Spec | None = None) -> methods.Method:
+    """The learner, with its model and optimiser. `num_classes` is the stream's.
+
+    So is `spec`, which only `lora_rank` needs, and only on a model with no frozen weights yet.
+    """
     config = upgrade(config)
     check_requirements(config, "data", "model", "optimiser")
     check_values(config, "model", "optimiser")
-    method = build_method(config, num_classes)
+    method = build_method(config, num_classes, make_model(config, num_classes, spec))
     check_effect([config], refuse=False)
     return method
 
@@ -86,7 +89,7 @@ class Plan(NamedTuple):
 
 def dry_run(config: Config, stream: data.Stream) -> Plan:
     """Builds a run, and raises now what would go wrong in starting or measuring it."""
-    model = make_model(config, stream.num_classes)
+    model = make_model(config, stream.num_classes, stream.spec)
     method, options = (
         build_method(config, stream.num_classes, model),
         _options(config, stream, model),
@@ -115,6 +118,8 @@ def _mechanisms(config: Config) -> list[methods.Mechanism]:
         fit = {"ridge": config["head_ridge"], "scale": config["head_scale"]}
         cumulative = config["head_init"] == "cumulative"
         mechanisms.insert(0, methods.least_squares_head(**fit, cumulative=cumulative))
+    if config["lr_schedule"] in DECAYS:  # first, so that it scales the optimiser's move alone
+        mechanisms.insert(0, make_decay(config))
     if config["head"] == "frozen":
         mechanisms.append(methods.freeze_head())
     if config["head"] == "current":
@@ -149,4 +154,5 @@ def _snapshot(config: Config, stream: data.Stream, model: Any) -> Any:
     batches = [task.batch(jnp.arange(size)) for task, size in zip(tasks, tasks.sizes, strict=True)]
     batch = jax.tree.map(lambda *xs: jnp.concatenate(xs), *batches)
     given = batch.task * (stream.scenario == "task")
-    return training.snapshot(model or make_model(config, stream.num_classes), batch.inputs, given)
+    model = model or make_model(config, stream.num_classes, stream.spec)
+    return training.snapshot(model, batch.inputs, given)

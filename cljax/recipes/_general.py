@@ -14,14 +14,21 @@ from cljax.models._pretrained_resnet import WEIGHTS
 from cljax.models._resnet import STATISTICS
 from cljax.optim._cyclic import MODES
 from cljax.recipes._methods import make_mechanisms
+from cljax.recipes._optimizer import DECAYS
 from cljax.recipes._setting import Config, Setting, choice, count, number, optional
 
 RESNETS = ("resnet18", "pretrained")
+_PRETRAINED_ONLY = ("normalize", "pretrained"), ("backbone", "shared")
 MODELS = ("mlp", "convnet", *RESNETS, "identity")
 
 
 def _flag_or_nothing(name: str, value: Any) -> None:
     flag(name, value or False)
+
+
+def _check_tasks(name: str, value: Any) -> None:
+    for part in value if isinstance(value, list | tuple) and value else [value]:
+        _checks.count(name, part)
 
 
 def _check_model(name: str, value: Any) -> None:
@@ -33,15 +40,17 @@ def _model_implies(config: Config, given: Config) -> Config:
     model, implied = given.get("model", config["model"]), {}
     if model != config["model"]:  # the old one's settings go
         implied = {name: GENERAL[name].default for name in ("filters", "stem", "statistics")}
+        implied |= {k: GENERAL[k].default for k, v in _PRETRAINED_ONLY if str(config[k]) == v}
     if model == "identity":  # there is no head to fit
         implied["head_init"] = "random"
     if given.get("model") == "pretrained" and config["normalize"] in (True, "always"):
-        implied["normalize"] = "imagenet"
+        known = given.get("weights", config["weights"]) == WEIGHTS or config.get("format") == 1
+        implied["normalize"] = "imagenet" if known else "pretrained"
     return implied
 
 
 def _backbone_implies(config: Config, given: Config) -> Config:
-    still = given.get("backbone") in ("frozen", "shared")
+    still = given.get("backbone") in ("frozen", "shared") or bool(given.get("lora_rank"))
     # The first release let them run under slda, and its stored configs say so.
     still |= "slda" in str(config.get("method")).split("+") and config.get("format") != 1
     return (
@@ -92,7 +101,7 @@ def _has_weights_to_train(config: Config) -> bool:
 
 
 def _has_state(config: Config) -> bool:
-    plain = config["optimizer"] == "sgd" and config["lr_schedule"] == "constant"
+    plain = config["optimizer"] == "sgd" and config["lr_schedule"] in ("constant", *DECAYS)
     return not plain or config["momentum"] != 0
 
 
@@ -141,12 +150,23 @@ _DATA = [
         before=1,
     ),
     Setting(
-        "tasks", 5, "how many tasks (split and permuted)", count(), kinds=("split", "permuted")
+        "tasks",
+        5,
+        "how many tasks (split and permuted), or the classes in each, such as 6,2,2 (split)",
+        _check_tasks,
+        kinds=("split", "permuted"),
+    ),
+    Setting(
+        "first_task",
+        None,
+        "the classes in the first task; the others share the rest (split)",
+        optional(count()),
+        kinds=("split",),
     ),
     Setting(
         "class_order",
         "sorted",
-        "sorted, shuffled, by-seed (each seed has its own), or a list of labels (split)",
+        "sorted, shuffled, pycil, by-seed (each seed has its own), or a list of labels (split)",
         kinds=("split",),
     ),
     Setting("angles", [0, 80, 160], "degrees, one a task (rotated)", kinds=("rotated",)),
@@ -178,20 +198,20 @@ _DATA = [
     Setting(
         "normalize",
         True,
-        "true, false for pixels in [0, 1], always, imagenet, or MEAN,DEVIATION",
+        "true, false for pixels in [0, 1], always, imagenet, pretrained, or MEAN,DEVIATION",
         applies=[("images, and always for any input", _normalizes)],
     ),
     Setting(
         "image_size",
         None,
-        "resize images to this side; 224 by default for features",
+        "resize images to this side; by default a transformer's own, and 224 for other features",
         optional(count()),
     ),
-    Setting("features", False, "learn from the frozen features of the pretrained ResNet-18", flag),
+    Setting("features", False, "learn from the frozen features of the pretrained weights", flag),
     Setting(
         "weights",
         WEIGHTS,
-        "the pretrained ones: a folder, a file or a name on Hugging Face",
+        "of a ResNet-18, a ViT or a DINOv2: a folder, a file or a name on Hugging Face",
         requires=(
             "pretrained, or features=true",
             lambda c: c["model"] == "pretrained" or c["features"],
@@ -208,7 +228,7 @@ _MODEL = [
     Setting(
         "model",
         "mlp",
-        "mlp, convnet, resnet18, pretrained (ImageNet's), identity, or MODULE:FUNCTION",
+        "mlp, convnet, resnet18, pretrained (see weights), identity, or MODULE:FUNCTION",
         _check_model,
         implies=_model_implies,
         imports=True,
@@ -254,6 +274,30 @@ _MODEL = [
         choice("trained", "frozen", "shared"),
         applies=[_WEIGHTS, ("a hidden layer", _has_backbone)],
         implies=_backbone_implies,
+    ),
+    Setting(
+        "lora_rank",
+        0,
+        "above 0, the backbone is frozen and held once, and adapters of this rank train",
+        count(0),
+        applies=[
+            _WEIGHTS,
+            ("a hidden layer", _has_backbone),
+            one_of("backbone", "trained", "shared"),
+        ],
+    ),
+    Setting(
+        "lora_targets",
+        None,
+        "which matrices get one, joined by commas; by default query,value, or else all",
+        applies=[nonzero("lora_rank")],
+    ),
+    Setting(
+        "lora_scale",
+        1.0,
+        "multiplies the adapters: α / rank",
+        number(),
+        applies=[nonzero("lora_rank")],
     ),
     Setting(
         "head",
@@ -304,9 +348,25 @@ _OPTIMISER = [
     Setting(
         "lr_schedule",
         "constant",
-        "constant, triangular, triangular2, exp_range or plateau",
-        choice("constant", *MODES, "plateau"),
+        "constant, cosine or step (over each task), triangular, triangular2, exp_range or plateau",
+        choice("constant", *DECAYS, *MODES, "plateau"),
         applies=_MOVES,
+    ),
+    Setting(
+        "milestones",
+        None,
+        "the epochs, or steps, after which the rate drops; by default ½ and ¾ of a task",
+        applies=_MOVES,
+        requires=one_of("lr_schedule", "step"),
+    ),
+    Setting(
+        "step_factor",
+        0.1,
+        "multiplies the rate at each milestone",
+        number(),
+        traced=True,
+        applies=_MOVES,
+        requires=one_of("lr_schedule", "step"),
     ),
     Setting(
         "peak_rate",
@@ -528,9 +588,10 @@ _EVALUATION = [
     Setting(
         "eval_metrics",
         None,
-        "beside accuracy: loss or MODULE:FUNCTION, joined by commas",
+        "beside accuracy: loss, top5 or MODULE:FUNCTION, joined by commas",
         imports=True,
     ),
+    Setting("confusion", False, "count the final predictions for each label", flag),
     Setting(
         "trajectory",
         None,

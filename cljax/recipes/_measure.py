@@ -1,5 +1,6 @@
 """What a config asks to have evaluated during training, and the metrics that follow."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from cljax import losses, training
 from cljax._errors import InputError
 from cljax.data import Batch
-from cljax.metrics import Gap
+from cljax.metrics import Gap, top_k_accuracy
 from cljax.metrics._gap import check_options
 from cljax.recipes._plugins import load_function
 
@@ -45,8 +46,10 @@ def measure_with_gaps(
 def _metric(name: str) -> tuple[str, Any]:
     if name == "loss":
         return name, _loss
+    if top := re.fullmatch("top([1-9][0-9]*)", name):
+        return name, lambda logits, batch: top_k_accuracy(logits, batch.labels, int(top[1]))
     if ":" not in name:
-        raise InputError(f"eval_metrics takes loss or MODULE:FUNCTION, got {name!r}.")
+        raise InputError(f"eval_metrics takes loss, top5 or MODULE:FUNCTION, got {name!r}.")
     return name.partition(":")[2], load_function("metric", name)
 
 

@@ -5,7 +5,9 @@ from typing import Any
 
 from cljax import models
 from cljax._errors import InputError
+from cljax.data import Spec
 from cljax.models._adapters import as_model
+from cljax.models._hub import is_transformer
 from cljax.recipes._plugins import load_function
 from cljax.recipes._setting import Config
 
@@ -27,13 +29,20 @@ def check_model(config: Config) -> None:
             f"backbone=shared is for model=pretrained, not {name}. A model of your own says what "
             "is frozen with models.with_frozen."
         )
-    if config["backbone"] == "shared" and statistics == "running":
+    adapted = config["lora_rank"] and name in ("resnet18", "pretrained")
+    if (config["backbone"] == "shared" or adapted) and statistics == "running":
         raise InputError("A shared backbone's statistics cannot run. They are frozen or batch.")
 
 
-def make_model(config: Config, num_classes: int) -> models.Model:
+def make_model(config: Config, num_classes: int, spec: Spec | None = None) -> models.Model:
     check_model(config)
-    return as_model(_BUILT_IN.get(config["model"], _own)(config, num_classes))
+    model = as_model(_BUILT_IN.get(config["model"], _own)(config, num_classes))
+    if not config["lora_rank"] or config["model"] == "identity":
+        return model
+    targets = config["lora_targets"]
+    targets = [name.strip() for name in targets.split(",")] if isinstance(targets, str) else targets
+    options = {"targets": targets, "scale": config["lora_scale"], "spec": spec}
+    return models.with_lora(model, config["lora_rank"], **options)
 
 
 def _dense(config: Config, num_classes: int) -> Any:
@@ -48,8 +57,17 @@ def _resnet(config: Config, num_classes: int) -> Any:
 
 
 def _pretrained(config: Config, num_classes: int) -> Any:
-    options = {"statistics": config["statistics"], "frozen": config["backbone"] == "shared"}
-    return models.pretrained_resnet18(num_classes, config["weights"], **options)
+    weights, statistics = config["weights"], config["statistics"]
+    frozen = config["backbone"] == "shared" or bool(config["lora_rank"])
+    if not is_transformer(weights):
+        return models.pretrained_resnet18(
+            num_classes, weights, statistics=statistics, frozen=frozen
+        )
+    if statistics == "batch":
+        raise InputError(f"statistics=batch is for a ResNet, and {weights} is a transformer.")
+    return models.pretrained_vit(
+        num_classes, weights, image_size=config["image_size"], frozen=frozen
+    )
 
 
 def _own(config: Config, num_classes: int) -> Any:

@@ -4,15 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
 
-from cljax import _checks, optim
+from cljax import _checks, methods, optim
 from cljax._errors import InputError
 from cljax.methods.parts._backbone import (
     BACKBONE,
 )
 from cljax.models import Model
 from cljax.recipes._setting import same_value
+
+DECAYS = "cosine", "step"  # schedules that span a task, and so are a mechanism's
 
 
 def make_optimizer(config: Mapping[str, Any], model: Model) -> optax.GradientTransformation:
@@ -29,6 +33,22 @@ def make_optimizer(config: Mapping[str, Any], model: Model) -> optax.GradientTra
     return optax.chain(
         _corrected(config), optax.masked(optax.scale(config["backbone_scale"]), mask)
     )
+
+
+def make_decay(config: Mapping[str, Any]) -> methods.Mechanism:
+    """For one of `DECAYS`."""
+    unit = "epochs" if config["steps"] is None else "steps"
+    length, given = config[unit] or 1, config["milestones"]
+    if config["lr_schedule"] == "cosine":
+        return methods.rate_decay(optax.cosine_decay_schedule(1.0, length), unit=unit)
+    milestones = [length / 2, 3 * length / 4] if given is None else np.ravel(given).tolist()
+    for milestone in milestones:
+        _checks.number(f"In a task of {length} {unit}, a milestone", milestone, most=length)
+
+    def factor(time: jax.Array) -> jax.Array:
+        return jnp.where(time >= jnp.array(milestones), config["step_factor"], 1.0).prod()
+
+    return methods.rate_decay(factor, unit=unit)
 
 
 def _corrected(config: Mapping[str, Any]) -> optax.GradientTransformation:
@@ -54,7 +74,7 @@ def _scheduled(config: Mapping[str, Any]) -> optax.GradientTransformation:
         options = config["plateau_factor"], config["plateau_patience"]
         plateau = optim.increase_on_plateau(*options, max_scale=peak / rate)
         return optax.chain(_optimizer(config, rate), plateau)
-    if schedule == "constant":
+    if schedule in ("constant", *DECAYS):
         return _optimizer(config, rate)
     shape = {name: config[name] for name in ("steps_up", "steps_down")}
     shape |= {"mode": schedule, "gamma": config["cycle_decay"]}

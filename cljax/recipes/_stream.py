@@ -11,12 +11,13 @@ import jax.numpy as jnp
 from cljax import _checks, data, models
 from cljax._errors import InputError
 from cljax.data._builders import shuffled_classes
-from cljax.data._dataset import replaced
+from cljax.data._dataset import replaced, resized
 from cljax.data._normalize import scale_and_shift
 from cljax.data._read import read_files
 from cljax.data._sources import BUILT_IN
 from cljax.data._stack import PARTS
 from cljax.data._task import Source
+from cljax.models._hub import is_transformer
 from cljax.recipes._benchmarks import CUSTOM, parse_benchmark
 from cljax.recipes._general import GENERAL
 from cljax.recipes._setting import Config
@@ -24,6 +25,7 @@ from cljax.recipes._stored import upgrade
 from cljax.recipes._validation import check_values
 from cljax.training._checkpoint.fingerprint import digest
 
+_MOST_BYTES = 2**28  # of decoded or resized images. More are made a batch at a time.
 _AFTER_READING = ("scenario", "schedule", "validation", "own_validation")  # often vary in a command
 
 
@@ -96,21 +98,30 @@ def _read(config: Config, data_dir: str | os.PathLike[str] | None) -> data.Datas
         raise InputError(f"{kind}-{CUSTOM} needs your own data: give --data PATH.")
     if name != CUSTOM and config["data"] is not None:
         raise InputError(f"Your own data needs the benchmark {kind}-{CUSTOM}, not {kind}-{name}.")
-    size = config["image_size"]
-    if config["features"]:  # images of one size are resized a batch at a time
-        size = None if name in BUILT_IN else _feature_size(config)
-    if name == CUSTOM:
-        return read_files(str(config["data"]), size, config["label"], config["reader"] > 1)
-    return data.load(name, data_dir, image_size=size)
+    size, prepare = config["image_size"], None
+    if name in BUILT_IN:  # images of one size, which features resize a batch at a time
+        dataset = data.load(name, data_dir)
+        resizes = size is None or config["features"] or _has_transformer(config)
+        return dataset if resizes else resized(dataset, size, _MOST_BYTES)
+    if _has_transformer(config):  # it resizes what is small, and a file is prepared as it wants
+        wanted = models.pretrained_preprocessing(config["weights"], size)
+        size, prepare = None if name == CUSTOM else wanted.size, wanted.of_picture
+    elif config["features"]:
+        size = size or 224
+    if name != CUSTOM:
+        return data.load(name, data_dir, image_size=size)
+    names = config["label"], config["reader"] > 1
+    return read_files(str(config["data"]), size, *names, prepare, _MOST_BYTES)
 
 
-def _feature_size(config: Config) -> int:
-    return 224 if config["image_size"] is None else config["image_size"]
+def _has_transformer(config: Config) -> bool:
+    pretrained = config["features"] or config["model"] == "pretrained"
+    return pretrained and is_transformer(config["weights"])
 
 
 def _streams_of(config: Config, dataset: data.Dataset) -> list[data.Stream]:
     if config["features"]:
-        size = _feature_size(config)
+        size = config["image_size"]
         dataset = models.pretrained_features(dataset, config["weights"], image_size=size)
     if config["on_host"]:
         dataset = replaced(dataset, on_host=True)
@@ -134,6 +145,8 @@ def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
     kind, _ = parse_benchmark(config["benchmark"])
     options = {key: config[key] for key in ("scenario", "validation", "per_class", "normalize")}
     options["seed"] = config["stream_seed"]
+    if str(config["normalize"]) == "pretrained":
+        options["normalize"] = models.pretrained_preprocessing(config["weights"]).normalization
     if uses_own_validation(config, dataset):
         options["validation"] = 0.0
     else:
@@ -141,7 +154,9 @@ def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
     if kind == "split":
         order = config["class_order"]
         order = order.split(",") if isinstance(order, str) and "," in order else order
-        stream = data.split(dataset, config["tasks"], class_order=order, **options)
+        stream = data.split(
+            dataset, config["tasks"], class_order=order, first_task=config["first_task"], **options
+        )
     elif kind == "permuted":
         stream = data.permuted(dataset, config["tasks"], **options)
     else:
@@ -181,4 +196,5 @@ def scheduled(stream: data.Stream, schedule: Any) -> data.Stream:
 def _key(config: Config, without: tuple[str, ...] = ()) -> str:
     """The same for configs that can share a stream."""
     names = ["benchmark", "scenario", *(k for k, s in GENERAL.items() if s.group == "data")]
-    return repr([config.get(name) for name in names if name not in without])
+    values = [config.get(name) for name in names if name not in without]
+    return repr([*values, config.get("model") == "pretrained"])  # which may resize for itself

@@ -10,9 +10,9 @@ import numpy as np
 from cljax.report._compare import Group
 from cljax.report._doubts import MARK, budget_notes, doubts_of
 from cljax.report._table import (
-    COLUMNS,
     aligned,
     cautions,
+    columns,
     filled_columns,
     mean_and_deviation,
     paper_figure,
@@ -84,8 +84,8 @@ def _rows(group: Group) -> list[list[str]]:
     rows = []
     for label, run in group.runs.items():
         row = {"run": label, "seeds": str(len(run["config"]["seeds"]))}
-        columns = COLUMNS | {"gap_height": "gap height"}
-        row |= {title: percent(run["metrics"].get(name)) for name, title in columns.items()}
+        titles = columns(run) | {"gap_height": "gap height"}
+        row |= {title: percent(run["metrics"].get(name)) for name, title in titles.items()}
         row["accuracy"] += MARK * bool(doubts_of(run))
         rows.append(row | {"paper": paper_figure(run)[0]})
     return filled_columns(rows)

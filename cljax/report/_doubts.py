@@ -7,6 +7,7 @@ import numpy as np
 
 from cljax import methods
 from cljax.data import Stream
+from cljax.methods._prompts.prompted import VOTE_LEAKS
 from cljax.recipes._general import GENERAL, RESNETS
 from cljax.recipes._setting import Config, spell
 from cljax.recipes._validation import why_not
@@ -17,6 +18,7 @@ from cljax.training._messages import LOW_CONVERGENCE
 
 MARK = "*"
 _BUDGET = ["model", "width", "depth", "filters", "stem", "features", "backbone", "augment"]
+_BUDGET += ["weights", "image_size", "lora_rank"]
 _BUDGET += ["epochs", "steps", "batch_size", "grow_batch", "per_class", "validation", "schedule"]
 
 Run = Mapping[str, Any]
@@ -24,10 +26,14 @@ Run = Mapping[str, Any]
 
 def doubts_to_store(config: Config, stream: Stream, info: Mapping[str, Any]) -> list[str]:
     doubts = stream_doubts(stream, config["evaluate_on"]) + _convergence_doubts(info)
-    if _has_part(config, "slda") and config.get("backbone") == "trained":
-        rates = config.get("learning_rate"), config.get("peak_rate")
-        if any(rates) and config.get("model") != "identity" and config.get("depth") != 0:
-            doubts.append("The features train under slda, so its old means no longer fit them.")
+    rates = config.get("learning_rate"), config.get("peak_rate")
+    trains = any(rates) and (config.get("backbone") == "trained" or config.get("lora_rank"))
+    if trains and config.get("model") != "identity" and config.get("depth") != 0:
+        for name in (name for name in ("slda", "ncm", "fecam") if _has_part(config, name)):
+            doubts.append(f"The features train under {name}, so its old means no longer fit them.")
+    votes = (value for name, value in config.items() if name.rpartition(".")[2] == "vote")
+    if any(votes) and (_has_part(config, "l2p") or _has_part(config, "dualprompt")):
+        doubts.append(VOTE_LEAKS)
     if config.get("reader") == 1 and len(stream.spec.inputs.shape) == 1:
         source = stream.train._source
         if source.scale is not None and (source.scale.size == 1 or source.pixels is not None):
@@ -102,7 +108,10 @@ def budget_notes(runs: Mapping[str, Run]) -> list[str]:
 def _budget(run: Run) -> dict[str, str]:
     """Without the settings that have no effect, or that make the method what it is."""
     config = run["config"]
-    entry, whole = methods.registry().get(config["method"]), config.keys() >= set(_BUDGET)
+    entry, whole = (
+        methods.registry().get(config["method"]),
+        config.keys() >= set(_BUDGET) - {"lora_rank"},
+    )
     budget = {}
     for name in _BUDGET:
         idle = whole and name in ("width", "depth") and why_not(name, config, GENERAL[name].applies)

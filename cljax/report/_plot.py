@@ -65,22 +65,41 @@ def save_curves(runs: Runs, path: epath.Path) -> None:
 @rc_context({"text.parse_math": False})
 def save_matrices(runs: Runs, path: epath.Path) -> None:
     """The mean accuracy on each task after each stage, in one panel a method."""
-    columns = min(len(runs), 3)
-    rows = -(-len(runs) // columns)
-    figure = Figure(figsize=(1 + 3.4 * columns, 0.5 + 3.2 * rows), layout="constrained")
-    for i, (label, run) in enumerate(runs.items()):
-        axes = figure.add_subplot(rows, columns, i + 1)
+    figure, panels = _panels(runs)
+    for axes, run in zip(panels, runs.values(), strict=True):
         mean = 100 * np.array(run["accuracy"], float).mean(0)
         image = axes.imshow(mean, vmin=0, vmax=100, aspect="auto")
         for (stage, task), value in np.ndenumerate(mean) if max(mean.shape) <= 10 else ():
             colour = "black" if value > 50 else "white"
             axes.text(task, stage, f"{value:.0f}", ha="center", va="center", color=colour, size=8)
         axes.set(xlabel="on task", ylabel="after stage")
+    figure.colorbar(image, ax=panels, label="accuracy (%)")
+    _save(figure, runs, path)
+
+
+@rc_context({"text.parse_math": False})
+def save_confusions(runs: Runs, path: epath.Path) -> None:
+    """Where each output's examples went at the end, over all seeds, in one panel a method."""
+    figure, panels = _panels(runs)
+    for axes, run in zip(panels, runs.values(), strict=True):
+        counts = np.sum(run["confusion"], 0)
+        image = axes.imshow(100 * counts / np.maximum(counts.sum(1), 1)[:, None], vmin=0, vmax=100)
+        axes.set(xlabel="predicted", ylabel="true")
+    figure.colorbar(image, ax=panels, label="share of the true class (%)")
+    _save(figure, runs, path)
+
+
+def _panels(runs: Runs) -> tuple[Figure, list[Any]]:
+    """For a matrix of each run."""
+    columns = min(len(runs), 3)
+    rows = -(-len(runs) // columns)
+    figure = Figure(figsize=(1 + 3.4 * columns, 0.5 + 3.2 * rows), layout="constrained")
+    for i, label in enumerate(runs):
+        axes = figure.add_subplot(rows, columns, i + 1)
         axes.set_title(textwrap.fill(label, 36), size=10)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.colorbar(image, ax=figure.axes, label="accuracy (%)")
-    _save(figure, runs, path)
+    return figure, figure.axes
 
 
 def _save(figure: Figure, runs: Runs, path: epath.Path) -> None:

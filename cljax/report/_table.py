@@ -23,7 +23,8 @@ COLUMNS = {
     "backward_transfer": "backward",
     "forward_transfer": "forward",
 }
-_SCORED = ["data", "label", "tasks", "class_order", "angles", "schedule"]
+_POOLED = {"pooled_accuracy": "pooled", "average_incremental_accuracy": "incremental"}
+_SCORED = ["data", "label", "tasks", "first_task", "class_order", "angles", "schedule"]
 _SCORED += ["stream_seed", "validation"]
 _WORST = {
     "min_accuracy": "min-ACC",
@@ -39,7 +40,7 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     rows, notes = [], []
     for run in runs:
         row = {"method": run["config"]["method"]}
-        row |= {title: percent(run["metrics"].get(name)) for name, title in COLUMNS.items()}
+        row |= {title: percent(run["metrics"].get(name)) for name, title in columns(run).items()}
         row["accuracy"] += MARK * bool(doubts_of(run))
         row["paper"], remarks = paper_figure(run)
         notes += remarks
@@ -53,12 +54,19 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         rows.append(row)
     by_method = {run["config"]["method"]: run for run in runs}
     notes = [*cautions(by_method), *notes]
-    order = ["method", "accuracy", "paper", "forgetting", "backward", "forward", "converged"]
+    order = ["method", "accuracy", "paper", *_POOLED.values(), *COLUMNS.values(), "converged"]
     unit = f"percent on the {config['evaluate_on']} set, {_seeds(config)}"
     heading = f"{title(config)}{part_trained(runs[0])}: {unit}"
     table = _table(rows, order)
     parts = heading, table, *_gap_tables(runs), "\n".join(dict.fromkeys(notes))
     return "\n\n".join(filter(None, parts))
+
+
+def columns(run: Mapping[str, Any]) -> dict[str, str]:
+    """Titles by metric. A stream that is cut as PyCIL's are gets its two figures as well."""
+    config = run["config"]
+    uneven = config.get("first_task") or isinstance(config.get("tasks"), list | tuple)
+    return COLUMNS | (_POOLED if uneven or config.get("class_order") == "pycil" else {})
 
 
 def cautions(runs: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -13,6 +13,7 @@ from cljax.recipes._build import build_method, check_before_reading
 from cljax.recipes._config import by_key, override, resolve_names
 from cljax.recipes._methods import entries_of, keyed, own_settings, scenarios_of
 from cljax.recipes._stream import scheduled
+from cljax.testing._transformer import tiny_transformer
 
 BATCH, CLASSES = 8, 6
 Call = tuple[str, Any]  # the name of one of a method's functions, and its task or batch
@@ -28,6 +29,7 @@ class Subject:
 
     def __init__(self, name: str, settings: Mapping[str, Any], augment: bool = True) -> None:
         self.name, self.augment, self.scenarios = name, augment, scenarios_of(name)
+        self.needs_transformer = any(entry.needs_transformer for entry in entries_of(name))
         self.scenario = "class" if "class" in self.scenarios else self.scenarios[0]
         config = resolve_names(name, "split-digits", self.scenario, None)
         small = {key: setting.default for key, setting in own_settings(name).items()} | _GENERAL
@@ -43,6 +45,8 @@ class Subject:
     def build(self, changes: Mapping[str, Any] | None = None, **parts: Any) -> methods.Method:
         """Afresh, with nothing compiled. `parts` go to `build_method`."""
         augment = _noise if self.augment else None
+        if self.needs_transformer:
+            parts["model"] = tiny_transformer(CLASSES)
         return build_method(self.config | dict(changes or {}), CLASSES, augment=augment, **parts)
 
     def stream_in(self, scenario: str, dtype: str = "float64") -> data.Stream:

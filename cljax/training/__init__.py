@@ -1,6 +1,7 @@
 """Runs a method over a stream: `train` is a pure function, and `run` drives it from the host."""
 
 from cljax.training._checkpoint.store import Checkpoints
+from cljax.training._confusion import confusion_matrix
 from cljax.training._cost.cost import Cost, cost
 from cljax.training._curves import Curves
 from cljax.training._evaluate import evaluate
@@ -28,6 +29,7 @@ __all__ = [
     "Result",
     "Trial",
     "cache_compilations",
+    "confusion_matrix",
     "cost",
     "evaluate",
     "hypergradient",

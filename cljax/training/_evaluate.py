@@ -37,8 +37,6 @@ def task_means(
     wanted: jax.Array | None = None,
 ) -> dict[str, jax.Array]:
     """The accuracy and each metric by task. Those not `wanted` cost nothing, and are NaN."""
-    # In Task-IL a task's classes are given, even before the method has met them.
-    allowed = np.array([np.isin(np.arange(stream.num_classes), own) for own in stream.outputs])
 
     @functools.partial(jax.jit, inline=True)  # or a model's frozen weights would be compiled in
     def means(index: jax.Array, state: Any, tasks: Tasks) -> dict[str, jax.Array]:
@@ -47,11 +45,7 @@ def task_means(
         def sums(places: jax.Array, valid: jax.Array) -> dict[str, jax.Array]:
             batch = task.batch(places)
             batch = batch._replace(mask=batch.mask & valid)
-            given = stream.scenario == "task"
-            logits = method.predict(state, batch.inputs, batch.task * given)
-            if given:
-                own = np.pad(allowed, ((0, 0), (0, logits.shape[-1] - stream.num_classes)))
-                logits = losses.mask_logits(logits, jnp.asarray(own)[index])
+            logits = scored_logits(method, state, stream, batch, index)
             every = {
                 **metrics,
                 "accuracy": lambda logits, batch: task.problem.score(logits, batch, task),
@@ -69,6 +63,18 @@ def task_means(
         return jax.lax.cond(wanted[index], lambda: means(*arguments), lambda: skipped)
 
     return jax.lax.map(one, jnp.arange(len(tasks)))
+
+
+def scored_logits(
+    method: Method, state: Any, stream: Stream, batch: Batch, task: jax.Array
+) -> jax.Array:
+    """In Task-IL a task's classes are given, even before the method has met them."""
+    given = stream.scenario == "task"
+    logits = method.predict(state, batch.inputs, batch.task * given)
+    if not given:
+        return logits
+    allowed = np.array([np.isin(np.arange(logits.shape[-1]), own) for own in stream.outputs])
+    return losses.mask_logits(logits, jnp.asarray(allowed)[task])
 
 
 def held_out(stream: Stream, on: str) -> Tasks:

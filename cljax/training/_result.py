@@ -29,6 +29,7 @@ class Result:
       curves: What the `Monitor` recorded, or None without one.
       trained: [stage, task], the stream's own. It is static, and never has an axis of seeds.
       evaluate_on: Which examples the accuracies are of: "test" or "validation".
+      sizes: [task]: how many of those examples each task has.
     """
 
     state: Any
@@ -39,14 +40,19 @@ class Result:
     curves: Curves | None
     trained: tuple[tuple[bool, ...], ...] = struct.field(pytree_node=False)
     evaluate_on: str = struct.field(pytree_node=False, default="test")
+    sizes: jax.Array | None = None
 
     @property
     def metrics(self) -> dict[str, jax.Array]:
-        """The four summaries of `cljax.metrics`, by name."""
+        """The summaries of the accuracy matrix in `cljax.metrics`, by name."""
         accuracy, trained = self.accuracy, np.array(self.trained)
-        return {
+        found = {
             "average_accuracy": metrics.average_accuracy(accuracy, trained),
             "forgetting": metrics.forgetting(accuracy, trained),
             "backward_transfer": metrics.backward_transfer(accuracy, trained),
             "forward_transfer": metrics.forward_transfer(accuracy, self.initial_accuracy, trained),
         }
+        pooled = metrics.pooled_accuracy, metrics.average_incremental_accuracy
+        if self.sizes is not None:
+            found |= {f.__name__: f(accuracy, self.sizes, trained) for f in pooled}
+        return found

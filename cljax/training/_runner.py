@@ -203,6 +203,9 @@ class Runner:
 
     def _result(self) -> Result:
         result: Any = self.programs.gather(self.initial, jax.tree.map(np.array, self.outcomes))
+        if len(sizes := self.stages.scored_sizes) > 1 and self.shared.by_seed:
+            members = np.asarray(self.shared.by_seed.seeds).tolist()
+            result = result.replace(sizes=jnp.asarray(sizes[[*map(members.index, self.seeds)]]))
         return result.replace(state=self.lanes.join(self.state))
 
 

@@ -92,6 +92,7 @@ class Stages:
         if not isinstance(monitor, Monitor | None):
             raise InputError(f"monitor must be a training.Monitor, got {monitor!r}.")
         self.method, self.evaluate_on = method, evaluate_on
+        self.scored_sizes = held_out(stream, evaluate_on)._all_sizes  # [member, task]
         self.batch_sizes = _batch_sizes(batch_size, len(stream.train))
         sizes = stream.train._all_sizes.astype(object)  # Python's integers do not overflow
         self.per_epoch_by_member = -(-sizes // np.array(self.batch_sizes, object))
@@ -194,7 +195,8 @@ class Stages:
         if self.recorder:
             curves = self.recorder.curves(first.reading, outcomes.log, failure, self.trained)
         figures = accuracy, first.accuracy, outcomes.info, failure, curves
-        return Result(state, *figures, self.trained, self.evaluate_on)
+        sizes = jnp.asarray(self.scored_sizes[0])  # a caller that has members puts theirs in
+        return Result(state, *figures, self.trained, self.evaluate_on, sizes)
 
     def outline(self, key: jax.Array, stream: Stream) -> Result:
         """A result of the right shapes but for `info`, with no training. For `eval_shape`."""

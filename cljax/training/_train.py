@@ -13,6 +13,7 @@ from cljax._constants import hoist_constants
 from cljax.data import Stream
 from cljax.methods import Method
 from cljax.methods._core.frozen import join_frozen, split_frozen
+from cljax.training._evaluate import held_out
 from cljax.training._monitor import Monitor
 from cljax.training._result import Result
 from cljax.training._stage import Outcome, Progress, Shared, Stages
@@ -62,7 +63,10 @@ def train(
         state, outcome = _scan_stages(stages, shared, key, state, list(alike), horizon)
         outcomes.append(outcome)
     state = join_frozen(state, given_frozen)
-    return stages.result(state, first, jax.tree.map(lambda *xs: jnp.concatenate(xs), *outcomes))
+    result: Any = stages.result(
+        state, first, jax.tree.map(lambda *x: jnp.concatenate(x), *outcomes)
+    )
+    return result.replace(sizes=held_out(stream, evaluate_on)._own(stages.scored_sizes))
 
 
 def _scan_stages(

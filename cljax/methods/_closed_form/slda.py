@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from cljax import _checks
+from cljax._arrays import exact_matmul
 from cljax._errors import InputError
-from cljax._types import Params, PyTree, Scalar
+from cljax._types import Params, Scalar
 from cljax.data import Spec, Task
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
 from cljax.methods.parts import sum_over_devices
+from cljax.methods.parts._features import features_of, hold_statistics
 from cljax.models import Output
 
-_matmul = functools.partial(jnp.matmul, precision="highest")
+_features = functools.partial(features_of, "slda")
 _MOST_FEATURES = 2**15  # 4 GiB
 
 
@@ -68,20 +70,20 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
         if state.fourier is None:
             return _features(output)
         frequencies, phases = state.fourier
-        return jnp.cos(_matmul(_features(output), frequencies) / bandwidth + phases)
+        return jnp.cos(exact_matmul(_features(output), frequencies) / bandwidth + phases)
 
     def observe(state: SLDAState, step: Step) -> SLDAState:
         # Merges centred moments (Chan, Golub & LeVeque, 1979): raw ones cancel in float32.
         mask = step.batch.mask[:, None]
         z = jnp.where(mask, embed(state, step.forward(step.batch.inputs, step.batch.task)), 0)
         members = jax.nn.one_hot(step.batch.labels, len(state.counts), dtype=z.dtype) * mask
-        new, sums = sum_over_devices((members.sum(0), _matmul(members.T, z)), step.axis_name)
+        new, sums = sum_over_devices((members.sum(0), exact_matmul(members.T, z)), step.axis_name)
         means = sums / jnp.maximum(new, 1)[:, None]
-        centred = z - _matmul(members, means)
+        centred = z - exact_matmul(members, means)
         counts = state.counts + new.astype(jnp.int32)
         share, shift = (new / jnp.maximum(counts, 1))[:, None], means - state.means
-        within = sum_over_devices(_matmul(centred.T, centred), step.axis_name)
-        between = _matmul(shift.T, state.counts[:, None] * share * shift)
+        within = sum_over_devices(exact_matmul(centred.T, centred), step.axis_name)
+        between = exact_matmul(shift.T, state.counts[:, None] * share * shift)
         return state._replace(
             counts=counts,
             means=state.means + share * shift,
@@ -103,27 +105,17 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
     def readout(state: SLDAState, output: Output, context: Context) -> jax.Array:
         weights = jax.lax.cond(state.stale, solve, lambda state: state.weights, state)
         offsets = 0.5 * jnp.sum(state.means.T * weights, 0, keepdims=True)
-        return _matmul(embed(state, output), weights) - offsets
-
-    def trainable(state: SLDAState, tree: PyTree, context: Context) -> PyTree:
-        return jax.tree.map(lambda _: tree is not context.model_state, tree)
+        return exact_matmul(embed(state, output), weights) - offsets
 
     return Mechanism(
         "slda",
         init=init,
-        trainable=trainable,
+        trainable=hold_statistics,
         observe=observe,
         end_task=end_task,
         readout=readout,
         needs_classes=True,
     )
-
-
-def _features(output: Output) -> jax.Array:
-    if output.features is None:
-        raise InputError("slda needs a model that returns (logits, features).")
-    z = output.features.reshape(len(output.features), -1)
-    return z.astype(jnp.promote_types(z.dtype, jnp.float32))
 
 
 ENTRIES = [

@@ -15,6 +15,11 @@ def nonzero(setting: str) -> Condition:
     return f"{setting} above 0", lambda config: config[setting] != 0
 
 
+def never(reason: str) -> Condition:
+    """For a general setting that is nothing to a method. `reason` says what it is for."""
+    return reason, lambda config: False
+
+
 def stages(least: int) -> Condition:
     return f"at least {least} stages of training", lambda config: _count_stages(config) >= least
 
@@ -29,4 +34,5 @@ def _count_stages(config: Mapping[str, Any]) -> int:
     schedule = config["schedule"]
     if schedule is not None and str(schedule) != "cumulative":
         return 1 if isinstance(schedule, str) else len(schedule)
-    return config["tasks"] if "tasks" in config else len(config["angles"])
+    tasks = config["tasks"] if "tasks" in config else config["angles"]
+    return len(tasks) if hasattr(tasks, "__len__") else tasks

@@ -34,6 +34,8 @@ class Entry:
       fixed: Those of `defaults` that a user may not change.
       untuned: Values for a benchmark on which the method has not been tuned.
       small: Values for `testing.check_method`, which trains a tiny network by SGD at a rate of 0.1.
+      needs_transformer: Whether the model must have blocks that take a prefix, as for prompts.
+        That tiny network is then a transformer.
     """
 
     name: str
@@ -46,6 +48,7 @@ class Entry:
     fixed: tuple[str, ...] = ()
     untuned: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     small: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    needs_transformer: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -1,0 +1,156 @@
+"""RanPAC: a ridge regression on random features (McDonnell et al., 2023, arXiv:2307.02251)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cljax import _checks
+from cljax._arrays import exact_matmul, ranks_within
+from cljax._devices import example_keys
+from cljax._errors import InputError
+from cljax._types import Params, PyTree, Scalar
+from cljax.data import Batch, Spec, Task
+from cljax.data._dataset import check_fits
+from cljax.methods._closed_form.entries import WITHOUT_TRAINING
+from cljax.methods._core import Context, Entry, Mechanism, conditions
+from cljax.methods.parts import select_exemplars
+from cljax.methods.parts._features import features_of, task_examples, zero_means
+from cljax.models import Output
+
+_RIDGES = 10.0 ** np.arange(-8, 9)
+
+
+class RanPACState(NamedTuple):
+    projection: jax.Array  # W
+    gram: jax.Array  # Σ HᵀH
+    cross: jax.Array  # Σ HᵀY
+    head: jax.Array
+    ridge: jax.Array  # the head's λ
+    begun: jax.Array  # whether the first task has
+
+
+def ranpac(
+    random_features: int = 5000,
+    ridge: Scalar | None = None,
+    *,
+    adapt_steps: int = 0,
+    adapt_batch_size: int = 48,
+) -> Mechanism:
+    """Predicts by the head (Σ HᵀH + λI)⁻¹ Σ HᵀY, where H = relu(features · W) and W is N(0, 1).
+
+    The sums take one pass at each task's end, and ordinary steps change no weight.
+
+    Args:
+      random_features: The columns of W. It keeps their square in numbers.
+      ridge: λ. By default each task chooses a power of ten from 1e-8 to 1e8: the one whose fit to
+        four fifths of that task has the least squared error on the rest. Powers that would be lost
+        in the rounding of Σ HᵀH are left out.
+      adapt_steps: Before the first task's features are taken, the model trains on it for so many
+        steps, with the learner's optimiser. Give it adapters with `models.with_lora`.
+      adapt_batch_size: The examples that each of those steps draws.
+    """
+    _checks.count("random_features", random_features)
+    _checks.count("adapt_steps", adapt_steps, least=0)
+    _checks.count("adapt_batch_size", adapt_batch_size)
+    if ridge is not None:
+        _checks.number("ridge", ridge, positive=True)
+
+    def init(spec: Spec, context: Context) -> RanPACState:
+        means, size = zero_means("ranpac", spec, context), random_features
+        check_fits(12 * size**2, "ranpac's matrices", "Lower random_features")
+        if adapt_steps and not jax.tree.leaves(context.params):
+            raise InputError("adapt_steps needs a model with weights, such as model=pretrained.")
+        drawn = jax.random.normal(context.key, (means.shape[1], size), jnp.float32)
+        gram, head = (jnp.zeros((size, n), means.dtype) for n in (size, spec.num_classes))
+        unset = jnp.zeros((), means.dtype)
+        return RanPACState(drawn.astype(means.dtype), gram, head, head, unset, jnp.array(False))
+
+    def begin_task(state: RanPACState, task: Task, context: Context) -> tuple[PyTree, ...]:
+        def draw(key: jax.Array) -> Batch:
+            drawn = select_exemplars(task, adapt_batch_size, key, context.axis_name)
+            return drawn.sample(key, adapt_batch_size, context.axis_name)
+
+        weights = context.params, context.model_state
+        if adapt_steps:
+            weights = jax.lax.cond(
+                state.begun, lambda: weights, lambda: context.retrain(draw, adapt_steps)
+            )
+        return state._replace(begun=jnp.array(True)), *weights
+
+    def trainable(state: RanPACState, tree: PyTree, context: Context) -> PyTree:
+        return jax.tree.map(lambda _: ~state.begun if adapt_steps else False, tree)
+
+    def end_task(state: RanPACState, task: Task, context: Context) -> tuple[RanPACState, Params]:
+        examples = task_examples("ranpac", task, context)
+        h = jax.nn.relu(exact_matmul(examples.features, state.projection))
+        y = examples.members(state.cross.shape[1])
+        gram, cross = state.gram + exact_matmul(h.T, h), state.cross + exact_matmul(h.T, y)
+        chosen = ridge
+        if chosen is None:
+            lost = jnp.finfo(gram.dtype).eps * jnp.trace(gram)
+            errors = held_out_errors(h, y, _a_fifth(examples.mask, context.key))
+            ridges = jnp.asarray(_RIDGES, gram.dtype)
+            best = jnp.argmin(jnp.where((ridges < lost) | jnp.isnan(errors), jnp.inf, errors))
+            chosen = jnp.where(ridges[-1] < lost, lost, ridges[best])
+        ridged = gram + chosen * jnp.eye(len(gram), dtype=gram.dtype)
+        head = jax.scipy.linalg.solve(ridged, cross, assume_a="pos")
+        return state._replace(gram=gram, cross=cross, head=head, ridge=chosen), context.params
+
+    def readout(state: RanPACState, output: Output, context: Context) -> jax.Array:
+        h = jax.nn.relu(exact_matmul(features_of("ranpac", output), state.projection))
+        return exact_matmul(h, state.head)
+
+    return Mechanism(
+        "ranpac",
+        init=init,
+        begin_task=begin_task,
+        trainable=trainable,
+        end_task=end_task,
+        readout=readout,
+        needs_classes=True,
+    )
+
+
+def held_out_errors(h: jax.Array, y: jax.Array, held: jax.Array) -> jax.Array:
+    """For each ridge, the squared error on the `held` rows of a fit to the others.
+
+    One eigendecomposition serves all ridges: of HᵀH or of HHᵀ, whichever is smaller.
+    """
+    fitted, tested = jnp.where(held[:, None], 0, h), jnp.where(held[:, None], h, 0)
+    if len(h) < h.shape[1]:
+        square, left, right = exact_matmul(fitted, fitted.T), exact_matmul(tested, fitted.T), y
+    else:
+        square, left, right = exact_matmul(fitted.T, fitted), tested, exact_matmul(fitted.T, y)
+    values, vectors = jnp.linalg.eigh(square)
+    right = jnp.where(held[:, None], 0, right) if len(h) < h.shape[1] else right
+    left, right = exact_matmul(left, vectors), exact_matmul(vectors.T, right)
+
+    def error(ridge: jax.Array) -> jax.Array:
+        predicted = exact_matmul(left, right / (jnp.maximum(values, 0) + ridge)[:, None])
+        return jnp.sum((predicted - y) ** 2, where=held[:, None])
+
+    return jax.lax.map(error, jnp.asarray(_RIDGES, h.dtype))
+
+
+def _a_fifth(mask: jax.Array, key: jax.Array) -> jax.Array:
+    """Of the examples, at random, and at least one."""
+    noise = jax.vmap(jax.random.bits)(example_keys(key, jnp.cumsum(mask)))
+    return mask & (ranks_within(mask.astype(jnp.int32), noise) % 5 == 0)
+
+
+_ADAPTS = conditions.nonzero("adapt_steps")
+
+ENTRIES = [
+    Entry(
+        "ranpac",
+        "RanPAC: a ridge regression on random features, after adapting to the first task or not",
+        ranpac,
+        defaults=WITHOUT_TRAINING | {"learning_rate": 1e-3},
+        hyperparameter="ridge",
+        applies=dict.fromkeys(("adapt_batch_size", "learning_rate", "lora_rank"), _ADAPTS)
+        | {"lr_schedule": conditions.never("methods that train on every task")},
+        small={"random_features": 16, "ridge": 3.0, "adapt_steps": 2, "adapt_batch_size": 6},
+    )
+]

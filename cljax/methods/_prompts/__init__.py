@@ -1,0 +1,1 @@
+"""Methods that steer a frozen transformer with prompts, which each example chooses."""

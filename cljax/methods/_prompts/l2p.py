@@ -1,0 +1,84 @@
+"""Learning to prompt (Wang et al., 2022, arXiv:2112.08654)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _checks
+from cljax._types import Params, Scalar
+from cljax.data import Spec
+from cljax.methods._core import Classes, Entry, Mechanism, Step
+from cljax.methods._prompts import prompted
+from cljax.models import Model
+
+
+def l2p(
+    pool_size: int = 10,
+    prompt_length: int = 5,
+    chosen: int = 5,
+    key_pull: Scalar = 0.1,
+    *,
+    prompt_scale: Scalar = 1.0,
+    read: str = "prompts",
+    vote: bool = False,
+) -> Mechanism:
+    """Puts the prompts whose keys are closest to an example's query before its tokens.
+
+    Only the prompts, their keys and the head train. Use `active_classes="task"`, and restart the
+    optimiser at each task.
+
+    Args:
+      pool_size: How many prompts all tasks share.
+      prompt_length: The tokens in each.
+      chosen: How many an example takes.
+      key_pull: The loss falls by this times the sum of the chosen keys' cosines with the query.
+      prompt_scale: Prompts start uniform within ± this.
+      read: What the head reads: the mean output of the "prompts", or that of the "class" token.
+      vote: Whether a batch takes its majority's prompts, as in the published code. It warns.
+    """
+    _checks.count("pool_size", pool_size)
+    _checks.count("prompt_length", prompt_length)
+    _checks.count("chosen", chosen, most=pool_size)
+    _checks.number("key_pull", key_pull)
+    _checks.number("prompt_scale", prompt_scale, positive=True)
+    _checks.choice("read", read, ("prompts", "class"))
+    prompted.check_vote(vote)
+
+    def init_prompts(key: jax.Array, spec: Spec, width: int, features: int) -> Params:
+        one, two = jax.random.split(key)
+        tokens = prompt_scale * prompted.uniform(one, pool_size, prompt_length, width)
+        return {"tokens": tokens, "keys": prompted.uniform(two, pool_size, features)}
+
+    def choose(pool: Params, queries: jax.Array, *_: Any) -> prompted.Prompts:
+        scores = prompted.cosines(queries, pool["keys"])
+        places = prompted.closest(scores, chosen, vote)
+        match = jnp.take_along_axis(scores, places, 1).sum(1)
+        return prompted.Prompts(jax.lax.collapse(pool["tokens"][places], 1, 3), match=match)
+
+    def model(state: None, inner: Model, classes: Classes) -> Model:
+        return prompted.prompted("l2p", inner, init_prompts, choose, read_prompts=read == "prompts")
+
+    def loss(state: None, step: Step) -> jax.Array:
+        return key_pull * step.mean(chosen - step.output.match, step.batch.mask)
+
+    return Mechanism(
+        "l2p",
+        model=model,
+        loss=loss,
+        trainable=lambda state, tree, context: prompted.prompts_and_head(tree, context),
+        needs_classes=True,
+    )
+
+
+ENTRIES = [
+    Entry(
+        "l2p",
+        "L2P: a pool of prompts for a frozen transformer",
+        l2p,
+        defaults=prompted.DEFAULTS
+        | {"active_classes": "task", "batch_size": 16, "epochs": 5, "learning_rate": 1.875e-3},
+        small={"pool_size": 3, "prompt_length": 2, "chosen": 2},
+        **prompted.ENTRY,
+    )
+]

@@ -1,0 +1,160 @@
+"""A frozen transformer with prompts: what L2P, DualPrompt and CODA-Prompt share."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _checks
+from cljax._arrays import length, unit_rows
+from cljax._errors import InputError
+from cljax._types import Params, PyTree
+from cljax.data import Spec
+from cljax.methods._core import Context, conditions
+from cljax.methods.parts import head_name
+from cljax.models import Layer, Model
+from cljax.models._pretrained_vit import DINOV2
+
+PROMPTS = "prompts"  # their key in the parameters
+VOTE_LEAKS = "A vote over a test batch, which holds one task, gives that task away."
+
+DEFAULTS = {"model": "pretrained", "weights": DINOV2, "normalize": "pretrained"}
+DEFAULTS |= {"backbone": "shared", "statistics": "frozen"}
+ENTRY: dict[str, Any] = {
+    "needs_transformer": True,
+    "applies": {"lora_rank": conditions.never("a backbone that trains")},
+}
+
+
+class Prompts(NamedTuple):
+    """What a batch's examples have chosen."""
+
+    tokens: Any = None  # [example, token, width], to go before the image's in the first block
+    prefixes: Sequence[jax.Array] = ()  # for each block from the first: [example, 2, token, width]
+    match: Any = None  # [example]: the sum of the cosines of its query and the keys that it chose
+
+
+class PromptedOutput(NamedTuple):
+    """An `Output`, and `Prompts.match`."""
+
+    logits: jax.Array
+    features: jax.Array
+    match: Any
+
+
+class Turns(NamedTuple):
+    """The state of a method that has prompts for each task."""
+
+    current: jax.Array  # the task being learnt, or the last one
+    trained: jax.Array  # [task]: whether its turn has come
+
+    @classmethod
+    def none(cls, spec: Spec) -> "Turns":
+        return cls(jnp.int32(0), jnp.zeros(spec.num_tasks, bool))
+
+    def next(self, context: Context) -> "Turns":
+        return Turns(context.task, jnp.asarray(self.trained).at[context.task].set(True))
+
+
+def prompted(
+    name: str,
+    model: Model,
+    init_prompts: Callable[[jax.Array, Spec, int, int], Params],
+    choose: Callable[[Params, jax.Array, jax.Array, bool], Prompts],
+    *,
+    blocks_needed: int = 1,
+    read_prompts: bool = False,
+) -> Model:
+    """The model with prompts. A pass without any gives each example's query: its features.
+
+    Args:
+      init_prompts: `(key, spec, the tokens' width, the features')` gives their parameters.
+      choose: `(those parameters, queries, tasks, whether it trains)` gives the `Prompts`.
+      read_prompts: Whether the features are the mean of the prompt tokens', not the class token's.
+    """
+    layers = model.layers or ()
+    blocks = [place for place, layer in enumerate(layers) if layer.takes_prefix]
+    if len(blocks) < blocks_needed:
+        raise InputError(
+            f"{name} needs a transformer of at least {blocks_needed} blocks, and the model has "
+            f"{len(blocks)}. Use models.pretrained_vit, or model=pretrained with weights={DINOV2}."
+        )
+    before, after, head = layers[: blocks[0]], layers[blocks[-1] + 1 : -1], layers[-1]
+
+    def through(some: Sequence[Layer], params: Params, state: PyTree, x: Any) -> jax.Array:
+        for layer in some:
+            x = layer.apply(params, state, x, None)[0]
+        return x
+
+    def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
+        params, state = model.init(key, spec)
+        widths = (
+            jax.eval_shape(lambda some=some: through(some, params, state, spec.zeros(1)))
+            for some in (before, layers[:-1])
+        )
+        tokens, features = widths
+        own = init_prompts(jax.random.fold_in(key, 2), spec, tokens.shape[-1], features.shape[-1])
+        return {**params, PROMPTS: jax.tree.map(lambda x: x.astype(tokens.dtype), own)}, state
+
+    def body(
+        params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: Any
+    ) -> tuple[jax.Array, Prompts]:
+        own, params = params[PROMPTS], {k: x for k, x in params.items() if k != PROMPTS}
+        queries = model.apply(params, state, inputs, task, None)[0].features
+        chosen = choose(own, queries, task, keys is not None)
+        x, prefixes = through(before, params, state, inputs), list(chosen.prefixes)
+        count = 0 if chosen.tokens is None else chosen.tokens.shape[1]
+        x = jnp.concatenate([chosen.tokens.astype(x.dtype), x], 1) if count else x
+        for layer in layers[blocks[0] : blocks[-1] + 1]:
+            prefix = prefixes.pop(0) if prefixes and layer.takes_prefix else None
+            given = x if prefix is None else (x, prefix[:, 0], prefix[:, 1])
+            x = layer.apply(params, state, given, keys)[0]
+        if not read_prompts:
+            return through(after, params, state, x[:, count:]), chosen
+        each = through(after, params, state, x[:, :count].reshape(-1, 1, x.shape[-1]))
+        return each.reshape(len(x), count, -1).mean(1), chosen
+
+    def apply(params: Params, state: PyTree, x: PyTree, task: jax.Array, keys: Any) -> Any:
+        features, chosen = body(params, state, x, task, keys)
+        logits = head.apply(params, state, features, keys)[0]
+        return PromptedOutput(logits, features, chosen.match), state
+
+    def as_layer(params: Params, state: PyTree, x: PyTree, keys: Any) -> tuple[jax.Array, PyTree]:
+        return body(params, state, x, jnp.zeros(length(x), jnp.int32), keys)[0], state
+
+    return Model(init, apply, (Layer(PROMPTS, as_layer), head))
+
+
+def prompts_and_head(tree: PyTree, context: Context, prompts: PyTree = None) -> PyTree:
+    """A `trainable` mask. That of the prompts is `prompts`, if it is given."""
+    if not isinstance(tree, Mapping) or PROMPTS not in tree:
+        return jax.tree.map(lambda _: False, tree)
+    trained = PROMPTS, head_name(context)
+    mask = {k: jax.tree.map(lambda _, k=k: k in trained, x) for k, x in tree.items()}
+    return mask if prompts is None else mask | {PROMPTS: prompts}
+
+
+def cosines(queries: jax.Array, keys: jax.Array) -> jax.Array:
+    """[example, key]."""
+    return unit_rows(queries) @ unit_rows(keys).T
+
+
+def closest(scores: jax.Array, count: int, vote: bool) -> jax.Array:
+    """[example, count]: each one's best keys, or with `vote` those that most examples chose."""
+    chosen = jax.lax.top_k(scores, count)[1]
+    if not vote:
+        return chosen
+    votes = jnp.zeros(scores.shape[1], jnp.int32).at[chosen].add(1)
+    return jnp.broadcast_to(jax.lax.top_k(votes, count)[1], chosen.shape)
+
+
+def check_vote(vote: bool) -> None:
+    _checks.flag("vote", vote)
+    if vote:
+        warnings.warn(f"{VOTE_LEAKS} The accuracy is then not Class-IL's.", stacklevel=1)
+
+
+def uniform(key: jax.Array, *shape: int) -> jax.Array:
+    return jax.random.uniform(key, shape, jnp.float32, -1, 1)

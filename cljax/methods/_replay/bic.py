@@ -1,0 +1,204 @@
+"""BiC: corrects the bias towards new classes on held-out examples (Wu et al., 2019)."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import _checks, losses
+from cljax._arrays import LAST, concatenate, ranks_within, take
+from cljax._types import Params, Scalar
+from cljax.data import Batch, Spec, Task
+from cljax.methods._core import Context, Entry, Mechanism, Step
+from cljax.methods._replay.exemplars import empty_memory, with_herded
+from cljax.methods._replay.union import classes_in, memory_share, replayed, union_mean
+from cljax.methods.parts import BalancedBuffer, Teacher, select_exemplars, sum_over_devices
+from cljax.methods.parts._features import in_chunks
+from cljax.models import Output
+
+_NEWTON_STEPS = 30
+_PULL = 1e-4  # towards α = 1 and β = 0, which would run off if the held-out set were separable
+
+
+class Correction(NamedTuple):
+    classes: jax.Array  # [class]: those that it applies to
+    line: jax.Array  # α and β
+
+    def __call__(self, logits: jax.Array) -> jax.Array:
+        return jnp.where(self.classes[None], self.line[0] * logits + self.line[1], logits)
+
+
+class BiCState(NamedTuple):
+    memory: BalancedBuffer
+    teacher: Teacher
+    correction: Correction  # the teacher's, and between tasks the learner's too
+    held_new: Batch
+    held_old: jax.Array  # which of the memory's examples are held out
+    old: jax.Array  # [class]
+    share: jax.Array  # the memory's, of the examples to train on
+    training: jax.Array  # whether a task is under way
+
+
+def bic(
+    buffer_size: int = 200,
+    temperature: Scalar = 2.0,
+    *,
+    held_out: float = 0.1,
+    replay_size: int | None = None,
+) -> Mechanism:
+    """Trains with replay and distillation, and then fits z → αz + β to the new classes' logits.
+
+    The loss is λ · distillation + (1 − λ) · cross-entropy, where λ is the old classes' share. As in
+    the paper, the distillation has no factor T². The teacher includes its correction. α and β are
+    fitted on examples that the task did not train on, with every class weighing the same.
+
+    Args:
+      buffer_size: As in `icarl`, and at least twice the number of classes.
+      temperature: The distillation's.
+      held_out: The share of each old class's exemplars to fit on. New classes give as many.
+      replay_size: As in `icarl`.
+    """
+    _checks.count("buffer_size", buffer_size)
+    _checks.number("temperature", temperature, positive=True)
+    _checks.number("held_out", held_out, positive=True, most=0.5)
+    if replay_size is not None:
+        _checks.count("replay_size", replay_size)
+
+    def init(spec: Spec, context: Context) -> BiCState:
+        memory = empty_memory("bic", buffer_size, spec, 2)
+        held = BalancedBuffer.empty(
+            max(math.ceil(buffer_size / 2), spec.num_classes), spec
+        ).examples
+        dtype = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task)).logits.dtype
+        none = jnp.zeros(spec.num_classes, bool)
+        correction, share = Correction(none, jnp.array([1, 0], dtype)), jnp.zeros((), dtype)
+        rest = held, memory.examples.mask, none, share, jnp.array(False)
+        return BiCState(memory, Teacher.of(context), correction, *rest)
+
+    def begin_task(state: BiCState, task: Task, context: Context) -> tuple[BiCState, Params]:
+        stored, room = state.memory.examples, len(state.held_new.mask)
+        old = state.teacher.classes.seen & ~classes_in(task, context)
+        for_old, for_new = jax.random.split(context.key)
+        counts = jnp.zeros(len(old), jnp.int32).at[task.labels].add(task.mask)
+        counts = sum_over_devices(counts, context.axis_name)
+        counts = jnp.where(old, jnp.zeros_like(counts).at[stored.labels].add(stored.mask), counts)
+        each = jnp.maximum(held_out * stored.mask.sum() / jnp.maximum(old.sum(), 1), 1).round()
+        wanted = jnp.minimum(each, counts // 2) * old.any()
+
+        is_old = stored.mask & old[stored.labels]
+        noise = jax.random.bits(for_old, (buffer_size,), jnp.uint32)
+        ranks = ranks_within(jnp.where(is_old, stored.labels, LAST), noise)
+        held_old = is_old & (ranks < wanted[stored.labels])
+        drawn = select_exemplars(task, room, for_new, context.axis_name, by="class")
+        drawn = BalancedBuffer(optax.tree.zeros_like(state.held_new), jnp.full(room, LAST)).merge(
+            drawn
+        )
+        held_new = drawn.examples._replace(mask=drawn.ranks < wanted[drawn.examples.labels])
+        share = memory_share(_without(state.memory, held_old), task, context, held_new.mask.sum())
+        begun = held_new, held_old, old, share, jnp.array(True)
+        return BiCState(*state[:3], *begun), context.params  # type: ignore[call-arg]
+
+    def sample(state: BiCState, step: Step) -> Batch:
+        return replayed(_without(state.memory, state.held_old), step, replay_size)
+
+    def objective(state: BiCState, step: Step) -> jax.Array:
+        def loss(batch: Batch, logits: jax.Array) -> jax.Array:
+            taught = state.correction(state.teacher.forward(batch, step).logits)
+            distilled = losses.distillation(logits, taught, state.old, temperature) / temperature**2
+            weight = (state.old.sum() / jnp.maximum(step.classes.seen.sum(), 1)).astype(
+                logits.dtype
+            )
+            return weight * distilled + (1 - weight) * step.loss(logits, batch)
+
+        new = loss(step.batch, step.output.logits)
+        stored = loss(step.sampled, step.sampled_output.logits)
+        trained = step.batch.mask & ~_among(step.original, state.held_new)
+        return union_mean(step, state.share, new, stored, trained)
+
+    def end_task(state: BiCState, task: Task, context: Context) -> tuple[BiCState, Params]:
+        order = jnp.argsort(~state.held_old, stable=True)[: len(state.held_new.mask)]
+        held_old = take(state.memory.examples._replace(mask=state.held_old), order)
+        held, seen = concatenate(held_old, state.held_new), context.classes.seen
+
+        def logits_at(places: jax.Array) -> jax.Array:
+            return context.forward(take(held.inputs, places), held.task[places]).logits
+
+        logits = in_chunks(logits_at, len(held.mask))
+        new = seen & ~state.old
+        return state._replace(
+            memory=with_herded("bic", state.memory, task, context),
+            teacher=Teacher.of(context),
+            correction=Correction(new, fit_line(logits, held.labels, held.mask, new, seen)),
+            training=jnp.array(False),
+        ), context.params
+
+    def readout(state: BiCState, output: Output, context: Context) -> jax.Array:
+        return jnp.where(state.training, output.logits, state.correction(output.logits))
+
+    return Mechanism(
+        "bic",
+        init=init,
+        begin_task=begin_task,
+        sample=sample,
+        objective=objective,
+        end_task=end_task,
+        readout=readout,
+        needs_classes=True,
+    )
+
+
+def fit_line(
+    logits: jax.Array, labels: jax.Array, mask: jax.Array, new: jax.Array, seen: jax.Array
+) -> jax.Array:
+    """The α and β of least cross-entropy. It is convex in them, so Newton's method finds them."""
+    counts = jnp.zeros(len(seen), logits.dtype).at[labels].add(mask.astype(logits.dtype))
+    weights = mask / jnp.maximum(counts[labels] * jnp.sum(counts > 0), 1)
+    start, lengths = jnp.array([1, 0], logits.dtype), 0.5 ** jnp.arange(24, dtype=logits.dtype)
+
+    def loss(line: jax.Array) -> jax.Array:
+        errors = losses.cross_entropy(Correction(new, line)(logits), labels, seen)
+        return jnp.sum(weights * jnp.where(mask, errors, 0)) + _PULL * jnp.sum((line - start) ** 2)
+
+    def improve(line: jax.Array, _: None) -> tuple[jax.Array, None]:
+        move = jnp.linalg.solve(jax.hessian(loss)(line), jax.grad(loss)(line))
+        tried = line[None] - lengths[:, None] * move[None]
+        # The longest step that is no worse than rounding, so that it ends on whole ones.
+        allowed = loss(line) * (1 + 10 * jnp.finfo(line.dtype).eps)
+        return tried[jnp.argmax(jax.vmap(loss)(tried) <= allowed)], None
+
+    return jax.lax.scan(improve, start, length=_NEWTON_STEPS)[0]
+
+
+def _without(memory: BalancedBuffer, held: jax.Array) -> BalancedBuffer:
+    """With the slots that remain filled in front."""
+    examples = memory.examples._replace(mask=memory.examples.mask & ~held)
+    return take(memory._replace(examples=examples), jnp.argsort(~examples.mask, stable=True))
+
+
+def _among(batch: Batch, held: Batch) -> jax.Array:
+    """Which examples are held out. A batch has no indices, so inputs are compared."""
+
+    def is_same(place: jax.Array, found: jax.Array) -> jax.Array:
+        same = batch.labels == held.labels[place]
+        for x, other in zip(*map(jax.tree.leaves, (batch.inputs, held.inputs)), strict=True):
+            # Two programs may round one normalisation differently.
+            near = jnp.isclose(x, other[place][None], rtol=1e-6, atol=1e-6)
+            same &= near.reshape(len(x), -1).all(1)
+        return found | (same & held.mask[place])
+
+    last = jnp.max(jnp.where(held.mask, jnp.arange(len(held.mask)) + 1, 0))
+    return jax.lax.fori_loop(0, last, is_same, batch.labels != batch.labels)
+
+
+ENTRIES = [
+    Entry(
+        "bic",
+        "BiC: replay and distillation, with the new classes' bias corrected",
+        bic,
+        scenarios=("class",),
+        hyperparameter="temperature",
+        small={"buffer_size": 14},
+    )
+]
