@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from cljax._files import plain
 from cljax.recipes._defaults import default_config, tuned_values
 from cljax.recipes._general import GENERAL, with_implications
+from cljax.recipes._methods import is_registered, own_settings
 from cljax.recipes._presets import PRESETS
+from cljax.recipes._rate_search import has_rate
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import upgrade
 from cljax.report._doubts import Run
@@ -23,7 +25,7 @@ def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
         config = run["config"]
         if search := run.get("rate_search"):
             searched.append(f"{label} {config['learning_rate']:g} (× {search['multiplier']:g})")
-        elif is_from_python(run) or _has_a_presets_cell(config):
+        elif is_from_python(run) or _has_a_presets_cell(config) or _has_nothing_to_tune(config):
             continue
         elif config.get("preset") or not tuned_values(*_names(config)):
             untuned.append(label)
@@ -49,6 +51,14 @@ def _names(config: Config) -> tuple[str, str, str]:
 def _has_a_presets_cell(config: Config) -> bool:
     preset = PRESETS.get(config.get("preset") or "")
     return bool(preset and config["method"] in preset.cells.get(_names(config)[1:], {}))
+
+
+def _has_nothing_to_tune(config: Config) -> bool:
+    """As the nearest class mean, which has no rate and no strength."""
+    if not is_registered(config["method"]):
+        return False
+    own = own_settings(config["method"]).values()
+    return not has_rate(upgrade(config)) and not any(setting.traced for setting in own)
 
 
 def _departures(config: Config) -> list[str]:

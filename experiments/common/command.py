@@ -27,6 +27,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "tuned": {"action": "store_true", "help": "with cljax's defaults, not the paper's settings"},
     "tasks": {"type": int, "help": "how many tasks"},
     "per_class": {"type": int, "help": "training images of each class"},
+    "tested": {"type": int, "help": "test images of each class"},
     "images": {"type": int, "help": "training images"},
     "image_size": {"type": int, "help": "pixels along a side"},
     "length": {"type": int, "help": "of a sequence"},

@@ -123,9 +123,10 @@ def tune_then_test(
     propose: Proposer | Settings,
     test: Callable[[Settings, int], Any],
     seeds: int,
+    score: Callable[[Any], float | None] = lambda found: found,
 ) -> list[Any]:
     """What `test(settings, seed)` gives for each seed, with settings that are searched or given."""
-    best = search(records, "search", validate, propose) if callable(propose) else propose
+    best = search(records, "search", validate, propose, score) if callable(propose) else propose
     records.require("settings", best)
     return [records.cell(f"seed {s}", functools.partial(test, best, s)) for s in range(seeds)]
 

@@ -42,11 +42,15 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "gcr": {"learning_rate": RATES, "alpha": [0.1, 0.5, 2.5, 12.5]},
     "cclis": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
     "la-maml": {"initial_rate": [0.01, 0.03, 0.1], "meta_rate": [0.01, 0.1, 1.0]},
+    "icarl": {"learning_rate": [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]},
+    "bic": {"learning_rate": [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]},
     "pnn": PLAIN,
     "hnet": {"learning_rate": RATES, "beta": [0.01, 0.1, 1.0, 10.0]},
     "pah": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
     "slda": {"shrinkage": [1e-4, 1e-3, 1e-2, 0.1, 0.3, 0.6]},
 }
+# These are for a pretrained network, and keep their papers' values.
+UNTUNED = "ncm", "ranpac", "fecam", "l2p", "dualprompt", "coda-prompt"
 
 
 def variants(method: str, target: Target) -> dict[str, Settings]:

@@ -4,16 +4,22 @@ import numpy as np
 
 from cljax import data, models
 from cljax.models._pretrained_vit import DINOV2
+from experiments.common.records import Output, Records
 
 PIECE = 10  # images of each class that are extracted, and cached, together
 VALIDATION = 10  # images of each class
 
 
-def first_images(
-    cifar: data.Dataset, per_class: int, tested: int, *, held_from: int | None = None
-) -> data.Dataset:
-    """In the order of the files. Validation takes the training images from `held_from` on."""
-    held_from = min(per_class if held_from is None else held_from, 500 - VALIDATION)
+def sized_records(out: Output, name: str, per_class: int, tested: int, image_size: int) -> Records:
+    """Each image size has a folder."""
+    records = out.records(f"{image_size}/{name}")
+    records.require("images", {"train": per_class, "test": tested})
+    return records
+
+
+def first_images(cifar: data.Dataset, per_class: int, tested: int) -> data.Dataset:
+    """In the order of the files. Validation takes the next training images, or else the last."""
+    held_from = min(per_class, 500 - VALIDATION)
     train, test = _places(cifar.y_train), _places(cifar.y_test)
     held = (train >= held_from) & (train < held_from + VALIDATION)
     train, test = (train < per_class) & ~held, test < tested

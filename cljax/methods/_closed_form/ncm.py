@@ -37,4 +37,12 @@ def ncm() -> Mechanism:
     )
 
 
-ENTRIES = [Entry("ncm", "the nearest class mean, by cosine", ncm, defaults=WITHOUT_TRAINING)]
+ENTRIES = [
+    Entry(
+        "ncm",
+        "the nearest class mean, by cosine",
+        ncm,
+        defaults=WITHOUT_TRAINING,
+        small={"model": "mlp"},
+    )
+]

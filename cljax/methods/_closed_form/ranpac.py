@@ -151,6 +151,7 @@ ENTRIES = [
         hyperparameter="ridge",
         applies=dict.fromkeys(("adapt_batch_size", "learning_rate", "lora_rank"), _ADAPTS)
         | {"lr_schedule": conditions.never("methods that train on every task")},
-        small={"random_features": 16, "ridge": 3.0, "adapt_steps": 2, "adapt_batch_size": 6},
+        small={"model": "mlp", "random_features": 16, "ridge": 3.0}
+        | {"adapt_steps": 2, "adapt_batch_size": 6},
     )
 ]

@@ -106,7 +106,7 @@ ENTRIES = [
         dualprompt,
         defaults=prompted.DEFAULTS
         | {"active_classes": "task", "batch_size": 24, "epochs": 5, "learning_rate": 2.8e-3},
-        small={"prompt_length": 2, "shared_blocks": 1, "expert_blocks": 1},
+        small={"prompt_length": 2, "shared_blocks": 1, "expert_blocks": 1, "key_pull": 5.0},
         **prompted.ENTRY,
     )
 ]
