@@ -146,6 +146,28 @@ def _partial_hypernetwork(stages: int, mean: float, std: float) -> Preset:
     return Preset(source, 3, {_CIFAR100: protocol}, {_CIFAR100: {"hnet": cell}})
 
 
+# The papers' weights are timm's, which cljax does not read. These are the nearest: see
+# docs/pretrained.md. As in PILOT's code, pixels stay in [0, 1].
+_VIT = {"model": "pretrained", "weights": "google/vit-base-patch16-224", "normalize": False}
+_VIT |= {"backbone": "shared", "statistics": "frozen"}
+_PYCIL = {"class_order": "pycil", "augment": "crop-flip"}
+_CLASS_IL = "split-cifar100", "class"
+_UNAUGMENTED = _VIT | {"augment": None}
+_CODA = {"batch_size": 128, "epochs": 20, "lr_schedule": "cosine", "class_order": "sorted"}
+_ADAPTED = {"random_features": 10_000, "lora_rank": 64, "lora_scale": 0.1, "adapt_steps": 2100}
+_ADAPTED |= {"optimizer": "sgd", "learning_rate": 0.01, "momentum": 0.9, "weight_decay": 5e-4}
+_FROM_SCRATCH = _PYCIL | {"model": "resnet18", "filters": 16, "optimizer": "sgd", "momentum": 0.9}
+_FROM_SCRATCH |= {"lr_schedule": "step"}
+_ICARL = {"buffer_size": 2000, "epochs": 70, "learning_rate": 2.0, "weight_decay": 1e-5}
+_ICARL |= {"milestones": [49, 63], "step_factor": 0.2, "active_classes": "all"}
+_BIC = {"buffer_size": 2000, "epochs": 250, "learning_rate": 0.1, "weight_decay": 2e-4}
+_BIC |= {"milestones": [100, 150, 200]}
+
+
+def _class_incremental(source: str, protocol: dict[str, Any], cells: dict[str, Cell]) -> Preset:
+    return Preset(source, 1, {_CLASS_IL: protocol}, {_CLASS_IL: cells})
+
+
 PRESETS = {
     "efc": Preset(
         source=_EFC_SOURCE,
@@ -224,6 +246,34 @@ PRESETS = {
     ),
     "hn-2": _partial_hypernetwork(2, 62.8, 1.6),
     "hn-3": _partial_hypernetwork(3, 58.8, 1.0),
+    "vit": _class_incremental(
+        "RanPAC's tables, and FeCAM's and CODA-Prompt's as others quote them, on other ViT-B/16 "
+        "weights",
+        _PYCIL,
+        {
+            "ncm": Cell(83.4, None, _UNAUGMENTED),
+            "ranpac": Cell(89.0, None, _UNAUGMENTED | {"random_features": 10_000}),
+            "fecam": Cell(85.7, None, _UNAUGMENTED),
+            "l2p": Cell(82.5, None, _VIT),
+            "dualprompt": Cell(83.05, None, _VIT),
+            "coda-prompt": Cell(86.25, None, _VIT | _CODA),
+        },
+    ),
+    "ranpac-adapted": _class_incremental(
+        "McDonnell et al., RanPAC, with other ViT-B/16 weights and parallel adapters",
+        _PYCIL,
+        {"ranpac": Cell(92.2, None, _VIT | _ADAPTED)},
+    ),
+    "icarl": _class_incremental(
+        "Rebuffi et al., iCaRL, to the nearest point, on a ResNet-32",
+        _FROM_SCRATCH,
+        {"icarl": Cell(50.0, None, _ICARL)},
+    ),
+    "bic": _class_incremental(
+        "Wu et al., Large Scale Incremental Learning, as LibContinual quotes it, on a ResNet-32",
+        _FROM_SCRATCH | {"tasks": 5},
+        {"bic": Cell(56.7, None, _BIC)},
+    ),
     "stability-gap": Preset(
         source="Sobocińska, Stability Gap in Continual Learning, Table 1, the constant rate 0.2",
         seeds=20,

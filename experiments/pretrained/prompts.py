@@ -114,7 +114,7 @@ class Learning:
         return {"loss": float(loss), "accuracy": float(np.mean(logits.argmax(1) == held.labels))}
 
     def test(self, seed: int, epochs: int) -> dict[str, Any]:
-        """ "right" has a digit for each test image, so that rows can be compared in pairs."""
+        """It keeps a digit for each test image, so that rows can be compared in pairs."""
         test, by_stage, start = self.sample.test, [], time.process_time()
         early = np.tril(test.labels[:, None] == test.labels).sum(1) <= EARLY
         for index, state in enumerate(self.states(seed, 10, epochs)):

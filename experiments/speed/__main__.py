@@ -1,12 +1,13 @@
 """cljax beside Avalanche, PyTorch and optimistix."""
 
 from experiments.common import command
-from experiments.speed import accelerator, benchmark, solver
+from experiments.speed import accelerator, benchmark, solver, transformer
 
 PARTS: command.Parts = {
     "benchmark": benchmark.main,
     "accelerator": accelerator.main,
     "solver": solver.main,
+    "transformer": transformer.main,
 }
 
 if __name__ == "__main__":
