@@ -23,6 +23,7 @@ from pathlib import Path  # noqa: E402
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
+from sample_weights import write_dinov2  # noqa: E402
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -70,3 +71,9 @@ def offline_tfds(monkeypatch):
 
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     return tfds
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    """The folder of a DINOv2 with random weights, five blocks, and images of 8 pixels."""
+    return str(write_dinov2(tmp_path_factory.mktemp("vit"), blocks=5))

@@ -15,7 +15,7 @@ JOBS = "features", "lora"
 
 
 def main(out: Output, *, peers: str, repeats: int = 5) -> None:
-    """Each side runs in a fresh process, on batches of 32 images at 224 pixels. It needs idle cores.
+    """Each side has a fresh process, and batches of 32 images at 224 pixels. It needs idle cores.
 
     To make the peers' Python:
 
