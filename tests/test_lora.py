@@ -16,7 +16,8 @@ SPEC, X = data.Spec(np.zeros(4, "f"), 6, 3), np.random.default_rng(0).normal(siz
 class Plain(nn.Module):
     @nn.compact
     def __call__(self, x):
-        return nn.Dense(6)(nn.tanh(nn.Dense(5)(x)))
+        x = nn.tanh(nn.Dense(5)(x))
+        return nn.Dense(6)(x)
 
 
 def paths(params):
@@ -93,7 +94,7 @@ def test_a_mechanism_acts_on_the_adapters_and_the_head_alone(name):
     model, entry = models.with_lora(models.mlp(6, (301,)), 1, spec=SPEC), methods.registry()[name]
 
     def trained(*mechanisms):
-        method = methods.learner(model, optax.sgd(0.1), *mechanisms)
+        method = methods.learner(model, optax.sgd(0.01), *mechanisms)
         return jax.jit(lambda stream: training.train(method, stream, KEY, steps=3))(stream).state
 
     state, plain = trained(entry.factory()), trained()

@@ -18,11 +18,13 @@ def test_the_users_settings_win_over_a_presets_and_those_over_the_tuned_ones():
 
 
 @pytest.mark.parametrize("benchmark", BENCHMARKS)
-def test_every_default_builds_and_uses_the_whole_training_set(benchmark):
+def test_every_default_builds_and_uses_the_whole_training_set(benchmark, tiny_vit):
     for name, entry in methods.registry().items():
         for scenario in entry.scenarios:
             config = recipes.configure(name, benchmark, scenario)
-            recipes.make_method(config, 10)
+            recipes.make_method(
+                config | ({"weights": tiny_vit} if entry.needs_transformer else {}), 10
+            )
             assert (config["evaluate_on"], config["validation"]) == ("test", 0)
 
 

@@ -70,9 +70,8 @@ def with_lora(
         return lambda params, *rest: fn(_merged(params, scale), *rest)
 
     def one_layer(layer: Layer, params: Params, *rest: Any) -> Any:
-        if layer.name in params:  # the other layers' merges would only be traced and dropped
-            params = {**params, layer.name: _merged(params[layer.name], scale)}
-        return layer.apply(params, *rest)
+        merged = {k: _merged(x, scale if k == layer.name else None) for k, x in params.items()}
+        return layer.apply(merged, *rest)
 
     layers = model.layers and tuple(
         layer._replace(apply=functools.partial(one_layer, layer)) for layer in model.layers
@@ -87,13 +86,13 @@ def _adapter(key: jax.Array, matrix: jax.Array, rank: int) -> dict[str, jax.Arra
     return {"down": down.astype(matrix.dtype), "up": jnp.zeros((rank, outputs), matrix.dtype)}
 
 
-def _merged(params: Params, scale: Scalar) -> Params:
-    """The parameters that the network itself knows, with each adapter added to its matrix."""
+def _merged(params: Params, scale: Scalar | None) -> Params:
+    """The parameters that the network itself knows. Adapters are added, or with None dropped."""
     if not isinstance(params, Mapping):
         return params
     merged = {k: _merged(x, scale) for k, x in params.items() if not str(k).endswith(_SUFFIX)}
     for name, matrix in merged.items():
-        if adapter := params.get(f"{name}{_SUFFIX}"):
+        if scale is not None and (adapter := params.get(f"{name}{_SUFFIX}")):
             change = (scale * adapter["down"]) @ adapter["up"]
             merged[name] = matrix + change.reshape(matrix.shape).astype(matrix.dtype)
     return merged

@@ -13,7 +13,7 @@ from cljax.models._networks import ACTIVATIONS
 from cljax.models._pretrained_resnet import WEIGHTS
 from cljax.models._resnet import STATISTICS
 from cljax.optim._cyclic import MODES
-from cljax.recipes._methods import make_mechanisms
+from cljax.recipes._methods import entries_of, make_mechanisms
 from cljax.recipes._optimizer import DECAYS
 from cljax.recipes._setting import Config, Setting, choice, count, number, optional
 
@@ -98,6 +98,12 @@ def _has_own_network(config: Config) -> bool:
 
 def _has_weights_to_train(config: Config) -> bool:
     return _has_weights(config) and (config["head"] != "frozen" or config["backbone"] == "trained")
+
+
+def _trains_more_than_a_head(config: Config) -> bool:
+    prompts = any(entry.needs_transformer for entry in entries_of(config.get("method", "")))
+    adds = prompts or config.get("lora_rank")
+    return config["backbone"] == "trained" or (config["backbone"] == "shared" and bool(adds))
 
 
 def _has_state(config: Config) -> bool:
@@ -343,7 +349,7 @@ _OPTIMISER = [
         "multiplies the learning rate of all but the head",
         number(),
         traced=True,
-        applies=[*_MOVES, one_of("backbone", "trained")],
+        applies=[*_MOVES, ("trained, or adapters or prompts", _trains_more_than_a_head)],
     ),
     Setting(
         "lr_schedule",

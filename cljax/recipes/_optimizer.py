@@ -10,9 +10,8 @@ import optax
 
 from cljax import _checks, methods, optim
 from cljax._errors import InputError
-from cljax.methods.parts._backbone import (
-    BACKBONE,
-)
+from cljax.methods._prompts.prompted import PROMPTS
+from cljax.methods.parts._backbone import BACKBONE
 from cljax.models import Model
 from cljax.recipes._setting import same_value
 
@@ -23,7 +22,7 @@ def make_optimizer(config: Mapping[str, Any], model: Model) -> optax.GradientTra
     _check(config)
     if same_value(config["backbone_scale"], 1):
         return _corrected(config)
-    body = {BACKBONE, *(layer.name for layer in (model.layers or ())[:-1])}
+    body = {BACKBONE, PROMPTS, *(layer.name for layer in (model.layers or ())[:-1])}
 
     def mask(params: Any) -> dict[Any, bool]:
         if not jax.tree.leaves([params[name] for name in body if name in params]):

@@ -13,7 +13,8 @@ from cljax.recipes._presets import PRESETS
 from experiments.common.records import Output, mean_and_deviation, print_table
 
 PUBLISHED = ("joint", "sgd", "ewc", "oewc", "si", "csqn", "efc", "derpp")
-METHODS = (*PUBLISHED, *(name for name in methods.registry() if name not in PUBLISHED))
+_ON_ANY_MODEL = [name for name, entry in methods.registry().items() if not entry.needs_transformer]
+METHODS = tuple(dict.fromkeys([*PUBLISHED, *_ON_ANY_MODEL]))
 SCENARIOS = ("task", "class")
 
 

@@ -14,6 +14,9 @@ from jax.experimental import topologies
 from cljax import curvature, data, linear, methods, models, recipes, solvers, training
 
 gc.set_threshold(200_000, 20, 100)
+from cljax.recipes._build import build_method
+from cljax.testing._transformer import tiny_transformer
+
 ONLY_LOWER = bool(os.environ.get("CLJAX_ONLY_LOWER"))  # where libtpu is absent
 SMALL = {"width": 8, "depth": 1, "buffer_size": 8, "pairs": 2}
 VARIANTS = {
@@ -63,7 +66,9 @@ def test_a_method_with_its_batch_and_state_divided(chips, name):
     small = {k: v for k, v in SMALL.items() if k in ("width", "depth", *entry.settings)}
     config = recipes.configure(name, scenario=entry.scenarios[-1], **small | settings)
     stream = data.split(blobs(), 3, scenario=config["scenario"])
-    method = training.shard(recipes.make_method(config, 6), chips, params=True)
+    model = tiny_transformer(6) if entry.needs_transformer else None
+    config |= entry.small if entry.needs_transformer or name in ("bic", "ranpac") else {}
+    method = training.shard(build_method(config, 6, model), chips, params=True)
     divided = "sharding_constraint" if ONLY_LOWER else "all-reduce"
     assert divided in compile_for(chips, all_functions(method, stream), stream, KEY)
 

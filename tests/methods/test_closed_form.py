@@ -68,7 +68,7 @@ def test_ranpac_adapts_to_the_first_task_alone():
     def weights(steps):
         method = methods.learner(model, optax.adam(0.1), methods.ranpac(8, adapt_steps=steps))
         monitor = training.Monitor(record=lambda state: state.params["layers_1"]["kernel"])
-        return training.train(method, stream, KEY, monitor=monitor).curves.record
+        return np.array(training.run(method, stream, monitor=monitor).curves.record)[0]
 
     adapted, unadapted = weights(3), weights(0)
     assert abs(adapted[1] - adapted[0]).max() > 0.1 and (adapted[1:] == adapted[1]).all()

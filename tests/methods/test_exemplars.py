@@ -15,7 +15,8 @@ from cljax.methods.parts._features import Examples
 
 pytestmark = pytest.mark.usefixtures("x64")
 
-STREAM = data.split(blobs(4, train=12), 2)
+with jax.enable_x64(True):
+    STREAM = data.split(blobs(4, train=12), 2)
 WHOLE = jnp.arange(STREAM.train[0].capacity)
 
 

@@ -10,8 +10,8 @@ from helpers import KEY, blobs, close
 
 from cljax import data, methods, models
 
-SMALL = {"buffer_size": 6, "pairs": 2, "probe_steps": 2, "embedding_size": 4}
-ENTRIES = {name: entry for name, entry in methods.registry().items() if entry.settings}
+SMALL = {"buffer_size": 8, "random_features": 8, "pairs": 2, "probe_steps": 2, "embedding_size": 4}
+ENTRIES = {k: x for k, x in methods.registry().items() if x.settings and not x.needs_transformer}
 STREAM = data.split(blobs(4, train=4), 2, scenario="task")
 
 

@@ -17,7 +17,8 @@ from cljax.testing._transformer import tiny_transformer
 
 pytestmark = pytest.mark.usefixtures("x64")
 
-STREAM = data.split(blobs(), 3)
+with jax.enable_x64(True):
+    STREAM = data.split(blobs(), 3)
 
 
 def spy(blocks):
@@ -29,7 +30,7 @@ def spy(blocks):
         return x, state
 
     def head(params, state, x, keys):
-        return x + params["head"], state
+        return x + params["head"][None], state
 
     layers = [Layer("tokens", lambda params, state, x, keys: (x[:, None], state))]
     layers += [Layer(i, block, takes_prefix=True) for i in range(blocks)]

@@ -46,6 +46,17 @@ def test_every_mechanism_trains_or_says_that_it_needs_classes():
         except ValueError as error:
             assert "needs classes" in str(error)
             refused.add(name)
-    assert refused == {"csqn", "lwf", "gcr", "cclis", "slda", "efc", "pah", "function-memory"}
+    others = {"ncm", "ranpac", "fecam", "icarl", "bic", "l2p", "dualprompt", "coda-prompt"}
+    assert refused - others == {
+        "csqn",
+        "lwf",
+        "gcr",
+        "cclis",
+        "slda",
+        "efc",
+        "pah",
+        "function-memory",
+    }
+    assert refused > others
     with pytest.raises(ValueError, match="needs a loss"):
         methods.learner(LINEAR, optax.sgd(0.1)).init(KEY, stream.spec)

@@ -5,8 +5,9 @@ import optax
 import pytest
 from helpers import blobs, close
 
-from cljax import data, methods, models, recipes, training
+from cljax import data, methods, models, training
 from cljax.recipes._objective import parse
+from cljax.testing._subject import Subject
 
 
 def make(rate, strength=0.0):
@@ -35,14 +36,12 @@ def test_a_sweep_ranks_on_validation_data_and_a_diverged_point_spoils_no_other(m
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.* has no effect")
 def test_every_real_setting_of_every_method_can_be_traced():
-    stream = data.split(blobs(dtype=np.float32), 2, scenario="task")
     for name, entry in methods.registry().items():
-        config = recipes.configure(name, scenario="task", width=3)
+        subject = Subject(name, {})
 
-        def step(settings, config=config):
-            method = recipes.make_method(config | settings, 6)
+        def step(settings, subject=subject):
+            method, stream = subject.build(settings), subject.stream
             state = method.init(key := jax.random.key(0), stream.spec)
             return method.step(state, stream.train[0].batch(jnp.arange(4)), key)[1]
 
