@@ -54,7 +54,7 @@ def read_folders(root: Path, reading: Reading, more_names: bool) -> Dataset:
 
     def validation() -> tuple[Any, list[str]]:
         own = _files(folders["validation"])
-        x = _images(list(own), reading, channels)
+        x: Any = _images(list(own), reading, channels)
         _is_grey(x := x if lazy else np.asarray(x))
         return x, list(own.values())
 

@@ -107,7 +107,7 @@ def _extract(
             batch = batch if resizes else [resize(image, wanted.size) for image in batch]
             yield np.resize(batch, (size, *batch[0].shape))
 
-    found = []
+    found: list[np.ndarray] = []
     with tqdm(total=total, desc="features", unit="image", disable=not progress) as bar:
         for batch in prefetch(batches()):
             left = total - size * len(found)

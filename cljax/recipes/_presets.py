@@ -154,13 +154,28 @@ _PYCIL = {"class_order": "pycil", "augment": "crop-flip"}
 _CLASS_IL = "split-cifar100", "class"
 _UNAUGMENTED = _VIT | {"augment": None}
 _CODA = {"batch_size": 128, "epochs": 20, "lr_schedule": "cosine", "class_order": "sorted"}
-_ADAPTED = {"random_features": 10_000, "lora_rank": 64, "lora_scale": 0.1, "adapt_steps": 2100}
+_ADAPTED: dict[str, Any] = {
+    "random_features": 10_000,
+    "lora_rank": 64,
+    "lora_scale": 0.1,
+    "adapt_steps": 2100,
+}
 _ADAPTED |= {"optimizer": "sgd", "learning_rate": 0.01, "momentum": 0.9, "weight_decay": 5e-4}
 _FROM_SCRATCH = _PYCIL | {"model": "resnet18", "filters": 16, "optimizer": "sgd", "momentum": 0.9}
 _FROM_SCRATCH |= {"lr_schedule": "step"}
-_ICARL = {"buffer_size": 2000, "epochs": 70, "learning_rate": 2.0, "weight_decay": 1e-5}
+_ICARL: dict[str, Any] = {
+    "buffer_size": 2000,
+    "epochs": 70,
+    "learning_rate": 2.0,
+    "weight_decay": 1e-5,
+}
 _ICARL |= {"milestones": [49, 63], "step_factor": 0.2, "active_classes": "all"}
-_BIC = {"buffer_size": 2000, "epochs": 250, "learning_rate": 0.1, "weight_decay": 2e-4}
+_BIC: dict[str, Any] = {
+    "buffer_size": 2000,
+    "epochs": 250,
+    "learning_rate": 0.1,
+    "weight_decay": 2e-4,
+}
 _BIC |= {"milestones": [100, 150, 200]}
 
 

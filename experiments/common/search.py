@@ -85,6 +85,10 @@ def grid(values: Values, extra: int = 0, most: Bounds = None) -> Proposer:
     return propose
 
 
+def each_of(points: list[Settings]) -> Proposer:
+    return lambda tried: points
+
+
 def walk(values: Values, most: Bounds = None, detours: Sequence[Settings] = ()) -> Proposer:
     """Proposes a grid's middle, then the neighbours of the best until it beats them all.
 

@@ -14,6 +14,7 @@ from cljax.models._frozen import trained_part
 from cljax.models._pretrained_vit import DINOV2
 from experiments.common.records import Output
 from experiments.common.runs import runner
+from experiments.common.search import tune_then_test
 from experiments.pretrained.images import first_images, sized_records
 from experiments.pretrained.on_features import figures, stream_of
 
@@ -75,5 +76,4 @@ def main(
         return stream_of(features, "B0")
 
     run = runner(recipes.configure("ranpac", "split-cifar100"), None, stream)
-    for seed in range(seeds):
-        print(records.cell(f"seed {seed}", lambda seed=seed: figures(run({}, seed))), flush=True)
+    print(tune_then_test(records, run, {}, lambda point, seed: figures(run(point, seed)), seeds))

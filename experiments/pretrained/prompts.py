@@ -14,7 +14,7 @@ from cljax.models._pretrained_vit import DINOV2
 from cljax.recipes._build import build_method
 from experiments.common.records import Output, Records
 from experiments.common.runs import SEARCH_SEED, Settings
-from experiments.common.search import Proposer, tune_then_test, walk
+from experiments.common.search import Proposer, each_of, tune_then_test, walk
 from experiments.pretrained.images import features_of, first_images, sized_records
 
 BATCH = 16
@@ -186,5 +186,5 @@ def main(
     rates = walk({"learning_rate": [3e-4, 1e-3, 3e-3]})
     rate = row(records(NO_PROMPTS), NO_PROMPTS, rates, sample, max(seeds, 5), epochs)
     for name in (name for name in rows if name in POINTS):
-        points = [rate | point for point in POINTS[name]]
-        row(records(name), name, lambda tried, points=points: points, sample, seeds, epochs)
+        points = each_of([rate | point for point in POINTS[name]])
+        row(records(name), name, points, sample, seeds, epochs)

@@ -22,20 +22,23 @@ def with_cljax(job: str, images: np.ndarray, labels: np.ndarray) -> Callable[[],
     key, spec = jax.random.key(0), data.Spec(images[0], CLASSES, 1)
     model = models.pretrained_vit(CLASSES, WEIGHTS, frozen=True)
     if job == "features":
-        frozen, variables = (
-            jax.device_put(model.frozen),
-            jax.jit(trained_part(model).init)(key, spec),
-        )
-        apply = jax.jit(
-            lambda frozen, x: trained_part(model, frozen).apply(*variables, x, labels, None)
-        )
-        return lambda: jax.block_until_ready(apply(frozen, images))
+        frozen = jax.device_put(model.frozen)
+        params, _ = jax.jit(trained_part(model).init)(key, spec)
+
+        @jax.jit
+        def features(frozen: Any, x: jax.Array) -> jax.Array:
+            task = jax.numpy.zeros(BATCH, int)
+            return trained_part(model, frozen).apply(params, {}, x, task, None)[0].features
+
+        return lambda: jax.block_until_ready(features(frozen, images))
     method = methods.learner(models.with_lora(model, RANK), optax.adam(1e-3), active_classes="all")
     state, step = method.init(key, spec), jax.jit(method.step, donate_argnums=0)
 
+    batch = data.Batch(images, jax.numpy.asarray(labels))
+
     def train() -> None:
         nonlocal state
-        state = jax.block_until_ready(step(state, data.Batch(images, labels), key)[0])
+        state = jax.block_until_ready(step(state, batch, key)[0])
 
     return train
 

@@ -12,10 +12,10 @@ from helpers import KEY, blobs
 from jax.experimental import topologies
 
 from cljax import curvature, data, linear, methods, models, recipes, solvers, training
-
-gc.set_threshold(200_000, 20, 100)
 from cljax.recipes._build import build_method
 from cljax.testing._transformer import tiny_transformer
+
+gc.set_threshold(200_000, 20, 100)
 
 ONLY_LOWER = bool(os.environ.get("CLJAX_ONLY_LOWER"))  # where libtpu is absent
 SMALL = {"width": 8, "depth": 1, "buffer_size": 8, "pairs": 2}

@@ -76,7 +76,7 @@ def test_bics_loss_leaves_the_held_out_examples_out_and_its_teacher_is_corrected
     close(corrected(jnp.array([[2.0, 4, 0, 0]])), np.array([[2, 1, 0, 0]]))
     state.mechanisms["bic"] = own._replace(correction=corrected)
     stored, batch = own.memory.examples, STREAM.train[1].batch(WHOLE)
-    held = real(stored._replace(mask=own.held_old)), real(own.held_new)
+    held = real(stored._replace(mask=own.held.old)), real(own.held.new)
     assert np.bincount(np.concatenate([y for _, y in held])).tolist() == [2] * 4
 
     x, y = map(np.concatenate, zip(real(batch), real(stored), strict=True))
@@ -94,7 +94,7 @@ def test_bics_loss_leaves_the_held_out_examples_out_and_its_teacher_is_corrected
 def test_bic_corrects_the_newest_classes_by_a_fit_to_the_held_out_examples():
     method, state, _ = second_task_begun(methods.bic(8, held_out=0.5))
     own = state.mechanisms["bic"]
-    held = real(own.memory.examples._replace(mask=own.held_old)), real(own.held_new)
+    held = real(own.memory.examples._replace(mask=own.held.old)), real(own.held.new)
     x, y = map(np.concatenate, zip(*held, strict=True))
     z = x @ np.asarray(state.params)
 

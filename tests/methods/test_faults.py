@@ -54,7 +54,7 @@ def test_only_a_steps_own_pass_is_in_training_mode(name):
     modes = []
     method = learner(name, nn.Sequential([Counting(), nn.Dense(3), nn.tanh, nn.Dense(4)]))
     ended, begun, last = jax.jit(calls)(STREAM)  # the compiler drops all but the counting
-    kept = int(name != "slda")  # which holds its features still
+    kept = int(name not in ("slda", "fecam", "ranpac"))  # which hold their features still
     assert ended == kept and last == begun + kept
     assert begun == kept or name in ("pnn", "hnet")  # these have statistics for each task
 

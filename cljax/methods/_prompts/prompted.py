@@ -109,7 +109,7 @@ def prompted(
         x = jnp.concatenate([chosen.tokens.astype(x.dtype), x], 1) if count else x
         for layer in layers[blocks[0] : blocks[-1] + 1]:
             prefix = prefixes.pop(0) if prefixes and layer.takes_prefix else None
-            given = x if prefix is None else (x, prefix[:, 0], prefix[:, 1])
+            given: Any = x if prefix is None else (x, prefix[:, 0], prefix[:, 1])
             x = layer.apply(params, state, given, keys)[0]
         if not read_prompts:
             return through(after, params, state, x[:, count:]), chosen

@@ -1,7 +1,6 @@
 """BiC: corrects the bias towards new classes on held-out examples (Wu et al., 2019)."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,8 @@ from cljax._types import Params, Scalar
 from cljax.data import Batch, Spec, Task
 from cljax.methods._core import Context, Entry, Mechanism, Step
 from cljax.methods._replay.exemplars import empty_memory, with_herded
-from cljax.methods._replay.union import classes_in, memory_share, replayed, union_mean
-from cljax.methods.parts import BalancedBuffer, Teacher, select_exemplars, sum_over_devices
+from cljax.methods._replay.union import class_counts, memory_share, replayed, union_mean
+from cljax.methods.parts import BalancedBuffer, Teacher, select_exemplars
 from cljax.methods.parts._features import in_chunks
 from cljax.models import Output
 
@@ -30,15 +29,21 @@ class Correction(NamedTuple):
         return jnp.where(self.classes[None], self.line[0] * logits + self.line[1], logits)
 
 
+class HeldOut(NamedTuple):
+    """The examples that a task does not train on."""
+
+    new: Batch  # of the task
+    old: jax.Array  # which of the memory's
+
+
 class BiCState(NamedTuple):
     memory: BalancedBuffer
     teacher: Teacher
     correction: Correction  # the teacher's, and between tasks the learner's too
-    held_new: Batch
-    held_old: jax.Array  # which of the memory's examples are held out
+    held: HeldOut
     old: jax.Array  # [class]
     share: jax.Array  # the memory's, of the examples to train on
-    training: jax.Array  # whether a task is under way
+    training: Any  # whether a task is under way
 
 
 def bic(
@@ -68,40 +73,21 @@ def bic(
 
     def init(spec: Spec, context: Context) -> BiCState:
         memory = empty_memory("bic", buffer_size, spec, 2)
-        held = BalancedBuffer.empty(
-            max(math.ceil(buffer_size / 2), spec.num_classes), spec
-        ).examples
+        held = HeldOut(BalancedBuffer.empty(buffer_size // 2, spec).examples, memory.examples.mask)
         dtype = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task)).logits.dtype
         none = jnp.zeros(spec.num_classes, bool)
         correction, share = Correction(none, jnp.array([1, 0], dtype)), jnp.zeros((), dtype)
-        rest = held, memory.examples.mask, none, share, jnp.array(False)
-        return BiCState(memory, Teacher.of(context), correction, *rest)
+        teacher = Teacher.of(context)
+        return BiCState(memory, teacher, correction, held, none, share, jnp.array(False))
 
     def begin_task(state: BiCState, task: Task, context: Context) -> tuple[BiCState, Params]:
-        stored, room = state.memory.examples, len(state.held_new.mask)
-        old = state.teacher.classes.seen & ~classes_in(task, context)
-        for_old, for_new = jax.random.split(context.key)
-        counts = jnp.zeros(len(old), jnp.int32).at[task.labels].add(task.mask)
-        counts = sum_over_devices(counts, context.axis_name)
-        counts = jnp.where(old, jnp.zeros_like(counts).at[stored.labels].add(stored.mask), counts)
-        each = jnp.maximum(held_out * stored.mask.sum() / jnp.maximum(old.sum(), 1), 1).round()
-        wanted = jnp.minimum(each, counts // 2) * old.any()
-
-        is_old = stored.mask & old[stored.labels]
-        noise = jax.random.bits(for_old, (buffer_size,), jnp.uint32)
-        ranks = ranks_within(jnp.where(is_old, stored.labels, LAST), noise)
-        held_old = is_old & (ranks < wanted[stored.labels])
-        drawn = select_exemplars(task, room, for_new, context.axis_name, by="class")
-        drawn = BalancedBuffer(optax.tree.zeros_like(state.held_new), jnp.full(room, LAST)).merge(
-            drawn
-        )
-        held_new = drawn.examples._replace(mask=drawn.ranks < wanted[drawn.examples.labels])
-        share = memory_share(_without(state.memory, held_old), task, context, held_new.mask.sum())
-        begun = held_new, held_old, old, share, jnp.array(True)
-        return BiCState(*state[:3], *begun), context.params  # type: ignore[call-arg]
+        old = state.teacher.classes.seen & (class_counts(task, context) == 0)
+        held = _hold_out(held_out, state.memory.examples, old, task, context)
+        share = memory_share(_without(state.memory, held.old), task, context, held.new.mask.sum())
+        return state._replace(held=held, old=old, share=share, training=True), context.params
 
     def sample(state: BiCState, step: Step) -> Batch:
-        return replayed(_without(state.memory, state.held_old), step, replay_size)
+        return replayed(_without(state.memory, state.held.old), step, replay_size)
 
     def objective(state: BiCState, step: Step) -> jax.Array:
         def loss(batch: Batch, logits: jax.Array) -> jax.Array:
@@ -114,13 +100,12 @@ def bic(
 
         new = loss(step.batch, step.output.logits)
         stored = loss(step.sampled, step.sampled_output.logits)
-        trained = step.batch.mask & ~_among(step.original, state.held_new)
+        trained = step.batch.mask & ~_among(step.original, state.held.new)
         return union_mean(step, state.share, new, stored, trained)
 
     def end_task(state: BiCState, task: Task, context: Context) -> tuple[BiCState, Params]:
-        order = jnp.argsort(~state.held_old, stable=True)[: len(state.held_new.mask)]
-        held_old = take(state.memory.examples._replace(mask=state.held_old), order)
-        held, seen = concatenate(held_old, state.held_new), context.classes.seen
+        held_old = take(_without(state.memory, ~state.held.old).examples, slice(buffer_size // 2))
+        held, seen = concatenate(held_old, state.held.new), context.classes.seen
 
         def logits_at(places: jax.Array) -> jax.Array:
             return context.forward(take(held.inputs, places), held.task[places]).logits
@@ -131,7 +116,7 @@ def bic(
             memory=with_herded("bic", state.memory, task, context),
             teacher=Teacher.of(context),
             correction=Correction(new, fit_line(logits, held.labels, held.mask, new, seen)),
-            training=jnp.array(False),
+            training=False,
         ), context.params
 
     def readout(state: BiCState, output: Output, context: Context) -> jax.Array:
@@ -169,6 +154,25 @@ def fit_line(
         return tried[jnp.argmax(jax.vmap(loss)(tried) <= allowed)], None
 
     return jax.lax.scan(improve, start, length=_NEWTON_STEPS)[0]
+
+
+def _hold_out(
+    share: Scalar, stored: Batch, old: jax.Array, task: Task, context: Context
+) -> HeldOut:
+    """As many of each class, at random, but never over half of one. The first task has none."""
+    room, (for_old, for_new) = len(stored.mask) // 2, jax.random.split(context.key)
+    counts = jnp.zeros(len(old), jnp.int32).at[stored.labels].add(stored.mask)
+    counts = jnp.where(old, counts, class_counts(task, context))
+    each = jnp.maximum(share * stored.mask.sum() / jnp.maximum(old.sum(), 1), 1).round()
+    wanted = jnp.minimum(each, counts // 2) * old.any()
+
+    is_old, noise = stored.mask & old[stored.labels], jax.random.bits(for_old, stored.mask.shape)
+    ranks = ranks_within(jnp.where(is_old, stored.labels, LAST), noise)
+    drawn = select_exemplars(task, room, for_new, context.axis_name, by="class")
+    empty = optax.tree.zeros_like(take(stored, slice(room)))
+    drawn = BalancedBuffer(empty, jnp.full(room, LAST)).merge(drawn)  # a task may be smaller
+    new = drawn.examples._replace(mask=drawn.ranks < wanted[drawn.examples.labels])
+    return HeldOut(new, is_old & (ranks < wanted[stored.labels]))
 
 
 def _without(memory: BalancedBuffer, held: jax.Array) -> BalancedBuffer:

@@ -12,7 +12,7 @@ from cljax._types import Params
 from cljax.data import Batch, Spec, Task
 from cljax.methods._core import Context, Entry, Mechanism, Step
 from cljax.methods._replay.exemplars import empty_memory, with_herded
-from cljax.methods._replay.union import classes_in, memory_share, replayed, union_mean
+from cljax.methods._replay.union import class_counts, memory_share, replayed, union_mean
 from cljax.methods.parts import BalancedBuffer, Teacher
 from cljax.methods.parts._features import Examples, features_in_chunks, features_of, zero_means
 from cljax.models import Output
@@ -48,7 +48,7 @@ def icarl(buffer_size: int = 200, *, replay_size: int | None = None) -> Mechanis
         return ICaRLState(memory, Teacher.of(context), none, jnp.zeros((), means.dtype), means)
 
     def begin_task(state: ICaRLState, task: Task, context: Context) -> tuple[ICaRLState, Params]:
-        old = state.teacher.classes.seen & ~classes_in(task, context)
+        old = state.teacher.classes.seen & (class_counts(task, context) == 0)
         share = memory_share(state.memory, task, context)
         return state._replace(old=old, share=share), context.params
 

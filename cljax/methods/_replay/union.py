@@ -31,7 +31,7 @@ def union_mean(
     return (1 - share) * step.mean(new, mask) + share * step.mean(old, step.sampled.mask)
 
 
-def classes_in(task: Task, context: Context) -> jax.Array:
-    """[class]: whether the stage has an example of it."""
+def class_counts(task: Task, context: Context) -> jax.Array:
+    """[class]: the stage's examples of it."""
     counts = jnp.zeros(len(context.classes.seen), jnp.int32).at[task.labels].add(task.mask)
-    return sum_over_devices(counts, context.axis_name) > 0
+    return sum_over_devices(counts, context.axis_name)
