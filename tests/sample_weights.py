@@ -1,15 +1,25 @@
-"""A tiny checkpoint of random weights, as Hugging Face's transformers saves a DINOv2."""
+"""Transformers' checkpoints: real ones if they are at hand, and a tiny one of random weights."""
 
 import json
 
+import huggingface_hub
 import numpy as np
+import pytest
 import safetensors.numpy
 
 WIDTH, PATCH, SIZE = 8, 4, 8
 MEAN, DEVIATION = [0.4, 0.5, 0.6], [0.2, 0.25, 0.5]
 
 
+def downloaded(name):
+    for file in ("model.safetensors", "config.json", "preprocessor_config.json"):
+        if not isinstance(huggingface_hub.try_to_load_from_cache(name, file), str):
+            pytest.skip("the pretrained weights have not been downloaded")
+    return name
+
+
 def write_dinov2(folder, blocks=2, **config):
+    """As Hugging Face's transformers saves one."""
     rng, tensors = np.random.default_rng(0), {}
 
     def unit(name, *shape):

@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 import record_api
+from sample_weights import downloaded
 
 import cljax
 from cljax.methods._core.registry import _ENTRIES
@@ -19,6 +20,8 @@ BLOCKS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("page", BLOCKS)
 def test_a_pages_code_runs_and_prints_numbers(page, capsys):
+    if page == "pretrained.md":
+        downloaded("facebook/dinov2-small")
     with mock.patch.dict(_ENTRIES):  # a page may register a method
         exec("\n".join(BLOCKS[page]), {})
     out = capsys.readouterr().out

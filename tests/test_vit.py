@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import huggingface_hub
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from helpers import KEY, close
 from PIL import Image
 from sample_files import smooth_picture
-from sample_weights import DEVIATION, MEAN, write_dinov2
+from sample_weights import DEVIATION, MEAN, downloaded, write_dinov2
 
 from cljax import data, models, recipes
 from cljax.models import _attention
@@ -17,13 +16,6 @@ from cljax.models import _attention
 RECORDED = json.loads(Path(__file__).with_name("transformers.json").read_text())
 DINOV2, VIT = "facebook/dinov2-small", "google/vit-base-patch16-224"
 RNG = np.random.default_rng(0)
-
-
-def downloaded(name):
-    for file in ("model.safetensors", "config.json", "preprocessor_config.json"):
-        if not isinstance(huggingface_hub.try_to_load_from_cache(name, file), str):
-            pytest.skip("the pretrained weights have not been downloaded")
-    return name
 
 
 def features(model, x):

@@ -19,8 +19,8 @@ _KERNELS = {Image.Resampling.BILINEAR: "linear", Image.Resampling.BICUBIC: "cubi
 class Preprocessing(NamedTuple):
     """An image is resized to `resized`, and its centre is cropped to a square of `size`.
 
-    One that is no larger than that square is only resized. Such images, as CIFAR's, have no margin
-    to spare, and an image that was prepared already stays as it is.
+    One that is no larger than that square is resized to `size` instead. Such images, as CIFAR's,
+    have no margin to spare, and one that was prepared already stays as it is.
     """
 
     size: int
