@@ -75,7 +75,9 @@ def cost(config: Settings, stream: data.Stream) -> dict[str, float]:
     """Of one more run. The seconds are the processor's, with compilation."""
     method, start = recipes.make_method(config, stream.num_classes), time.process_time()
     options = recipes.training_options(config, stream)
-    state = jax.tree.map(lambda x: np.asarray(x)[0], training.run(method, stream, **options).state)
+    state = jax.tree.map(
+        lambda x: np.asarray(x)[0], training.run(method, stream, progress=False, **options).state
+    )
     seconds = time.process_time() - start
     return training.cost(method, state, stream, config["batch_size"])._asdict() | {
         "seconds": seconds
