@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import safetensors.numpy
 from helpers import KEY, close
 from PIL import Image
 from sample_files import smooth_picture
@@ -104,3 +105,6 @@ def test_other_mistakes_are_named(tiny_vit, tmp_path):
     (write_dinov2(tmp_path) / "preprocessor_config.json").unlink()
     with pytest.raises(ValueError, match="Cannot read the checkpoint's preprocessor_config.json"):
         models.pretrained_vit(3, tmp_path)
+    safetensors.numpy.save_file({"cls_token": np.zeros(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="timm's naming"):
+        recipes.make_stream(recipes.configure("ncm", features=True, weights=str(tmp_path)))

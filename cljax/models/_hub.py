@@ -63,6 +63,9 @@ def is_transformer(weights: Weights) -> bool:
     file = locate(weights)
     try:
         with safetensors.safe_open(file, "numpy") as tensors:
-            return any("embeddings." in name for name in tensors.keys())  # noqa: SIM118
+            names = tensors.keys()
     except (OSError, safetensors.SafetensorError):  # the reader will say what is wrong
         return False
+    if "cls_token" in names:
+        raise InputError(f"{weights} is a ViT in timm's naming. cljax reads that of transformers.")
+    return any("embeddings." in name for name in names)

@@ -49,7 +49,7 @@ def with_lora(
       scale: The paper's α / rank.
       spec: For a model with no frozen weights yet. All but its head are then frozen as its `init`
         gives them, with one fixed key for all seeds. The head is a sequence's last layer, or else
-        each layer with one output a class.
+        each layer with one output a class. Running statistics go on running.
     """
     _checks.count("rank", rank)
     _checks.number("scale", scale)
@@ -123,9 +123,9 @@ def _frozen_but_for_its_head(model: Model, spec: Spec | None) -> Model:
             "all but its head, or choose some with models.with_frozen."
         )
     with jax.ensure_compile_time_eval():
-        params, state = model.init(jax.random.key(0), spec)
-    if not isinstance(params, Mapping) or not isinstance(state, Mapping):
-        raise InputError("LoRA needs a model whose parameters and state are nested dicts.")
+        params, _ = model.init(jax.random.key(0), spec)
+    if not isinstance(params, Mapping):
+        raise InputError("LoRA needs a model whose parameters are nested dicts.")
     flat = traverse_util.flatten_dict(params)
     if model.layers:
         head = {path for path in flat if path[0] == model.layers[-1].name}
@@ -134,4 +134,4 @@ def _frozen_but_for_its_head(model: Model, spec: Spec | None) -> Model:
     if not head:
         raise InputError("LoRA found no head to train. Freeze the rest with models.with_frozen.")
     body = traverse_util.unflatten_dict({path: x for path, x in flat.items() if path not in head})
-    return with_frozen(model, body, state)
+    return with_frozen(model, body)

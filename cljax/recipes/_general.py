@@ -102,8 +102,7 @@ def _has_weights_to_train(config: Config) -> bool:
 
 def _trains_more_than_a_head(config: Config) -> bool:
     prompts = any(entry.needs_transformer for entry in entries_of(config.get("method", "")))
-    adds = prompts or config.get("lora_rank")
-    return config["backbone"] == "trained" or (config["backbone"] == "shared" and bool(adds))
+    return config["backbone"] == "trained" or prompts or bool(config.get("lora_rank"))
 
 
 def _has_state(config: Config) -> bool:

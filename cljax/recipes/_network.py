@@ -29,7 +29,7 @@ def check_model(config: Config) -> None:
             f"backbone=shared is for model=pretrained, not {name}. A model of your own says what "
             "is frozen with models.with_frozen."
         )
-    adapted = config["lora_rank"] and name in ("resnet18", "pretrained")
+    adapted = config["lora_rank"] and name == "pretrained"
     if (config["backbone"] == "shared" or adapted) and statistics == "running":
         raise InputError("A shared backbone's statistics cannot run. They are frozen or batch.")
 

@@ -10,8 +10,7 @@ import optax
 
 from cljax import _checks, methods, optim
 from cljax._errors import InputError
-from cljax.methods._prompts.prompted import PROMPTS
-from cljax.methods.parts._backbone import BACKBONE
+from cljax.methods.parts._backbone import BACKBONE, PROMPTS
 from cljax.models import Model
 from cljax.recipes._setting import same_value
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from cljax import _checks, data, models
 from cljax._errors import InputError
 from cljax.data._builders import shuffled_classes
-from cljax.data._dataset import replaced, resized
+from cljax.data._dataset import replaced
 from cljax.data._normalize import scale_and_shift
 from cljax.data._read import read_files
 from cljax.data._sources import BUILT_IN
@@ -25,7 +25,7 @@ from cljax.recipes._stored import upgrade
 from cljax.recipes._validation import check_values
 from cljax.training._checkpoint.fingerprint import digest
 
-_MOST_BYTES = 2**28  # of decoded or resized images. More are made a batch at a time.
+_MOST_BYTES = 2**28  # of a user's decoded or resized images. More are made by the batch.
 _AFTER_READING = ("scenario", "schedule", "validation", "own_validation")  # often vary in a command
 
 
@@ -99,10 +99,9 @@ def _read(config: Config, data_dir: str | os.PathLike[str] | None) -> data.Datas
     if name != CUSTOM and config["data"] is not None:
         raise InputError(f"Your own data needs the benchmark {kind}-{CUSTOM}, not {kind}-{name}.")
     size, prepare = config["image_size"], None
-    if name in BUILT_IN:  # images of one size, which features resize a batch at a time
-        dataset = data.load(name, data_dir)
-        resizes = size is None or config["features"] or _has_transformer(config)
-        return dataset if resizes else resized(dataset, size, _MOST_BYTES)
+    if name in BUILT_IN:  # images of one size, which features and a transformer resize by the batch
+        later = config["features"] or _has_transformer(config)
+        return data.load(name, data_dir, image_size=None if later else size)
     if _has_transformer(config):  # it resizes what is small, and a file is prepared as it wants
         wanted = models.pretrained_preprocessing(config["weights"], size)
         size, prepare = None if name == CUSTOM else wanted.size, wanted.of_picture

@@ -120,7 +120,10 @@ def test_codas_components_start_orthonormal():
 @pytest.mark.parametrize("name", ["l2p", "dualprompt", "coda-prompt"])
 def test_the_backbone_and_other_tasks_prompts_stay_under_weight_decay(name):
     entry = methods.registry()[name]
-    method = methods.learner(tiny_transformer(6), optax.adamw(0.1), entry.factory(**entry.small))
+    masked = [methods.freeze_backbone()] * (name == "l2p")  # which must spare the prompts
+    method = methods.learner(
+        tiny_transformer(6), optax.adamw(0.1), entry.factory(**entry.small), *masked
+    )
     method, task = compiled(method), STREAM.train[1]
     start = method.begin_task(method.init(KEY, STREAM.spec), task, KEY)
     moves = optax.tree.sub(

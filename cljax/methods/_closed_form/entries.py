@@ -1,4 +1,12 @@
 """What the entries of the methods that learn at a task's end have in common."""
 
-# A stage has at least one step, which does nothing here.
-WITHOUT_TRAINING = {"model": "identity", "epochs": None, "steps": 1, "learning_rate": 0.0}
+from typing import Any
+
+# A stage has at least one step, which does nothing here, and so has a small batch.
+WITHOUT_TRAINING: dict[str, Any] = {
+    "model": "identity",
+    "epochs": None,
+    "steps": 1,
+    "batch_size": 8,
+}
+WITHOUT_TRAINING |= {"learning_rate": 0.0}

@@ -10,8 +10,7 @@ from cljax._types import Params, PyTree, Scalar
 from cljax.data import Spec, Task
 from cljax.methods._core import Classes, Context, Entry, Mechanism, Step
 from cljax.methods._prompts import prompted
-from cljax.methods._prompts.prompted import PROMPTS
-from cljax.methods.parts._backbone import require_own_params
+from cljax.methods.parts._backbone import PROMPTS, require_own_params
 from cljax.models import Model
 
 

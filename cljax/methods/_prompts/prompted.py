@@ -14,10 +14,10 @@ from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.methods._core import Context, conditions
 from cljax.methods.parts import head_name
+from cljax.methods.parts._backbone import PROMPTS
 from cljax.models import Layer, Model
 from cljax.models._pretrained_vit import DINOV2
 
-PROMPTS = "prompts"  # their key in the parameters
 VOTE_LEAKS = "A vote over a test batch, which holds one task, gives that task away."
 
 DEFAULTS = {"model": "pretrained", "weights": DINOV2, "normalize": "pretrained"}

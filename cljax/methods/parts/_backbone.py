@@ -13,6 +13,7 @@ from cljax.methods._core import Context
 from cljax.models import Layer, Model, Output
 
 BACKBONE = "backbone"  # where a method with its own head keeps the other parameters
+PROMPTS = "prompts"  # where one with prompts keeps those
 
 
 def head_name(context: Context) -> Any:

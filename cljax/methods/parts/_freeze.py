@@ -12,10 +12,7 @@ from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.data import Spec, Task
 from cljax.methods._core import Context, Mechanism
-from cljax.methods.parts._backbone import (
-    BACKBONE,
-    head_name,
-)
+from cljax.methods.parts._backbone import BACKBONE, PROMPTS, head_name
 
 
 def freeze(*names: str) -> Mechanism:
@@ -78,12 +75,13 @@ def freeze_finished_heads() -> Mechanism:
 
 
 def freeze_backbone() -> Mechanism:
-    """Stops training steps from changing anything but the head, stored or generated."""
+    """Stops training steps from changing anything but a stored or generated head, and prompts."""
 
     def frozen(path: str, context: Context) -> bool:
         if BACKBONE in context.params:  # whatever else has parameters makes the head
             return path.split("/")[1] in (BACKBONE, *context.model_state)
-        return not path.startswith(f"/{head_name(context)}/")
+        prompts = any(layer.name == PROMPTS for layer in context.model.layers or ())
+        return not path.startswith((f"/{head_name(context)}/", *[f"/{PROMPTS}/"] * prompts))
 
     return _freezing("freeze_backbone", frozen)
 
