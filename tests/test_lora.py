@@ -56,6 +56,35 @@ def test_a_transformers_queries_and_values_are_adapted_unless_others_are_named(t
         adapted(targets=["querry"])
 
 
+@pytest.mark.slow
+def test_a_transformers_blocks_add_their_adapters_as_merging_would(tiny_vit):
+    network = models.pretrained_vit(6, tiny_vit, frozen=True)
+    merging = network._replace(layers=None)
+    images = np.random.default_rng(0).normal(size=(2, 8, 8, 3)).astype("f")
+    apart, merged = (
+        trained_part(models.with_lora(x, 2, scale=0.5, targets=["block_1", "block_4", "patches"]))
+        for x in (network, merging)
+    )
+    params = jax.jit(merged.init)(KEY, data.Spec(images[0], 6, 3))[0]
+    params = optax.tree.add_scale(params, 0.3, optax.tree.random_like(KEY, params))
+
+    def in_turn(params):
+        x = images
+        for layer in apart.layers:
+            x = layer.apply(params, {}, x, None)[0]
+        return x
+
+    def whole(model):
+        return lambda params: model.apply(params, {}, images, jnp.zeros(2, int), None)[0].logits
+
+    def with_gradient(fn):
+        return jax.jit(jax.value_and_grad(lambda params: jnp.sin(fn(params)).sum()))(params)
+
+    expected = with_gradient(whole(merged))
+    close(with_gradient(whole(apart)), expected, 1e-4)
+    close(with_gradient(in_turn), expected, 1e-4)
+
+
 def equinox_network():
     import equinox as eqx
 

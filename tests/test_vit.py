@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import KEY, close
+from jax.test_util import check_grads
 from PIL import Image
 from sample_files import smooth_picture
 from sample_weights import DEVIATION, MEAN, downloaded, write_dinov2
@@ -54,6 +55,13 @@ def test_a_small_image_is_enlarged_as_by_pytorch_and_not_cropped(tiny_vit):
 def test_a_prefix_takes_its_share_of_uniform_attention():
     keys, values = jnp.zeros((1, 2, 1)), jnp.array([[[2.0], [0.0]]])
     close(_attention.attend(1, keys, values, jnp.ones((1, 1, 1))), np.ones((1, 1, 1)), 1e-6)
+
+
+def test_the_written_out_derivatives_are_those_of_finite_differences():
+    x = RNG.normal(size=(2, 5))
+    with jax.enable_x64():
+        for fn in (_attention._gelu, lambda x: _attention._standardised(x, 0.1)):
+            check_grads(jax.jit(fn), (x,), order=2)
 
 
 @pytest.mark.slow

@@ -13,23 +13,15 @@ from cljax._types import Params, PyTree
 _TOKENS_AT_ONCE = 512  # on a CPU, where so few stay in its cache
 
 
-@functools.partial(jax.jit, static_argnames=("heads", "epsilon", "first_only", "training"))
+@functools.partial(jax.jit, static_argnames=("heads", "epsilon", "first_only"))
 def block(
-    params: Params,
-    x: jax.Array,
-    prefix: Any,
-    *,
-    heads: int,
-    epsilon: float,
-    first_only: bool,
-    training: bool,
+    params: Params, x: jax.Array, prefix: Any, *, heads: int, epsilon: float, first_only: bool
 ) -> jax.Array:
     """The next tokens, from `x` of [example, token, width].
 
     Args:
       prefix: None, or more keys and values to attend to, each shaped like the tokens.
       first_only: Whether only the first token's output is wanted, which saves most of the work.
-      training: Whether a backward pass follows, for which the batch is best left whole.
     """
 
     def whole(x: jax.Array, prefix: Any) -> jax.Array:
@@ -47,7 +39,7 @@ def block(
         hidden = _gelu(dense(params["expand"], layer_norm(params["dense_norm"], x, epsilon)))
         return x + _scaled(params.get("dense_scale"), dense(params["contract"], hidden))
 
-    return whole(x, prefix) if training else _piecewise(whole, x, prefix)
+    return _piecewise(whole, x, prefix)
 
 
 @functools.partial(jax.checkpoint, static_argnums=0)
@@ -63,22 +55,52 @@ def attend(heads: int, keys: jax.Array, values: jax.Array, queries: jax.Array) -
 
 
 def dense(params: Params, x: jax.Array) -> jax.Array:
-    rows = x.reshape(-1, x.shape[-1]) @ params["kernel"] + params["bias"][None]
-    return rows.reshape(*x.shape[:-1], -1)
+    rows = x.reshape(-1, x.shape[-1])
+    outputs = rows @ params["kernel"] + params["bias"][None]
+    if adapter := params.get("kernel_lora"):
+        outputs += rows @ adapter["down"] @ adapter["up"]
+    return outputs.reshape(*x.shape[:-1], -1)
 
 
-@functools.partial(jax.checkpoint, static_argnums=2)
 def layer_norm(params: Params, x: jax.Array, epsilon: float) -> jax.Array:
-    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-    centred = wide - wide.mean(-1, keepdims=True)
-    normed = centred * jax.lax.rsqrt(jnp.mean(centred**2, -1, keepdims=True) + epsilon)
+    normed, _ = _standardised(x.astype(jnp.promote_types(x.dtype, jnp.float32)), epsilon)
     return normed.astype(x.dtype) * params["scale"][None, None] + params["bias"][None, None]
 
 
-@jax.checkpoint
+# The next two have their derivatives written out, so that a backward pass keeps one array of each.
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _standardised(x: jax.Array, epsilon: float) -> tuple[jax.Array, jax.Array]:
+    """With the inverse of the deviation."""
+    centred = x - x.mean(-1, keepdims=True)
+    inverse = jax.lax.rsqrt(jnp.mean(centred**2, -1, keepdims=True) + epsilon)
+    return centred * inverse, inverse
+
+
+@_standardised.defjvp
+def _standardised_jvp(epsilon: float, primals: Any, tangents: Any) -> Any:
+    (normed, inverse), (change,) = _standardised(primals[0], epsilon), tangents
+    along = jnp.mean(normed * change, -1, keepdims=True)
+    across = change - change.mean(-1, keepdims=True) - normed * along
+    return (normed, inverse), (inverse * across, -(inverse**2) * along)
+
+
+@jax.custom_jvp
 def _gelu(x: jax.Array) -> jax.Array:
     """The exact one. `jax.nn.gelu` takes it from erfc, which is slower."""
-    return x * (1 + jax.lax.erf(x / math.sqrt(2))) / 2
+    return x * _normal_below(x)
+
+
+@_gelu.defjvp
+def _gelu_jvp(primals: Any, tangents: Any) -> Any:
+    (x,), (change,) = primals, tangents
+    below, density = _normal_below(x), jnp.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
+    return x * below, (below + x * density) * change
+
+
+def _normal_below(x: jax.Array) -> jax.Array:
+    return (1 + jax.lax.erf(x / math.sqrt(2))) / 2
 
 
 def _scaled(scale: jax.Array | None, x: jax.Array) -> jax.Array:

@@ -18,6 +18,7 @@ from cljax.models._frozen import with_frozen
 from cljax.models._model import Layer, Model
 
 _SUFFIX = "_lora"  # a matrix's adapter stands beside it, under its name and this
+_KERNELS_UP = f"kernel{_SUFFIX}", "up"
 _ATTENTION = "query", "value"
 
 Path = tuple[Any, ...]
@@ -66,12 +67,18 @@ def with_lora(
             flat[*path[:-1], f"{path[-1]}{_SUFFIX}"] = _adapter(own, flat[path], rank)
         return traverse_util.unflatten_dict(flat), state
 
+    apart = {layer.name for layer in model.layers or () if layer.takes_adapters}
+
+    def adapted(params: Params) -> Params:
+        merged = _merged({k: x for k, x in params.items() if k not in apart}, scale)
+        return merged | {k: _scaled(x, scale) for k, x in params.items() if k in apart}
+
     def on_merged(fn: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda params, *rest: fn(_merged(params, scale), *rest)
+        return lambda params, *rest: fn(adapted(params), *rest)
 
     def one_layer(layer: Layer, params: Params, *rest: Any) -> Any:
-        merged = {k: _merged(x, scale if k == layer.name else None) for k, x in params.items()}
-        return layer.apply(merged, *rest)
+        own = adapted({k: x for k, x in params.items() if k == layer.name})
+        return layer.apply(_merged(params, None) | own, *rest)
 
     layers = model.layers and tuple(
         layer._replace(apply=functools.partial(one_layer, layer)) for layer in model.layers
@@ -96,6 +103,13 @@ def _merged(params: Params, scale: Scalar | None) -> Params:
             change = (scale * adapter["down"]) @ adapter["up"]
             merged[name] = matrix + change.reshape(matrix.shape).astype(matrix.dtype)
     return merged
+
+
+def _scaled(params: Params, scale: Scalar) -> Params:
+    """For a layer that adds its adapters itself."""
+    flat = traverse_util.flatten_dict(params)
+    ups = {p: (scale * x).astype(x.dtype) for p, x in flat.items() if p[-2:] == _KERNELS_UP}
+    return traverse_util.unflatten_dict(flat | ups)
 
 
 def _chosen(frozen: dict[Path, Any], targets: Sequence[str] | None) -> list[Path]:

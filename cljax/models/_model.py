@@ -23,6 +23,9 @@ class Layer(NamedTuple):
     # A transformer's block, for prompts. Its x is the tokens, [example, token, width], or a tuple
     # of those and of more keys and values to attend to, which join the projected ones.
     takes_prefix: bool = False
+    # Whether it adds `x @ down @ up` itself where `with_lora` puts "kernel_lora" beside a "kernel".
+    # That spares the gradient of the whole matrix, and a copy of it for each seed.
+    takes_adapters: bool = False
 
 
 class Model(NamedTuple):

@@ -29,10 +29,9 @@ def encoder(
     """
     blocks = [block_name(i) for i in range(depth)]
 
-    def attend(params: Params, x: Any, keys: Any, first_only: bool = False) -> jax.Array:
+    def attend(params: Params, x: Any, first_only: bool = False) -> jax.Array:
         x, prefix = (x[0], x[1:]) if isinstance(x, tuple) else (x, None)
-        mode = {"first_only": first_only, "training": keys is not None}
-        return block(params, x, prefix, heads=heads, epsilon=epsilon, **mode)
+        return block(params, x, prefix, heads=heads, epsilon=epsilon, first_only=first_only)
 
     def pool(params: Params, x: jax.Array) -> jax.Array:
         return layer_norm(params, x[:, :1], epsilon)[:, 0]
@@ -51,17 +50,17 @@ def encoder(
     ) -> tuple[Output, PyTree]:
         x = embed(params["embedding"], x)
         for name in blocks:
-            x = attend(params[name], x, keys, first_only=name == blocks[-1])
+            x = attend(params[name], x, first_only=name == blocks[-1])
         features = pool(params["norm"], x)
         return Output(dense(params["head"], features), features), state
 
     def one_layer(name: str, params: Params, state: PyTree, x: Any, keys: Any) -> tuple[Any, Any]:
         if name in blocks:
-            return attend(params[name], x, keys), state
+            return attend(params[name], x), state
         return {"embedding": embed, "norm": pool, "head": dense}[name](params[name], x), state
 
     names = "embedding", *blocks, "norm", "head"
-    layers = (Layer(n, functools.partial(one_layer, n), takes_prefix=n in blocks) for n in names)
+    layers = (Layer(n, functools.partial(one_layer, n), n in blocks, n in blocks) for n in names)
     return Model(init, apply, tuple(layers))
 
 

@@ -164,7 +164,7 @@ def main(
     out: Output,
     *,
     data_dir: str | None = None,
-    per_class: int = 50,
+    per_class: int = 30,
     tested: int = 20,
     image_size: int = 224,
     epochs: int = 1,
