@@ -33,7 +33,7 @@ def pretrained_features(
     dataset: Dataset,
     weights: str | os.PathLike[str] = WEIGHTS,
     *,
-    image_size: int | None = None,
+    image_size: int | None = 224,
     cache_dir: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Dataset:
@@ -42,8 +42,8 @@ def pretrained_features(
     Args:
       dataset: Grey or RGB images.
       weights: As in `pretrained_resnet18`, or in `pretrained_vit`.
-      image_size: The side at which the network sees an image. By default a transformer's own, and
-        224 for the ResNet, whose images are resized bicubically.
+      image_size: The side at which the network sees an image. None is a transformer's own. The
+        ResNet's images are resized bicubically.
       cache_dir: By default `cljax/features` in the user's cache. A file there is named by a hash
         of the images, the weights and the size, so it never serves for others.
       progress: Whether extraction shows a bar.

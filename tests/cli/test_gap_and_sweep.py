@@ -80,7 +80,7 @@ def test_a_sweep_ranks_marks_divergence_resumes_and_names_a_command_that_runs(tm
         ("sweep --grid width=8 --method ewc,si", "one method"),
         ("sweep --grid width=8 --set evaluate_on=test", "validation"),
         ("sweep --grid width=8 --objective gap_height", "eval_every"),
-        ("sweep --grid width=8 --objective accuracy", "Did you mean 'average_accuracy'"),
+        ("sweep --grid width=8 --objective avg_accuracy", "Did you mean 'average_accuracy'"),
         ("sweep --grid steps_up=5,50", "no effect with lr_schedule=constant"),
         ("run --method sgd --set lr_schedule=plateau --set peak_rate=1e-9", "peak_rate must be"),
         ("run --method er --set hcgd_rate=0.1", "no effect with correction=none"),

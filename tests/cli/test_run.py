@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from cljax import cli, methods, models, recipes
+from cljax.recipes import _network
 from cljax.recipes._benchmarks import BENCHMARKS
 from cljax.recipes._presets import PRESETS
 from cljax.report._table import summary
@@ -151,13 +152,15 @@ def test_a_preset_prints_the_papers_figure_and_any_departure(reference_data, cap
     assert "71.1 ± 2.2" in out and "derpp departs from the paper in epochs." in out
 
 
-def test_every_published_cell_can_be_built_and_is_printed(monkeypatch):
+def test_every_published_cell_can_be_built_and_is_printed(monkeypatch, tiny_vit):
     monkeypatch.setattr(models, "pretrained_resnet18", lambda n, *_, **__: models.identity(n))
+    monkeypatch.setattr(_network, "is_transformer", lambda weights: "vit" in weights)
     for name, preset in PRESETS.items():
         for (benchmark, scenario), cells in preset.cells.items():
             for method, cell in cells.items():
                 config = recipes.configure(method, benchmark, scenario, preset=name)
-                recipes.make_method(config, 10)
+                stand_in = {"weights": tiny_vit} if "vit" in config["weights"] else {}
+                recipes.make_method(config | stand_in, 10)
                 assert cell.settings.items() <= config.items()
                 names = "average_accuracy", "forgetting", "backward_transfer", "forward_transfer"
                 run = {"config": config, "metrics": dict.fromkeys(names, [0.1, 0.3]), "info": {}}

@@ -26,6 +26,9 @@ from cljax.training._checkpoint.checkpointer import Checkpointer
 
 pytestmark = pytest.mark.xdist_group("stored")
 STORED = Path(__file__).parents[1] / "stored"
+# The settings that format 1 lacked, each at the value that leaves a run as it was.
+LATER = {"first_task": None, "confusion": False, "milestones": None, "step_factor": 0.1, "novel": 1}
+LATER |= {"lora_rank": 0, "lora_targets": None, "lora_scale": 1.0}
 
 
 def read(path):
@@ -121,9 +124,7 @@ def test_a_finished_command_is_found_and_repeated(commands, later_release, capsy
     err = capsys.readouterr().err
     assert err.count("warning") == err.count("barely learnt") == 1  # and none about its settings
     again, stored = read("again/results.json"), read(folder / "results.json")
-    assert (
-        again["config"] == stored["config"] | {"novel": 1} == recipes.configure(**stored["config"])
-    )
+    assert again["config"] == stored["config"] | LATER == recipes.configure(**stored["config"])
     close(again["accuracy"], stored["accuracy"], 1e-6)
     paths = [np.load(place / "trajectory.npz")["params"] for place in (Path("again"), folder)]
     close(*paths, 1e-4)
@@ -135,7 +136,7 @@ def test_a_stored_sweep_takes_more_values(commands, later_release, capsys):
     assert cli.main([*commands["sweep"][:-1], "strength=10,1e9"]) == 0
     now = read(file)
     assert len(now["trials"]) == 2 and stored["trials"][0] in now["trials"]
-    assert now["config"] == stored["config"] | {"novel": 1}
+    assert now["config"] == stored["config"] | LATER
     assert "--set learning_rate=0.0005" in capsys.readouterr().out.splitlines()[-1]
 
 

@@ -8,5 +8,5 @@ WITHOUT_TRAINING: dict[str, Any] = {
     "epochs": None,
     "steps": 1,
     "batch_size": 8,
+    "learning_rate": 0.0,
 }
-WITHOUT_TRAINING |= {"learning_rate": 0.0}
