@@ -17,6 +17,7 @@ from experiments.common.records import ROOT, Output, Records
 from experiments.common.search import climb, grid, neighbours, search, walk
 from experiments.defaults import check, tune
 from experiments.defaults.targets import TARGETS
+from experiments.pretrained import table as pretrained_table
 from experiments.speed import agreement
 
 FOLDERS = sorted(file.parent.name for file in ROOT.glob("experiments/*/__main__.py"))
@@ -106,6 +107,14 @@ def test_the_manual_has_the_test_of_todays_defaults(capsys, no_training):
     rows = capsys.readouterr().out.splitlines()[2:]
     assert len(rows) == len(tune.GRIDS) and not [row for row in rows if row not in page]
     assert check.falls_short([0.5], [0.6, 0.7]) and not check.falls_short([0.6], [0.6, 0.7])
+
+
+def test_the_manual_has_the_stored_figures_of_the_pretrained_transformer(capsys, no_training):
+    pretrained_table.main(Output(ROOT / "experiments/pretrained/results"))
+    printed = capsys.readouterr().out
+    page = (ROOT / "docs/class-incremental.md").read_text(encoding="utf-8")
+    assert "`ncm`" in printed and "`head`" in printed
+    assert not [row for row in printed.splitlines() if row not in page]
 
 
 @pytest.mark.slow
