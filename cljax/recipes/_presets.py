@@ -153,6 +153,7 @@ _VIT |= {"backbone": "shared", "statistics": "frozen"}
 _PYCIL = {"class_order": "pycil", "augment": "crop-flip"}
 _CLASS_IL = "split-cifar100", "class"
 _UNAUGMENTED = _VIT | {"augment": None}
+_L2P = {"prompt_scale": 1.0, "prompt_origin": "zero", "read": "prompts"}
 _CODA = {"batch_size": 128, "epochs": 20, "lr_schedule": "cosine", "class_order": "sorted"}
 _ADAPTED: dict[str, Any] = {
     "random_features": 10_000,
@@ -269,7 +270,7 @@ PRESETS = {
             "ncm": Cell(83.4, None, _UNAUGMENTED),
             "ranpac": Cell(89.0, None, _UNAUGMENTED | {"random_features": 10_000}),
             "fecam": Cell(85.7, None, _UNAUGMENTED),
-            "l2p": Cell(82.5, None, _VIT),
+            "l2p": Cell(82.5, None, _VIT | _L2P),
             "dualprompt": Cell(83.05, None, _VIT),
             "coda-prompt": Cell(86.25, None, _VIT | _CODA),
         },

@@ -8,6 +8,8 @@ import numpy as np
 import optax
 import pytest
 from helpers import KEY, blobs, close, compiled
+from sample_files import smooth_picture
+from sample_weights import downloaded
 
 from cljax import cli, data, methods, models
 from cljax.methods._prompts import prompted
@@ -55,16 +57,16 @@ def with_prompts(mechanism, blocks, scenario="class", **prompts):
 
 def test_each_example_chooses_its_prompts_and_a_vote_warns():
     queries, pool = np.eye(2)[[0, 0, 1]], {"keys": np.eye(2), "tokens": [[[1, 2]], [[3, 4]]]}
-    method, state = with_prompts(methods.l2p(2, 1, 1), 1, **pool)
+    method, state = with_prompts(methods.l2p(2, 1, 1, read="prompts"), 1, **pool)
     close(method.predict(state, queries), np.array([[1, 2], [1, 2], [3, 4]]))
     with pytest.warns(UserWarning, match="gives that task away"):
-        method, state = with_prompts(methods.l2p(2, 1, 1, vote=True), 1, **pool)
+        method, state = with_prompts(methods.l2p(2, 1, 1, read="prompts", vote=True), 1, **pool)
     close(method.predict(state, queries), np.array([[1, 2]] * 3))
 
 
 def test_l2p_reads_the_mean_of_its_closest_prompts_and_pulls_their_keys_alone():
     pool = {"keys": [[0, 5], [-1, 0], [3, 4]], "tokens": np.arange(12).reshape(3, 2, 2)}
-    method, state = with_prompts(methods.l2p(3, 2, 2, key_pull=0.5), 1, **pool)
+    method, state = with_prompts(methods.l2p(3, 2, 2, key_pull=0.5, read="prompts"), 1, **pool)
     query = np.array([[1.0, 0]])
     close(method.predict(state, query), np.array([[5, 6]]))
     after, info = method.step(state, data.Batch(query, np.array([0])), KEY)
@@ -133,6 +135,24 @@ def test_the_backbone_and_other_tasks_prompts_stay_under_weight_decay(name):
     if name != "l2p":
         keys = moves["prompts"]["keys"].swapaxes(0, int(name == "coda-prompt")).reshape(3, -1)
         assert keys.any(1).tolist() == [False, True, False]
+
+
+@pytest.mark.slow
+def test_l2ps_prompts_start_where_they_spare_dinov2s_features():
+    network = models.pretrained_vit(3, downloaded("facebook/dinov2-small"))
+    x = smooth_picture(224, 224)[None] / np.float32(127.5) - 1
+
+    def features(model):
+        variables = model.init(KEY, data.Spec(x[0], 3, 1))
+        return jax.jit(model.apply)(*variables, x, jnp.zeros(1, int), None)[0].features
+
+    def cosine(**settings):
+        return prompted.cosines(plain, features(methods.l2p(**settings).model(None, network, None)))
+
+    with jax.enable_x64(False):
+        plain = features(network)
+        assert cosine() > 0.9
+        assert cosine(prompt_origin="zero") < 0.6
 
 
 def test_a_prefix_joins_a_real_blocks_keys_and_values():

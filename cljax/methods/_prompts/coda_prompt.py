@@ -30,7 +30,7 @@ def coda_prompt(pool_size: int = 100, prompt_length: int = 4, blocks: int = 5) -
     _checks.count("prompt_length", prompt_length)
     _checks.count("blocks", blocks)
 
-    def init_prompts(key: jax.Array, spec: Spec, width: int, features: int) -> Params:
+    def init_prompts(key: jax.Array, spec: Spec, blank: jax.Array, features: int) -> Params:
         if pool_size < spec.num_tasks:
             raise InputError(f"{spec.num_tasks} tasks cannot share a pool_size of {pool_size}.")
         shape = blocks, spec.num_tasks, pool_size // spec.num_tasks
@@ -40,7 +40,11 @@ def coda_prompt(pool_size: int = 100, prompt_length: int = 4, blocks: int = 5) -
             keys = jax.random.split(key, blocks)
             return jax.vmap(lambda k: draw(k, (rows, size), jnp.float32))(keys).reshape(*shape, -1)
 
-        sizes = {"attention": features, "keys": features, "prefixes": 2 * prompt_length * width}
+        sizes = {
+            "attention": features,
+            "keys": features,
+            "prefixes": 2 * prompt_length * len(blank),
+        }
         keys = dict(zip(sizes, jax.random.split(key, 3), strict=True))
         return {name: orthonormal(keys[name], size) for name, size in sizes.items()}
 

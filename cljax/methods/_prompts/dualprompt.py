@@ -33,7 +33,7 @@ def dualprompt(
       shared_blocks: How many blocks get the shared prefix.
       expert_blocks: How many after those get the expert's.
       key_pull: The weight of the loss 1 − cos(query, the task's key).
-      prompt_scale: As in `l2p`.
+      prompt_scale: Prefixes start uniform within ± this.
       vote: As in `l2p`.
     """
     _checks.count("prompt_length", prompt_length)
@@ -43,8 +43,8 @@ def dualprompt(
     _checks.number("prompt_scale", prompt_scale, positive=True)
     prompted.check_vote(vote)
 
-    def init_prompts(key: jax.Array, spec: Spec, width: int, features: int) -> Params:
-        keys, prefix = jax.random.split(key, 3), (2, prompt_length, width)
+    def init_prompts(key: jax.Array, spec: Spec, blank: jax.Array, features: int) -> Params:
+        keys, prefix = jax.random.split(key, 3), (2, prompt_length, len(blank))
         experts = prompted.uniform(keys[1], spec.num_tasks, expert_blocks, *prefix)
         return {
             "shared": prompt_scale * prompted.uniform(keys[0], shared_blocks, *prefix),

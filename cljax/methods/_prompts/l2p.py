@@ -19,21 +19,25 @@ def l2p(
     chosen: int = 5,
     key_pull: Scalar = 0.1,
     *,
-    prompt_scale: Scalar = 1.0,
-    read: str = "prompts",
+    prompt_scale: Scalar = 0.01,
+    prompt_origin: str = "blank",
+    read: str = "class",
     vote: bool = False,
 ) -> Mechanism:
     """Puts the prompts whose keys are closest to an example's query before its tokens.
 
     Only the prompts, their keys and the head train. Use `active_classes="task"`, and restart the
-    optimiser at each task.
+    optimiser at each task. The paper has `prompt_scale=1, prompt_origin="zero", read="prompts"`,
+    which fails on DINOv2.
 
     Args:
       pool_size: How many prompts all tasks share.
       prompt_length: The tokens in each.
       chosen: How many an example takes.
       key_pull: The loss falls by this times the sum of the chosen keys' cosines with the query.
-      prompt_scale: Prompts start uniform within ± this.
+      prompt_scale: Prompts start uniform within ± this of their origin.
+      prompt_origin: "zero", or the mean token of a "blank" input. DINOv2's tokens share an offset,
+        and prompts that lack it ruin its features.
       read: What the head reads: the mean output of the "prompts", or that of the "class" token.
       vote: Whether a batch takes its majority's prompts, as in the published code. It warns.
     """
@@ -42,12 +46,14 @@ def l2p(
     _checks.count("chosen", chosen, most=pool_size)
     _checks.number("key_pull", key_pull)
     _checks.number("prompt_scale", prompt_scale, positive=True)
+    _checks.choice("prompt_origin", prompt_origin, ("zero", "blank"))
     _checks.choice("read", read, ("prompts", "class"))
     prompted.check_vote(vote)
 
-    def init_prompts(key: jax.Array, spec: Spec, width: int, features: int) -> Params:
+    def init_prompts(key: jax.Array, spec: Spec, blank: jax.Array, features: int) -> Params:
         one, two = jax.random.split(key)
-        tokens = prompt_scale * prompted.uniform(one, pool_size, prompt_length, width)
+        tokens = prompt_scale * prompted.uniform(one, pool_size, prompt_length, len(blank))
+        tokens = blank[None, None] + tokens if prompt_origin == "blank" else tokens
         return {"tokens": tokens, "keys": prompted.uniform(two, pool_size, features)}
 
     def choose(pool: Params, queries: jax.Array, *_: Any) -> prompted.Prompts:

@@ -61,7 +61,7 @@ class Turns(NamedTuple):
 def prompted(
     name: str,
     model: Model,
-    init_prompts: Callable[[jax.Array, Spec, int, int], Params],
+    init_prompts: Callable[[jax.Array, Spec, jax.Array, int], Params],
     choose: Callable[[Params, jax.Array, jax.Array, bool], Prompts],
     *,
     blocks_needed: int = 1,
@@ -70,7 +70,8 @@ def prompted(
     """The model with prompts. A pass without any gives each example's query: its features.
 
     Args:
-      init_prompts: `(key, spec, the tokens' width, the features')` gives their parameters.
+      init_prompts: `(key, spec, a blank input's mean token, the features' width)` gives their
+        parameters.
       choose: `(those parameters, queries, tasks, whether it trains)` gives the `Prompts`.
       read_prompts: Whether the features are the mean of the prompt tokens', not the class token's.
     """
@@ -90,13 +91,10 @@ def prompted(
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
         params, state = model.init(key, spec)
-        widths = (
-            jax.eval_shape(lambda some=some: through(some, params, state, spec.zeros(1)))
-            for some in (before, layers[:-1])
-        )
-        tokens, features = widths
-        own = init_prompts(jax.random.fold_in(key, 2), spec, tokens.shape[-1], features.shape[-1])
-        return {**params, PROMPTS: jax.tree.map(lambda x: x.astype(tokens.dtype), own)}, state
+        blank = through(before, params, state, spec.zeros(1)).mean((0, 1))
+        features = jax.eval_shape(lambda: through(layers[:-1], params, state, spec.zeros(1)))
+        own = init_prompts(jax.random.fold_in(key, 2), spec, blank, features.shape[-1])
+        return {**params, PROMPTS: jax.tree.map(lambda x: x.astype(blank.dtype), own)}, state
 
     def body(
         params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: Any
