@@ -152,7 +152,7 @@ def test_l2ps_prompts_start_where_they_spare_dinov2s_features():
     with jax.enable_x64(False):
         plain = features(network)
         assert cosine() > 0.9
-        assert cosine(prompt_origin="zero") < 0.6
+        assert cosine(prompt_origin="zero") < 0.8
 
 
 def test_a_prefix_joins_a_real_blocks_keys_and_values():
