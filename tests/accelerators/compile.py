@@ -63,7 +63,8 @@ def all_functions(method, stream):
 def test_a_method_with_its_batch_and_state_divided(chips, name):
     name, settings = VARIANTS.get(name, (name, {}))
     entry = methods.registry()[name]
-    small = {k: v for k, v in SMALL.items() if k in ("width", "depth", *entry.settings)}
+    sizes = () if entry.needs_transformer else ("width", "depth")
+    small = {k: v for k, v in SMALL.items() if k in (*sizes, *entry.settings)}
     config = recipes.configure(name, scenario=entry.scenarios[-1], **small | settings)
     stream = data.split(blobs(), 3, scenario=config["scenario"])
     model = tiny_transformer(6) if entry.needs_transformer else None
