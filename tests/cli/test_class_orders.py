@@ -32,7 +32,8 @@ def test_each_seed_has_the_order_and_the_result_that_it_has_alone(tmp_path, caps
     assert run(tmp_path / "both", "by-seed", "--seeds", "2")["accuracy"] == both["accuracy"]
 
     capsys.readouterr()
-    assert cli.main(["report", str(tmp_path / "both"), str(tmp_path / "0")]) == 0
+    folders = str(tmp_path / "both"), str(tmp_path / "0")
+    assert cli.main(["report", *folders, "--out", str(tmp_path / "report")]) == 0
     assert capsys.readouterr().out.count("5 tasks") == 2  # they are not one comparison
 
 
