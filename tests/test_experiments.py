@@ -113,6 +113,7 @@ def test_the_manual_has_the_stored_figures_of_the_pretrained_transformer(capsys,
     pretrained_table.main(Output(ROOT / "experiments/pretrained/results"))
     printed = capsys.readouterr().out
     page = (ROOT / "docs/class-incremental.md").read_text(encoding="utf-8")
+    assert "`ncm`" in printed and "`head`" in printed
     assert "`ranpac-adapted`" in printed and "`coda-prompt`" in printed
     assert not [row for row in printed.splitlines() if row not in page]
 

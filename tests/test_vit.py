@@ -12,7 +12,8 @@ from PIL import Image
 from sample_files import smooth_picture
 from sample_weights import DEVIATION, MEAN, downloaded, write_dinov2
 
-from cljax import data, models, recipes
+from cljax import data, methods, models, recipes
+from cljax.methods._prompts.prompted import cosines
 from cljax.models import _attention
 
 RECORDED = json.loads(Path(__file__).with_name("transformers.json").read_text())
@@ -31,6 +32,19 @@ def test_the_features_are_those_of_transformers(name, size):
     x = np.random.default_rng(0).normal(size=(1, size, size, 3)).astype(np.float32)
     found = features(models.pretrained_vit(3, downloaded(name), image_size=size), x)
     close(found[0], np.array(RECORDED[f"{name} {size}"]), 1e-4)
+
+
+@pytest.mark.slow
+def test_l2ps_prompts_start_where_they_spare_dinov2s_features():
+    network = models.pretrained_vit(3, downloaded(DINOV2))
+    x = smooth_picture(224, 224)[None] / np.float32(127.5) - 1
+    plain = features(network, x)
+
+    def cosine(**settings):
+        return cosines(plain, features(methods.l2p(**settings).model(None, network, None), x))
+
+    assert cosine() > 0.9
+    assert cosine(prompt_origin="zero") < 0.8
 
 
 @pytest.mark.parametrize("name", [DINOV2, VIT])

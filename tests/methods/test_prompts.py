@@ -8,8 +8,6 @@ import numpy as np
 import optax
 import pytest
 from helpers import KEY, blobs, close, compiled
-from sample_files import smooth_picture
-from sample_weights import downloaded
 
 from cljax import cli, data, methods, models
 from cljax.methods._prompts import prompted
@@ -135,24 +133,6 @@ def test_the_backbone_and_other_tasks_prompts_stay_under_weight_decay(name):
     if name != "l2p":
         keys = moves["prompts"]["keys"].swapaxes(0, int(name == "coda-prompt")).reshape(3, -1)
         assert keys.any(1).tolist() == [False, True, False]
-
-
-@pytest.mark.slow
-def test_l2ps_prompts_start_where_they_spare_dinov2s_features():
-    network = models.pretrained_vit(3, downloaded("facebook/dinov2-small"))
-    x = smooth_picture(224, 224)[None] / np.float32(127.5) - 1
-
-    def features(model):
-        variables = model.init(KEY, data.Spec(x[0], 3, 1))
-        return jax.jit(model.apply)(*variables, x, jnp.zeros(1, int), None)[0].features
-
-    def cosine(**settings):
-        return prompted.cosines(plain, features(methods.l2p(**settings).model(None, network, None)))
-
-    with jax.enable_x64(False):
-        plain = features(network)
-        assert cosine() > 0.9
-        assert cosine(prompt_origin="zero") < 0.8
 
 
 def test_a_prefix_joins_a_real_blocks_keys_and_values():
