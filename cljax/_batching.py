@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.custom_batching import custom_vmap
 
 from cljax._types import PyTree
@@ -22,6 +23,15 @@ def in_any_lane(flag: jax.Array) -> jax.Array:
 @in_any_lane.def_vmap
 def _over_lanes(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
     return in_any_lane(flags.any(0) if batched[0] else flags), False
+
+
+def when(due: jax.Array, compute: Callable[[], PyTree], otherwise: PyTree) -> PyTree:
+    """`compute()` in the types of `otherwise`, if it is due. It runs only if some lane's is."""
+
+    def chosen() -> PyTree:
+        return optax.tree.where(due, optax.tree.cast_like(compute(), otherwise), otherwise)
+
+    return jax.lax.cond(in_any_lane(due), chosen, lambda: otherwise)
 
 
 def same_in_all_lanes(fn: Callable[..., PyTree], lane: PyTree, *shared: Any) -> PyTree:

@@ -19,8 +19,8 @@ def list_command(args: argparse.Namespace) -> int:
         ],
         "Benchmarks": [
             *([name] for name in BENCHMARKS),
-            ["split-NAME, permuted-NAME or rotated-NAME, for any of these or a TFDS data set"],
-            ["split-custom, permuted-custom or rotated-custom, with --data"],
+            ["split-, permuted-, rotated- or blurry-NAME, for any of these or a TFDS data set"],
+            ["split-, permuted-, rotated- or blurry-custom, with --data"],
         ],
         "Presets": [[name, preset.source] for name, preset in PRESETS.items()],
         "Settings of each method (tuning and presets replace some of these values)": [

@@ -63,7 +63,7 @@ def diagonal_fisher(
         x = take(inputs, index[None])
         logits, pullback = jax.vjp(lambda p: logits_fn(p, x), params)
         p = jax.nn.softmax(logits)
-        square = _squared(pullback, p)
+        square = _of_each_entry(jnp.square, pullback, p)
 
         def one_hot(y: jax.Array) -> jax.Array:
             return jax.nn.one_hot(y[None], p.shape[-1], dtype=p.dtype)
@@ -80,11 +80,37 @@ def diagonal_fisher(
         zeros = jax.tree.map(jnp.zeros_like, square(p))
         return jax.lax.scan(add, zeros, jnp.arange(p.shape[-1]))[0]
 
+    return _mean(squares, params, examples, chunk_size)
+
+
+def mean_absolute_gradient(
+    fn: Callable[[Params, jax.Array], jax.Array],
+    params: Params,
+    mask: jax.Array,
+    axis_name: str | None,
+) -> Params:
+    """Of the scalar `fn(params, [place])`, over the places in `mask`, at the Fisher's cost."""
+    examples = Examples(mask, None, "exact", None, mask, axis_name)
+    params = as_varying(params, axis_name)
+
+    def sizes(index: jax.Array) -> list[Any]:
+        value, pullback = jax.vjp(lambda p: fn(p, index[None]), params)
+        return _of_each_entry(jnp.abs, pullback, value)(jnp.ones_like(value))
+
+    return _mean(sizes, params, examples, None)
+
+
+def _mean(
+    of_one: Callable[[jax.Array], list[Any]],
+    params: Params,
+    examples: Examples,
+    chunk_size: int | None,
+) -> Params:
     def total(index: jax.Array, counted: jax.Array) -> list[jax.Array]:
-        return [_sum(leaf, counted) for leaf in jax.vmap(squares)(index)]
+        return [_sum(leaf, counted) for leaf in jax.vmap(of_one)(index)]
 
     if chunk_size is None:
-        formed = jax.tree.leaves(jax.eval_shape(squares, jnp.int32(0)))
+        formed = jax.tree.leaves(jax.eval_shape(of_one, jnp.int32(0)))
         chunk_size = chunk_for(sum(x.size for x in formed))
     return jax.tree.unflatten(jax.tree.structure(params), examples.mean(total, chunk_size))
 
@@ -121,8 +147,13 @@ def _sum(squares: Any, counted: jax.Array) -> jax.Array:
     return product.reshape(squares.layout.shape).transpose(squares.layout.axes)
 
 
-def _squared(pullback: Callable[..., Any], like: jax.Array) -> Callable[[jax.Array], list[Any]]:
-    """Rewrites a pullback to give each leaf's square, as an `_Outer` where that is possible."""
+def _of_each_entry(
+    size: Callable[[jax.Array], jax.Array], pullback: Callable[..., Any], like: jax.Array
+) -> Callable[[jax.Array], list[Any]]:
+    """Rewrites a pullback to give each leaf's `size`, as an `_Outer` where that is possible.
+
+    That is its square or its absolute value: of a product, either is the product of the factors'.
+    """
     closed = jax.make_jaxpr(pullback)(like)
     jaxpr = closed.jaxpr
     makers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
@@ -135,14 +166,14 @@ def _squared(pullback: Callable[..., Any], like: jax.Array) -> Callable[[jax.Arr
     outvars = [var for variables, _ in found for var in variables]
     evaluate = core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr.replace(outvars=outvars), closed.consts))
 
-    def square(cotangent: jax.Array) -> list[Any]:
-        values = (x**2 for x in evaluate(cotangent))
+    def sizes(cotangent: jax.Array) -> list[Any]:
+        values = map(size, evaluate(cotangent))
         return [
             _Outer(next(values).ravel(), next(values).ravel(), layout) if layout else next(values)
             for _, layout in found
         ]
 
-    return square
+    return sizes
 
 
 def _factors(var: Any, makers: dict[Any, Any], dependent: set[Any]) -> tuple[Any, _Layout | None]:

@@ -1,6 +1,7 @@
 """Data sets, and the streams of tasks that are made from them."""
 
 from cljax.data._augment import crop_and_flip, simclr
+from cljax.data._blurry import blurry
 from cljax.data._builders import permuted, rotated, split
 from cljax.data._dataset import Dataset
 from cljax.data._given import from_tasks
@@ -21,6 +22,7 @@ __all__ = [
     "Stream",
     "Task",
     "Tasks",
+    "blurry",
     "crop_and_flip",
     "from_tasks",
     "load",

@@ -97,7 +97,7 @@ def permuted(
     if permutations is None:
         examples = len(dataset.y_train) + len(dataset.y_test)
         check_fits(24 * int(num_tasks) * (examples + size), f"{num_tasks:,} tasks", "Choose fewer")
-        drawn = [_rng(seed, 2, task).permutation(size) for task in range(1, num_tasks)]
+        drawn = [seeded(seed, 2, task).permutation(size) for task in range(1, num_tasks)]
         pixels = np.stack([np.arange(size), *drawn])
     elif len(permutations) and all(sorted(p) == list(range(size)) for p in permutations):
         pixels = np.array(permutations)
@@ -142,7 +142,7 @@ def rotated(
 
 
 def shuffled_classes(dataset: Dataset, seed: int) -> np.ndarray:
-    return _rng(seed, 0).permutation(dataset.classes)
+    return seeded(seed, 0).permutation(dataset.classes)
 
 
 def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
@@ -172,7 +172,7 @@ def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
     return [first, *(_class_counts(classes - first, tasks - 1, None) if tasks > 1 else [])]
 
 
-def _rng(seed: int, *purpose: int) -> np.random.Generator:
+def seeded(seed: int, *purpose: int) -> np.random.Generator:
     _checks.seed("seed", seed)
     return np.random.default_rng([seed, *purpose])
 
@@ -212,11 +212,11 @@ def _stream(
     train, test = (Source(store(x), *shared) for x in (dataset.x_train, dataset.x_test))
     held = np.zeros(len(dataset.y_train), bool)
     if validation:
-        held = held_out(dataset.y_train, validation, _rng(seed, 1))
+        held = held_out(dataset.y_train, validation, seeded(seed, 1))
     used = ~held
     if per_class is not None:
         _checks.count("per_class", per_class)
-        order = _rng(seed, 3).permutation(np.flatnonzero(used))
+        order = seeded(seed, 3).permutation(np.flatnonzero(used))
         for label in dataset.classes:
             used[order[dataset.y_train[order] == label][per_class:]] = False
     held_tasks, own = None, dataset.y_validation

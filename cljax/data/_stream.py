@@ -110,6 +110,7 @@ class Stream:
       classes: The data set's labels in each task.
       outputs: The labels that the stream hands out for them, which index the model's outputs.
       schedule: The tasks that each stage trains on.
+      ordered: Whether the order within a stage is part of the stream, and so is never shuffled.
     """
 
     train: Tasks
@@ -120,6 +121,7 @@ class Stream:
     outputs: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
     schedule: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
     _room: tuple[int, int] = struct.field(pytree_node=False, default=(0, 0))
+    ordered: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def num_tasks(self) -> int:
@@ -151,7 +153,10 @@ class Stream:
     @property
     def trained(self) -> np.ndarray:
         """[stage, task]: whether the stage trains on the task. The metrics take it."""
-        return np.array([np.isin(np.arange(self.num_tasks), stage) for stage in self.schedule])
+        table = np.zeros((len(self.schedule), self.num_tasks), bool)
+        for stage, tasks in enumerate(self.schedule):
+            table[stage, list(tasks)] = True
+        return table
 
     def with_room(self, *, num_tasks: int, num_classes: int) -> "Stream":
         """The same tasks with a larger `spec`, so that a state can learn others later."""
@@ -176,8 +181,10 @@ class Stream:
             raise InputError("A stream that is traced or stacked cannot be rescheduled any more.")
         table = np.stack([old._labels, old._owners, old._rows], 1)
 
+        first = {task: i for i, own in reversed([*enumerate(self.schedule)]) for task in own}
+
         def examples(task: int) -> np.ndarray:
-            stage = next(i for i, stage in enumerate(self.schedule) if task in stage)
+            stage = first[task]
             columns = table[stage, :, : old.sizes[stage]]
             return columns[:, columns[1] == task]
 

@@ -32,6 +32,8 @@ class Spec:
       scenario: "task" if `predict` may use the task's index. With "domain" or "class" it may not.
       regression: Whether a label is a vector of `num_classes` real targets.
       problem: What is predicted. By default a classification, or as `regression` says.
+      boundaries: False says that `begin_task` and `end_task` will never be called. `init` then
+        refuses a method that needs them.
     """
 
     inputs: PyTree
@@ -40,11 +42,18 @@ class Spec:
     scenario: str = "class"
     regression: bool = False
     problem: Problem = Problem.classification()
+    boundaries: bool = True
 
     def __post_init__(self) -> None:
         _checks.count("num_classes", self.num_classes)
         _checks.count("num_tasks", self.num_tasks)
         _checks.choice("scenario", self.scenario, SCENARIOS)
+        _checks.flag("boundaries", self.boundaries)
+        if self.scenario == "task" and not self.boundaries:
+            raise InputError(
+                "Task-IL names each example's task, so it needs boundaries. Without them, the "
+                "scenario is class or domain."
+            )
         problem = stated_problem(self.problem, self.regression)
         object.__setattr__(self, "problem", problem)
         object.__setattr__(self, "regression", problem.likelihood == "gaussian")

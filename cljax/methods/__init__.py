@@ -25,21 +25,31 @@ from cljax.methods._efc.efc import efc
 from cljax.methods._efc.equilibrium import Equilibrium, efc_equilibrium, efc_gradient, efc_logits
 from cljax.methods._families import register_families as _register_families
 from cljax.methods._meta.la_maml import la_maml
+from cljax.methods._plasticity.cbp import cbp
+from cljax.methods._plasticity.l2_init import l2_init
+from cljax.methods._plasticity.redo import redo
+from cljax.methods._plasticity.shrink_perturb import shrink_perturb
 from cljax.methods._prompts.coda_prompt import coda_prompt
 from cljax.methods._prompts.dualprompt import dualprompt
 from cljax.methods._prompts.l2p import l2p
 from cljax.methods._regularisation.csqn import csqn
 from cljax.methods._regularisation.ewc import ewc, full_ewc, oewc
 from cljax.methods._regularisation.function_memory import function_memory, retrain
+from cljax.methods._regularisation.gpm import gpm
 from cljax.methods._regularisation.hcgd import second_batch
 from cljax.methods._regularisation.lwf import lwf
+from cljax.methods._regularisation.mas import mas
 from cljax.methods._regularisation.si import si
 from cljax.methods._replay.agem import agem
 from cljax.methods._replay.bic import bic
 from cljax.methods._replay.cclis import cclis
 from cljax.methods._replay.er import der, derpp, er
+from cljax.methods._replay.er_ace import er_ace
 from cljax.methods._replay.gcr import gcr
+from cljax.methods._replay.gdumb import gdumb
+from cljax.methods._replay.gem import gem
 from cljax.methods._replay.icarl import icarl
+from cljax.methods._replay.mir import mir
 from cljax.methods.parts._freeze import freeze, freeze_backbone, freeze_finished_heads, freeze_head
 from cljax.methods.parts._rate_decay import rate_decay
 from cljax.methods.parts._reservoir import Reservoir
@@ -55,6 +65,16 @@ __all__ = [
     "State",
     "Step",
     "agem",
+    "cbp",
+    "redo",
+    "l2_init",
+    "shrink_perturb",
+    "mas",
+    "gpm",
+    "gem",
+    "mir",
+    "gdumb",
+    "er_ace",
     "bic",
     "cclis",
     "coda_prompt",

@@ -14,6 +14,7 @@ FAMILIES = (
     "_architecture",
     "_closed_form",
     "_prompts",
+    "_plasticity",
     "_efc",
     "_meta",
 )

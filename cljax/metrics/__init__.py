@@ -8,6 +8,7 @@ stream's `trained`). A metric that no task qualifies for is NaN.
 
 from cljax.metrics._gap import Gap, gap
 from cljax.metrics._matrix import (
+    anytime_accuracy,
     average_accuracy,
     average_incremental_accuracy,
     backward_transfer,
@@ -17,6 +18,7 @@ from cljax.metrics._matrix import (
     pooled_accuracy,
 )
 from cljax.metrics._predictions import top_k_accuracy
+from cljax.metrics._rank import effective_rank
 from cljax.metrics._worst_case import (
     min_accuracy,
     windowed_forgetting,
@@ -26,9 +28,11 @@ from cljax.metrics._worst_case import (
 
 __all__ = [
     "Gap",
+    "anytime_accuracy",
     "average_accuracy",
     "average_incremental_accuracy",
     "backward_transfer",
+    "effective_rank",
     "forgetting",
     "forward_transfer",
     "gap",

@@ -34,6 +34,27 @@ def average_incremental_accuracy(
     return _pooled_by_stage(accuracy, sizes, trained).mean(-1)
 
 
+def anytime_accuracy(
+    accuracy: ArrayLike, stages: ArrayLike, trained: ArrayLike | None = None
+) -> jax.Array:
+    """AAA: the accuracy on the tasks so far, as a plain mean over evaluations (Caccia, 2022).
+
+    `accuracy` is [..., evaluation, task], and `stages` has the stage of each evaluation.
+
+    >>> round(float(anytime_accuracy([[1.0, 0.0], [0.7, 0.3], [0.4, 0.8]], [0, 1, 1])), 4)
+    0.7
+    """
+    accuracy, stages = jnp.asarray(accuracy) * 1.0, np.asarray(stages)
+    if accuracy.ndim < 2 or stages.shape != accuracy.shape[-2:-1]:
+        raise InputError(
+            f"accuracy must be [..., evaluation, task] and stages [evaluation], got shapes "
+            f"{accuracy.shape} and {stages.shape}."
+        )
+    trained = np.eye(accuracy.shape[-1]) if trained is None else trained
+    begun = np.logical_or.accumulate(np.asarray(trained, bool))[stages]
+    return accuracy.mean(-1, where=np.broadcast_to(begun, accuracy.shape)).mean(-1)
+
+
 def forgetting(accuracy: ArrayLike, trained: ArrayLike | None = None) -> jax.Array:
     """Best earlier accuracy less final accuracy (Chaudhry et al., 2018).
 

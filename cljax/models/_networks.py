@@ -28,6 +28,7 @@ def mlp(
     *,
     activation: str = "relu",
     init: str = "he",
+    dropout: float = 0.0,
 ) -> nn.Sequential:
     """Dense layers on the flattened input.
 
@@ -37,11 +38,14 @@ def mlp(
       activation: "relu", "softplus", "tanh" or "gelu".
       init: "he" draws weights from N(0, 2 / fan_in), and "uniform" from ±1/√fan_in, as PyTorch
         does. Biases are uniform in ±1/√fan_in in both.
+      dropout: The share of each hidden layer's units that a training pass leaves out.
     """
     _check(num_classes, hidden, activation, init)
+    _checks.number("dropout", dropout, most=0.99)
     layers: list[Any] = [_flatten]
     for width in hidden:
         layers += [Dense(width, init), ACTIVATIONS[activation]]
+        layers += [nn.Dropout(dropout)] if dropout else []
     return nn.Sequential([*layers, Dense(num_classes, init)])
 
 
@@ -53,6 +57,7 @@ def convnet(
     activation: str = "relu",
     init: str = "he",
     batch_norm: bool = False,
+    dropout: float = 0.0,
 ) -> nn.Sequential:
     """A 3 × 3 convolution and a 2 × 2 max pool for each of `channels`, then an `mlp`.
 
@@ -64,9 +69,8 @@ def convnet(
     for width in channels:
         norm = [nn.BatchNorm(momentum=0.9)] if batch_norm else []
         layers += [_Conv(width, init), *norm, ACTIVATIONS[activation], _pool]
-    return nn.Sequential(
-        [*layers, *mlp(num_classes, hidden, activation=activation, init=init).layers]
-    )
+    dense = mlp(num_classes, hidden, activation=activation, init=init, dropout=dropout)
+    return nn.Sequential([*layers, *dense.layers])
 
 
 def identity(num_classes: int) -> Model:

@@ -5,9 +5,14 @@ from typing import Any
 from cljax import _checks
 from cljax.data._sources import BUILT_IN
 
-KINDS = ("split", "permuted", "rotated")
+KINDS = ("split", "permuted", "rotated", "blurry")
 CUSTOM = "custom"  # the data set of --data
-BENCHMARKS = (*(f"split-{name}" for name in BUILT_IN), "permuted-mnist", "rotated-mnist")
+BENCHMARKS = (
+    *(f"split-{name}" for name in BUILT_IN),
+    "permuted-mnist",
+    "rotated-mnist",
+    "blurry-mnist",
+)
 
 
 def parse_benchmark(benchmark: str) -> tuple[str, str]:
@@ -25,6 +30,8 @@ def benchmark_defaults(benchmark: str) -> dict[str, Any]:
         settings |= {"width": 100, "batch_size": 32, "epochs": 10}
     elif kind != "split":
         settings["epochs"] = 1
+    if kind == "blurry":
+        settings |= {"boundaries": False, "epochs": 1, "batch_size": 10}
     if benchmark in ("split-cifar100", "split-tiny-imagenet"):
         settings["tasks"] = 10
     return settings

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 
 from cljax import _checks, data, methods, models, training
 from cljax._errors import InputError
+from cljax.methods._core.hooks import why_boundaries
+from cljax.recipes._general import GENERAL
 from cljax.recipes._measure import make_monitor, measure
 from cljax.recipes._methods import mechanisms_by_entry
 from cljax.recipes._network import check_model, make_model
@@ -50,7 +52,9 @@ def check_before_reading(config: Config) -> None:
     check_values(config, *groups)
     check_requirements(config, *groups)
     check_model(config)
-    _mechanisms(config)
+    reason = why_boundaries(_mechanisms(config))
+    if reason and not config["boundaries"]:
+        raise InputError(f"With boundaries=false, {config['method']} cannot run. {reason}")
     make_optimizer(config, models.identity(1))
 
 
@@ -75,6 +79,7 @@ def build_method(
         active_classes=config["active_classes"],
         restart_optimizer=config["restart_optimizer"],
         bfloat16=config["bfloat16"],
+        updates=config["updates"],
     )
 
 
@@ -109,8 +114,9 @@ def _mechanisms(config: Config) -> list[methods.Mechanism]:
     by_entry = mechanisms_by_entry(config)
     mechanisms = [mechanism for own in by_entry.values() for mechanism in own]
     for name, own in by_entry.items():
-        if config["trajectory"] is not None and any(m.model for m in own):
-            raise InputError(f"{name} has a network of its own, with no trajectory.")
+        for reading in ("trajectory", "eval_plasticity"):
+            if config[reading] is not None and any(m.model for m in own):
+                raise InputError(f"{name} has a network of its own, with no {reading}.")
         trained = any(m.model for m in mechanisms) and any(m.readout for m in mechanisms)
         if config["model"] == "identity" and not trained and not any(m.readout for m in own):
             raise InputError(f"{name} has nothing to train with model=identity.")
@@ -143,6 +149,11 @@ def _options(config: Config, stream: data.Stream, model: Any = None) -> dict[str
     if config["grow_batch"]:
         _checks.count("With grow_batch, batch_size", config["batch_size"])
         options["batch_size"] = [config["batch_size"] * len(tasks) for tasks in stream.schedule]
+    later = "boundaries", "shuffle", "eval_online", "eval_tasks", "eval_stages"
+    options |= {name: config[name] for name in later if config[name] != GENERAL[name].default}
+    if config["eval_plasticity"] is not None:
+        model = model or make_model(config, stream.num_classes, stream.spec)
+        options["diagnose"] = training.plasticity(model, config["eval_plasticity"])
     return options | {"monitor": make_monitor(config, _snapshot(config, stream, model))}
 
 

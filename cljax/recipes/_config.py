@@ -36,9 +36,9 @@ def configure(
     Args:
       method: A name in `methods.registry()`, or several joined by "+" for one learner with all
         their mechanisms. Each part's own settings are then named as "er.buffer_size" is.
-      benchmark: "split-", "permuted-" or "rotated-", and a name that `data.load` takes.
-      scenario: By default "class" for a split benchmark, and "domain" for the others, or
-        else the one that the preset or the method supports.
+      benchmark: "split-", "permuted-", "rotated-" or "blurry-", and a name for `data.load`.
+      scenario: By default "class" for a split or blurry benchmark, and "domain" for the others,
+        or else the one that the preset or the method supports.
       seeds: How many, or which. By default one, or as many as the preset's paper used.
       preset: A paper's protocol, such as "efc".
     """
@@ -62,7 +62,7 @@ def resolve_names(
     if preset is not None:
         _checks.choice("preset", preset, PRESETS)
     covers = [s for b, s in PRESETS[preset].protocol if b == benchmark] if preset else []
-    usual, fit = "class" if kind == "split" else "domain", covers or supported
+    usual, fit = "class" if kind in ("split", "blurry") else "domain", covers or supported
     scenario = scenario or (usual if usual in fit else fit[0])
     _checks.choice("scenario", scenario, SCENARIOS)
     if scenario not in supported:

@@ -56,7 +56,11 @@ def tuned_values(method: str, benchmark: str, scenario: str) -> dict[str, Any]:
 
 
 def _tuned(entry: methods.Entry, benchmark: str, scenario: str) -> dict[str, Any]:
-    """Own data borrows from the digits, and other benchmarks from MNIST's of their kind."""
+    """Own data borrows from the digits, and other benchmarks from MNIST's of their kind.
+
+    A blurry one counts as split.
+    """
+    benchmark = benchmark.replace("blurry-", "split-", 1)
     own = tuned_values(entry.name, benchmark.replace(f"-{CUSTOM}", "-digits"), scenario)
     borrowed = tuned_values(entry.name, f"{parse_benchmark(benchmark)[0]}-mnist", scenario)
     return own or {**entry.untuned, **borrowed}

@@ -5,6 +5,7 @@ from typing import Any
 
 from cljax import _checks
 from cljax._checks import flag
+from cljax.data._blurry import BLURS
 from cljax.function_space._distance import KINDS as DISTANCES
 from cljax.function_space._distance import MEASURES
 from cljax.methods._core import Condition
@@ -74,7 +75,7 @@ def _replaces(name: str, other: str) -> Any:
 def _draws(config: Config) -> bool:
     order = "class_order" in config and str(config["class_order"]) == "shuffled"
     chooses = bool(config["validation"]) or config["per_class"] is not None
-    return order or chooses or config["benchmark"].startswith("permuted")
+    return order or chooses or config["benchmark"].startswith(("permuted", "blurry"))
 
 
 def _normalizes(config: Config) -> bool:
@@ -157,9 +158,9 @@ _DATA = [
     Setting(
         "tasks",
         5,
-        "how many tasks (split and permuted), or the classes in each, such as 6,2,2 (split)",
+        "how many tasks (all but rotated), or the classes in each, such as 6,2,2 (split)",
         _check_tasks,
-        kinds=("split", "permuted"),
+        kinds=("split", "permuted", "blurry"),
     ),
     Setting(
         "first_task",
@@ -175,6 +176,31 @@ _DATA = [
         kinds=("split",),
     ),
     Setting("angles", [0, 80, 160], "degrees, one a task (rotated)", kinds=("rotated",)),
+    Setting("blur", "si", "si (Si-Blurry) or gaussian (blurry)", choice(*BLURS), kinds=("blurry",)),
+    Setting(
+        "disjoint_share",
+        0.5,
+        "of the classes, those that stay in one task (blurry)",
+        number(most=1),
+        applies=[one_of("blur", "si")],
+        kinds=("blurry",),
+    ),
+    Setting(
+        "blurred_share",
+        0.1,
+        "of the other classes' examples, those that any task may get (blurry)",
+        number(most=1),
+        applies=[one_of("blur", "si")],
+        kinds=("blurry",),
+    ),
+    Setting(
+        "blur_width",
+        0.05,
+        "a class's standard deviation, as a share of the stream (blurry)",
+        number(positive=True),
+        applies=[one_of("blur", "gaussian")],
+        kinds=("blurry",),
+    ),
     Setting("schedule", None, "joint, cumulative, or the task of each stage, such as 0,1,0"),
     Setting(
         "stream_seed",
@@ -250,6 +276,13 @@ _MODEL = [
         applies=[_DENSE, _HIDDEN],
     ),
     Setting("init", "he", "he or uniform", choice("he", "uniform"), applies=[_DENSE]),
+    Setting(
+        "dropout",
+        0.0,
+        "after each dense hidden layer",
+        number(most=0.99),
+        applies=[_DENSE, nonzero("depth")],
+    ),
     Setting(
         "filters",
         64,
@@ -453,6 +486,14 @@ _OPTIMISER = [
         applies=_MOVES,
     ),
     Setting(
+        "clip_norm",
+        None,
+        "the largest length of the whole gradient",
+        optional(number(positive=True)),
+        traced=True,
+        applies=_MOVES,
+    ),
+    Setting(
         "correction",
         None,
         "hcgd or natural: measure each step by how far the outputs move",
@@ -526,10 +567,29 @@ _OPTIMISER = [
         True,
         "at each task's start, with its schedule",
         flag,
-        applies=[*_MOVES, stages(2), ("an optimiser with moments or a schedule", _has_state)],
+        applies=[
+            *_MOVES,
+            stages(2),
+            ("boundaries=true", lambda c: c.get("boundaries", True)),
+            ("an optimiser with moments or a schedule", _has_state),
+        ],
     ),
 ]
 _TRAINING = [
+    Setting("boundaries", True, "false gives the learner batches and nothing else", flag),
+    Setting(
+        "shuffle",
+        True,
+        "false keeps the order of each task's examples",
+        flag,
+        applies=[
+            (
+                "a stream with no order of its own",
+                lambda c: "blur" not in c or c["blur"] != "gaussian",
+            )
+        ],
+    ),
+    Setting("updates", 1, "on each batch", count(), applies=[_TRAINS]),
     Setting("augment", None, "crop-flip or simclr", optional(choice("crop-flip", "simclr"))),
     Setting(
         "active_classes",
@@ -568,6 +628,31 @@ _EVALUATION = [
         "test or validation",
         choice("test", "validation"),
         implies=_evaluate_on_implies,
+    ),
+    Setting(
+        "eval_tasks",
+        "all",
+        "all, or current: each stage's own, and all of them only at the end",
+        choice("all", "current"),
+    ),
+    Setting(
+        "eval_stages",
+        1,
+        "evaluate all tasks only after every so many stages, and after the last",
+        count(),
+    ),
+    Setting(
+        "eval_online",
+        None,
+        "score each batch before it is learnt; by default if there are no boundaries",
+        optional(flag),
+    ),
+    Setting(
+        "eval_plasticity",
+        None,
+        "dead units, effective rank and weight size, on so many examples of each new task",
+        optional(count()),
+        applies=[_WEIGHTS],
     ),
     Setting("eval_every", None, "evaluate after every so many steps", optional(count())),
     Setting(

@@ -48,7 +48,7 @@ def make_model(config: Config, num_classes: int, spec: Spec | None = None) -> mo
 def _dense(config: Config, num_classes: int) -> Any:
     network: Any = models.mlp if config["model"] == "mlp" else models.convnet
     hidden = (config["width"],) * config["depth"]
-    return network(num_classes, hidden, activation=config["activation"], init=config["init"])
+    return network(num_classes, hidden, **{k: config[k] for k in ("activation", "init", "dropout")})
 
 
 def _resnet(config: Config, num_classes: int) -> Any:

@@ -12,6 +12,7 @@ from cljax import _checks, methods, optim
 from cljax._errors import InputError
 from cljax.methods.parts._backbone import BACKBONE, PROMPTS
 from cljax.models import Model
+from cljax.optim._clip import clipped
 from cljax.recipes._setting import same_value
 
 DECAYS = "cosine", "step"  # schedules that span a task, and so are a mechanism's
@@ -20,7 +21,7 @@ DECAYS = "cosine", "step"  # schedules that span a task, and so are a mechanism'
 def make_optimizer(config: Mapping[str, Any], model: Model) -> optax.GradientTransformation:
     _check(config)
     if same_value(config["backbone_scale"], 1):
-        return _corrected(config)
+        return _clipped(config)
     body = {BACKBONE, PROMPTS, *(layer.name for layer in (model.layers or ())[:-1])}
 
     def mask(params: Any) -> dict[Any, bool]:
@@ -28,9 +29,7 @@ def make_optimizer(config: Mapping[str, Any], model: Model) -> optax.GradientTra
             raise InputError(f"backbone_scale must be 1: {config['method']} has no backbone here.")
         return {name: name in body for name in params}
 
-    return optax.chain(
-        _corrected(config), optax.masked(optax.scale(config["backbone_scale"]), mask)
-    )
+    return optax.chain(_clipped(config), optax.masked(optax.scale(config["backbone_scale"]), mask))
 
 
 def make_decay(config: Mapping[str, Any]) -> methods.Mechanism:
@@ -47,6 +46,13 @@ def make_decay(config: Mapping[str, Any]) -> methods.Mechanism:
         return jnp.where(time >= jnp.array(milestones), config["step_factor"], 1.0).prod()
 
     return methods.rate_decay(factor, unit=unit)
+
+
+def _clipped(config: Mapping[str, Any]) -> optax.GradientTransformation:
+    if config["clip_norm"] is None:
+        return _corrected(config)
+    clip = optax.stateless(lambda gradient, params: clipped(gradient, config["clip_norm"]))
+    return optax.chain(clip, _corrected(config))
 
 
 def _corrected(config: Mapping[str, Any]) -> optax.GradientTransformation:

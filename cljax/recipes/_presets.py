@@ -184,6 +184,21 @@ def _class_incremental(source: str, protocol: dict[str, Any], cells: dict[str, C
     return Preset(source, 1, {_CLASS_IL: protocol}, {_CLASS_IL: cells})
 
 
+# The scripts of ContinualAI/continual-learning-baselines. docs/online.md has the differences.
+_AVALANCHE = {"init": "uniform", "optimizer": "sgd", "learning_rate": 0.1}
+_AVALANCHE |= {"batch_size": 10, "epochs": 1}
+_ONLINE_REPLAY = {
+    "boundaries": False,
+    "buffer": "balanced",
+    "buffer_size": 1000,
+    "validation": 0.05,
+}
+_ONLINE_REPLAY |= {"width": 512, "depth": 1, "dropout": 0.5}
+_GDUMB = {"buffer_size": 4400, "retrain_steps": 2750, "width": 400, "batch_size": 16}
+_GEM = {"tasks": 20, "per_class": 100, "width": 100, "buffer_size": 20_000, "margin": 0.5}
+_AGEM = {"tasks": 17, "buffer_size": 4250, "replay_size": 256}
+
+
 PRESETS = {
     "efc": Preset(
         source=_EFC_SOURCE,
@@ -289,6 +304,26 @@ PRESETS = {
         "Wu et al., Large Scale Incremental Learning, as LibContinual quotes it, on a ResNet-32",
         _FROM_SCRATCH | {"tasks": 5},
         {"bic": Cell(56.7, None, _BIC)},
+    ),
+    "avalanche": Preset(
+        source="Avalanche's own baselines, ContinualAI/continual-learning-baselines",
+        seeds=3,
+        protocol={
+            ("split-mnist", "class"): _AVALANCHE | {"active_classes": "all"},
+            ("split-mnist", "task"): {"init": "uniform", "batch_size": 64, "epochs": 10},
+            ("permuted-mnist", "domain"): _AVALANCHE,
+        },
+        cells={
+            ("split-mnist", "class"): {
+                "er": Cell(92.0, None, _ONLINE_REPLAY),
+                "gdumb": Cell(97.0, None, _GDUMB),
+            },
+            ("split-mnist", "task"): {"si": Cell(97.0, None, {"strength": 1.0, "damping": 1e-3})},
+            ("permuted-mnist", "domain"): {
+                "gem": Cell(80.0, None, _GEM),
+                "agem": Cell(81.0, None, _AGEM),
+            },
+        },
     ),
     "stability-gap": Preset(
         source="Sobocińska, Stability Gap in Continual Learning, Table 1, the constant rate 0.2",

@@ -92,8 +92,8 @@ def uses_own_validation(config: Config, dataset: data.Dataset) -> bool:
 def _read(config: Config, data_dir: str | os.PathLike[str] | None) -> data.Dataset:
     """Before any features are taken, so it is the same on every machine."""
     kind, name = parse_benchmark(config["benchmark"])
-    if config["features"] and kind != "split":
-        raise InputError(f"features=true is for split benchmarks, not {kind} ones.")
+    if config["features"] and kind not in ("split", "blurry"):
+        raise InputError(f"features=true is for split and blurry benchmarks, not {kind} ones.")
     if name == CUSTOM and config["data"] is None:
         raise InputError(f"{kind}-{CUSTOM} needs your own data: give --data PATH.")
     if name != CUSTOM and config["data"] is not None:
@@ -156,6 +156,9 @@ def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
         stream = data.split(
             dataset, config["tasks"], class_order=order, first_task=config["first_task"], **options
         )
+    elif kind == "blurry":
+        names = "blur", "disjoint_share", "blurred_share", "blur_width"
+        stream = data.blurry(dataset, config["tasks"], **{k: config[k] for k in names}, **options)
     elif kind == "permuted":
         stream = data.permuted(dataset, config["tasks"], **options)
     else:

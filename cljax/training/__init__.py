@@ -11,6 +11,7 @@ from cljax.training._monitor import Monitor
 from cljax.training._parallel.compiler import cache_compilations
 from cljax.training._parallel.hosts import join_hosts
 from cljax.training._parallel.shard import shard
+from cljax.training._plasticity import plasticity
 from cljax.training._result import Failure, Result
 from cljax.training._run import run
 from cljax.training._snapshot import snapshot
@@ -34,6 +35,7 @@ __all__ = [
     "evaluate",
     "hypergradient",
     "join_hosts",
+    "plasticity",
     "run",
     "shard",
     "snapshot",

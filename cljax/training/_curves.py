@@ -19,12 +19,14 @@ class Curves:
     An evaluation at the end of a stage follows `end_task`, and is untouched by the next task.
 
     Attributes:
-      accuracy: [evaluation, task], as fractions. It is NaN after a failure.
+      accuracy: [evaluation, task], as fractions. It is NaN after a failure. If evaluation is
+        limited, its one column is of each stage's own tasks.
       values: The same for each of the monitor's `metrics`, by name.
       record: What the monitor's `record` gave, with an axis of evaluations.
       steps: After how many steps of the whole run each evaluation was made.
       stages: The stage of each evaluation.
-      trained: [stage, task], the stream's own.
+      trained: [stage, task], the stream's own. It is empty if evaluation is limited, and there
+        are then no gaps and no summaries.
     """
 
     accuracy: jax.Array
@@ -42,6 +44,8 @@ class Curves:
     @property
     def gap_places(self) -> tuple[tuple[int, int], ...]:
         """The (stage, task) of each gap: every stage, with each task that an earlier one began."""
+        if not self.trained:
+            return ()
         begun = np.logical_or.accumulate(np.array(self.trained))[:-1]
         return tuple((stage + 1, task) for stage, task in np.argwhere(begun).tolist())
 
@@ -49,7 +53,7 @@ class Curves:
         """`metrics.gap` along a last axis, for each of `gap_places`. A gap ends with its stage."""
         curves, found = jnp.swapaxes(self.accuracy, -1, -2), []
         places = np.array(self.gap_places)
-        for stage, switch in enumerate(self.switches, 1):
+        for stage, switch in enumerate(self.switches if self.trained else (), 1):
             tasks = places[places[:, 0] == stage, 1]
             end = int(np.searchsorted(self.stages, stage, "right"))
             options: dict[str, Any] = {"steps": np.array(self.steps[:end]), "smoothing": smoothing}
@@ -64,13 +68,18 @@ class Curves:
 
         Each field of `gaps` is averaged over the gaps, so "gap_recovered" is a share, and a time
         to recover is NaN unless every gap did. De Lange et al.'s four are those at the run's end.
+        "anytime_accuracy" leaves out the evaluation before any training.
         "final_NAME" is a metric of the monitor's at the end, averaged over the tasks.
         """
         return self._summarise(self.gaps(window, smoothing), window)
 
     def _summarise(self, gaps: Gap, window: int | None) -> dict[str, jax.Array]:
+        if not self.trained:
+            return {}
         summary = {f"gap_{name}": value.mean(-1) for name, value in gaps._asdict().items()}
         steps, stages, trained = map(np.array, (self.steps, self.stages, self.trained))
+        anytime = metrics.anytime_accuracy(self.accuracy[..., 1:, :], stages[1:], trained)
+        summary["anytime_accuracy"] = anytime
         for low in (metrics.min_accuracy, metrics.worst_case_accuracy):
             running = low(self.accuracy, stages, trained, steps=steps, window=window)
             summary[low.__name__] = running[..., -1]

@@ -18,8 +18,8 @@ def stream_doubts(stream: Stream, evaluate_on: str) -> list[str]:
     pairs = zip(jax.device_get(tasks._labels), stream.outputs, strict=True)
     if narrow := [t for t, (y, own) in enumerate(pairs) if len(np.unique(y)) == 1 < len(own)]:
         doubts.append(
-            f"The {evaluate_on} examples of {_named(narrow)} are all of one class, so a constant "
-            "answer can score 100%."
+            f"The {evaluate_on} examples of {named_tasks(narrow, 'each of ')} are all of one "
+            "class, so a constant answer can score 100%."
         )
     return doubts
 
@@ -30,8 +30,8 @@ def class_doubts(classes: Sequence[Sequence[Any]], scenario: str) -> list[str]:
     if not alone or (scenario == "class" and len(set().union(*classes)) > 1):
         return []
     return [
-        f"There is only one class in {_named(alone)}, so a constant answer scores 100% there "
-        "without learning. Use fewer tasks, or Class-IL."
+        f"There is only one class in {named_tasks(alone, 'each of ')}, so a constant answer "
+        "scores 100% there without learning. Use fewer tasks, or Class-IL."
     ]
 
 
@@ -40,7 +40,8 @@ def warn_of_stream(stream: Stream, evaluate_on: str) -> None:
         warnings.warn(doubt, stacklevel=3)
 
 
-def _named(tasks: list[int]) -> str:
+def named_tasks(tasks: Sequence[int], before_many: str = "") -> str:
+    """By their numbers, or if they are many by their count."""
     if len(tasks) > 5:
-        return f"each of {len(tasks)} tasks"
+        return f"{before_many}{len(tasks)} tasks"
     return f"task{'s' * (len(tasks) > 1)} {', '.join(map(str, tasks))}"

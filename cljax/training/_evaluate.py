@@ -36,7 +36,10 @@ def task_means(
     metrics: Mapping[str, Metric],
     wanted: jax.Array | None = None,
 ) -> dict[str, jax.Array]:
-    """The accuracy and each metric by task. Those not `wanted` cost nothing, and are NaN."""
+    """The accuracy and each metric, of all tasks or of the `wanted` ones in turn.
+
+    A −1 among those costs nothing, and gives NaN.
+    """
 
     @functools.partial(jax.jit, inline=True)  # or a model's frozen weights would be compiled in
     def means(index: jax.Array, state: Any, tasks: Tasks) -> dict[str, jax.Array]:
@@ -60,9 +63,23 @@ def task_means(
         if wanted is None:
             return means(*arguments)
         skipped = blank(means.eval_shape(*arguments))
-        return jax.lax.cond(wanted[index], lambda: means(*arguments), lambda: skipped)
+        return jax.lax.cond(index >= 0, lambda: means(*arguments), lambda: skipped)
 
-    return jax.lax.map(one, jnp.arange(len(tasks)))
+    return jax.lax.map(one, jnp.arange(len(tasks)) if wanted is None else wanted)
+
+
+def mean_over_tasks(by_task: dict[str, jax.Array], wanted: jax.Array) -> dict[str, jax.Array]:
+    """Of what `task_means` gave, as one column."""
+    return {name: x.mean(where=wanted >= 0, keepdims=True) for name, x in by_task.items()}
+
+
+def online_scores(method: Method, state: Any, stream: Stream, stage: Any, batch: Batch) -> Any:
+    """Each example's. While no class can be predicted, every answer is wrong."""
+    logits = scored_logits(method, state, stream, batch, batch.task)
+    scores = stream.problem.score(logits, batch, stream.train[stage])
+    if not stream.problem.has_classes:
+        return scores
+    return jnp.where((logits == losses.mask_logits(logits, jnp.array(False))).all(-1), 0, scores)
 
 
 def scored_logits(

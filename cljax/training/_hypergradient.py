@@ -53,6 +53,8 @@ def hypergradient(
     steps: int | None = None,
     batch_size: int | Sequence[int] = 128,
     evaluate_on: str = "validation",
+    boundaries: bool = True,
+    shuffle: bool = True,
 ) -> Hypergradient:
     """Trains `make(settings)`, and gives the gradient of its final loss. It can sit under `jit`.
 
@@ -91,6 +93,7 @@ def hypergradient(
         raise InputError(f"settings must hold real numbers, such as 1.0, got {types}.")
     options: dict[str, Any] = {"epochs": epochs, "steps": steps, "batch_size": batch_size}
     options |= {"evaluate_on": evaluate_on, "horizon": horizon}
+    options |= {"boundaries": boundaries, "shuffle": shuffle}
 
     def run(settings: PyTree) -> jax.Array:
         method = make(settings)

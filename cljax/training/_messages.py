@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from cljax.data import Stream
+from cljax.training._doubts import named_tasks
 from cljax.training._result import Result
-from cljax.training._stage import Outcome
+from cljax.training._stage import Outcome, Stages
 
 LOW_CONVERGENCE = 0.9
 
@@ -28,11 +29,9 @@ class ConvergenceWarning(UserWarning):
 class Logger:
     """Gives `log` means over the seeds, at steps that count through the whole run."""
 
-    def __init__(
-        self, log: Callable[[dict[str, float], int], Any], stream: Stream, totals: list[int]
-    ) -> None:
-        self._log, self._starts = log, np.cumsum([0, *totals]).tolist()
-        self._trained = np.logical_or.accumulate(stream.trained)
+    def __init__(self, log: Callable[[dict[str, float], int], Any], stages: Stages) -> None:
+        self._log, self._starts = log, np.cumsum([0, *stages.totals]).tolist()
+        self._trained = None if stages.scope else np.logical_or.accumulate(stages.trained)
 
     def steps(self, stage: int, step: int, before: Any, after: Any) -> None:
         """`before` and `after` are the stage's totals and its number of examples."""
@@ -42,14 +41,19 @@ class Logger:
 
     def stage(self, stage: int, last: Outcome) -> None:
         accuracy = np.mean(last.accuracy, 0)
-        values = {f"accuracy/task_{task}": float(x) for task, x in enumerate(accuracy)}
-        values["average_accuracy"] = float(accuracy[self._trained[stage]].mean())
+        if self._trained is None:
+            values = {"learning_accuracy": float(accuracy[0])}
+        else:
+            values = {f"accuracy/task_{task}": float(x) for task, x in enumerate(accuracy)}
+            values["average_accuracy"] = float(accuracy[self._trained[stage]].mean())
+        if last.scored is not None:
+            values["online_accuracy"] = float(last.info["online_accuracy"].mean())
         self._log(values, self._starts[stage + 1])
 
 
 def stage_name(stream: Stream, stage: int) -> str:
     tasks = stream.schedule[stage]
-    name = f"task{'s' * (len(tasks) > 1)} {', '.join(map(str, tasks))}"
+    name = named_tasks(tasks)
     return name if tasks == (stage,) else f"{name} (stage {stage})"
 
 

@@ -1,6 +1,7 @@
 """Evaluation between task boundaries."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,7 +28,8 @@ class Monitor:
     >>> monitor = Monitor(every=20, around=(5, 100), examples=512, metrics={"top": confidence})
 
     Attributes:
-      every: Evaluates after every so many steps, counted from the start of each stage.
+      every: Evaluates after every so many steps, counted from the start of each stage, or without
+        boundaries from that of the run.
       around: Evaluates after every step this near to a switch: one number, or (before, after).
       examples: A fixed subset of each task's examples, the same for all seeds. By default, all.
       future: Whether tasks that have not begun are evaluated within stages. If not they are NaN.
@@ -59,12 +61,20 @@ class Monitor:
             )
 
 
-def marks(monitor: Monitor, totals: list[int]) -> list[np.ndarray]:
+def marks(monitor: Monitor, totals: list[int], boundaries: bool = True) -> list[np.ndarray]:
     """For each stage of so many steps, after how many of them it is evaluated, short of its end."""
     before, after = np.broadcast_to(monitor.around, 2).tolist()
-    chosen = []
-    for stage, total in enumerate(totals):
-        due = [range(every := monitor.every or total, total, every)]
+    chosen, starts = [], itertools.accumulate(totals, initial=0)
+    for stage, (total, start) in enumerate(zip(totals, starts, strict=False)):
+        if not total:
+            raise InputError(
+                f"Stage {stage} is too short to end a batch, and a curve needs a step in each. "
+                "Choose a smaller batch_size."
+            )
+        every = monitor.every or total
+        due = [
+            range(every - (0 if boundaries or not monitor.every else start % every), total, every)
+        ]
         due += [range(1, min(after + 1, total))] * (stage > 0)
         due += [range(max(total - before, 1), total)] * (stage < len(totals) - 1)
         if sum(map(len, due)) > _MOST_MARKS:

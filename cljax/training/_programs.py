@@ -121,7 +121,7 @@ class Programs:
         """The shapes of one part's."""
         state, run, shared, zero = self.state, self.run, self.shared, np.int32(0)
         progress = self.begin.prepare(state, run, shared, zero)
-        evaluation = self.evaluate.prepare(state, run, shared)
+        evaluation = self.evaluate.prepare(state, run, shared, zero)
         return progress, self.outcome.prepare(progress, evaluation, zero)
 
     def result_outline(self, runs: int) -> Result:
@@ -130,9 +130,10 @@ class Programs:
         def shaped(tree: Any, *axes: int) -> Any:
             return jax.tree.map(lambda x: jax.ShapeDtypeStruct(axes + x.shape[1:], x.dtype), tree)
 
-        first = shaped(self.evaluate.prepare(self.state, self.run, self.shared), runs)
+        first = shaped(self.evaluate.prepare(self.state, self.run, self.shared, np.int32(0)), runs)
+        rows = jax.eval_shape(jax.vmap(self.stages.no_rows), first)
         outcomes = shaped(self.outline()[1], runs, len(self.stages.totals))
-        return self.gather.eval_shape(first, outcomes).replace(state=shaped(self.state, runs))
+        return self.gather.eval_shape(first, outcomes, rows).replace(state=shaped(self.state, runs))
 
     def prepare(self, stage: int) -> None:
         """Starts compiling what training from this stage on needs, the slowest first."""
@@ -148,8 +149,8 @@ class Programs:
 
     # What follows is traced.
 
-    def _evaluate(self, state: Any, run: Run, shared: Shared) -> Evaluation:
-        return self._of(run.settings).evaluate(state, shared.of(run.seed))
+    def _evaluate(self, state: Any, run: Run, shared: Shared, stage: Any) -> Evaluation:
+        return self._of(run.settings).evaluate(state, shared.of(run.seed), stage)
 
     def _begin(self, state: Any, run: Run, shared: Shared, stage: Any) -> Progress:
         return self._of(run.settings).begin(state, run.key, shared.of(run.seed), stage)
@@ -157,31 +158,23 @@ class Programs:
     def _end(self, progress: Progress, run: Run, shared: Shared, stage: Any) -> Any:
         return self._of(run.settings).end(progress, run.key, shared.of(run.seed), stage)
 
-    def _shuffle(self, run: Run, shared: Shared, stage: Any, n: Any) -> jax.Array:
+    def _shuffle(self, run: Run, shared: Shared, stage: Any, n: Any) -> Any:
         """The order of the epoch in which step `n` falls."""
-        stream = shared.of(run.seed).stream
-        epoch = n // self.stages.length(stream, stage)[0]
-        return self.stages.shuffle(run.key, stream.train[stage], stage, epoch)
+        stream, batches = shared.of(run.seed).stream, self.stages.batches
+        return batches.order(run.key, stream, stage, n // batches.length(stream, stage)[0])
 
     def _stepper(
         self, size: int, run: Run, order: Any, window: Any, shared: Shared, stage: Any, start: Any
     ) -> Callable[[Any, Progress], Progress]:
-        shared = shared.of(run.seed)
-        stages, task = self._of(run.settings), shared.stream.train[stage]
-
-        def step(n: Any, progress: Progress) -> Progress:
-            stored = None if window is None else window[n - start]
-            batch = task._batch(stages.places(shared.stream, stage, n, size), order, stored)
-            return stages.step(progress, run.key, shared, stage, batch, n)
-
-        return step
+        step = self._of(run.settings).stepper(run.key, shared.of(run.seed), stage, size)
+        return lambda n, now: step(now, order, n, None if window is None else window[n - start])
 
     def _steps(
         self,
         size: int,
         progress: Progress,
         run: Run,
-        order: jax.Array,
+        order: Any,
         window: Any,
         shared: Shared,
         stage: Any,
@@ -208,10 +201,11 @@ class Programs:
     ) -> jax.Array:
         """[seed, step, example]: the rows of the host's inputs that so many steps will read."""
 
-        def rows(seed: jax.Array, order: jax.Array) -> jax.Array:
-            stream, numbers = shared.of(seed).stream, start + jnp.arange(steps)
-            places = jax.vmap(lambda n: self.stages.places(stream, stage, n, size))(numbers)
-            return stream.train[stage]._source_rows(places, order)
+        def rows(seed: jax.Array, order: Any) -> jax.Array:
+            stream, batches = shared.of(seed).stream, self.stages.batches
+            numbers = start + jnp.arange(steps)
+            places = jax.vmap(lambda n: batches.places(stream, stage, n, size))(numbers)
+            return batches.source_rows(stream, stage, places, order)
 
         return jax.vmap(rows)(runs.seed, orders)
 

@@ -11,9 +11,10 @@ from cljax._types import PyTree
 from cljax.data import Stream
 from cljax.methods import Method
 from cljax.training._curves import Curves
-from cljax.training._evaluate import held_out, task_means
+from cljax.training._evaluate import held_out, mean_over_tasks, task_means
 from cljax.training._monitor import Monitor, marks
 from cljax.training._result import Failure
+from cljax.training._scope import Scope
 
 
 class Reading(NamedTuple):
@@ -30,20 +31,31 @@ class Recorder:
     """
 
     def __init__(
-        self, monitor: Monitor, method: Method, stream: Stream, on: str, totals: list[int]
+        self,
+        monitor: Monitor,
+        method: Method,
+        stream: Stream,
+        on: str,
+        totals: list[int],
+        boundaries: bool,
+        scope: Scope | None,
     ) -> None:
-        self.monitor, self.method, self.on = monitor, method, on
+        self.monitor, self.method, self.on, self.scope = monitor, method, on, scope
         self.starts = np.cumsum([0, *totals])
-        self.marks = marks(monitor, totals)
+        self.marks = marks(monitor, totals, boundaries)
         self.rows = max(map(len, self.marks)) + 1
-        self.wanted = np.logical_or.accumulate(stream.trained) | monitor.future
+        self.first_stages = np.full(stream.num_tasks, 0 if monitor.future else len(totals))
+        for stage, tasks in enumerate(stream.schedule):
+            np.minimum.at(self.first_stages, list(tasks), stage)
         self._read = jax.jit(self._reading)
 
-    def read(self, state: Any, stream: Stream) -> Reading:
-        return self._read(state, stream, jnp.ones(stream.num_tasks, bool))
+    def read(self, state: Any, stream: Stream, stage: Any) -> Reading:
+        """At the stage's end."""
+        every = jnp.arange(stream.num_tasks, dtype=jnp.int32)
+        return self._read(state, stream, self.scope.tasks_of(stage) if self.scope else every)
 
     def empty(self, state: Any, stream: Stream) -> Reading:
-        shapes = jax.eval_shape(self.read, state, stream)
+        shapes = jax.eval_shape(self.read, state, stream, 0)
         return blank(shapes, (self.rows,))
 
     def note(self, log: Reading, state: Any, stream: Stream, stage: Any, taken: Any) -> Reading:
@@ -54,7 +66,7 @@ class Recorder:
         hit = jnp.asarray(table, jnp.int32)[stage] == taken
         reading = jax.lax.cond(
             hit.any(),
-            lambda: self._read(state, stream, jnp.asarray(self.wanted)[stage]),
+            lambda: self._read(state, stream, self._within(stage)),
             lambda: jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), log),
         )
         row = jnp.where(hit.any(), hit.argmax(), self.rows - 1)
@@ -77,11 +89,19 @@ class Recorder:
         by_task, record = select(sound, joined, blank(joined))
         accuracy = by_task.pop("accuracy")
         static = tuple(steps.tolist()), (0, *stages.tolist())
-        return Curves(accuracy, by_task, record, *static, trained)
+        return Curves(accuracy, by_task, record, *static, () if self.scope else trained)
+
+    def _within(self, stage: Any) -> jax.Array:
+        """The tasks to read before the stage's end."""
+        if self.scope:
+            return self.scope.tasks_of(stage)
+        every = jnp.arange(len(self.first_stages), dtype=jnp.int32)
+        return jnp.where(jnp.asarray(self.first_stages) <= stage, every, -1)
 
     def _reading(self, state: Any, stream: Stream, wanted: jax.Array) -> Reading:
         monitor, tasks = self.monitor, held_out(stream, self.on)
         tasks = tasks if monitor.examples is None else tasks.subset(monitor.examples)
         by_task = task_means(self.method, state, stream, tasks, monitor.metrics, wanted)
+        by_task = mean_over_tasks(by_task, wanted) if self.scope else by_task
         record = monitor.record and jax.tree.map(jnp.asarray, monitor.record(state))
         return Reading(by_task, record)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
@@ -23,13 +24,21 @@ class Result:
 
     Attributes:
       state: The method's final state, without a model's frozen weights.
-      accuracy: [stage, task], as fractions. It is NaN from a stage that failed onward.
-      initial_accuracy: [task], before any training.
-      info: [stage] for each scalar that `step` reports: its mean over the stage's examples.
+      accuracy: [stage, task], as fractions. It is NaN from a stage that failed onward. If
+        evaluation is limited, it has a row only for each stage in `evaluated`.
+      initial_accuracy: [task], before any training. It is NaN if evaluation is limited.
+      info: [stage] for each scalar that `step` reports: its mean over the stage's examples. The
+        "online_accuracy" and what `diagnose` gave are here too.
       curves: What the `Monitor` recorded, or None without one.
-      trained: [stage, task], the stream's own. It is static, and never has an axis of seeds.
+      trained: [stage, task], the stream's own. It is static, and never has an axis of seeds. If
+        evaluation is limited, a row covers all stages since the one before.
       evaluate_on: Which examples the accuracies are of: "test" or "validation".
       sizes: [task]: how many of those examples each task has.
+      online_examples: [stage]: how many the online accuracy is of, or None if it was not scored.
+      learning_accuracy: [stage]: on the stage's own tasks, at its end. It and the next two are None
+        unless evaluation is limited, by `eval_tasks` or `eval_stages`.
+      evaluated: The stages after which all tasks were evaluated. The last always is.
+      schedule: The stream's.
     """
 
     state: Any
@@ -41,10 +50,35 @@ class Result:
     trained: tuple[tuple[bool, ...], ...] = struct.field(pytree_node=False)
     evaluate_on: str = struct.field(pytree_node=False, default="test")
     sizes: jax.Array | None = None
+    online_examples: jax.Array | None = None
+    learning_accuracy: jax.Array | None = None
+    evaluated: tuple[int, ...] | None = struct.field(pytree_node=False, default=None)
+    schedule: tuple[tuple[int, ...], ...] | None = struct.field(pytree_node=False, default=None)
 
     @property
     def metrics(self) -> dict[str, jax.Array]:
-        """The summaries of the accuracy matrix in `cljax.metrics`, by name."""
+        """Summaries by name: those in `cljax.metrics` that the evaluations allow."""
+        found = self._of_matrix() if self.evaluated is None else self._of_limited()
+        if (counts := self.online_examples) is not None:
+            total = jnp.sum(counts * self.info["online_accuracy"], -1, where=counts != 0)
+            online = total / counts.sum(-1)
+            found["online_accuracy"] = jnp.where(self.failure.stage < 0, online, jnp.nan)
+        return found
+
+    def _of_limited(self) -> dict[str, jax.Array]:
+        whole, learnt = self._of_matrix(), jnp.asarray(self.learning_accuracy)
+        found = {k: x for k, x in whole.items() if k in ("average_accuracy", "pooled_accuracy")}
+        found["learning_accuracy"] = learnt.mean(-1)
+        if self.schedule and max(map(len, self.schedule)) == 1:
+            latest = {task: stage for stage, (task,) in enumerate(self.schedule)}
+            del latest[self.schedule[-1][0]]
+            tasks, stages = np.array([list(latest), list(latest.values())], int)
+            found["backward_transfer"] = (self.accuracy[..., -1, tasks] - learnt[..., stages]).mean(
+                -1
+            )
+        return found
+
+    def _of_matrix(self) -> dict[str, jax.Array]:
         accuracy, trained = self.accuracy, np.array(self.trained)
         found = {
             "average_accuracy": metrics.average_accuracy(accuracy, trained),

@@ -29,7 +29,7 @@ from cljax.training._programs import Given, Programs
 from cljax.training._result import Result
 from cljax.training._runner import Runner
 from cljax.training._seed_streams import split_streams
-from cljax.training._stage import Stages
+from cljax.training._stage import Diagnose, Stages
 
 _MOST_SEEDS = 10**6
 
@@ -53,6 +53,12 @@ def run(
     devices: Devices | None = None,
     spread: str | None = None,
     memory: int | None = None,
+    boundaries: bool = True,
+    shuffle: bool = True,
+    eval_online: bool | None = None,
+    eval_tasks: str = "all",
+    eval_stages: int = 1,
+    diagnose: Diagnose | None = None,
 ) -> Result:
     """`train` for each seed, side by side. Seed s has the key `jax.random.key(s)`.
 
@@ -83,7 +89,8 @@ def run(
     stream, own_streams = split_streams(stream, seeds)
     placement = Placement(devices, spread, len(seeds))
     warn_if_sigterm_is_swallowed()
-    options = epochs, steps, batch_size, evaluate_on, monitor
+    options: Any = epochs, steps, batch_size, evaluate_on, monitor
+    options += boundaries, shuffle, eval_online, eval_tasks, eval_stages, diagnose
     stages = Stages(placement.method(method), stream, *options)
     state, given_frozen = split_frozen(placement.fetch(state))
     state = None if state is None else by_seed(state, method, stream, len(seeds))
@@ -113,7 +120,9 @@ def run(
                 own_streams,
             )
             upgraded = stack.enter_context(claimed(checkpoints, about, stream, placement))
-            checkpointer = stack.enter_context(checkpointing(checkpoints, placement))
+            checkpointer = stack.enter_context(
+                checkpointing(checkpoints, placement, len(stages.totals))
+            )
             with placement.failing_together():
                 position = checkpointer.store.position()
             runner = Runner(programs, given, position)
@@ -121,7 +130,7 @@ def run(
         logger = None
         if log is not None:
             write = (lambda *_: None) if placement.is_worker else log
-            logger = _messages.Logger(write, stream, stages.totals)
+            logger = _messages.Logger(write, stages)
         bar = progress_bar(progress, placement, sum(stages.totals), runner.steps_taken)
         return runner.finish(stack.enter_context(bar), logger, on_stage)
 

@@ -57,7 +57,9 @@ class Runner:
         self.outcomes: Outcome = jax.tree.map(lambda x: _host_blank(shape, x), one)
         np.asarray(self.outcomes.failed_at).fill(-1)
         self.state, self.runs = programs.start(given)
-        self.initial = self.lanes.fetch(programs.evaluate(self.state, self.runs, self.shared))
+        first = programs.evaluate(self.state, self.runs, self.shared, np.int32(-1))
+        self.initial, scope = self.lanes.fetch(first), self.stages.scope
+        self.rows: Any = scope and _host_blank((shape[0], len(scope.evaluated)), self.initial.row)
         self.progress: Parts | None = None  # within a stage
         self.checkpointer: Checkpointer | None = None
         self._steps_a_call = 1
@@ -72,7 +74,7 @@ class Runner:
         least, runs = self.placement.min_over_hosts, len(self.seeds)
         if least(self.steps_taken) != -least(-self.steps_taken):
             raise InputError(f"The processes find other checkpoints in {store.path}. Share one.")
-        if not self.steps_taken:
+        if not any(self.position):
             return
         if self.position.step:
             sharding = self.runs[0].key.sharding
@@ -84,7 +86,7 @@ class Runner:
             like = self._to_save()
             self.state = self.lanes.split(store.load("state", like["state"]), runs)
             stored = store.load("progress", like["progress"], partial=upgraded)
-        self.outcomes = jax.tree.map(np.array, stored["stages"])
+        self.outcomes, self.rows = jax.tree.map(np.array, (stored["stages"], stored["rows"]))
         if self.position.step:  # with a copy of the state, since a step overwrites its own
             pairs = zip(self.lanes.split(stored["within"], runs), self.state, strict=True)
             self.progress = [within._replace(state=_copy(state)) for within, state in pairs]
@@ -135,7 +137,7 @@ class Runner:
     def _end_stage(self, stage: int, progress: Parts, stopped: bool) -> Outcome:
         programs, number, recorder = self.programs, np.int32(stage), self.stages.recorder
         ended = self.state if stopped else programs.end(progress, self.runs, self.shared, number)
-        evaluation = programs.evaluate(ended, self.runs, self.shared)
+        evaluation = programs.evaluate(ended, self.runs, self.shared, number)
         last = self.lanes.fetch(programs.outcome(progress, evaluation, number))
         if failed := self.strict and (last.failed_at >= 0).any():
             last = last._replace(accuracy=np.full_like(last.accuracy, np.nan))
@@ -144,6 +146,8 @@ class Runner:
             last = last._replace(log=jax.vmap(recorder.close)(last.log, unread))
         for rows, row in zip(jax.tree.leaves(self.outcomes), jax.tree.leaves(last), strict=True):
             rows[:, stage] = row
+        if (scope := self.stages.scope) and scope.rows[stage] >= 0 and not failed:
+            self.rows[:, scope.rows[stage]] = self.lanes.fetch([part.row for part in evaluation])
         if failed:
             total = self.stages.totals[stage]
             message = _messages.divergence(last, self.seeds, self.shared.stream, stage, total)
@@ -177,7 +181,7 @@ class Runner:
 
     def _cut(self, stage: int, most_steps: Callable[[], int]) -> Iterator[Call]:
         """No call spans the end of any seed's epoch."""
-        per_epoch, total = self.stages.per_epoch_by_member[:, stage], self.stages.totals[stage]
+        per_epoch, total = self.stages.batches.per_epoch[:, stage], self.stages.totals[stage]
         start = self.position.step
         while start < total:
             numbers = np.array([stage, start], np.int32)
@@ -196,13 +200,15 @@ class Runner:
         progress = self.progress and self.lanes.join(self.progress)
         state = progress.state if progress else self.lanes.join(self.state)
         within = progress and progress._replace(state=None)
-        return {"state": state, "progress": {"stages": self.outcomes, "within": within}}
+        measured = {"stages": self.outcomes, "rows": self.rows, "within": within}
+        return {"state": state, "progress": measured}
 
     def _sums(self, progress: Parts) -> Any:
         return self.lanes.fetch([(part.totals, part.examples) for part in progress])
 
     def _result(self) -> Result:
-        result: Any = self.programs.gather(self.initial, jax.tree.map(np.array, self.outcomes))
+        copies = jax.tree.map(np.array, (self.outcomes, self.rows))
+        result: Any = self.programs.gather(self.initial, *copies)
         if len(sizes := self.stages.scored_sizes) > 1 and self.shared.by_seed:
             members = np.asarray(self.shared.by_seed.seeds).tolist()
             result = result.replace(sizes=jnp.asarray(sizes[[*map(members.index, self.seeds)]]))

@@ -1,6 +1,8 @@
 """The pieces of one stage of training, shared by `train` and `run` so that they agree."""
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,21 +11,22 @@ import numpy as np
 import optax
 
 from cljax import _checks
-from cljax._arrays import blank, same_form
+from cljax._arrays import blank, drop_weak_types, same_form
 from cljax._errors import InputError
-from cljax.data import Batch, Stream, Task
+from cljax.data import Stream, Task
 from cljax.data._stream import refuse_stack
-from cljax.methods import Method
+from cljax.methods import Method, State
+from cljax.methods._core.classes import NO_TASK
 from cljax.methods._core.frozen import join_frozen, split_frozen
-from cljax.training._evaluate import evaluate, held_out
+from cljax.training._evaluate import evaluate, held_out, mean_over_tasks, online_scores, task_means
 from cljax.training._monitor import Monitor
+from cljax.training._order import BEGIN, END, MOST, Epochs, Line, stage_key
 from cljax.training._recorder import Recorder
 from cljax.training._result import Failure, Result
+from cljax.training._scope import limited_scope
 from cljax.training._seed_streams import SeedStreams
 
-BEGIN, SHUFFLE, STEP, END = range(4)  # what a stage's keys are for
-
-_MOST = 2**31 - 1  # steps and places are counted in int32
+Diagnose = Callable[[Any, Task], dict[str, jax.Array]]
 
 
 class Shared(NamedTuple):
@@ -46,13 +49,16 @@ class Progress(NamedTuple):
     examples: jax.Array
     failed_at: jax.Array  # the first step whose loss was not finite, or −1
     log: Any  # the monitor's readings, if there is one
+    online: Any = None  # the sum of the online scores, and their number
+    diagnosis: Any = None  # from the stage's start
 
 
 class Evaluation(NamedTuple):
-    """Of every task, at one moment."""
+    """Of every task at one moment, or with a `Scope` of the stage's own, as one mean."""
 
     accuracy: jax.Array
     reading: Any
+    row: Any = None  # with a `Scope`: of every task if that is due, and else NaN
 
 
 class Outcome(NamedTuple):
@@ -62,6 +68,7 @@ class Outcome(NamedTuple):
     info: dict[str, jax.Array]
     failed_at: jax.Array
     log: Any
+    scored: Any = None  # how many examples the online accuracy is of
 
 
 class Stages:
@@ -83,96 +90,129 @@ class Stages:
         batch_size: int | Sequence[int] = 128,
         evaluate_on: str = "test",
         monitor: Monitor | None = None,
+        boundaries: bool = True,
+        shuffle: bool = True,
+        eval_online: bool | None = None,
+        eval_tasks: str = "all",
+        eval_stages: int = 1,
+        diagnose: Diagnose | None = None,
     ) -> None:
         if epochs is not None and steps is not None:
             raise InputError("Give epochs or steps, not both.")
         _checks.count("epochs", 1 if epochs is None else epochs)
         _checks.count("steps", 1 if steps is None else steps)
+        self.online = not boundaries if eval_online is None else eval_online
+        flags = {"boundaries": boundaries, "shuffle": shuffle, "eval_online": self.online}
+        for name, value in flags.items():
+            _checks.flag(name, value)
         refuse_stack(held_out(stream, evaluate_on))
         if not isinstance(monitor, Monitor | None):
             raise InputError(f"monitor must be a training.Monitor, got {monitor!r}.")
         self.method, self.evaluate_on = method, evaluate_on
+        self.boundaries, self.diagnose = boundaries, diagnose
         self.scored_sizes = held_out(stream, evaluate_on)._all_sizes  # [member, task]
         self.batch_sizes = _batch_sizes(batch_size, len(stream.train))
-        sizes = stream.train._all_sizes.astype(object)  # Python's integers do not overflow
-        self.per_epoch_by_member = -(-sizes // np.array(self.batch_sizes, object))
-        self.totals_by_member = (epochs or 1) * self.per_epoch_by_member
-        if steps is not None:
-            self.totals_by_member = np.full_like(sizes, steps)
-        self.per_epoch = [int(n) for n in self.per_epoch_by_member.max(0)]
-        self.totals = [int(n) for n in self.totals_by_member.max(0)]
-        if max(self.batch_sizes) > _MOST or sum(self.totals) > _MOST:
-            raise InputError(f"A run takes at most {_MOST:,} steps, and as many examples a batch.")
-        self.trained = tuple(map(tuple, stream.trained.tolist()))
+        self.batches = (Epochs if boundaries else Line)(
+            stream, epochs or 1, steps, self.batch_sizes, shuffle and not stream.ordered
+        )
+        self.per_epoch = [int(n) for n in self.batches.per_epoch.max(0)]
+        self.totals = [int(n) for n in self.batches.totals.max(0)]
+        if max(self.batch_sizes) > MOST or sum(self.totals) > MOST:
+            raise InputError(f"A run takes at most {MOST:,} steps, and as many examples a batch.")
+        self.scope = scope = limited_scope(stream, eval_tasks, eval_stages, monitor)
+        trained = scope.trained(stream.num_tasks) if scope else stream.trained
+        self.trained = tuple(map(tuple, trained.tolist()))
         self.recorder = (
-            Recorder(monitor, method, stream, evaluate_on, self.totals) if monitor else None
+            Recorder(monitor, method, stream, evaluate_on, self.totals, boundaries, scope)
+            if monitor
+            else None
         )
         self._step = jax.jit(method.step)  # so that `begin` and `step` share one trace
 
-    def length(self, stream: Stream, stage: Any) -> tuple[jax.Array, jax.Array]:
-        """This stream's steps in an epoch and in the whole stage."""
-        own = stream.train._own
-        return own(self.per_epoch_by_member)[stage], own(self.totals_by_member)[stage]
-
-    def places(self, stream: Stream, stage: Any, n: Any, batch_size: int) -> jax.Array:
-        """Those of the epoch's order that step `n` of the stage trains on."""
-        return n % self.length(stream, stage)[0] * batch_size + jnp.arange(batch_size)
-
     def init(self, key: jax.Array, stream: Stream, given: Any = None) -> tuple[Any, Any]:
         """The state, and apart from it any frozen weights."""
-        state, frozen = split_frozen(self.method.init(jax.random.fold_in(key, 0), stream.spec))
+        spec = dataclasses.replace(stream.spec, boundaries=self.boundaries)
+        state, frozen = split_frozen(self.method.init(jax.random.fold_in(key, 0), spec))
         if given is None:
             return state, frozen
         given, weights = split_frozen(given)
+        if not self.boundaries and isinstance(given, State):
+            given = given._replace(task=jnp.int32(NO_TASK))
         return same_form(given, state, "A given state"), weights or frozen
 
-    def evaluate(self, state: Any, shared: Shared) -> Evaluation:
+    def evaluate(self, state: Any, shared: Shared, stage: Any) -> Evaluation:
+        """At the stage's end. Stage −1 is before any training."""
         state, stream = join_frozen(state, shared.frozen), shared.stream
-        reading = self.recorder and self.recorder.read(state, stream)
+        of_all = functools.partial(evaluate, self.method, state, stream, self.evaluate_on)
+        reading = self.recorder and self.recorder.read(state, stream, stage)
         if self.recorder and reading and self.recorder.monitor.examples is None:
-            return Evaluation(reading.by_task["accuracy"], reading)
-        return Evaluation(evaluate(self.method, state, stream, self.evaluate_on), reading)
+            accuracy = reading.by_task["accuracy"]
+        elif self.scope:
+            own, tasks = self.scope.tasks_of(stage), held_out(stream, self.evaluate_on)
+            by_task = task_means(self.method, state, stream, tasks, {}, own)
+            accuracy = mean_over_tasks(by_task, own)["accuracy"]
+        else:
+            accuracy = of_all()
+        if not self.scope:
+            return Evaluation(accuracy, reading)
+        due, unread = self.scope.row_of(stage) >= 0, blank(accuracy[0], (stream.num_tasks,))
+        row = jax.lax.cond(due, of_all, lambda: unread)
+        return Evaluation(jnp.where(due & jnp.isnan(row).any(), jnp.nan, accuracy), reading, row)
 
     def begin(self, state: Any, key: jax.Array, shared: Shared, stage: Any) -> Progress:
         task, state = shared.stream.train[stage], join_frozen(state, shared.frozen)
-        state = self.method.begin_task(state, task, stage_key(key, stage, BEGIN))
+        diagnosis = self._diagnosis(state, task)
+        if self.boundaries:
+            state = self.method.begin_task(state, task, stage_key(key, stage, BEGIN))
         info = self._step.eval_shape(state, task.batch(jnp.arange(self.batch_sizes[0])), key)[1]
         totals = {
             k: jnp.zeros(v.shape, jnp.promote_types(v.dtype, "float32")) for k, v in info.items()
         }
         log = self.recorder and self.recorder.empty(state, shared.stream)
-        no_examples = jnp.zeros((), jnp.float32)
-        return Progress(split_frozen(state)[0], totals, no_examples, jnp.int32(-1), log)
+        zero, online = (
+            jnp.zeros((), jnp.float32),
+            jnp.zeros(2, jnp.float32) if self.online else None,
+        )
+        return Progress(split_frozen(state)[0], totals, zero, jnp.int32(-1), log, online, diagnosis)
 
-    def shuffle(self, key: jax.Array, task: Task, stage: Any, epoch: Any) -> jax.Array:
-        return task.shuffle(jax.random.fold_in(stage_key(key, stage, SHUFFLE), epoch))
+    def stepper(
+        self, key: jax.Array, shared: Shared, stage: Any, batch_size: int
+    ) -> Callable[..., Progress]:
+        """`step(progress, order, n, stored)` takes step `n`. `stored` are inputs already read."""
+        stream = shared.stream
+        read = self.batches.reader(stream, stage, batch_size)
 
-    def step(
-        self,
-        progress: Progress,
-        key: jax.Array,
-        shared: Shared,
-        stage: Any,
-        batch: Batch,
-        n: Any,
-    ) -> Progress:
-        """Step `n` of the stage."""
-        before = join_frozen(progress.state, shared.frozen)
-        key = jax.random.fold_in(stage_key(key, stage, STEP), n)
-        state, info = self._step(before, batch, key)
-        count = batch.mask.sum().astype(jnp.float32)
-        totals = {name: total + count * info[name] for name, total in progress.totals.items()}
-        fails = (progress.failed_at < 0) & ~jnp.isfinite(info["loss"])
-        failed_at = jnp.where(fails, n, progress.failed_at).astype(jnp.int32)
-        after = Progress(split_frozen(state)[0], totals, progress.examples + count, failed_at, None)
-        if (self.totals_by_member != self.totals).any():
-            due = n < self.length(shared.stream, stage)[1]
-            after = optax.tree.where(due, after, progress._replace(log=None))
-        # It reads the step's input, so the compiler sees the same users of the step's output.
-        log = self.recorder and self.recorder.note(progress.log, before, shared.stream, stage, n)
-        return after._replace(log=log)
+        def step(progress: Progress, order: Any, n: Any, stored: Any = None) -> Progress:
+            before, (batch, first) = (
+                join_frozen(progress.state, shared.frozen),
+                read(order, n, stored),
+            )
+            state, info = self._step(before, batch, self.batches.step_key(key, stream, stage, n))
+            count = batch.mask.sum().astype(jnp.float32)
+            fails = (progress.failed_at < 0) & ~jnp.isfinite(info["loss"])
+            after = progress._replace(
+                state=split_frozen(state)[0],
+                totals={k: total + count * info[k] for k, total in progress.totals.items()},
+                examples=progress.examples + count,
+                failed_at=jnp.where(fails, n, progress.failed_at).astype(jnp.int32),
+                log=None,
+            )
+            if self.online:
+                scores = online_scores(self.method, before, stream, stage, batch)
+                sums = jnp.array([jnp.sum(scores, where=first), first.sum()], jnp.float32)
+                after = after._replace(online=progress.online + sums)
+            if (self.batches.totals != self.totals).any():
+                due = n < self.batches.length(stream, stage)[1]
+                after = optax.tree.where(due, after, progress._replace(log=None))
+            # It reads the step's input, so the compiler sees the same users of the step's output.
+            log = self.recorder and self.recorder.note(progress.log, before, stream, stage, n)
+            return after._replace(log=log)
+
+        return step
 
     def end(self, progress: Progress, key: jax.Array, shared: Shared, stage: Any) -> Any:
+        if not self.boundaries:
+            return progress.state
         state, task = join_frozen(progress.state, shared.frozen), shared.stream.train[stage]
         return split_frozen(self.method.end_task(state, task, stage_key(key, stage, END)))[0]
 
@@ -181,11 +221,19 @@ class Stages:
         total = jnp.array(self.totals, jnp.int32)[stage]
         late = jnp.where(jnp.isnan(last.accuracy).any(), total, -1)
         failed_at = jnp.where(progress.failed_at < 0, late, progress.failed_at).astype(jnp.int32)
-        info = {name: total / progress.examples for name, total in progress.totals.items()}
+        info = {name: _mean(total, progress.examples) for name, total in progress.totals.items()}
+        info |= progress.diagnosis or {}
+        scored = None
+        if self.online:
+            info["online_accuracy"], scored = _mean(*progress.online), progress.online[1]
         log = self.recorder and self.recorder.close(progress.log, last.reading)
-        return Outcome(last.accuracy, info, failed_at, log)
+        return Outcome(last.accuracy, info, failed_at, log, scored)
 
-    def result(self, state: Any, first: Evaluation, outcomes: Outcome) -> Result:
+    def no_rows(self, first: Evaluation) -> Any:
+        """Room for the evaluations of all tasks, if those are not the outcomes' own."""
+        return self.scope and blank(first.row, (len(self.scope.evaluated),))
+
+    def result(self, state: Any, first: Evaluation, outcomes: Outcome, rows: Any) -> Result:
         """One seed's result, from its stages' stacked outcomes."""
         failed = jnp.cumsum(outcomes.failed_at >= 0) > 0
         stage = jnp.argmax(failed).astype(jnp.int32)
@@ -196,15 +244,40 @@ class Stages:
             curves = self.recorder.curves(first.reading, outcomes.log, failure, self.trained)
         figures = accuracy, first.accuracy, outcomes.info, failure, curves
         sizes = jnp.asarray(self.scored_sizes[0])  # a caller that has members puts theirs in
-        return Result(state, *figures, self.trained, self.evaluate_on, sizes)
+        result = Result(state, *figures, self.trained, self.evaluate_on, sizes, outcomes.scored)
+        if not self.scope:
+            return result
+        return dataclasses.replace(
+            result,
+            accuracy=jnp.where(failed[np.array(self.scope.evaluated), None], jnp.nan, rows),
+            initial_accuracy=first.row,
+            learning_accuracy=accuracy[:, 0],
+            evaluated=self.scope.evaluated,
+            schedule=self.scope.schedule,
+        )
 
     def outline(self, key: jax.Array, stream: Stream) -> Result:
-        """A result of the right shapes but for `info`, with no training. For `eval_shape`."""
+        """A result of the right shapes but for a step's `info`, with no training."""
         state, frozen = self.init(key, stream)
-        first = self.evaluate(state, Shared(stream, frozen))
-        log = self.recorder and self.recorder.empty(join_frozen(state, frozen), stream)
-        outcomes = blank(Outcome(first.accuracy, {}, jnp.int32(0), log), (len(self.totals),))
-        return self.result(state, first, outcomes)
+        first, whole = self.evaluate(state, Shared(stream, frozen), -1), join_frozen(state, frozen)
+        log = self.recorder and self.recorder.empty(whole, stream)
+        online = jnp.ones(2, jnp.float32) if self.online else None
+        diagnosis = self._diagnosis(whole, stream.train[0])
+        progress = Progress(state, {}, jnp.float32(1), jnp.int32(0), log, online, diagnosis)
+        outcomes = blank(self.outcome(progress, first, 0), (len(self.totals),))
+        return self.result(state, first, outcomes, self.no_rows(first))
+
+    def _diagnosis(self, state: Any, task: Task) -> dict[str, jax.Array] | None:
+        if self.diagnose is None:
+            return None
+        if not isinstance(found := self.diagnose(state, task), dict):
+            raise InputError(f"diagnose must give a dict of arrays, got {found!r}.")
+        return drop_weak_types(found)
+
+
+def _mean(total: jax.Array, count: jax.Array) -> jax.Array:
+    """NaN for a stage with no step, which leaves a gradient finite."""
+    return jnp.where(count > 0, total / jnp.maximum(count, 1), jnp.nan)
 
 
 def _batch_sizes(given: Any, stages: int) -> list[int]:
@@ -216,7 +289,3 @@ def _batch_sizes(given: Any, stages: int) -> list[int]:
     for size in sizes:
         _checks.count("batch_size", size)
     return [int(size) for size in sizes]
-
-
-def stage_key(key: jax.Array, stage: Any, purpose: int) -> jax.Array:
-    return jax.random.fold_in(jax.random.fold_in(key, stage + 1), purpose)

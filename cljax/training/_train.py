@@ -1,5 +1,6 @@
 """A whole continual run as one pure function."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from cljax.methods._core.frozen import join_frozen, split_frozen
 from cljax.training._evaluate import held_out
 from cljax.training._monitor import Monitor
 from cljax.training._result import Result
-from cljax.training._stage import Outcome, Progress, Shared, Stages
+from cljax.training._stage import Diagnose, Outcome, Progress, Shared, Stages
 
 _SHORT = 32  # turns of a loop that is not worth nesting
 
@@ -33,6 +34,12 @@ def train(
     monitor: Monitor | None = None,
     state: Any = None,
     horizon: int | None = None,
+    boundaries: bool = True,
+    shuffle: bool = True,
+    eval_online: bool | None = None,
+    eval_tasks: str = "all",
+    eval_stages: int = 1,
+    diagnose: Diagnose | None = None,
 ) -> Result:
     """Trains on each stage in turn, and evaluates every task after each.
 
@@ -52,20 +59,32 @@ def train(
         has frozen weights they are used, and the result's state keeps them.
       horizon: Truncates a derivative to each stage's last so many steps, as in `hypergradient`. It
         changes no value.
+      boundaries: With False the method gets batches and nothing else. They run on across epochs and
+        stages, keys follow the run's step, and every example's task is 0.
+      shuffle: False keeps each stage's examples in their order.
+      eval_online: Whether each batch is scored before it is learnt, for the "online_accuracy". Only
+        a stage's first pass counts. By default it is if there are no boundaries.
+      eval_tasks: "current" evaluates only a stage's own tasks, in curves too, and all tasks once
+        at the end. Time and memory then grow in proportion to the number of tasks.
+      eval_stages: Above 1, all tasks are evaluated after every so many stages and after the last.
+        The other stages evaluate their own.
+      diagnose: `diagnose(state, task)` gives a dict of arrays for the result's `info`, before each
+        stage. See `plasticity`.
     """
     _checks.count("horizon", 1 if horizon is None else horizon)
-    stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor)
+    later = boundaries, shuffle, eval_online, eval_tasks, eval_stages, diagnose
+    stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor, *later)
     given_frozen = split_frozen(state)[1]
     state, frozen = stages.init(key, stream, state)
     shared = Shared(stream, frozen)
-    first, outcomes = stages.evaluate(state, shared), []
+    first, outcomes = stages.evaluate(state, shared, -1), []
+    carry = state, stages.no_rows(first)
     for _, alike in itertools.groupby(range(len(stream.train)), stages.batch_sizes.__getitem__):
-        state, outcome = _scan_stages(stages, shared, key, state, list(alike), horizon)
+        carry, outcome = _scan_stages(stages, shared, key, carry, list(alike), horizon)
         outcomes.append(outcome)
-    state = join_frozen(state, given_frozen)
-    result: Any = stages.result(
-        state, first, jax.tree.map(lambda *x: jnp.concatenate(x), *outcomes)
-    )
+    state, rows = carry
+    joined = jax.tree.map(lambda *x: jnp.concatenate(x), *outcomes)
+    result: Any = stages.result(join_frozen(state, given_frozen), first, joined, rows)
     return result.replace(sizes=held_out(stream, evaluate_on)._own(stages.scored_sizes))
 
 
@@ -73,51 +92,51 @@ def _scan_stages(
     stages: Stages,
     shared: Shared,
     key: jax.Array,
-    state: Any,
+    carry: tuple[Any, Any],
     numbers: list[int],
     horizon: int | None,
 ) -> tuple[Any, Outcome]:
-    """Stages that share a batch size share one compiled loop."""
+    """Stages that share a batch size share one compiled loop. It carries a state and its rows."""
     stream, batch_size = shared.stream, stages.batch_sizes[numbers[0]]
     truncated = horizon is not None and horizon < max(stages.totals[i] for i in numbers)
 
-    def one_stage(state: Any, turn: jax.Array) -> tuple[Any, Outcome]:
-        stage = numbers[0] + turn
-        task, (per_epoch, total) = stream.train[stage], stages.length(stream, stage)
+    def one_stage(carry: tuple[Any, Any], turn: jax.Array) -> tuple[Any, Outcome]:
+        (state, rows), stage = carry, numbers[0] + turn
+        per_epoch, total = stages.batches.length(stream, stage)
         if stages.recorder:  # a stack's shorter members are read to the end, standing still
             total = jnp.array(stages.totals, jnp.int32)[stage]
-
-        def step(progress: Progress, order: jax.Array, n: jax.Array) -> Progress:
-            batch = task.batch(stages.places(stream, stage, n, batch_size), order)
-            return stages.step(progress, key, shared, stage, batch, n)
-
-        loop = _Loop(step, lambda epoch: stages.shuffle(key, task, stage, epoch), per_epoch, total)
+        order = functools.partial(stages.batches.order, key, stream, stage)
+        loop = _Loop(stages.stepper(key, shared, stage, batch_size), order, per_epoch, total)
         progress = stages.begin(state, key, shared, stage)
         if horizon is not None and truncated:
             progress = _truncated_steps(loop, progress, horizon)
         else:
             progress = _all_steps(loop, progress, _lengths(stages, numbers))
         state = stages.end(progress, key, shared, stage)
-        return state, stages.outcome(progress, stages.evaluate(state, shared), stage)
+        last = stages.evaluate(state, shared, stage)
+        if stages.scope:
+            row = stages.scope.row_of(stage)
+            rows = rows.at[row].set(last.row, mode="drop", wrap_negative_indices=False)
+        return (state, rows), stages.outcome(progress, last, stage)
 
-    return _scan(one_stage, state, len(numbers))
+    return _scan(one_stage, carry, len(numbers))
 
 
 class _Loop(NamedTuple):
     """One stage's steps."""
 
-    step: Callable[[Progress, jax.Array, jax.Array], Progress]  # takes an order, and its number
-    shuffle: Callable[[jax.Array], jax.Array]  # an epoch's order
+    step: Callable[[Progress, Any, jax.Array], Progress]  # takes an order, and its number
+    shuffle: Callable[[jax.Array], Any]  # an epoch's order
     per_epoch: jax.Array
     total: jax.Array
 
 
 def _lengths(stages: Stages, numbers: list[int]) -> list[tuple[int, int]]:
     """Every pair of `per_epoch` and `total` that a loop over these stages may meet."""
-    totals = [stages.totals] * len(stages.totals_by_member)
+    totals = [stages.totals] * len(stages.batches.totals)
     members = zip(
-        stages.per_epoch_by_member,
-        totals if stages.recorder else stages.totals_by_member,
+        stages.batches.per_epoch,
+        totals if stages.recorder else stages.batches.totals,
         strict=True,
     )
     return [(per_epoch[i], total[i]) for per_epoch, total in members for i in numbers]

@@ -74,7 +74,7 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
 
     def observe(state: SLDAState, step: Step) -> SLDAState:
         # Merges centred moments (Chan, Golub & LeVeque, 1979): raw ones cancel in float32.
-        mask = step.batch.mask[:, None]
+        mask = step.original.mask[:, None]
         z = jnp.where(mask, embed(state, step.forward(step.batch.inputs, step.batch.task)), 0)
         members = jax.nn.one_hot(step.batch.labels, len(state.counts), dtype=z.dtype) * mask
         new, sums = sum_over_devices((members.sum(0), exact_matmul(members.T, z)), step.axis_name)
@@ -115,6 +115,7 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
         end_task=end_task,
         readout=readout,
         needs_classes=True,
+        needs_boundaries=False,
     )
 
 

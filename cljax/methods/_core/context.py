@@ -207,7 +207,8 @@ class Step(Context):
 
     Attributes:
       batch: The new examples, augmented, with `task` and `mask` filled in.
-      original: The same before augmentation: what a buffer should store.
+      original: The same before augmentation: what a buffer should store. With several `updates`,
+        it is all masked until the last.
       output: The model on them, in training mode, before the update.
       sampled: What this mechanism's `sample` drew, augmented.
       sampled_output: The model on that, from the same forward pass.

@@ -38,6 +38,16 @@ def checked(mechanisms: Sequence[Mechanism]) -> list[Mechanism]:
     return mechanisms
 
 
+def why_boundaries(mechanisms: Sequence[Mechanism]) -> str | None:
+    """A message that names the first of them that needs task boundaries, if any does."""
+    for mechanism in mechanisms:
+        needs = mechanism.needs_boundaries
+        if needs or (needs is None and (mechanism.begin_task or mechanism.end_task)):
+            why = needs if isinstance(needs, str) else "it acts where a task begins or ends"
+            return f"{mechanism.name} needs task boundaries: {why}."
+    return None
+
+
 def filled(mechanism: Mechanism) -> set[str]:
     """The names of the hooks that it has."""
     return {hook for hook, function in mechanism._asdict().items() if callable(function)}

@@ -47,7 +47,7 @@ class State(NamedTuple):
     opt_state: PyTree
     mechanisms: dict[str, PyTree]  # by name
     classes: Classes
-    task: jax.Array
+    task: jax.Array  # the latest that began, or −1 after steps without any
 
 
 class Mechanism(NamedTuple):
@@ -83,6 +83,8 @@ class Mechanism(NamedTuple):
       readout: `(state, output, context)` gives the logits from which to predict. Each finds those
         of the one before in `output`.
       needs_classes: Whether a problem without classes, such as a regression, is refused.
+      needs_boundaries: Whether it is refused without `begin_task` and `end_task`, or in words what
+        would free it of them. By default it is if it has either hook.
     """
 
     name: str
@@ -104,3 +106,4 @@ class Mechanism(NamedTuple):
     needs_classes: bool = False
     reset: Callable[[Any, Step], PyTree] | None = None
     report: Callable[[Any, Step], dict[str, jax.Array]] | None = None
+    needs_boundaries: bool | str | None = None

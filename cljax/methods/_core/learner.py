@@ -2,22 +2,22 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 from cljax import _checks, losses
 from cljax._arrays import drop_weak_types, floats_as, length, over_positions, same_form
-from cljax._devices import sum_over_devices
 from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.data import Batch, Problem, Spec, Task
 from cljax.data._problem import with_outputs, zero_labels
 from cljax.methods._core import hooks
+from cljax.methods._core.classes import NO_TASK, with_classes_in, with_classes_of
 from cljax.methods._core.context import Classes, Context, Step
 from cljax.methods._core.frozen import join_frozen, split_frozen
 from cljax.methods._core.interface import Mechanism, Method, State
@@ -37,6 +37,7 @@ def learner(
     restart_optimizer: bool = False,
     bfloat16: bool = False,
     problem: Problem | None = None,
+    updates: int = 1,
 ) -> Method:
     """A method. With no mechanisms it is plain training.
 
@@ -54,16 +55,20 @@ def learner(
         applies it to the new examples and to replayed ones. Buffers store them unchanged.
       active_classes: The outputs that are trained outside Task-IL: those "seen" so far, "all", or
         only those of the example's own "task". Prediction is always among the classes seen.
-        With "all" a step adds its batch's to those. Otherwise only `begin_task` does, and a step
-        on any other class has a loss of NaN.
+        With "all" a step adds its batch's to those. So it does with "seen", if no task has begun
+        and no mechanism needs boundaries. Otherwise only `begin_task` does, and a step on any other
+        class has a loss of NaN.
       restart_optimizer: Whether each task begins with a fresh optimiser state.
       bfloat16: Whether a step's shared forward and backward pass run in it. The state, the losses,
         Fishers, solvers, teachers and predictions keep their own types.
       problem: The stream's, in place of `loss`. It is needed if it is one of your own.
+      updates: How often a step moves the parameters on its batch, each time with other replayed
+        examples. Buffers are offered the batch once, in the last. A step reports their mean.
     """
     _checks.choice("active_classes", active_classes, ("seen", "all", "task"))
     _checks.flag("restart_optimizer", restart_optimizer)
     _checks.flag("bfloat16", bfloat16)
+    _checks.count("updates", updates)
     if problem is not None and loss not in (losses.cross_entropy, problem.loss):
         raise InputError("A problem has its own loss. Give loss or problem, not both.")
     made = _Learner(
@@ -76,6 +81,7 @@ def learner(
         active_classes,
         restart_optimizer,
         bfloat16,
+        updates,
     )
     return Method(made.init, made.begin_task, made.step, made.end_task, made.predict)
 
@@ -93,9 +99,12 @@ class _Learner:
     active_classes: str
     restart_optimizer: bool
     bfloat16: bool
+    updates: int
 
     def init(self, key: jax.Array, spec: Spec) -> State:
         self._check_problem(spec)
+        if not spec.boundaries and (reason := self._why_boundaries()):
+            raise InputError(reason)
         all_shared = not spec.problem.has_classes and spec.scenario == "domain"
         table = jnp.full((spec.num_tasks, spec.num_classes), all_shared)
         classes = Classes(table, jnp.array(spec.scenario == "task"))
@@ -120,7 +129,7 @@ class _Learner:
         self, state: State, task: Task, key: jax.Array, *, axis_name: str | None = None
     ) -> State:
         state, frozen = split_frozen(state)
-        classes = _with_classes_of(task, state.classes, axis_name)
+        classes = with_classes_of(task, state.classes, axis_name)
         index = task.index if axis_name is None else jax.lax.pmax(task.index, axis_name)
         state = state._replace(classes=classes, task=index)
         state = self._boundary("begin_task", state, frozen, task, key, axis_name)
@@ -133,12 +142,15 @@ class _Learner:
         self, state: State, batch: Batch, key: jax.Array, *, axis_name: str | None = None
     ) -> tuple[State, dict[str, jax.Array]]:
         state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
-        if self.active_classes == "all":  # any label trains, so any must become one to predict
-            classes = _with_classes_in(_complete(batch, state.task), state.classes, axis_name)
-            state = state._replace(classes=classes)
-        state, info = self._step(self.mechanisms, state, frozen, batch, key, axis_name)
+        batch = _complete(batch, jnp.maximum(state.task, 0))
+        state = self._with_new_classes(state, batch, axis_name)
+        state, info = self._updates(state, frozen, batch, key, axis_name)
         # Before any task has begun no output is active, and a loss could pass for a true one.
-        info["loss"] = jnp.where(state.classes.seen.any(), info["loss"], jnp.nan)
+        begun = state.classes.seen.any()
+        if not isinstance(begun, jax.core.Tracer) and not begun:
+            reason = self._why_boundaries() or "Task-IL needs boundaries."
+            warnings.warn(f"No task has begun, so the loss is NaN. {reason}", stacklevel=2)
+        info["loss"] = jnp.where(begun, info["loss"], jnp.nan)
         return join_frozen(state, frozen), info
 
     def end_task(
@@ -161,6 +173,33 @@ class _Learner:
         absent, allowed = (over_positions(x, logits) for x in (absent[:, None], active | unknown))
         return jnp.where(absent, jnp.nan, losses.mask_logits(logits, allowed))
 
+    def _why_boundaries(self) -> str | None:
+        if self.active_classes == "task":
+            return "active_classes=task needs task boundaries."
+        return hooks.why_boundaries(self.mechanisms)
+
+    def _with_new_classes(self, state: State, batch: Batch, axis_name: str | None) -> State:
+        """With "all" any label trains, so any must become one to predict."""
+        if self.active_classes != "all":
+            if self._why_boundaries():
+                return state
+            task = jnp.where(state.classes.seen.any(), state.task, NO_TASK)
+            state, batch = state._replace(task=task), batch._replace(mask=batch.mask & (task < 0))
+        return state._replace(classes=with_classes_in(batch, state.classes, axis_name))
+
+    def _updates(
+        self, state: State, frozen: PyTree, batch: Batch, key: jax.Array, axis_name: str | None
+    ) -> tuple[State, dict[str, jax.Array]]:
+        if self.updates == 1:
+            return self._step(self.mechanisms, state, frozen, batch, key, axis_name)
+
+        def update(state: State, left: jax.Array) -> tuple[State, dict[str, jax.Array]]:
+            folded = jax.random.fold_in(key, left)
+            return self._step(self.mechanisms, state, frozen, batch, folded, axis_name, left == 0)
+
+        state, reports = jax.lax.scan(update, state, jnp.arange(self.updates), reverse=True)
+        return state, {name: values.mean(0) for name, values in reports.items()}
+
     def _network(self, states: dict[str, PyTree], classes: Classes, frozen: PyTree) -> Model:
         """The model without its frozen weights, inside each mechanism's wrapper."""
         network = trained_part(self.model, frozen)
@@ -173,7 +212,8 @@ class _Learner:
     ) -> dict[str, Any]:
         """Those that a `Context` and a `Step` share."""
         return {
-            **{name: getattr(state, name) for name in ("params", "model_state", "classes", "task")},
+            **{name: getattr(state, name) for name in ("params", "model_state", "classes")},
+            "task": jnp.maximum(state.task, 0),
             "model": self._network(state.mechanisms, state.classes, frozen),
             "key": key,
             "axis_name": axis_name,
@@ -192,14 +232,17 @@ class _Learner:
         batch: Batch,
         key: jax.Array,
         axis_name: str | None,
+        last: Any = True,
     ) -> tuple[State, dict[str, jax.Array]]:
-        batch, narrow = _complete(batch, state.task), None
+        """One update. `last` says whether it is the last on its batch."""
+        batch, narrow = _complete(batch, jnp.maximum(state.task, 0)), None
         if self.bfloat16:
             weights = frozen or self.model.frozen
             weights = weights and (floats_as(jnp.bfloat16, weights[0]), weights[1])
             narrow = self._network(state.mechanisms, state.classes, weights)
         fields = self._fields(state, frozen, key, axis_name)
-        step = Step(**fields, batch=batch, original=batch, _bfloat16_model=narrow)
+        original = batch._replace(mask=batch.mask & last)
+        step = Step(**fields, batch=batch, original=original, _bfloat16_model=narrow)
         return training_step(mechanisms, state, step)
 
     def _boundary(
@@ -273,27 +316,6 @@ def _check_logits(context: Context, spec: Spec) -> None:
         )
 
 
-def _with_classes_of(task: Task, classes: Classes, axis_name: str | None) -> Classes:
-    """Without classes, a task has all the outputs."""
-    table = jnp.asarray(classes.table)
-    _check_capacity("task", task.owners, len(table))
-    if task.problem.has_classes:
-        _check_capacity("class", task.labels, table.shape[1])
-    outputs = task.labels[:, None] if task.problem.has_classes else jnp.arange(table.shape[1])[None]
-    counts = jnp.zeros(table.shape, jnp.int32)
-    counts = counts.at[task.owners[:, None], outputs].add(task.mask[:, None])
-    return classes._replace(table=table | (sum_over_devices(counts, axis_name) > 0))
-
-
-def _with_classes_in(batch: Batch, classes: Classes, axis_name: str | None) -> Classes:
-    """Outside Task-IL, a class that no task has brought joins that of its example."""
-    if batch.labels.ndim > 1 or not jnp.issubdtype(batch.labels.dtype, jnp.integer):
-        return classes
-    new = batch.mask & (batch.labels >= 0) & ~classes.task_given & ~classes.seen[batch.labels]
-    counts = jnp.zeros(classes.table.shape, jnp.int32).at[batch.task, batch.labels].add(new)
-    return classes._replace(table=classes.table | (sum_over_devices(counts, axis_name) > 0))
-
-
 def _complete(batch: Batch, current: jax.Array) -> Batch:
     size, labels = length(batch.inputs), jnp.asarray(batch.labels)
     if labels.shape[:1] != (size,):
@@ -302,13 +324,3 @@ def _complete(batch: Batch, current: jax.Array) -> Batch:
     mask = jnp.asarray(True if batch.mask is None else batch.mask, bool)
     task, mask = (jnp.broadcast_to(x, (size,)) for x in (task, mask))
     return batch._replace(labels=labels, task=task, mask=mask)
-
-
-def _check_capacity(what: str, values: jax.Array, limit: int) -> None:
-    """Traced values cannot be checked. There, a label beyond the capacity makes the loss NaN."""
-    if isinstance(values, jax.core.Tracer):
-        return
-    if len(outside := np.setdiff1d(values, np.arange(limit))):
-        raise InputError(
-            f"There is no {what} {outside[0]}: the state was made for 0 to {limit - 1}."
-        )

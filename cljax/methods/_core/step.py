@@ -64,7 +64,7 @@ def training_step(
         state.params,
         value=info["loss"],
         grad=gradients,
-        task=state.task,
+        task=step.task,
         outputs=lambda params: step.probabilities(probe, if_trainable(params, state.params)),
         outputs_mask=probe.mask,
         axis_name=step.axis_name,

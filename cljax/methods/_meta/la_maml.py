@@ -21,7 +21,8 @@ from cljax.methods.parts import (
     mean_over_devices,
     sample_or_current_batch,
 )
-from cljax.methods.parts._reservoir import Reservoir
+from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch
+from cljax.optim._clip import clipped
 
 Loss = Callable[[Params], jax.Array]
 Gradient = Callable[[Params, Batch], Params]
@@ -29,7 +30,7 @@ Gradient = Callable[[Params, Batch], Params]
 
 class LaMAMLState(NamedTuple):
     rates: Params  # α, one for each parameter
-    buffer: Reservoir
+    buffer: AnyReservoir
 
 
 def la_maml(
@@ -42,6 +43,8 @@ def la_maml(
     repeats: int = 1,
     second_order: bool = False,
     clip: Scalar = 2.0,
+    buffer: str = "reservoir",
+    store_bytes: bool = False,
 ) -> Mechanism:
     """Learns a rate α for each parameter, by how well steps on new examples serve old ones too.
 
@@ -65,10 +68,11 @@ def la_maml(
       repeats: Updates on each batch, each with other replayed examples.
       second_order: Whether L is differentiated through ∇ℓ too.
       clip: The largest norm of each of the two gradients of L.
+      The other arguments are those of `er`.
     """
     _checks.number("initial_rate", initial_rate, positive=True)
     _checks.number("meta_rate", meta_rate)
-    _checks.count("buffer_size", buffer_size)
+    storage = Storage.of(buffer_size, buffer, store_bytes)
     _checks.count("replay_size", 1 if replay_size is None else replay_size)
     _checks.count("inner_steps", inner_steps)
     _checks.count("repeats", repeats)
@@ -77,7 +81,7 @@ def la_maml(
 
     def init(spec: Spec, context: Context) -> LaMAMLState:
         rates = optax.tree.full_like(context.params, initial_rate)
-        return LaMAMLState(rates, Reservoir.empty(buffer_size, spec))
+        return LaMAMLState(rates, storage.reservoir(spec))
 
     def rule(state: LaMAMLState, step: Step) -> tuple[Params, dict[str, jax.Array]]:
         logits = step.forward(step.batch.inputs, step.batch.task).logits
@@ -104,7 +108,7 @@ def la_maml(
                 meta_loss, inner_gradient, parts, *as_varying(now, step.axis_name)
             )
             slopes = mean_over_devices(slopes, step.axis_name)
-            on_params, on_rates = (_clipped(step.unfrozen(x), clip) for x in slopes)
+            on_params, on_rates = (clipped(step.unfrozen(x), clip) for x in slopes)
             rates = optax.tree.add_scale(now[1], -meta_rate, on_rates)
             moved = _descend(now[0], rates, on_params), rates
             return optax.tree.cast_like(moved, now), None
@@ -114,8 +118,7 @@ def la_maml(
         return state._replace(rates=rates), params
 
     def observe(state: LaMAMLState, step: Step) -> LaMAMLState:
-        buffer = state.buffer.add(step.original._replace(extras=None), step.key, step.axis_name)
-        return state._replace(buffer=buffer)
+        return state._replace(buffer=offer_batch(state.buffer, step))
 
     return Mechanism("la_maml", init=init, rule=rule, correct=correct, observe=observe)
 
@@ -129,7 +132,9 @@ def _parts(batch: Batch, count: int) -> Batch:
     return parts._replace(mask=parts.mask & (places < size))
 
 
-def _meta_loss(step: Step, new: Batch, buffer: Reservoir, size: int | None, key: jax.Array) -> Loss:
+def _meta_loss(
+    step: Step, new: Batch, buffer: AnyReservoir, size: int | None, key: jax.Array
+) -> Loss:
     """This device's share of the mean over the new examples and some stored ones."""
     draw, augment, *dropout = jax.random.split(key, 4)
     old = sample_or_current_batch(buffer, dataclasses.replace(step, key=draw), size)
@@ -186,12 +191,6 @@ def _descend(params: Params, rates: Params, gradient: Params) -> Params:
     return jax.tree.map(lambda p, a, g: p - jax.nn.relu(a) * g, params, rates, gradient)
 
 
-def _clipped(gradient: Params, most: Scalar) -> Params:
-    """Its derivative is finite at a gradient of 0, unlike that of optax's clip."""
-    square = optax.tree.norm(gradient, squared=True)
-    return optax.tree.scale(most / jnp.sqrt(jnp.maximum(square, most**2)), gradient)
-
-
 def _optimizer_acts(config: Mapping[str, Any]) -> bool:
     return config["method"] != "la-maml" or config["weight_decay"] != 0
 
@@ -205,7 +204,14 @@ ENTRIES = [
         # The paper's rates are for pixels in [0, 1] and batches of 10.
         untuned={"initial_rate": 0.01, "meta_rate": 0.1},
         applies=dict.fromkeys(
-            ("learning_rate", "optimizer", "momentum", "lr_schedule", "restart_optimizer"),
+            (
+                "learning_rate",
+                "optimizer",
+                "momentum",
+                "lr_schedule",
+                "restart_optimizer",
+                "clip_norm",
+            ),
             (
                 "another method's terms or weight decay, since it has rates of its own",
                 _optimizer_acts,

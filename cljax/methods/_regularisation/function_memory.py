@@ -11,7 +11,9 @@ from cljax._types import Params, Scalar
 from cljax.data import Batch, Spec, Task
 from cljax.function_space._distance import KINDS, MEASURES, beyond_rounding, size
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import BalancedBuffer, as_varying, select_exemplars
+from cljax.methods.parts import BalancedBuffer, as_varying
+from cljax.methods.parts._bytes import packed, unpacked
+from cljax.methods.parts._storage import Storage
 
 # Keys are folded from a mechanism's name, so with one name both draw the same examples.
 _NAME = "memory"
@@ -29,6 +31,8 @@ def function_memory(
     replay_size: int = 128,
     measure: str = "exact",
     distance: str = "mean",
+    buffer: str = "by-task",
+    store_bytes: bool = False,
 ) -> Mechanism:
     """Adds (strength / 2) × the distance from cached inputs' probabilities at their task's end.
 
@@ -41,15 +45,17 @@ def function_memory(
       replay_size: How many are drawn in a step. `buffer_size` or more takes them all.
       measure: "exact", or "jvp" for the network linearised at the latest task's end.
       distance: "mean", "l2" or "squared", as in `cljax.function_space`.
+      The other arguments are those of `agem`.
     """
-    _check(buffer_size, strength, replay_size)
+    storage = Storage.of(buffer_size, buffer, store_bytes, usual="by-task")
+    _check(strength, replay_size)
     _checks.choice("measure", measure, MEASURES)
     _checks.choice("distance", distance, KINDS)
 
     def init(spec: Spec, context: Context) -> Memory:
         one = Batch(spec.zeros(1), jnp.zeros(1, jnp.int32), jnp.zeros(1, jnp.int32))
         outputs = jax.eval_shape(lambda: context.probabilities(one)[0])
-        cache = BalancedBuffer.empty(buffer_size, spec, outputs)
+        cache = storage.cache(spec, outputs)
         return Memory(cache, context.params if measure == "jvp" else None)
 
     def loss(memory: Memory, step: Step) -> jax.Array:
@@ -65,7 +71,8 @@ def function_memory(
         return 0.5 * strength * as_varying(value, step.axis_name)
 
     def end_task(memory: Memory, task: Task, context: Context) -> tuple[Memory, Params]:
-        batch, ranks = select_exemplars(task, buffer_size, context.key, context.axis_name)
+        batch, ranks = storage.exemplars(task, context.key, context.axis_name)
+        batch = unpacked(packed(batch, memory.cache.examples))  # as it will come back
         batch = batch._replace(labels=0 * batch.labels, extras=context.probabilities(batch))
         anchor = context.params if measure == "jvp" else None
         return Memory(memory.cache.merge(BalancedBuffer(batch, ranks)), anchor), context.params
@@ -74,13 +81,19 @@ def function_memory(
 
 
 def retrain(
-    buffer_size: int = 1024, strength: Scalar = 1.0, *, replay_size: int = 128
+    buffer_size: int = 1024,
+    strength: Scalar = 1.0,
+    *,
+    replay_size: int = 128,
+    buffer: str = "by-task",
+    store_bytes: bool = False,
 ) -> Mechanism:
     """`function_memory`'s control: adds strength × the learner's loss on the same cache, labelled.
 
     With the same key the two keep the same examples and draw the same batches.
     """
-    _check(buffer_size, strength, replay_size)
+    storage = Storage.of(buffer_size, buffer, store_bytes, usual="by-task")
+    _check(strength, replay_size)
 
     def loss(cache: BalancedBuffer, step: Step) -> jax.Array:
         batch = cache.sample(step.key, replay_size, step.axis_name)
@@ -91,19 +104,18 @@ def retrain(
     def end_task(
         cache: BalancedBuffer, task: Task, context: Context
     ) -> tuple[BalancedBuffer, Params]:
-        new = select_exemplars(task, buffer_size, context.key, context.axis_name)
+        new = storage.exemplars(task, context.key, context.axis_name)
         return cache.merge(new), context.params
 
     return Mechanism(
         _NAME,
-        init=lambda spec, context: BalancedBuffer.empty(buffer_size, spec),
+        init=lambda spec, context: storage.cache(spec),
         loss=loss,
         end_task=end_task,
     )
 
 
-def _check(buffer_size: int, strength: Scalar, replay_size: int) -> None:
-    _checks.count("buffer_size", buffer_size)
+def _check(strength: Scalar, replay_size: int) -> None:
     _checks.number("strength", strength)
     _checks.count("replay_size", replay_size)
 

@@ -9,6 +9,7 @@ from cljax.data import Batch, Task
 from cljax.methods._core import Context, Entry, Mechanism, Step
 from cljax.methods.parts import example_positions, gather_examples
 from cljax.methods.parts._reservoir import Reservoir
+from cljax.methods.parts._storage import offer_batch
 
 
 def second_batch(
@@ -22,6 +23,7 @@ def second_batch(
       size: How many. By default, as many as the batch holds.
       buffer_size: The reservoir's capacity.
       across_tasks: Whether old tasks' examples stay, so that steps are small on those too.
+        Without boundaries they always do.
     """
     _checks.count("The second batch's size", 1 if size is None else size)
     _checks.count("buffer_size", buffer_size)
@@ -31,7 +33,9 @@ def second_batch(
         return buffer if across_tasks else optax.tree.zeros_like(buffer), context.params
 
     def probe(buffer: Reservoir, step: Step) -> Batch:
-        new = gather_examples(step.original._replace(extras=None), step.axis_name)
+        new = gather_examples(
+            step.original._replace(mask=step.batch.mask, extras=None), step.axis_name
+        )
         wanted = size or length(new)
         stored = buffer.sample(step.key, wanted, step.axis_name)
         places = example_positions(len(stored.mask), step.axis_name)
@@ -44,9 +48,8 @@ def second_batch(
         init=lambda spec, context: Reservoir.empty(buffer_size, spec),
         begin_task=begin_task,
         probe=probe,
-        observe=lambda buffer, step: buffer.add(
-            step.original._replace(extras=None), step.key, step.axis_name
-        ),
+        observe=offer_batch,
+        needs_boundaries=False,
     )
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax import _checks, losses
+from cljax._batching import when
 from cljax._types import Params, Scalar
 from cljax.data import Spec, Task
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
@@ -35,7 +36,10 @@ def lwf(
             values = losses.distillation(step.output.logits, targets, old.of(task), temperature)
             return step.mean(values, batch.mask)
 
-        values = jax.vmap(divergence)(jnp.arange(len(old.table)))
+        # Outside Task-IL all old tasks have the same term, which is taken once.
+        tasks = jnp.arange(len(old.table))
+        same = jnp.broadcast_to(divergence(tasks[0]), tasks.shape)
+        values = when(old.task_given, lambda: jax.vmap(divergence)(tasks), same)
         return strength * over_heads(values, teacher.other_heads(step), over_tasks)
 
     def end_task(teacher: Teacher, task: Task, context: Context) -> tuple[Teacher, Params]:

@@ -14,7 +14,9 @@ from cljax.methods._core import Context, Entry, Mechanism, Step
 from cljax.methods._replay.exemplars import empty_memory, with_herded
 from cljax.methods._replay.union import class_counts, memory_share, replayed, union_mean
 from cljax.methods.parts import BalancedBuffer, Teacher, select_exemplars
+from cljax.methods.parts._bytes import unpacked
 from cljax.methods.parts._features import in_chunks
+from cljax.methods.parts._storage import Storage
 from cljax.models import Output
 
 _NEWTON_STEPS = 30
@@ -52,6 +54,8 @@ def bic(
     *,
     held_out: float = 0.1,
     replay_size: int | None = None,
+    buffer: str = "balanced",
+    store_bytes: bool = False,
 ) -> Mechanism:
     """Trains with replay and distillation, and then fits z → αz + β to the new classes' logits.
 
@@ -63,16 +67,16 @@ def bic(
       buffer_size: As in `icarl`, and at least twice the number of classes.
       temperature: The distillation's.
       held_out: The share of each old class's exemplars to fit on. New classes give as many.
-      replay_size: As in `icarl`.
+      The other arguments are those of `icarl`.
     """
-    _checks.count("buffer_size", buffer_size)
+    storage = Storage.of(buffer_size, buffer, store_bytes, usual="balanced")
     _checks.number("temperature", temperature, positive=True)
     _checks.number("held_out", held_out, positive=True, most=0.5)
     if replay_size is not None:
         _checks.count("replay_size", replay_size)
 
     def init(spec: Spec, context: Context) -> BiCState:
-        memory = empty_memory("bic", buffer_size, spec, 2)
+        memory = empty_memory("bic", storage, spec, 2)
         held = HeldOut(BalancedBuffer.empty(buffer_size // 2, spec).examples, memory.examples.mask)
         dtype = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task)).logits.dtype
         none = jnp.zeros(spec.num_classes, bool)
@@ -105,7 +109,7 @@ def bic(
 
     def end_task(state: BiCState, task: Task, context: Context) -> tuple[BiCState, Params]:
         held_old = take(_without(state.memory, ~state.held.old).examples, slice(buffer_size // 2))
-        held, seen = concatenate(held_old, state.held.new), context.classes.seen
+        held, seen = concatenate(unpacked(held_old), state.held.new), context.classes.seen
 
         def logits_at(places: jax.Array) -> jax.Array:
             return context.forward(take(held.inputs, places), held.task[places]).logits
@@ -169,7 +173,7 @@ def _hold_out(
     is_old, noise = stored.mask & old[stored.labels], jax.random.bits(for_old, stored.mask.shape)
     ranks = ranks_within(jnp.where(is_old, stored.labels, LAST), noise)
     drawn = select_exemplars(task, room, for_new, context.axis_name, by="class")
-    empty = optax.tree.zeros_like(take(stored, slice(room)))
+    empty = optax.tree.zeros_like(unpacked(take(stored, slice(room))))
     drawn = BalancedBuffer(empty, jnp.full(room, LAST)).merge(drawn)  # a task may be smaller
     new = drawn.examples._replace(mask=drawn.ranks < wanted[drawn.examples.labels])
     return HeldOut(new, is_old & (ranks < wanted[stored.labels]))

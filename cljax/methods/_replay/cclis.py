@@ -25,7 +25,9 @@ from cljax.methods.parts._backbone import (
     require_own_params,
 )
 from cljax.methods.parts._balanced_buffer import fetch_examples
+from cljax.methods.parts._bytes import packed, unpacked
 from cljax.methods.parts._reservoir import Reservoir
+from cljax.methods.parts._storage import Storage
 from cljax.models import Model, Output
 
 _TEACHER_TEMPERATURE, _STUDENT_TEMPERATURE = 0.1, 0.2
@@ -47,6 +49,8 @@ def cclis(
     embedding_size: int = 128,
     passes: int = 5,
     probe_steps: int = 200,
+    buffer: str = "balanced",
+    store_bytes: bool = False,
 ) -> Mechanism:
     """Learns features that gather each class at a prototype, and predicts with a linear probe.
 
@@ -67,10 +71,11 @@ def cclis(
       passes: Augmented passes over which an example's score is averaged. One serves if the learner
         has no augmentation.
       probe_steps: Full-batch steps of the probe.
+      The other arguments are those of `icarl`.
     """
     _checks.number("strength", strength)
     _checks.number("temperature", temperature, positive=True)
-    _checks.count("buffer_size", buffer_size)
+    storage = Storage.of(buffer_size, buffer, store_bytes, usual="balanced")
     _checks.count("replay_size", 1 if replay_size is None else replay_size)
     _checks.count("embedding_size", embedding_size)
     _checks.count("passes", passes)
@@ -80,8 +85,8 @@ def cclis(
         require_own_params("cclis", context, "projection")
         z = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task).features)
         kernel = jnp.zeros((z.shape[1], spec.num_classes), z.dtype)
-        buffer = Reservoir.empty(buffer_size, spec, kernel[0, 0]).examples
-        return CCLISState(buffer, Teacher.of(context), (kernel, kernel[0]), jnp.array(True))
+        empty = storage.cache(spec, kernel[0, 0]).examples
+        return CCLISState(empty, Teacher.of(context), (kernel, kernel[0]), jnp.array(True))
 
     def begin_task(state: CCLISState, task: Task, context: Context) -> tuple[CCLISState, Params]:
         return state._replace(stale=jnp.array(True)), context.params
@@ -129,7 +134,7 @@ def cclis(
         ranks = ranks_within(jnp.where(mask, labels, LAST), -jnp.log(jnp.where(mask, g, 1)) - noise)
         kept = jnp.argsort(jnp.where(mask, ranks, LAST), stable=True)[:buffer_size]
         stored = take(buffer._replace(extras=None), jnp.minimum(kept, buffer_size - 1))
-        fresh = fetch_examples(task, kept - buffer_size, context.axis_name)
+        fresh = packed(fetch_examples(task, kept - buffer_size, context.axis_name), stored)
         buffer = select(kept < buffer_size, stored, fresh)._replace(mask=mask[kept], extras=g[kept])
         return CCLISState(buffer, Teacher.of(context), probe, jnp.array(False)), context.params
 
@@ -185,7 +190,9 @@ def _outputs(buffer: Batch, task: Task, context: Context, key: jax.Array | None)
     places = jnp.arange(chunks * -(-task.capacity // chunks)).reshape(chunks, -1)
     parts = jax.lax.map(lambda own: forward(task.batch(own), size + first + own), places)
     whole = jax.tree.map(lambda x: x.reshape(places.size, -1)[: task.capacity], parts)
-    return concatenate(forward(buffer, jnp.arange(size)), gather_examples(whole, context.axis_name))
+    return concatenate(
+        forward(unpacked(buffer), jnp.arange(size)), gather_examples(whole, context.axis_name)
+    )
 
 
 def _network(model: Model, embedding_size: int) -> Model:

@@ -10,15 +10,16 @@ from cljax.methods._core import Context
 from cljax.methods.parts import BalancedBuffer
 from cljax.methods.parts._balanced_buffer import fetch_examples
 from cljax.methods.parts._features import Examples, task_examples
+from cljax.methods.parts._storage import Storage
 
 
-def empty_memory(name: str, size: int, spec: Spec, least_a_class: int) -> BalancedBuffer:
-    if size < (least := least_a_class * spec.num_classes):
+def empty_memory(name: str, storage: Storage, spec: Spec, least_a_class: int) -> BalancedBuffer:
+    if (size := storage.size) < (least := least_a_class * spec.num_classes):
         raise InputError(
             f"{name} needs {least_a_class} or more examples of each of {spec.num_classes} classes: "
             f"a buffer_size of {least}, not {size}."
         )
-    return BalancedBuffer.empty(size, spec)
+    return storage.cache(spec)
 
 
 def with_herded(name: str, memory: BalancedBuffer, task: Task, context: Context) -> BalancedBuffer:

@@ -22,8 +22,10 @@ from cljax.methods.parts import (
     sample_or_current_batch,
     sum_over_devices,
 )
+from cljax.methods.parts._bytes import unpacked
 from cljax.methods.parts._replaying import logit_error
 from cljax.methods.parts._reservoir import Reservoir
+from cljax.methods.parts._storage import AnyReservoir, Storage
 
 _TEMPERATURE = 0.07
 
@@ -32,7 +34,7 @@ class GCRState(NamedTuple):
     """Examples have their "logits" and their "weight" as extras."""
 
     coreset: Batch  # the filled slots come first
-    candidates: Reservoir  # of the task in progress
+    candidates: AnyReservoir  # of the task in progress
     earlier: jax.Array  # how many examples the finished tasks had
     size: jax.Array  # how many this one has
     seen: jax.Array  # how many of them have come
@@ -46,6 +48,8 @@ def gcr(
     *,
     replay_size: int | None = None,
     only_correct: bool = True,
+    buffer: str = "reservoir",
+    store_bytes: bool = False,
 ) -> Mechanism:
     """Replays a weighted coreset, chosen so that its gradient is that of all the candidates.
 
@@ -63,8 +67,10 @@ def gcr(
       replay_size: The size of each batch. By default, as many as are new.
       only_correct: Whether the reservoir takes only correctly classified examples. The authors'
         code does that unless there is one epoch.
+      buffer: As in `er`, for the current task's candidates.
+      store_bytes: As in `er`.
     """
-    _checks.count("buffer_size", buffer_size)
+    storage = Storage.of(buffer_size, buffer, store_bytes)
     for name, value in (("alpha", alpha), ("beta", beta), ("gamma", 0 if gamma is None else gamma)):
         _checks.number(name, value)
     _checks.count("replay_size", 1 if replay_size is None else replay_size)
@@ -75,7 +81,7 @@ def gcr(
         if output.features is None:
             raise InputError("gcr needs a model that returns (logits, features).")
         extras = {"logits": output.logits, "weight": jnp.zeros((), output.logits.dtype)}
-        empty = Reservoir.empty(buffer_size, spec, extras)
+        empty = storage.reservoir(spec, extras)
         return GCRState(empty.examples, empty, *jnp.zeros(3, jnp.int32))
 
     def begin_task(state: GCRState, task: Task, context: Context) -> tuple[GCRState, Params]:
@@ -126,7 +132,7 @@ def gcr(
 
     def end_task(state: GCRState, task: Task, context: Context) -> tuple[GCRState, Params]:
         pool = concatenate(state.coreset, state.candidates.examples)
-        output = context.forward(pool.inputs, pool.task)
+        output = context.forward(unpacked(pool).inputs, pool.task)
 
         def replay_loss(logits: jax.Array) -> jax.Array:
             error = logit_error(logits, pool.extras["logits"], context.active(pool.task))

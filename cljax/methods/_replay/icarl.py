@@ -14,7 +14,9 @@ from cljax.methods._core import Context, Entry, Mechanism, Step
 from cljax.methods._replay.exemplars import empty_memory, with_herded
 from cljax.methods._replay.union import class_counts, memory_share, replayed, union_mean
 from cljax.methods.parts import BalancedBuffer, Teacher
+from cljax.methods.parts._bytes import unpacked
 from cljax.methods.parts._features import Examples, features_in_chunks, features_of, zero_means
+from cljax.methods.parts._storage import Storage
 from cljax.models import Output
 
 
@@ -26,7 +28,13 @@ class ICaRLState(NamedTuple):
     means: jax.Array  # [class, feature], of length 1, as of the last task's end
 
 
-def icarl(buffer_size: int = 200, *, replay_size: int | None = None) -> Mechanism:
+def icarl(
+    buffer_size: int = 200,
+    *,
+    replay_size: int | None = None,
+    buffer: str = "balanced",
+    store_bytes: bool = False,
+) -> Mechanism:
     """Trains sigmoids on a task and the memory, and predicts by the nearest mean of exemplars.
 
     An old class's target is the previous network's sigmoid, and a new one's is the label. The loss
@@ -37,13 +45,15 @@ def icarl(buffer_size: int = 200, *, replay_size: int | None = None) -> Mechanis
       buffer_size: How many examples are kept. Herding chooses them, in equal shares for classes.
       replay_size: How many are replayed in a step. By default, as many as the batch holds. They
         weigh as much in the loss as the memory does in the union of it and the task.
+      buffer: It is always "balanced".
+      store_bytes: As in `er`.
     """
-    _checks.count("buffer_size", buffer_size)
+    storage = Storage.of(buffer_size, buffer, store_bytes, usual="balanced")
     if replay_size is not None:
         _checks.count("replay_size", replay_size)
 
     def init(spec: Spec, context: Context) -> ICaRLState:
-        memory = empty_memory("icarl", buffer_size, spec, 1)
+        memory = empty_memory("icarl", storage, spec, 1)
         means, none = zero_means("icarl", spec, context), jnp.zeros(spec.num_classes, bool)
         return ICaRLState(memory, Teacher.of(context), none, jnp.zeros((), means.dtype), means)
 
@@ -67,7 +77,9 @@ def icarl(buffer_size: int = 200, *, replay_size: int | None = None) -> Mechanis
     def end_task(state: ICaRLState, task: Task, context: Context) -> tuple[ICaRLState, Params]:
         memory = with_herded("icarl", state.memory, task, context)
         stored = memory.examples
-        z = features_in_chunks("icarl", lambda places: take(stored, places), buffer_size, context)
+        z = features_in_chunks(
+            "icarl", lambda places: unpacked(take(stored, places)), buffer_size, context
+        )
         sums = Examples(unit_rows(z), stored.labels, stored.mask).sums(len(state.means))
         state = state._replace(memory=memory, teacher=Teacher.of(context), means=unit_rows(sums))
         return state, context.params

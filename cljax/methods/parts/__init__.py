@@ -15,6 +15,7 @@ from cljax._devices import (
 from cljax.methods.parts._anchor import Anchor
 from cljax.methods.parts._backbone import head_name, without_head
 from cljax.methods.parts._balanced_buffer import BalancedBuffer, select_exemplars
+from cljax.methods.parts._balanced_reservoir import BalancedReservoir
 from cljax.methods.parts._probe import fit_probe
 from cljax.methods.parts._replaying import sample_or_current_batch
 from cljax.methods.parts._teacher import Teacher
@@ -22,6 +23,7 @@ from cljax.methods.parts._teacher import Teacher
 __all__ = [
     "Anchor",
     "BalancedBuffer",
+    "BalancedReservoir",
     "Teacher",
     "as_varying",
     "count_devices",

@@ -1,6 +1,6 @@
 """A buffer of examples that finished tasks share equally."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from cljax._arrays import LAST, concatenate, ranks_within, select, take
 from cljax._devices import example_keys, example_positions, gather_examples, sum_over_devices
 from cljax._types import PyTree
 from cljax.data import Batch, Spec, Task
+from cljax.methods.parts._bytes import packed
 from cljax.methods.parts._reservoir import Reservoir
 
 
@@ -26,12 +27,14 @@ class BalancedBuffer(NamedTuple):
     ranks: jax.Array  # each one's place in its task's line
 
     @classmethod
-    def empty(cls, capacity: int, spec: Spec, extras: PyTree = None) -> "BalancedBuffer":
+    def empty(
+        cls, capacity: int, spec: Spec, extras: PyTree = None, *, store_bytes: bool = False
+    ) -> "BalancedBuffer":
         """As `Reservoir.empty`."""
-        examples = Reservoir.empty(capacity, spec, extras).examples
+        examples = Reservoir.empty(capacity, spec, extras, store_bytes=store_bytes).examples
         return cls(examples, jnp.full(capacity, LAST, jnp.int32))
 
-    def sample(self, key: jax.Array, size: int, axis_name: str | None = None) -> Batch:
+    def sample(self, key: Any, size: int, axis_name: str | None = None) -> Batch:
         """As `Reservoir.sample`."""
         return Reservoir(self.examples, self.examples.mask.sum()).sample(key, size, axis_name)
 
@@ -39,7 +42,7 @@ class BalancedBuffer(NamedTuple):
         """Thins both to this one's capacity. A task that has come back replaces its old entries."""
         old = self.examples
         returned = jnp.isin(old.task, jnp.where(new.examples.mask, new.examples.task, -1))
-        both = concatenate(self, new)
+        both = concatenate(self, new._replace(examples=packed(new.examples, old)))
         ranks = jnp.concatenate([jnp.where(returned, LAST, self.ranks), new.ranks])
         kept = jnp.argsort(ranks, stable=True)[: len(self.ranks)]
         examples = take(both.examples, kept)

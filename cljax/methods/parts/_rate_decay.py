@@ -49,9 +49,10 @@ def rate_decay(factor: Callable[[jax.Array], jax.Array], *, unit: str = "epochs"
     def correct(clock: Clock, step: Step) -> tuple[Clock, Params]:
         undone = 1 - factor(clock.whole + clock.examples / clock.task_size)
         params = jax.tree.map(lambda x, move: x - undone * move, step.params, step.update)
+        new = sum_over_devices(step.original.mask.sum(), step.axis_name)
         if unit == "steps":
-            return clock._replace(whole=clock.whole + 1), params
-        examples = clock.examples + sum_over_devices(step.batch.mask.sum(), step.axis_name)
+            return clock._replace(whole=clock.whole + (new > 0)), params
+        examples = clock.examples + new
         epochs, examples = jnp.divmod(examples, clock.task_size)
         return clock._replace(whole=clock.whole + epochs, examples=examples), params
 

@@ -4,13 +4,20 @@ import jax
 import jax.numpy as jnp
 
 from cljax._arrays import length, over_positions, select, take
-from cljax._devices import count_devices
+from cljax._devices import (
+    as_varying,
+    count_devices,
+    example_keys,
+    example_positions,
+    mean_over_devices,
+)
+from cljax._types import Params, Scalar
 from cljax.data import Batch
 from cljax.methods._core import Step
-from cljax.methods.parts._reservoir import Reservoir
+from cljax.methods.parts._storage import AnyReservoir
 
 
-def sample_or_current_batch(buffer: Reservoir, step: Step, size: int | None = None) -> Batch:
+def sample_or_current_batch(buffer: AnyReservoir, step: Step, size: int | None = None) -> Batch:
     """A `sample` hook that draws `size` stored examples, by default as many as are new.
 
     While the buffer is empty it gives the new ones, masked, since its zeros would otherwise reach
@@ -23,6 +30,26 @@ def sample_or_current_batch(buffer: Reservoir, step: Step, size: int | None = No
     return select(buffer.offered > 0, batch._replace(extras=None), lent)._replace(
         extras=batch.extras
     )
+
+
+def loss_gradient(step: Step, batch: Batch, key: jax.Array) -> Params:
+    """Of the learner's mean loss, over all devices. Its pass, in training mode, moves nothing."""
+    keys = example_keys(key, example_positions(len(batch.mask), step.axis_name))
+    task = jnp.where(step.classes.task_given, batch.task, 0)
+
+    def loss(params: Params) -> jax.Array:
+        output, _ = step.model.apply(params, step.model_state, batch.inputs, task, keys)
+        return step.mean(step.loss(output.logits, batch), batch.mask)
+
+    return mean_over_devices(
+        jax.grad(loss)(as_varying(step.params, step.axis_name)), step.axis_name
+    )
+
+
+def replayed_loss(buffer: AnyReservoir, step: Step, strength: Scalar) -> jax.Array:
+    """A `loss` hook: the learner's mean loss on what was sampled, times `strength`."""
+    values = step.loss(step.sampled_output.logits, step.sampled)
+    return strength * step.mean(values, step.sampled.mask)
 
 
 def logit_error(logits: jax.Array, stored: jax.Array, active: jax.Array) -> jax.Array:

@@ -1,6 +1,6 @@
 """A uniform sample of a stream of examples (Vitter, 1985)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from cljax._devices import count_devices, example_positions, gather_examples
 from cljax._types import PyTree
 from cljax.data import Batch, Spec
 from cljax.data._problem import zero_labels
+from cljax.methods.parts._bytes import empty_bytes, packed, unpacked
 
 
 class Reservoir(NamedTuple):
@@ -22,8 +23,14 @@ class Reservoir(NamedTuple):
     offered: jax.Array
 
     @classmethod
-    def empty(cls, capacity: int, spec: Spec, extras: PyTree = None) -> "Reservoir":
-        """`extras` shows what is stored with one example, as arrays or `ShapeDtypeStruct`s."""
+    def empty(
+        cls, capacity: int, spec: Spec, extras: PyTree = None, *, store_bytes: bool = False
+    ) -> "Reservoir":
+        """`extras` shows what is stored with one example, as arrays or `ShapeDtypeStruct`s.
+
+        `store_bytes` keeps images in a quarter of the room, each pixel within half a grey level.
+        `add` and `sample` then convert them.
+        """
         extras = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), extras)
         zeros = jnp.zeros(capacity, jnp.int32)
         labels = (
@@ -31,7 +38,8 @@ class Reservoir(NamedTuple):
             if spec.problem.has_classes
             else zero_labels(spec.problem, capacity, spec.num_classes)
         )
-        return cls(Batch(spec.zeros(capacity), labels, zeros, zeros > 0, extras), jnp.int32(0))
+        inputs = empty_bytes(spec.zeros(capacity)) if store_bytes else spec.zeros(capacity)
+        return cls(Batch(inputs, labels, zeros, zeros > 0, extras), jnp.int32(0))
 
     def add(self, batch: Batch, key: jax.Array, axis_name: str | None = None) -> "Reservoir":
         """Offers the unmasked examples of `batch`, as if one after another."""
@@ -40,17 +48,9 @@ class Reservoir(NamedTuple):
         number = self.offered + jnp.cumsum(batch.mask, dtype=jnp.int32) - 1
         drawn = jax.random.randint(key, number.shape, 0, number + 1, jnp.int32)
         slot = jnp.where(batch.mask, jnp.where(number < capacity, number, drawn), capacity)
-        # A scatter's order is undefined, so of two examples that drew one slot, pick the later.
-        place = jnp.arange(len(slot), dtype=jnp.int32)
-        last = jnp.zeros(capacity, jnp.int32).at[slot].max(place, mode="drop")
-        slot = jnp.where(last.at[slot].get(mode="clip") == place, slot, capacity)
+        return Reservoir(written(self.examples, batch, slot), number[-1] + 1)
 
-        def store(old: jax.Array, new: jax.Array) -> jax.Array:
-            return jnp.asarray(old).at[slot].set(new.astype(old.dtype), mode="drop")
-
-        return Reservoir(jax.tree.map(store, self.examples, batch), number[-1] + 1)
-
-    def sample(self, key: jax.Array, size: int, axis_name: str | None = None) -> Batch:
+    def sample(self, key: Any, size: int, axis_name: str | None = None) -> Batch:
         """`size` examples over all devices, with replacement, all masked if there is none yet.
 
         A `size` of the capacity or more gives every stored example once.
@@ -64,4 +64,17 @@ class Reservoir(NamedTuple):
         else:
             slots = jax.random.randint(key, (size,), 0, jnp.maximum(filled, 1), jnp.int32)
             slot, mask = slots[place % size], (place < size) & (filled > 0)
-        return take(self.examples, slot)._replace(mask=mask)
+        return unpacked(take(self.examples, slot))._replace(mask=mask)
+
+
+def written(stored: Batch, batch: Batch, slots: jax.Array) -> Batch:
+    """With each of `batch` in its slot, in turn. A slot past the end drops it."""
+    # A scatter's order is undefined, so of two examples that drew one slot, pick the later.
+    capacity, place = length(stored), jnp.arange(len(slots), dtype=jnp.int32)
+    last = jnp.zeros(capacity, jnp.int32).at[slots].max(place, mode="drop")
+    slots = jnp.where(last.at[slots].get(mode="clip") == place, slots, capacity)
+
+    def store(old: jax.Array, new: jax.Array) -> jax.Array:
+        return jnp.asarray(old).at[slots].set(new.astype(old.dtype), mode="drop")
+
+    return jax.tree.map(store, stored, packed(batch, stored))

@@ -9,17 +9,21 @@ from cljax.training._checkpoint import sigterm
 from cljax.training._checkpoint.store import Checkpoints, Position, Store, opened
 from cljax.training._parallel.placement import Placement
 
+MOST_SAVES = 20  # at the ends of stages. Each holds all stages so far.
+
 
 class Checkpointer:
-    """Saves after each stage, within one every so often, and on SIGTERM."""
+    """Saves after each stage or each few, every so often, and on SIGTERM."""
 
-    def __init__(self, store: Store, every: float, placement: Placement) -> None:
+    def __init__(self, store: Store, every: float, placement: Placement, stages: int) -> None:
+        self._ends = range(stages, 0, -stages // MOST_SAVES)
         self.store, self._every, self._placement = store, every, placement
         self._saved_at = time.monotonic()
 
     def maybe_save(self, position: Position, contents: Callable[[], dict[str, PyTree]]) -> None:
         """Every process calls this at the same steps, so they all save and stop at one."""
-        due = position.step == 0 or time.monotonic() - self._saved_at >= self._every
+        due = position.step == 0 and position.stage in self._ends
+        due |= time.monotonic() - self._saved_at >= self._every
         stops = sigterm.stop_is_due(self._placement)
         if stops or not self._placement.min_over_hosts(int(not due)):
             self.store.save(position, contents())
@@ -29,10 +33,12 @@ class Checkpointer:
 
 
 @contextlib.contextmanager
-def checkpointing(checkpoints: Checkpoints, placement: Placement) -> Iterator[Checkpointer]:
+def checkpointing(
+    checkpoints: Checkpoints, placement: Placement, stages: int
+) -> Iterator[Checkpointer]:
     with sigterm.deferred(placement), contextlib.ExitStack() as stack:
         for is_workers_turn in (False, True):  # the first process clears what a kill left behind
             with placement.failing_together():
                 if placement.is_worker == is_workers_turn:
                     store = stack.enter_context(opened(checkpoints.path, True, placement))
-        yield Checkpointer(store, checkpoints.every, placement)
+        yield Checkpointer(store, checkpoints.every, placement, stages)

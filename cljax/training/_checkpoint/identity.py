@@ -36,6 +36,10 @@ def describe(
     if stages.recorder:
         monitor = stages.recorder.monitor
         run["monitor"] = monitor.every, monitor.around, monitor.examples, monitor.future
+    later = {"no_boundaries": not stages.boundaries, "no_shuffle": not stages.batches.shuffles}
+    later |= {"eval_online": stages.online, "diagnose": stages.diagnose is not None}
+    run |= {name: True for name, holds in later.items() if holds}
+    run |= {"evaluated": stages.scope.evaluated} if stages.scope else {}
     run["initial_state"] = None if state is None else digest(state)
     if frozen is not None:
         run["frozen"] = digest(frozen)

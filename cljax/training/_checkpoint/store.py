@@ -37,7 +37,8 @@ class Checkpoints:
     """A folder in which `run` keeps its latest state, and from which it resumes.
 
     It saves after each stage, within one every so often, and on SIGTERM, after which the process
-    exits with status 143. A folder that holds another run, or is in use, is refused.
+    exits with status 143. Of more than 20 stages, at most 20 evenly spaced ones end with a save. A
+    folder that holds another run, or is in use, is refused.
 
     Args:
       path: On a disk, or under gs://, s3:// or az://. Several processes must all see it.

@@ -1,0 +1,43 @@
+"""How a learner comes to know of classes: from a task that begins, or from batches as they come."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cljax._devices import gather_examples, sum_over_devices
+from cljax._errors import InputError
+from cljax.data import Batch, Task
+from cljax.methods._core.context import Classes
+
+NO_TASK = -1  # a state's task, while it gets batches and nothing else
+
+
+def with_classes_of(task: Task, classes: Classes, axis_name: str | None) -> Classes:
+    """Without classes, a task has all the outputs."""
+    table = jnp.asarray(classes.table)
+    _check_capacity("task", task.owners, len(table))
+    if task.problem.has_classes:
+        _check_capacity("class", task.labels, table.shape[1])
+    outputs = task.labels[:, None] if task.problem.has_classes else jnp.arange(table.shape[1])[None]
+    counts = jnp.zeros(table.shape, jnp.int32)
+    counts = counts.at[task.owners[:, None], outputs].add(task.mask[:, None])
+    return classes._replace(table=table | (sum_over_devices(counts, axis_name) > 0))
+
+
+def with_classes_in(batch: Batch, classes: Classes, axis_name: str | None) -> Classes:
+    """Outside Task-IL, a class that no task has brought joins that of its example."""
+    if batch.labels.ndim > 1 or not jnp.issubdtype(batch.labels.dtype, jnp.integer):
+        return classes
+    new = batch.mask & (batch.labels >= 0) & ~classes.task_given & ~classes.seen[batch.labels]
+    task, labels, new = gather_examples((batch.task, batch.labels, new), axis_name)
+    return classes._replace(table=classes.table.at[task, labels].max(new))
+
+
+def _check_capacity(what: str, values: jax.Array, limit: int) -> None:
+    """Traced values cannot be checked. There, a label beyond the capacity makes the loss NaN."""
+    if isinstance(values, jax.core.Tracer):
+        return
+    if len(outside := np.setdiff1d(values, np.arange(limit))):
+        raise InputError(
+            f"There is no {what} {outside[0]}: the state was made for 0 to {limit - 1}."
+        )

@@ -1,0 +1,32 @@
+"""Regenerative regularisation (Kumar, Marklund and Van Roy, 2023, arXiv:2308.11958)."""
+
+import jax
+import optax
+
+from cljax import _checks
+from cljax._types import Params, Scalar
+from cljax.methods._core import Entry, Mechanism
+
+
+def l2_init(strength: Scalar = 1e-2) -> Mechanism:
+    """Adds (strength / 2) ‖θ − θ₀‖², where θ₀ is the first weights and never moves.
+
+    It covers every parameter, and unlike a decoupled decay it passes through the optimiser.
+    """
+    _checks.number("strength", strength)
+
+    def penalty(first: Params, params: Params) -> jax.Array:
+        return 0.5 * strength * optax.tree.norm(optax.tree.sub(params, first), squared=True)
+
+    return Mechanism("l2_init", init=lambda spec, context: context.params, penalty=penalty)
+
+
+ENTRIES = [
+    Entry(
+        "l2-init",
+        "pulls the weights towards their first values",
+        l2_init,
+        hyperparameter="strength",
+        small={"strength": 0.3},
+    )
+]

@@ -1,0 +1,52 @@
+"""ReDo: recycles dormant neurons (Sokar et al., 2023, arXiv:2302.12902)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cljax import _checks
+from cljax._types import Params, Scalar
+from cljax.data import Spec
+from cljax.methods._core import Context, Entry, Mechanism, Step
+from cljax.methods._plasticity.units import activities, hidden_layers, renewed, touched
+
+
+class ReDoState(NamedTuple):
+    steps: jax.Array  # since the last check
+    activity: list[jax.Array]  # by layer, summed over the window
+    recycled: list[jax.Array]  # by layer, in the latest step
+
+
+def redo(threshold: Scalar = 0.1, every: int = 1000, window: int = 10) -> Mechanism:
+    """Every so often, renews the units that are nearly silent, as `cbp` renews its own.
+
+    Args:
+      threshold: τ. A unit is dormant if its mean |h| is at most τ times its layer's mean.
+      every: Steps between checks.
+      window: The means are over the batches of so many steps before a check.
+    """
+    _checks.number("threshold", threshold, most=1)
+    _checks.count("every", every)
+    _checks.count("window", window)
+
+    def init(spec: Spec, context: Context) -> ReDoState:
+        kernels = [context.params[x.feeder]["kernel"] for x in hidden_layers("redo", context)]
+        zeros = [jnp.zeros(x.shape[-1], x.dtype) for x in kernels]
+        return ReDoState(jnp.int32(0), zeros, [x > 0 for x in zeros])
+
+    def correct(state: ReDoState, step: Step) -> tuple[ReDoState, Params]:
+        layers, steps = hidden_layers("redo", step), state.steps + 1
+        goes_on = state.steps > max(every - window, 0)
+        pairs = zip(state.activity, activities(layers, step), strict=True)
+        activity = [jnp.where(goes_on, old, 0) + new for old, new in pairs]
+        dormant = [(steps == every) & (x <= threshold * x.mean()) for x in activity]
+        return ReDoState(steps % every, activity, dormant), renewed(layers, dormant, step)
+
+    def reset(state: ReDoState, step: Step) -> Params:
+        return touched(hidden_layers("redo", step), state.recycled, step.params)
+
+    return Mechanism("redo", init=init, correct=correct, reset=reset)
+
+
+ENTRIES = [Entry("redo", "ReDo: renews dormant units", redo, small={"threshold": 0.8, "every": 2})]

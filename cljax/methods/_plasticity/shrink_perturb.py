@@ -1,0 +1,43 @@
+"""Shrink and perturb (Ash and Adams, 2020, arXiv:1910.08475), as Kumar et al. (2023) apply it."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import _checks
+from cljax._batching import when
+from cljax._types import Params, Scalar
+from cljax.methods._core import Entry, Mechanism, Step
+from cljax.methods.parts._layers import fresh_weights
+
+
+def shrink_perturb(shrink: Scalar = 1e-4, perturb: Scalar = 1e-3, every: int = 1) -> Mechanism:
+    """After `every` steps, θ ← (1 − shrink) θ + perturb · ξ, with ξ from the model's initialiser.
+
+    Drawing ξ takes several times as long as a small step. Every n steps, with n times the
+    shrinking and √n times the perturbation, does much the same.
+    """
+    _checks.number("shrink", shrink, most=1)
+    _checks.number("perturb", perturb)
+    _checks.count("every", every)
+
+    def correct(steps: jax.Array, step: Step) -> tuple[jax.Array, Params]:
+        def shaken() -> Params:
+            noise = fresh_weights(step, step.batch.inputs, step.key)[0]
+            return optax.tree.add_scale(optax.tree.scale(1 - shrink, step.params), perturb, noise)
+
+        steps = (steps + 1) % every
+        return steps, when(steps == 0, shaken, step.params)
+
+    return Mechanism("shrink_perturb", init=lambda spec, context: jnp.int32(0), correct=correct)
+
+
+ENTRIES = [
+    Entry(
+        "shrink-perturb",
+        "shrinks the weights, and adds fresh ones",
+        shrink_perturb,
+        hyperparameter="shrink",
+        small={"shrink": 0.02, "perturb": 0.02},
+    )
+]

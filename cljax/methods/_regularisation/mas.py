@@ -1,0 +1,50 @@
+"""Memory aware synapses (Aljundi et al., 2018, arXiv:1711.09601)."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import _checks
+from cljax._arrays import over_positions
+from cljax._types import Params, Scalar
+from cljax.curvature._diagonal import mean_absolute_gradient
+from cljax.data import Task
+from cljax.methods._core import Context, Entry, Mechanism, conditions
+from cljax.methods.parts import Anchor
+
+
+def mas(strength: Scalar = 1.0) -> Mechanism:
+    """Holds weights near their old values with strength · Σ_i Ω_i (θ_i − θ*_i)². It reads no label.
+
+    A task's end adds to Ω the mean over its examples of |∂‖f(x)‖² / ∂θ|, where f is the active
+    logits. The absolute value is of each example's gradient, and not of a batch's.
+    """
+    _checks.number("strength", strength)
+
+    def end_task(state: Anchor, task: Task, context: Context) -> tuple[Anchor, Params]:
+        def square(params: Params, places: jax.Array) -> jax.Array:
+            batch = task.batch(places)
+            logits = context.forward(batch.inputs, batch.task, params).logits
+            return jnp.sum(logits**2, where=over_positions(context.active(batch.task), logits))
+
+        new = mean_absolute_gradient(square, context.params, task.mask, context.axis_name)
+        return Anchor(optax.tree.add(state.fisher, new), context.params), context.params
+
+    return Mechanism(
+        "mas",
+        init=lambda spec, context: Anchor.empty(context),
+        penalty=lambda state, params: strength * state.distance(params),
+        end_task=end_task,
+    )
+
+
+ENTRIES = [
+    Entry(
+        "mas",
+        "memory aware synapses",
+        mas,
+        hyperparameter="strength",
+        applies=conditions.regulariser(mas, "strength"),
+        small={"strength": 0.05},
+    )
+]

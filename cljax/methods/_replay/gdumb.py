@@ -1,0 +1,105 @@
+"""GDumb: a greedy sampler and a dumb learner (Prabhu, Torr and Dokania, 2020)."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax import _checks
+from cljax._batching import when
+from cljax._errors import InputError
+from cljax._types import Params, PyTree
+from cljax.data import Batch, Spec, Task
+from cljax.methods._core import Context, Entry, Mechanism, Step
+from cljax.methods.parts import BalancedReservoir
+from cljax.methods.parts._layers import fresh_weights
+from cljax.methods.parts._storage import Storage
+
+
+class GDumbState(NamedTuple):
+    memory: BalancedReservoir
+    batches: jax.Array  # that have come
+
+
+def gdumb(
+    buffer_size: int = 200,
+    retrain_steps: int = 1000,
+    *,
+    replay_size: int = 16,
+    retrain_every: int | None = None,
+    buffer: str = "balanced",
+    store_bytes: bool = False,
+) -> Mechanism:
+    """Keeps the first examples of each class, and trains a fresh network on those alone.
+
+    A step only fills the memory, and reports a loss of 0. A class that is short of its share takes
+    a random slot of the largest. At each task's end the weights are drawn anew and trained with
+    the learner's optimiser and augmentation.
+
+    Args:
+      retrain_steps: Of that training, on batches that are drawn with replacement.
+      replay_size: Their size.
+      retrain_every: Also trains after every so many batches, and so needs no boundaries. The
+        model's running statistics cannot be trained in a step, so it must have none.
+      The other arguments are those of `er`.
+    """
+    Storage.of(buffer_size, buffer, store_bytes, usual="balanced")
+    _checks.count("retrain_steps", retrain_steps)
+    _checks.count("replay_size", replay_size)
+    _checks.count("retrain_every", 1 if retrain_every is None else retrain_every)
+
+    def init(spec: Spec, context: Context) -> GDumbState:
+        if retrain_every and jax.tree.leaves(context.model_state):
+            raise InputError("gdumb's retrain_every is for a model with no running statistics.")
+        memory = BalancedReservoir.empty(buffer_size, spec, store_bytes=store_bytes)
+        return GDumbState(memory, jnp.int32(0))
+
+    def retrained(memory: BalancedReservoir, context: Context) -> tuple[Params, PyTree]:
+        def draw(key: jax.Array) -> Batch:
+            return memory.sample(key, replay_size, context.axis_name)
+
+        for_weights, for_steps = jax.random.split(context.key)
+        now = context.params, context.model_state
+        fresh = optax.tree.cast_like(
+            fresh_weights(context, draw(for_steps).inputs, for_weights), now
+        )
+        return dataclasses.replace(context, key=for_steps).retrain(draw, retrain_steps, *fresh)
+
+    def rule(state: GDumbState, step: Step) -> tuple[Params, dict[str, jax.Array]]:
+        return optax.tree.zeros_like(step.params), {"loss": jnp.zeros((), jnp.float32)}
+
+    def correct(state: GDumbState, step: Step) -> tuple[GDumbState, Params]:
+        new = step.original._replace(extras=None)
+        memory = state.memory.add(new, step.key, step.axis_name, greedy=True)
+        came = memory.offered > state.memory.offered
+        state = GDumbState(memory, state.batches + came)
+        still = optax.tree.sub(step.params, step.update)
+        if retrain_every is None:
+            return state, still
+        due = came & (state.batches % retrain_every == 0)
+        return state, when(due, lambda: retrained(memory, step)[0], still)
+
+    def end_task(state: GDumbState, task: Task, context: Context) -> tuple[Any, ...]:
+        return state, *retrained(state.memory, context)
+
+    return Mechanism(
+        "gdumb",
+        init=init,
+        rule=rule,
+        correct=correct,
+        end_task=end_task,
+        needs_classes=True,
+        needs_boundaries=retrain_every is None and "set retrain_every, or it never trains",
+    )
+
+
+ENTRIES = [
+    Entry(
+        "gdumb",
+        "a fresh network, trained on a class-balanced memory alone",
+        gdumb,
+        small={"retrain_steps": 5},
+    )
+]

@@ -1,0 +1,33 @@
+"""The layers of a sequence that have a matrix, for methods that work on single units."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from cljax._types import Params, PyTree
+from cljax.data import Spec
+from cljax.methods._core import Context
+
+
+def weighted_layers(model: Any, params: Params) -> dict[int, Any]:
+    """By their places in the sequence, the names of its dense and convolutional layers.
+
+    Those are flax's: a "kernel" whose last axis counts the outputs, and perhaps a "bias".
+    """
+    own = {i: params.get(layer.name) for i, layer in enumerate(model.layers or ())}
+    return {
+        i: model.layers[i].name for i, x in own.items() if isinstance(x, Mapping) and "kernel" in x
+    }
+
+
+def layer_inputs(context: Context, inputs: PyTree, task: jax.Array) -> list[Any]:
+    """What each layer of the sequence reads, in evaluation mode."""
+    return [inputs, *context.activations(inputs, task).values()]
+
+
+def fresh_weights(context: Context, inputs: PyTree, key: jax.Array) -> tuple[Params, PyTree]:
+    """New parameters and running statistics from the model's initialiser, for such a batch."""
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
+    tasks, classes = context.classes.table.shape
+    return context.model.init(key, Spec(one, classes, tasks))

@@ -1,0 +1,174 @@
+"""Which examples each step of a run gets: epoch by epoch, or from one line with no boundaries."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cljax._errors import InputError
+from cljax.data import Batch, Stream
+
+BEGIN, SHUFFLE, STEP, END = range(4)  # what a stage's keys are for
+MOST = 2**31 - 1  # steps and places are counted in int32
+_ROUNDS = 8  # of the Feistel network
+
+# From an epoch's order, a step's number and its stored inputs if they have been read: the step's
+# batch, and which of its examples the stage shows for the first time.
+Reader = Callable[[Any, Any, Any], tuple[Batch, jax.Array]]
+
+
+def stage_key(key: jax.Array, stage: Any, purpose: int) -> jax.Array:
+    return jax.random.fold_in(jax.random.fold_in(key, stage + 1), purpose)
+
+
+class Epochs:
+    """Each stage passes over its own examples, and the last batch of each pass is masked.
+
+    Attributes:
+      per_epoch: [member, stage]: the steps that one `order` serves. Outside a stack there is one
+        member. They are Python's integers, which do not overflow.
+      totals: The same for the steps of the whole stage.
+    """
+
+    def __init__(
+        self, stream: Stream, epochs: int, steps: int | None, batch_sizes: list[int], shuffle: bool
+    ) -> None:
+        self.shuffles = shuffle
+        sizes = stream.train._all_sizes.astype(object)
+        self.per_epoch = -(-sizes // np.array(batch_sizes, object))
+        self.totals = epochs * self.per_epoch if steps is None else np.full_like(sizes, steps)
+
+    def length(self, stream: Stream, stage: Any) -> tuple[jax.Array, jax.Array]:
+        """This stream's steps in an epoch and in the whole stage."""
+        own = stream.train._own
+        return own(self.per_epoch)[stage], own(self.totals)[stage]
+
+    def places(self, stream: Stream, stage: Any, n: Any, batch_size: int) -> jax.Array:
+        """Those of the epoch's order that step `n` of the stage trains on."""
+        return n % self.length(stream, stage)[0] * batch_size + jnp.arange(batch_size)
+
+    def order(self, key: jax.Array, stream: Stream, stage: Any, epoch: Any) -> Any:
+        task = stream.train[stage]
+        if not self.shuffles:
+            return jnp.arange(task.capacity, dtype=jnp.int32)
+        return task.shuffle(jax.random.fold_in(stage_key(key, stage, SHUFFLE), epoch))
+
+    def reader(self, stream: Stream, stage: Any, batch_size: int) -> Reader:
+        task, per_epoch = stream.train[stage], self.length(stream, stage)[0]
+
+        def read(order: jax.Array, n: Any, stored: Any) -> tuple[Batch, jax.Array]:
+            batch = task._batch(self.places(stream, stage, n, batch_size), order, stored)
+            return batch, batch.mask & (n < per_epoch)
+
+        return read
+
+    def source_rows(self, stream: Stream, stage: Any, places: jax.Array, order: Any) -> jax.Array:
+        """Those that the batch at `places` reads."""
+        return stream.train[stage]._source_rows(places, order)
+
+    def step_key(self, key: jax.Array, stream: Stream, stage: Any, n: Any) -> jax.Array:
+        return jax.random.fold_in(stage_key(key, stage, STEP), n)
+
+
+class Stretch(NamedTuple):
+    """A part of the line, place by place."""
+
+    labels: jax.Array
+    owners: jax.Array
+    rows: jax.Array
+    real: jax.Array  # False past the end of the line
+    first: jax.Array  # whether it is of its stage's first pass
+
+
+class Line(Epochs):
+    """All stages' passes stand in one line, which is cut into batches wherever they fall.
+
+    A batch counts towards the stage of its last example. So when a stage is evaluated, nothing of
+    the next has been learnt, and a stage that is shorter than a batch may have no step.
+    """
+
+    def __init__(
+        self, stream: Stream, epochs: int, steps: int | None, batch_sizes: list[int], shuffle: bool
+    ) -> None:
+        if len(set(batch_sizes)) > 1:
+            raise InputError("Without boundaries there is one batch_size, not one for each stage.")
+        super().__init__(stream, epochs, steps, batch_sizes, shuffle)
+        self.batch_size = size = batch_sizes[0]
+        sizes = stream.train._all_sizes.astype(object)
+        lengths = epochs * sizes if steps is None else self.totals * size
+        self.cuts = np.cumsum(np.insert(lengths, 0, 0, 1), 1)  # [member, stage + 1], in examples
+        if 2 * self.cuts.max() + size > MOST:  # a stretch may reach past the end
+            raise InputError(f"Without boundaries, a run takes at most {MOST // 2:,} examples.")
+        self.starts = np.column_stack([self.cuts[:, :-1] // size, -(-self.cuts[:, -1] // size)])
+        self.totals = np.diff(self.starts)
+        if steps is None:
+            self.per_epoch = np.maximum(-(-self.totals // epochs), 1)
+
+    def order(self, key: jax.Array, stream: Stream, stage: Any, epoch: Any) -> Stretch:
+        tasks, size = stream.train, self.batch_size
+        cuts, starts = tasks._own(self.cuts), tasks._own(self.starts)
+        step = starts[stage] + epoch * self.length(stream, stage)[0]
+        wanted = step * size + jnp.arange(self.per_epoch.max() * size, dtype=jnp.int32)
+        end, last_batch = cuts[-1], (starts[-1] - 1) * size
+        # Padding repeats the last batch's own examples, as its statistics need.
+        at = jnp.where(wanted < end, wanted, last_batch + wanted % size % (end - last_batch))
+        stages = jnp.searchsorted(cuts, at, "right").astype(jnp.int32) - 1
+        sizes = tasks._own(tasks._all_sizes)[stages]
+        passes, places = jnp.divmod(at - cuts[stages], sizes)
+        if self.shuffles:
+            salt = jax.random.bits(stage_key(key, 0, SHUFFLE), (), jnp.uint32)
+            places = shuffled(places, sizes, _mixed(_mixed(salt, stages), passes))
+        columns = (x[stages, places] for x in (tasks._labels, tasks._owners, tasks._rows))
+        return Stretch._make((*columns, wanted < end, passes == 0))
+
+    def reader(self, stream: Stream, stage: Any, batch_size: int) -> Reader:
+        source = stream.train._source
+
+        def read(stretch: Stretch, n: Any, stored: Any) -> tuple[Batch, jax.Array]:
+            places = self.places(stream, stage, n, batch_size)
+            labels, owners, rows, real, first = (x[places] for x in stretch)
+            inputs = source.prepare(source.read(rows) if stored is None else stored, owners)
+            labels = labels if source.targets is None else source.targets[rows]
+            return Batch(inputs, labels, jnp.zeros_like(owners), real), real & first
+
+        return read
+
+    def source_rows(self, stream: Stream, stage: Any, places: jax.Array, order: Any) -> jax.Array:
+        return order.rows[places]
+
+    def step_key(self, key: jax.Array, stream: Stream, stage: Any, n: Any) -> jax.Array:
+        return super().step_key(key, stream, 0, stream.train._own(self.starts)[stage] + n)
+
+
+def shuffled(places: jax.Array, sizes: jax.Array, salts: jax.Array) -> jax.Array:
+    """Where each place goes under the permutation of `range(size)` that its salt chooses.
+
+    A batch may span many passes, and this needs none of their whole orders. It is a Feistel network
+    on a power of 4, applied again until the result is in range (Black and Rogaway, 2002).
+    """
+    sizes = sizes.astype(jnp.uint32)
+    half = jnp.maximum((33 - jax.lax.clz(sizes - 1)) // 2, 2)  # of the bits
+    ones = (1 << half) - 1
+
+    def permute(x: jax.Array) -> jax.Array:
+        left, right = x >> half, x & ones
+        for turn in range(_ROUNDS):
+            left, right = right, (left + _mixed(salts, right * _ROUNDS + turn)) & ones
+        return left << half | right
+
+    found = jax.lax.while_loop(
+        lambda x: (x >= sizes).any(),
+        lambda x: jnp.where(x >= sizes, permute(x), x),
+        permute(places.astype(jnp.uint32)),
+    )
+    return found.astype(jnp.int32)
+
+
+def _mixed(salt: jax.Array, number: jax.Array) -> jax.Array:
+    """A hash of the two, by the finaliser of MurmurHash3."""
+    x = salt + number.astype(jnp.uint32) * np.uint32(0x9E3779B9)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        x = (x ^ x >> shift) * np.uint32(factor)
+    return x ^ x >> 16
