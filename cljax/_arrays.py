@@ -117,6 +117,14 @@ def same_form(new: PyTree, old: PyTree, what: str) -> PyTree:
     return jax.tree.map(lambda x, like: jnp.asarray(x).astype(jnp.result_type(like)), new, old)
 
 
+def waiting_for(value: jax.Array, mask: jax.Array) -> jax.Array:
+    """`mask`, computed after `value` is, which must not be −∞.
+
+    XLA copies an array before writing to it, unless the write follows from all its readers.
+    """
+    return mask & (value != -jnp.inf)
+
+
 def floats_as(dtype: Any, tree: PyTree) -> PyTree:
     return jax.tree.map(
         lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree

@@ -194,6 +194,8 @@ _ONLINE_REPLAY = {
     "validation": 0.05,
 }
 _ONLINE_REPLAY |= {"width": 512, "depth": 1, "dropout": 0.5}
+# Its 0.1 is for one mean over the new and the replayed examples, where `er` adds two means.
+_ONLINE_REPLAY |= {"learning_rate": 0.05}
 _GDUMB = {"buffer_size": 4400, "retrain_steps": 2750, "width": 400, "batch_size": 16}
 _GEM = {"tasks": 20, "per_class": 100, "width": 100, "buffer_size": 20_000, "margin": 0.5}
 _AGEM = {"tasks": 17, "buffer_size": 4250, "replay_size": 256}

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 from cljax import _checks
-from cljax._arrays import blank, drop_weak_types, same_form
+from cljax._arrays import blank, drop_weak_types, same_form, waiting_for
 from cljax._errors import InputError
 from cljax.data import Stream, Task
 from cljax.data._stream import refuse_stack
@@ -187,6 +187,11 @@ class Stages:
                 join_frozen(progress.state, shared.frozen),
                 read(order, n, stored),
             )
+            online = progress.online
+            if self.online:
+                scores = online_scores(self.method, before, stream, stage, batch)
+                online += jnp.array([jnp.sum(scores, where=first), first.sum()], jnp.float32)
+                batch = batch._replace(mask=waiting_for(abs(online[0]), batch.mask))
             state, info = self._step(before, batch, self.batches.step_key(key, stream, stage, n))
             count = batch.mask.sum().astype(jnp.float32)
             fails = (progress.failed_at < 0) & ~jnp.isfinite(info["loss"])
@@ -196,11 +201,8 @@ class Stages:
                 examples=progress.examples + count,
                 failed_at=jnp.where(fails, n, progress.failed_at).astype(jnp.int32),
                 log=None,
+                online=online,
             )
-            if self.online:
-                scores = online_scores(self.method, before, stream, stage, batch)
-                sums = jnp.array([jnp.sum(scores, where=first), first.sum()], jnp.float32)
-                after = after._replace(online=progress.online + sums)
             if (self.batches.totals != self.totals).any():
                 due = n < self.batches.length(stream, stage)[1]
                 after = optax.tree.where(due, after, progress._replace(log=None))

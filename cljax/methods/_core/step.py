@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax._arrays import floats_as, length, same_form, take
+from cljax._arrays import floats_as, length, same_form, take, waiting_for
 from cljax._devices import (
     as_varying,
     example_keys,
@@ -81,8 +81,9 @@ def training_step(
     for name, hook in having(mechanisms, "reset"):
         mask = hook(states.get(name), seen_by(name, "reset"))
         opt_state = reset_moments(opt_state, optimizer.init(params), params, mask)
+    original = step.original._replace(mask=waiting_for(info["loss"], step.original.mask))
     for name, hook in having(mechanisms, "observe"):
-        new = hook(states.get(name), seen_by(name, "observe"))
+        new = hook(states.get(name), seen_by(name, "observe", original=original))
         states[name] = same_form(new, states.get(name), f"The state of {name}")
     for name, hook in having(mechanisms, "report"):
         scalars = _checked_report(name, hook(states.get(name), seen_by(name, "report")), info)
