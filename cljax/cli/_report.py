@@ -16,7 +16,7 @@ from cljax.report._results import is_from_python, load
 
 
 def report_command(args: argparse.Namespace) -> int:
-    from cljax.report._plot import save_curves, save_matrices, save_plot
+    from cljax.report._plot import by_stage, save_curves, save_matrices, save_plot, save_stages
 
     files: dict[epath.Path, epath.Path] = {}
     for given in map(locate, args.runs):
@@ -37,6 +37,8 @@ def report_command(args: argparse.Namespace) -> int:
         watched = {label: run for label, run in group.runs.items() if run["curves"]}
         plots = {"accuracy": (save_plot, group.runs), "matrix": (save_matrices, group.runs)}
         plots |= {"curves": (save_curves, watched)} if watched else {}
+        if any(map(by_stage, group.runs.values())):
+            plots["stages"] = save_stages, group.runs
         figures.append([f"report-{i}-{name}.png" for name in plots])
         for name, (save, shown) in zip(figures[-1], plots.values(), strict=True):
             save(shown, out / name)

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import itertools
 import logging
 import operator
 import sys
@@ -34,6 +35,7 @@ from cljax.report._doubts import doubts_of, doubts_to_store, first_release_doubt
 from cljax.report._results import describe, save_trajectory, scored_checksum
 from cljax.report._table import summary
 from cljax.training._checkpoint import sigterm
+from cljax.training._checkpoint.checkpointer import stages_to_save
 from cljax.training._checkpoint.store import about
 from cljax.training._memory import check_state
 from cljax.training._parallel.placement import Placement
@@ -56,13 +58,21 @@ def _conclude(runs: list[dict[str, Any]], folder: Folder) -> int:
     if not leads():
         return 1 if runs[-1]["error"] else 0
     if finished := [run for run in runs if run["finished"]]:
-        from cljax.report._plot import save_confusions, save_curves, save_plot
+        from cljax.report._plot import (
+            by_stage,
+            save_confusions,
+            save_curves,
+            save_plot,
+            save_stages,
+        )
 
         print(f"\n{summary(finished)}")
         by_method = {run["config"]["method"]: run for run in finished}
         save_plot(by_method, folder.plot)
         if finished[0]["curves"]:
             save_curves(by_method, folder.path / "curves.png")
+        if any(map(by_stage, finished)):
+            save_stages(by_method, folder.path / "stages.png")
         if counted := {name: run for name, run in by_method.items() if "confusion" in run}:
             save_confusions(counted, folder.path / "confusion.png")
         print(f"\nResults and plot: {folder.path}")
@@ -164,9 +174,13 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
             write_json(results, folder.results_file(name))
         return results
 
+    ended = itertools.count(1)
+
     def on_stage(result: training.Result) -> None:
         nonlocal trained
         trained = True
+        if next(ended) not in stages_to_save(len(stream.schedule)):
+            return
         for doubt in unlearnt(result) if leads() else []:
             warnings.warn(f"{name}: {doubt}", stacklevel=1)
         with placement.failing_together():

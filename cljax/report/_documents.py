@@ -3,12 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from cljax.report._compare import Group
 from cljax.report._doubts import MARK, budget_notes, doubts_of
+from cljax.report._results import evaluated_stages
 from cljax.report._table import (
     aligned,
     cautions,
@@ -21,6 +23,7 @@ from cljax.report._table import (
 from cljax.report._tuning import tuning_notes
 
 _UNITS = "Percent: mean ± sample standard deviation over seeds."
+_MOST_SHOWN = 20  # rows or columns of a matrix
 _LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
 _LATEX |= {"<": "textless", ">": "textgreater", "|": "textbar"}
 
@@ -36,14 +39,11 @@ def markdown(groups: Sequence[Group], figures: list[list[str]], unfinished: list
         parts += [f"## {_markdown(group.heading)}", _markdown_table(_rows(group))]
         parts += [_markdown(" ".join(_notes(group))), *(f"![]({file})" for file in files)]
         for (label, run), source in zip(group.runs.items(), group.sources, strict=True):
-            accuracy = np.array(run["accuracy"], float).transpose(1, 2, 0)
-            rows = [["after stage", *(f"task {i}" for i in range(accuracy.shape[1]))]]
-            rows += [[str(stage), *map(percent, row)] for stage, row in enumerate(accuracy)]
             versions = ", ".join(map(" ".join, run["versions"].items()))
             origin = (
                 f"From {source}: {run['device']}; {versions}; data {run['data_checksum'][:12]}."
             )
-            parts += [f"### {_markdown(label)}", _markdown_table(rows), _markdown(origin)]
+            parts += [f"### {_markdown(label)}", *_matrix(run), _markdown(origin)]
     if unfinished:
         parts.append(_markdown(f"Unfinished, and left out: {', '.join(unfinished)}."))
     return "\n\n".join(parts) + "\n"
@@ -89,6 +89,23 @@ def _rows(group: Group) -> list[list[str]]:
         row["accuracy"] += MARK * bool(doubts_of(run))
         rows.append(row | {"paper": paper_figure(run)[0]})
     return filled_columns(rows)
+
+
+def _matrix(run: Mapping[str, Any]) -> list[str]:
+    """The accuracies as a table, of evenly spaced rows and columns if there are many."""
+    accuracy, stages = np.array(run["accuracy"], float).transpose(1, 2, 0), evaluated_stages(run)
+    shown, tasks = (
+        range(n) if n <= _MOST_SHOWN else np.linspace(0, n - 1, 10).round().astype(int)
+        for n in accuracy.shape[:2]
+    )
+    rows = [["after stage", *(f"task {task}" for task in tasks)]]
+    rows += [[str(stages[i]), *(percent(accuracy[i, task]) for task in tasks)] for i in shown]
+    if (len(shown), len(tasks)) == accuracy.shape[:2]:
+        return [_markdown_table(rows)]
+    counts = (
+        f"{len(shown)} of {len(accuracy):,} rows and {len(tasks)} of {accuracy.shape[1]:,} tasks"
+    )
+    return [_markdown_table(rows), f"These are {counts}. The results file has them all."]
 
 
 def _notes(group: Group) -> list[str]:

@@ -20,6 +20,7 @@ MARK = "*"
 _BUDGET = ["model", "width", "depth", "filters", "stem", "features", "backbone", "augment"]
 _BUDGET += ["weights", "image_size", "lora_rank"]
 _BUDGET += ["epochs", "steps", "batch_size", "grow_batch", "per_class", "validation", "schedule"]
+_LATER = ["dropout", "updates", "boundaries", "shuffle"]
 
 Run = Mapping[str, Any]
 
@@ -49,7 +50,8 @@ def first_task_doubts(stream: Stream, result: Result, can_search: bool) -> list[
     labels = [np.asarray(tasks._labels)[task, : tasks.sizes[task]] for task in first]
     shares = np.array([np.bincount(y, minlength=stream.num_classes) / len(y) for y in labels])
     constant = shares.max(1).mean() if stream.scenario == "task" else shares.mean(0).max()
-    accuracy = np.asarray(result.accuracy)[:, 0, first].mean()
+    learnt = result.learning_accuracy
+    accuracy = np.mean(np.asarray(result.accuracy)[:, 0, first] if learnt is None else learnt[:, 0])
     if constant == 1 or not accuracy < constant + (1 - constant) / 4:
         return []
     advice = "--tune-rate searches for a better rate" if can_search else "It may need more epochs"
@@ -113,7 +115,7 @@ def _budget(run: Run) -> dict[str, str]:
         config.keys() >= set(_BUDGET) - {"lora_rank"},
     )
     budget = {}
-    for name in _BUDGET:
+    for name in _BUDGET + _LATER:
         idle = whole and name in ("width", "depth") and why_not(name, config, GENERAL[name].applies)
         if name in config and not idle and not (entry and name in entry.fixed):
             budget[name] = spell(config[name])

@@ -10,9 +10,20 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from cljax.report._results import evaluated_stages
 from cljax.report._table import mean_and_deviation, title
 
 Runs = Mapping[str, Mapping[str, Any]]  # results by label, all of one stream
+
+_MANY = 30  # tasks or stages, beyond which bars and markers give way to plain lines
+_MOST_POINTS = 200  # of a line. A longer one shows the means of equal stretches.
+_BY_STAGE = {
+    "learning_accuracy": ("Accuracy on the task just learnt (%)", 100),
+    "online_accuracy": ("Online accuracy (%)", 100),
+    "dead_units": ("Dead units (%)", 100),
+    "effective_rank": ("Effective rank", 1),
+    "weight_size": ("Mean absolute weight", 1),
+}
 
 
 @rc_context({"text.parse_math": False})  # a name with $ in it is still a name
@@ -22,13 +33,13 @@ def save_plot(runs: Runs, path: epath.Path) -> None:
     over_time, by_task = figure.subplots(1, 2, sharey=True)
     for i, (label, run) in enumerate(runs.items()):
         accuracy = 100 * np.array(run["accuracy"], float)
-        schedule, colour = run["schedule"], f"C{i}"
-        seen = [sorted(set().union(*schedule[: s + 1])) for s in range(len(schedule))]
-        curve = np.stack([accuracy[:, s, tasks].mean(1) for s, tasks in enumerate(seen)], 1)
-        x = np.maximum(np.arange(len(seen)) + 1, list(map(len, seen)))
-        mean, std = _band(curve)
-        over_time.plot(x, mean, "o-", color=colour, label=textwrap.fill(label, 30))
-        over_time.fill_between(x, mean - std, mean + std, color=colour, alpha=0.2, linewidth=0)
+        stages, colour = np.array(evaluated_stages(run)), f"C{i}"
+        seen = _begun(run, stages)
+        x = np.maximum(stages + 1, seen.sum(1))
+        _line(over_time, x, accuracy.mean(2, where=seen), colour, textwrap.fill(label, 30))
+        if accuracy.shape[2] > _MANY:
+            _line(by_task, np.arange(accuracy.shape[2]), accuracy[:, -1], colour)
+            continue
         mean, std = _band(accuracy[:, -1])
         width = 0.8 / len(runs)
         x = np.arange(len(mean)) + (i + 0.5) * width - 0.4
@@ -42,6 +53,33 @@ def save_plot(runs: Runs, path: epath.Path) -> None:
     _save(figure, runs, path)
 
 
+def by_stage(run: Mapping[str, Any]) -> dict[str, Any]:
+    """What `save_stages` draws of it, each [seed, stage]."""
+    both = {**run.get("info", {}), **run}
+    return {name: both[name] for name in _BY_STAGE if name in both}
+
+
+@rc_context({"text.parse_math": False})
+def save_stages(runs: Runs, path: epath.Path) -> None:
+    """The figures that have one value a stage, in one panel each."""
+    names = [name for name in _BY_STAGE if any(name in by_stage(run) for run in runs.values())]
+    figure, lines = Figure(figsize=(10, 0.8 + 2.2 * len(names)), layout="constrained"), {}
+    panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
+    for axes, name in zip(panels, names, strict=True):
+        heading, unit = _BY_STAGE[name]
+        for i, (label, run) in enumerate(runs.items()):
+            if name in by_stage(run):
+                values = unit * np.array(by_stage(run)[name], float)
+                lines[label] = _line(axes, np.arange(values.shape[1]), values, f"C{i}")
+        axes.set(title=heading)
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.set(xlabel="stage")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    labels = [textwrap.fill(label, 30) for label in lines]
+    figure.legend(lines.values(), labels, loc="outside right center", frameon=False)
+    _save(figure, runs, path)
+
+
 @rc_context({"text.parse_math": False})
 def save_curves(runs: Runs, path: epath.Path) -> None:
     """Each task's accuracy by step, with ± one standard deviation, in one panel a method."""
@@ -49,16 +87,15 @@ def save_curves(runs: Runs, path: epath.Path) -> None:
     panels = figure.subplots(len(runs), squeeze=False)[:, 0]
     for axes, (label, run) in zip(panels, runs.items(), strict=True):
         steps, stages = np.array(run["curves"]["steps"]), run["curves"]["stages"]
-        mean, std = _band(100 * np.array(run["curves"]["accuracy"], float))
-        for task, (y, dy) in enumerate(zip(mean.T, std.T, strict=True)):
-            axes.plot(steps, y, linewidth=1, label=f"task {task}")
+        for name, by_seed in _curves_to_show(run).items():
+            y, dy = _band(100 * by_seed)
+            axes.plot(steps, y, linewidth=1, label=name)
             axes.fill_between(steps, y - dy, y + dy, alpha=0.2, linewidth=0)
-        for switch in steps[np.flatnonzero(np.diff(stages))]:
+        for switch in steps[np.flatnonzero(np.diff(stages))] if stages[-1] < _MANY else ():
             axes.axvline(switch, color="0.8", linewidth=0.8, zorder=0)
         axes.set(xlabel="step", ylabel="accuracy (%)", title=label)
         axes.spines[["top", "right"]].set_visible(False)
-    if mean.shape[1] <= 10:  # beyond that, the colours repeat
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
     _save(figure, runs, path)
 
 
@@ -73,6 +110,9 @@ def save_matrices(runs: Runs, path: epath.Path) -> None:
             colour = "black" if value > 50 else "white"
             axes.text(task, stage, f"{value:.0f}", ha="center", va="center", color=colour, size=8)
         axes.set(xlabel="on task", ylabel="after stage")
+        if "evaluated" in run:
+            rows = range(len(mean) - 1, -1, -len(mean) // 10)
+            axes.set_yticks(rows, [run["evaluated"][row] for row in rows])
     figure.colorbar(image, ax=panels, label="accuracy (%)")
     _save(figure, runs, path)
 
@@ -87,6 +127,33 @@ def save_confusions(runs: Runs, path: epath.Path) -> None:
         axes.set(xlabel="predicted", ylabel="true")
     figure.colorbar(image, ax=panels, label="share of the true class (%)")
     _save(figure, runs, path)
+
+
+def _begun(run: Mapping[str, Any], stages: np.ndarray) -> np.ndarray:
+    """[stage, task], for these stages."""
+    first = np.full(len(run["classes"]), np.inf)
+    for stage, tasks in enumerate(run["schedule"]):
+        np.minimum.at(first, tasks, stage)
+    return first[None] <= stages[:, None]
+
+
+def _curves_to_show(run: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """By label, each [seed, evaluation]. Beyond ten tasks, colours would repeat."""
+    accuracy = np.array(run["curves"]["accuracy"], float)
+    if "evaluated" in run:
+        return {"the current task": accuracy[..., 0]}
+    if accuracy.shape[2] <= 10:
+        return {f"task {task}": accuracy[..., task] for task in range(accuracy.shape[2])}
+    so_far = accuracy.mean(2, where=_begun(run, np.array(run["curves"]["stages"])))
+    return {"task 0": accuracy[..., 0], "the tasks so far": so_far}
+
+
+def _line(axes: Any, x: np.ndarray, by_seed: np.ndarray, colour: str, label: str = "") -> Any:
+    stretches = np.array_split(np.arange(len(x)), min(len(x), _MOST_POINTS))
+    x, by_seed = (np.stack([a[..., own].mean(-1) for own in stretches], -1) for a in (x, by_seed))
+    mean, std = _band(by_seed)
+    axes.fill_between(x, mean - std, mean + std, color=colour, alpha=0.2, linewidth=0)
+    return axes.plot(x, mean, "o-" if len(x) <= _MANY else "-", color=colour, label=label)[0]
 
 
 def _panels(runs: Runs) -> tuple[Figure, list[Any]]:

@@ -22,6 +22,7 @@ from cljax.training._checkpoint.fingerprint import digest
 from cljax.training._evaluate import held_out
 
 FORMAT = 1
+LIMITED_FORMAT = 2  # of results whose accuracies have no row for some stages
 _NEEDED = ("finished", "classes", "accuracy", "metrics", "versions", "data_checksum")
 _NAMED = ("method", "benchmark", "scenario", "seeds", "evaluate_on")  # in its config
 
@@ -36,7 +37,10 @@ def describe(
 ) -> dict[str, Any]:
     """A result as strict JSON."""
     metrics, gaps = _measure(config, result)
-    curves = result.curves
+    curves, limited = result.curves, dict[str, Any]()
+    if result.evaluated is not None:
+        limited = {"format": LIMITED_FORMAT, "evaluated": result.evaluated}
+        limited["learning_accuracy"] = result.learning_accuracy
     return plain(
         {
             "format": FORMAT,
@@ -47,6 +51,7 @@ def describe(
             "classes": stream.classes,
             "schedule": stream.schedule,
             "accuracy": result.accuracy,
+            **limited,
             "initial_accuracy": result.initial_accuracy,
             "metrics": metrics,
             "info": result.info,
@@ -104,11 +109,16 @@ def _curves(curves: Curves) -> dict[str, Any]:
 
 
 def load(path: epath.Path) -> dict[str, Any]:
-    results = read_json(path, "config", FORMAT)
+    results = read_json(path, "config", LIMITED_FORMAT)
     missing = [key for key in _NEEDED if key not in results]
     if missing := missing or [name for name in _NAMED if name not in results["config"]]:
         raise InputError(f"{path} is not a run's results: it has no {missing[0]!r}.")
     return results
+
+
+def evaluated_stages(results: Mapping[str, Any]) -> list[int]:
+    """The stage after which each row of its accuracies was taken."""
+    return results.get("evaluated") or list(range(len(results["accuracy"][0])))
 
 
 def is_from_python(results: Mapping[str, Any]) -> bool:

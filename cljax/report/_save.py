@@ -44,7 +44,7 @@ def save(
     result = dataclasses.replace(result, state=None)
     if np.ndim(result.accuracy) == 2:  # of `train`, with no axis of seeds
         result = jax.tree.map(lambda x: np.asarray(x)[None], result)
-    if np.ndim(result.accuracy) != 3 or not np.array_equal(result.trained, stream.trained):
+    if np.ndim(result.accuracy) != 3 or not _is_of(result, stream):
         raise InputError(
             f"The result, with accuracies of shape {np.shape(result.accuracy)}, is not that of "
             f"some seeds on this stream of {len(stream.train)} stages and {stream.num_tasks} tasks."
@@ -72,3 +72,9 @@ def save(
         write_json(results, file)
     except TypeError as error:
         raise InputError(f"config must hold plain values: {error}.") from None
+
+
+def _is_of(result: Result, stream: Stream) -> bool:
+    if result.schedule is None:
+        return np.array_equal(result.trained, stream.trained)
+    return result.schedule == stream.schedule and len(result.trained[0]) == stream.num_tasks

@@ -16,6 +16,7 @@ from cljax.recipes._stream import has_order_by_seed
 from cljax.report._doubts import MARK, budget_notes, doubts_of, footnotes
 from cljax.report._results import is_from_python
 from cljax.report._tuning import tuning_notes
+from cljax.training._doubts import named_tasks
 
 COLUMNS = {
     "average_accuracy": "accuracy",
@@ -24,8 +25,9 @@ COLUMNS = {
     "forward_transfer": "forward",
 }
 _POOLED = {"pooled_accuracy": "pooled", "average_incremental_accuracy": "incremental"}
+_WHERE_MEASURED = {f"{title}_accuracy": title for title in ("learning", "online", "anytime")}
 _SCORED = ["data", "label", "tasks", "first_task", "class_order", "angles", "schedule"]
-_SCORED += ["stream_seed", "validation"]
+_SCORED += ["stream_seed", "validation", "blur", "disjoint_share", "blurred_share", "blur_width"]
 _WORST = {
     "min_accuracy": "min-ACC",
     "worst_case_accuracy": "WC-ACC",
@@ -54,7 +56,8 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         rows.append(row)
     by_method = {run["config"]["method"]: run for run in runs}
     notes = [*cautions(by_method), *notes]
-    order = ["method", "accuracy", "paper", *_POOLED.values(), *COLUMNS.values(), "converged"]
+    order = ["method", "accuracy", "paper", *(_POOLED | _WHERE_MEASURED | COLUMNS).values()]
+    order.append("converged")
     unit = f"percent on the {config['evaluate_on']} set, {_seeds(config)}"
     heading = f"{title(config)}{part_trained(runs[0])}: {unit}"
     table = _table(rows, order)
@@ -63,10 +66,11 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
 
 
 def columns(run: Mapping[str, Any]) -> dict[str, str]:
-    """Titles by metric. A stream that is cut as PyCIL's are gets its two figures as well."""
+    """Titles by metric. A stream that is cut as PyCIL's are, or blurry, gets two more."""
     config = run["config"]
     uneven = config.get("first_task") or isinstance(config.get("tasks"), list | tuple)
-    return COLUMNS | (_POOLED if uneven or config.get("class_order") == "pycil" else {})
+    pooled = uneven or config.get("class_order") == "pycil" or "blur" in config
+    return COLUMNS | (_POOLED if pooled else {}) | _WHERE_MEASURED
 
 
 def cautions(runs: Mapping[str, Mapping[str, Any]]) -> list[str]:
@@ -80,7 +84,7 @@ def part_trained(run: Mapping[str, Any]) -> str:
     trained = sorted({task for stage in run.get("schedule", ()) for task in stage})
     if not trained or len(trained) == len(run["classes"]):
         return ""
-    return f", trained on task{'s' * (len(trained) > 1)} {', '.join(map(str, trained))} alone"
+    return f", trained on {named_tasks(trained, most=20)} alone"
 
 
 def _gap_tables(runs: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -40,8 +40,8 @@ def warn_of_stream(stream: Stream, evaluate_on: str) -> None:
         warnings.warn(doubt, stacklevel=3)
 
 
-def named_tasks(tasks: Sequence[int], before_many: str = "") -> str:
+def named_tasks(tasks: Sequence[int], before_many: str = "", most: int = 5) -> str:
     """By their numbers, or if they are many by their count."""
-    if len(tasks) > 5:
+    if len(tasks) > most:
         return f"{before_many}{len(tasks)} tasks"
     return f"task{'s' * (len(tasks) > 1)} {', '.join(map(str, tasks))}"

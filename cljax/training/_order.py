@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax._errors import InputError
+from cljax._permutation import mixed, shuffled
 from cljax.data import Batch, Stream
 
 BEGIN, SHUFFLE, STEP, END = range(4)  # what a stage's keys are for
 MOST = 2**31 - 1  # steps and places are counted in int32
-_ROUNDS = 8  # of the Feistel network
 
 # From an epoch's order, a step's number and its stored inputs if they have been read: the step's
 # batch, and which of its examples the stage shows for the first time.
@@ -119,7 +119,7 @@ class Line(Epochs):
         passes, places = jnp.divmod(at - cuts[stages], sizes)
         if self.shuffles:
             salt = jax.random.bits(stage_key(key, 0, SHUFFLE), (), jnp.uint32)
-            places = shuffled(places, sizes, _mixed(_mixed(salt, stages), passes))
+            places = shuffled(places, sizes, mixed(mixed(salt, stages), passes))
         columns = (x[stages, places] for x in (tasks._labels, tasks._owners, tasks._rows))
         return Stretch._make((*columns, wanted < end, passes == 0))
 
@@ -140,35 +140,3 @@ class Line(Epochs):
 
     def step_key(self, key: jax.Array, stream: Stream, stage: Any, n: Any) -> jax.Array:
         return super().step_key(key, stream, 0, stream.train._own(self.starts)[stage] + n)
-
-
-def shuffled(places: jax.Array, sizes: jax.Array, salts: jax.Array) -> jax.Array:
-    """Where each place goes under the permutation of `range(size)` that its salt chooses.
-
-    A batch may span many passes, and this needs none of their whole orders. It is a Feistel network
-    on a power of 4, applied again until the result is in range (Black and Rogaway, 2002).
-    """
-    sizes = sizes.astype(jnp.uint32)
-    half = jnp.maximum((33 - jax.lax.clz(sizes - 1)) // 2, 2)  # of the bits
-    ones = (1 << half) - 1
-
-    def permute(x: jax.Array) -> jax.Array:
-        left, right = x >> half, x & ones
-        for turn in range(_ROUNDS):
-            left, right = right, (left + _mixed(salts, right * _ROUNDS + turn)) & ones
-        return left << half | right
-
-    found = jax.lax.while_loop(
-        lambda x: (x >= sizes).any(),
-        lambda x: jnp.where(x >= sizes, permute(x), x),
-        permute(places.astype(jnp.uint32)),
-    )
-    return found.astype(jnp.int32)
-
-
-def _mixed(salt: jax.Array, number: jax.Array) -> jax.Array:
-    """A hash of the two, by the finaliser of MurmurHash3."""
-    x = salt + number.astype(jnp.uint32) * np.uint32(0x9E3779B9)
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        x = (x ^ x >> shift) * np.uint32(factor)
-    return x ^ x >> 16

@@ -5,11 +5,17 @@ from collections.abc import Collection
 from cljax import recipes
 from cljax.recipes._stream import Streams
 from experiments.common.records import Output, print_table
+from experiments.common.runs import Settings
 from experiments.online.seeds import metrics_by_seed, percent
 
 # Caccia et al., Table 1, with 20 examples a class: the final and the anytime accuracy.
 PAPER = {"er": (26.7, 45.2), "er-ace": (42.6, 58.0), "mir": (29.7, 44.7)}
-PROTOCOL = {"model": "resnet18", "filters": 20, "boundaries": False, "active_classes": "all"}
+PROTOCOL: Settings = {
+    "model": "resnet18",
+    "filters": 20,
+    "boundaries": False,
+    "active_classes": "all",
+}
 PROTOCOL |= {"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 10, "epochs": 1}
 PROTOCOL |= {"buffer_size": 200, "strength": 1.0, "eval_examples": 200}
 

@@ -16,7 +16,7 @@ from experiments.common.search import each_of, tune_then_test
 from experiments.online.seeds import trained
 
 # Kumar et al.'s. The optimiser has no state, so only HCGD's second batch notices the boundaries.
-PROTOCOL = {"normalize": False, "init": "uniform", "optimizer": "sgd", "epochs": 1}
+PROTOCOL: Settings = {"normalize": False, "init": "uniform", "optimizer": "sgd", "epochs": 1}
 PROTOCOL |= {"learning_rate": 0.01, "batch_size": 16, "boundaries": False}
 PROTOCOL |= {"eval_tasks": "current", "evaluate_on": "validation", "validation": 0.002}
 FIXED: dict[str, Settings] = {
@@ -33,7 +33,6 @@ POINTS: dict[str, list[Settings]] = {
     "hcgd": [{"hcgd_rate": x} for x in (1e-3, 1e-2, 1e-1)],
 }
 CURVES = ("online_accuracy", *SIGNS)
-STRETCH = 20  # tasks that a table's figure is a mean over
 
 
 def main(
@@ -41,13 +40,13 @@ def main(
     *,
     data_dir: str | None = None,
     rows: Collection[str] = POINTS,
-    seeds: int = 3,
+    seeds: int = 2,
     tasks: int = 500,
-    search_tasks: int = 150,
+    search_tasks: int = 250,
     per_class: int = 1000,
     width: int = 100,
 ) -> None:
-    """Each method's setting is chosen on other permutations, by its last tasks' online accuracy.
+    """Each method's setting is chosen on other permutations, by the last tenth's online accuracy.
 
     The defaults are the size of Kumar et al. (2023), who search more points on all 500 tasks.
     """
@@ -76,7 +75,7 @@ def _validate(configure: Any, streams: Streams, tasks: int, point: Settings) -> 
         )
     except training.DivergenceError:
         return None
-    return float(result.info["online_accuracy"][0, -STRETCH:].mean())
+    return float(_tenth(np.asarray(result.info["online_accuracy"]), -1)[0])
 
 
 def _test(configure: Any, streams: Streams, tasks: int, point: Settings, seed: int) -> Any:
@@ -84,19 +83,24 @@ def _test(configure: Any, streams: Streams, tasks: int, point: Settings, seed: i
     return {name: np.asarray(info[name][0], float).round(4) for name in CURVES}
 
 
+def _tenth(curves: np.ndarray, which: int) -> np.ndarray:
+    """Each seed's mean over one tenth of the tasks."""
+    return np.array_split(curves, 10, 1)[which].mean(1)
+
+
 def _print(found: dict[str, Any]) -> None:
     table = []
     for method, (settings, curves) in found.items():
-        online = 100 * curves["online_accuracy"]
-        cells = [online[:, STRETCH // 2 :][:, :STRETCH], online[:, -STRETCH:]]
-        cells += [100 * curves["dead_units"][:, -STRETCH:], curves["effective_rank"][:, -STRETCH:]]
+        online, dead, rank, weights = (curves[name] for name in CURVES)
+        cells = [
+            _tenth(100 * online, 1),
+            *(_tenth(x, -1) for x in (100 * online, 100 * dead, rank)),
+        ]
         chosen = ", ".join(f"`{name}={value:g}`" for name, value in settings.items())
-        weights = f"{curves['weight_size'][:, -STRETCH:].mean():.3f}"
-        table.append(
-            [f"`{method}`", chosen, *(mean_and_deviation(x.mean(1), 1) for x in cells), weights]
-        )
-    early = f"online, tasks {STRETCH // 2 + 1} to {STRETCH // 2 + STRETCH}"
-    print_table(["", "chosen", early, f"last {STRETCH}", "dead, %", "rank", "weight size"], table)
+        size = f"{_tenth(weights, -1).mean():.3f}"
+        table.append([f"`{method}`", chosen, *(mean_and_deviation(x, 1) for x in cells), size])
+    titles = "online, second tenth", "last tenth", "dead units, %", "effective rank", "weight size"
+    print_table(["", "chosen", *titles], table)
 
 
 def _figure(found: dict[str, Any]) -> Figure:

@@ -113,19 +113,24 @@ class Context:
 
     def retrain(
         self,
-        draw: Callable[[jax.Array], Batch],
+        draw: Callable[..., Batch],
         steps: int,
         params: Params = None,
         model_state: PyTree = None,
+        *,
+        numbered: bool = False,
     ) -> tuple[Params, PyTree]:
         """The parameters and model's state after plain training on the batches `draw(key)`.
 
         It has the learner's loss, augmentation and freezes, a fresh state of its optimiser, and no
         other mechanism's terms. It starts from the present weights, unless others are given.
+        If `numbered`, a batch is `draw(key, number)`, with the number of its step.
         """
         params = self.params if params is None else params
         model_state = self.model_state if model_state is None else model_state
-        return self._retrain(self.key, draw, steps, params, model_state)
+        return self._retrain(
+            self.key, draw if numbered else lambda key, _: draw(key), steps, params, model_state
+        )
 
     def _told(self, task: jax.Array, inputs: PyTree) -> jax.Array:
         """The task as the model may know it."""

@@ -271,7 +271,7 @@ class _Learner:
         frozen: PyTree,
         axis_name: str | None,
         key: jax.Array,
-        draw: Callable[[jax.Array], Batch],
+        draw: Callable[[jax.Array, jax.Array], Batch],
         steps: int,
         params: Params,
         model_state: PyTree,
@@ -283,7 +283,9 @@ class _Learner:
         def step(trained: tuple[PyTree, ...], number: jax.Array) -> tuple[tuple[PyTree, ...], None]:
             now = State(*trained, *state[3:])  # type: ignore[call-arg]
             for_batch, for_step = jax.random.split(jax.random.fold_in(key, number))
-            moved, _ = self._step(freezes, now, frozen, draw(for_batch), for_step, axis_name)
+            moved, _ = self._step(
+                freezes, now, frozen, draw(for_batch, number), for_step, axis_name
+            )
             return (moved.params, moved.model_state, moved.opt_state), None
 
         start = drop_weak_types((params, model_state, self.optimizer.init(params)))

@@ -8,13 +8,16 @@ import jax.numpy as jnp
 import optax
 
 from cljax import _checks
+from cljax._arrays import take
 from cljax._batching import when
 from cljax._errors import InputError
+from cljax._permutation import mixed, shuffled
 from cljax._types import Params, PyTree
 from cljax.data import Batch, Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step
+from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
 from cljax.methods.parts import BalancedReservoir
 from cljax.methods.parts._layers import fresh_weights
+from cljax.methods.parts._reservoir import Reservoir
 from cljax.methods.parts._storage import Storage
 
 
@@ -39,8 +42,8 @@ def gdumb(
     the learner's optimiser and augmentation.
 
     Args:
-      retrain_steps: Of that training, on batches that are drawn with replacement.
-      replay_size: Their size.
+      retrain_steps: Of that training, which passes over the memory in a new order each time.
+      replay_size: The size of its batches.
       retrain_every: Also trains after every so many batches, and so needs no boundaries. The
         model's running statistics cannot be trained in a step, so it must have none.
       The other arguments are those of `er`.
@@ -57,15 +60,19 @@ def gdumb(
         return GDumbState(memory, jnp.int32(0))
 
     def retrained(memory: BalancedReservoir, context: Context) -> tuple[Params, PyTree]:
-        def draw(key: jax.Array) -> Batch:
-            return memory.sample(key, replay_size, context.axis_name)
+        for_weights, for_order, for_steps = jax.random.split(context.key, 3)
+        filled = jnp.clip(memory.offered, 1, buffer_size)
+        salt, offsets = jax.random.bits(for_order, (), jnp.uint32), jnp.arange(replay_size)
 
-        for_weights, for_steps = jax.random.split(context.key)
-        now = context.params, context.model_state
-        fresh = optax.tree.cast_like(
-            fresh_weights(context, draw(for_steps).inputs, for_weights), now
-        )
-        return dataclasses.replace(context, key=for_steps).retrain(draw, retrain_steps, *fresh)
+        def draw(_: Any, number: Any) -> Batch:
+            passes, places = jnp.divmod(number * replay_size + offsets, filled)
+            batch = take(memory.examples, shuffled(places, filled, mixed(salt, passes)))
+            return Reservoir(batch, batch.mask.sum()).sample(None, replay_size, context.axis_name)
+
+        fresh = fresh_weights(context, draw(None, 0).inputs, for_weights)
+        fresh = optax.tree.cast_like(fresh, (context.params, context.model_state))
+        stepping = dataclasses.replace(context, key=for_steps)
+        return stepping.retrain(draw, retrain_steps, *fresh, numbered=True)
 
     def rule(state: GDumbState, step: Step) -> tuple[Params, dict[str, jax.Array]]:
         return optax.tree.zeros_like(step.params), {"loss": jnp.zeros((), jnp.float32)}
@@ -100,6 +107,15 @@ ENTRIES = [
         "gdumb",
         "a fresh network, trained on a class-balanced memory alone",
         gdumb,
+        applies={
+            "updates": conditions.never("a method that learns in its steps"),
+            "lr_schedule": (
+                "a method that learns in its steps, or else a schedule that is the optimiser's own",
+                lambda config: config["lr_schedule"] not in ("cosine", "step"),
+            ),
+            "restart_optimizer": conditions.never("a method that keeps its optimiser's state"),
+        },
+        defaults={"epochs": 1},
         small={"retrain_steps": 5},
     )
 ]

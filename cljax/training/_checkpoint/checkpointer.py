@@ -9,14 +9,19 @@ from cljax.training._checkpoint import sigterm
 from cljax.training._checkpoint.store import Checkpoints, Position, Store, opened
 from cljax.training._parallel.placement import Placement
 
-MOST_SAVES = 20  # at the ends of stages. Each holds all stages so far.
+_MOST_SAVES = 20
+
+
+def stages_to_save(stages: int) -> range:
+    """After how many of them. A save holds all so far, so a long stream cannot afford one each."""
+    return range(1, stages + 1, -(-stages // _MOST_SAVES))
 
 
 class Checkpointer:
     """Saves after each stage or each few, every so often, and on SIGTERM."""
 
     def __init__(self, store: Store, every: float, placement: Placement, stages: int) -> None:
-        self._ends = range(stages, 0, -stages // MOST_SAVES)
+        self._ends = {*stages_to_save(stages), stages}
         self.store, self._every, self._placement = store, every, placement
         self._saved_at = time.monotonic()
 
