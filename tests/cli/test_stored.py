@@ -29,6 +29,8 @@ STORED = Path(__file__).parents[1] / "stored"
 # The settings that format 1 lacked, each at the value that leaves a run as it was.
 LATER = {"first_task": None, "confusion": False, "milestones": None, "step_factor": 0.1, "novel": 1}
 LATER |= {"lora_rank": 0, "lora_targets": None, "lora_scale": 1.0}
+LATER |= {"boundaries": True, "shuffle": True, "updates": 1, "dropout": 0.0, "clip_norm": None}
+LATER |= {"eval_tasks": "all", "eval_stages": 1, "eval_online": None, "eval_plasticity": None}
 
 
 def read(path):
