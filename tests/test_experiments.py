@@ -96,9 +96,9 @@ def test_the_stored_searches_are_whole_and_give_the_packages_defaults(tmp_path, 
     found, packaged = (Records(f / "tuned.json") for f in (tmp_path, ROOT / "cljax/recipes"))
     assert found == packaged
     for target in TARGETS:
-        assert {*found[target.benchmark][target.scenario], *tune.UNTUNED} == {
-            name for name, entry in methods.registry().items() if target.scenario in entry.scenarios
-        }
+        assert {*found[target.benchmark][target.scenario], *tune.UNTUNED} == set(
+            target.supported(methods.registry())
+        )
 
 
 def test_the_manual_has_the_test_of_todays_defaults(capsys, no_training):

@@ -8,6 +8,20 @@ from cljax.recipes._stream import Streams
 from cljax.training import Result
 from experiments.common.runs import runner
 
+# These have not been tuned on MNIST. To tune one there, take it out.
+DIGITS_ONLY = (
+    "er-ace",
+    "mir",
+    "gdumb",
+    "gem",
+    "mas",
+    "gpm",
+    "cbp",
+    "redo",
+    "shrink-perturb",
+    "l2-init",
+)
+
 
 class Target(NamedTuple):
     benchmark: str
@@ -27,6 +41,7 @@ class Target(NamedTuple):
         return runner(config, None, lambda: streams.stream(config))
 
     def supported(self, names: Collection[str]) -> list[str]:
+        names = [name for name in names if "digits" in self.benchmark or name not in DIGITS_ONLY]
         return [name for name in names if self.scenario in methods.registry()[name].scenarios]
 
 

@@ -20,7 +20,7 @@ SEEDS = 3  # that a choice rests on
 FINALISTS = 3  # the points that get them all, where fewer screen
 TIE = 0.002  # scores so close count as equal: it is 12 of MNIST's validation images
 MOST_EXTRA = 3  # points beyond a grid's edges
-BOUNDS = {"shrinkage": 1.0}
+BOUNDS = {"shrinkage": 1.0, "threshold": 1.0}
 RATES = [1e-4, 5e-4, 2.5e-3]
 PLAIN = {"learning_rate": [3e-5, 1e-4, 3e-4, 1e-3, 3e-3]}
 GRIDS: dict[str, dict[str, list[Any]]] = {
@@ -44,6 +44,13 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "la-maml": {"initial_rate": [0.01, 0.03, 0.1], "meta_rate": [0.01, 0.1, 1.0]},
     "icarl": {"learning_rate": [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]},
     "bic": {"learning_rate": [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]},
+    "er-ace": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
+    "mir": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},
+    "gdumb": PLAIN,
+    "gem": {"learning_rate": RATES, "margin": [0.02, 0.1, 0.5, 2.5]},
+    "mas": {"learning_rate": RATES, "strength": [0.01, 0.1, 1.0, 10.0]},
+    "gpm": {"learning_rate": RATES, "threshold": [0.8, 0.9, 0.95, 0.99]},
+    **dict.fromkeys(("cbp", "redo", "shrink-perturb", "l2-init"), PLAIN),
     "pnn": PLAIN,
     "hnet": {"learning_rate": RATES, "beta": [0.01, 0.1, 1.0, 10.0]},
     "pah": {"learning_rate": RATES, "strength": [0.1, 0.5, 2.5, 12.5]},

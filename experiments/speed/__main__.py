@@ -1,12 +1,13 @@
 """cljax beside Avalanche, PyTorch and optimistix."""
 
 from experiments.common import command
-from experiments.speed import accelerator, benchmark, solver, transformer
+from experiments.speed import accelerator, benchmark, solver, streams, transformer
 
 PARTS: command.Parts = {
     "benchmark": benchmark.main,
     "accelerator": accelerator.main,
     "solver": solver.main,
+    "streams": streams.main,
     "transformer": transformer.main,
 }
 

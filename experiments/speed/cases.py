@@ -11,6 +11,7 @@ import numpy as np
 
 MEAN, DEVIATION = 0.1307, 0.3081
 STRENGTH, BUFFER, ALPHA, BETA = 100.0, 200, 0.5, 0.5
+ONLINE_BUFFER = 1000
 CHANNELS = (32, 64, 64, 128)
 TASKS = 5
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")
@@ -30,6 +31,7 @@ class Case(NamedTuple):
     sides: tuple[str, ...] = ("cljax", "torch", "avalanche")
     compiled: bool = False  # by `torch.compile`
     memory: int | None = None  # as `run` takes it
+    tasks: int = TASKS  # only the sides of `streams` take another number
 
 
 def serve(work: Callable[[Case, list[np.ndarray], Callable[..., None]], dict[str, Any]]) -> None:
@@ -47,7 +49,7 @@ def serve(work: Callable[[Case, list[np.ndarray], Callable[..., None]], dict[str
             arrays += [x, y]
     found = work(case, arrays, lambda *_: ticks.append(time.perf_counter()))
     if len(case.rates) == 1:
-        found["steady"] = np.ptp(np.reshape(ticks, (-1, TASKS)), 1).sum()
+        found["steady"] = np.ptp(np.reshape(ticks, (-1, case.tasks)), 1).sum()
     # `getrusage` would count the parent's peak too.
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     print(json.dumps(found | {"peak_mib": peak}))
