@@ -190,7 +190,11 @@ class Stream:
 
         stages = tuple(tuple(group.tolist()) for group in groups)
         joined = [np.concatenate([examples(task) for task in stage], 1) for stage in stages]
-        return dataclasses.replace(self, train=stack_tasks(joined, old._source), schedule=stages)
+        train, ordered = (
+            stack_tasks(joined, old._source),
+            self.ordered and max(map(len, stages)) == 1,
+        )
+        return dataclasses.replace(self, train=train, schedule=stages, ordered=ordered)
 
     def joint(self) -> "Stream":
         """All tasks in one stage: the upper bound."""

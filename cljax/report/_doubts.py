@@ -32,6 +32,10 @@ def doubts_to_store(config: Config, stream: Stream, info: Mapping[str, Any]) -> 
     if trains and config.get("model") != "identity" and config.get("depth") != 0:
         for name in (name for name in ("slda", "ncm", "fecam") if _has_part(config, name)):
             doubts.append(f"The features train under {name}, so its old means no longer fit them.")
+    if config.get("shuffle") is False and max(map(len, stream.schedule)) > 1:
+        doubts.append(
+            "With shuffle=false, a stage's tasks come one after another, and not together."
+        )
     votes = (value for name, value in config.items() if name.rpartition(".")[2] == "vote")
     if any(votes) and (_has_part(config, "l2p") or _has_part(config, "dualprompt")):
         doubts.append(VOTE_LEAKS)

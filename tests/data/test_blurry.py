@@ -28,7 +28,7 @@ def test_every_example_comes_once_with_its_own_label(blur, classes, tasks):
         rows, labels = map(np.concatenate, zip(*stages_of(stream), strict=True))
         assert sorted(rows) == list(range(30 * classes)) and all(stream.classes)
         assert (np.concatenate(stream.classes)[labels] == rows // 30).all()
-        assert stream.ordered == (blur == "gaussian")
+        assert stream.ordered == (blur == "gaussian") and not stream.joint().ordered
 
 
 @pytest.mark.parametrize(
