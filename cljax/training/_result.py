@@ -73,9 +73,8 @@ class Result:
             latest = {task: stage for stage, (task,) in enumerate(self.schedule)}
             del latest[self.schedule[-1][0]]
             tasks, stages = np.array([list(latest), list(latest.values())], int)
-            found["backward_transfer"] = (self.accuracy[..., -1, tasks] - learnt[..., stages]).mean(
-                -1
-            )
+            changes = self.accuracy[..., -1, tasks] - learnt[..., stages]
+            found["backward_transfer"] = changes.mean(-1)
         return found
 
     def _of_matrix(self) -> dict[str, jax.Array]:

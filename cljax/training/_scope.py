@@ -40,9 +40,8 @@ class Scope:
         """[row, task]: whether a stage since the row before has trained on it."""
         table = np.zeros((len(self.evaluated), num_tasks), bool)
         for row, (before, last) in enumerate(itertools.pairwise((-1, *self.evaluated))):
-            table[row, [task for own in self.schedule[before + 1 : last + 1] for task in own]] = (
-                True
-            )
+            tasks = [task for own in self.schedule[before + 1 : last + 1] for task in own]
+            table[row, tasks] = True
         return table
 
 

@@ -169,10 +169,8 @@ class Stages:
             k: jnp.zeros(v.shape, jnp.promote_types(v.dtype, "float32")) for k, v in info.items()
         }
         log = self.recorder and self.recorder.empty(state, shared.stream)
-        zero, online = (
-            jnp.zeros((), jnp.float32),
-            jnp.zeros(2, jnp.float32) if self.online else None,
-        )
+        zero = jnp.zeros((), jnp.float32)
+        online = jnp.zeros(2, jnp.float32) if self.online else None
         return Progress(split_frozen(state)[0], totals, zero, jnp.int32(-1), log, online, diagnosis)
 
     def stepper(
@@ -183,10 +181,8 @@ class Stages:
         read = self.batches.reader(stream, stage, batch_size)
 
         def step(progress: Progress, order: Any, n: Any, stored: Any = None) -> Progress:
-            before, (batch, first) = (
-                join_frozen(progress.state, shared.frozen),
-                read(order, n, stored),
-            )
+            before = join_frozen(progress.state, shared.frozen)
+            batch, first = read(order, n, stored)
             online = progress.online
             if self.online:
                 scores = online_scores(self.method, before, stream, stage, batch)

@@ -37,9 +37,9 @@ def gdumb(
 ) -> Mechanism:
     """Keeps the first examples of each class, and trains a fresh network on those alone.
 
-    A step only fills the memory, and reports a loss of 0. A class that is short of its share takes
-    a random slot of the largest. At each task's end the weights are drawn anew and trained with
-    the learner's optimiser and augmentation.
+    A step only fills the memory, and its move of the weights is undone. A class that is short of
+    its share takes a random slot of the largest. At each task's end the weights are drawn anew and
+    trained with the learner's optimiser and augmentation.
 
     Args:
       retrain_steps: Of that training, which passes over the memory in a new order each time.
@@ -74,9 +74,6 @@ def gdumb(
         stepping = dataclasses.replace(context, key=for_steps)
         return stepping.retrain(draw, retrain_steps, *fresh, numbered=True)
 
-    def rule(state: GDumbState, step: Step) -> tuple[Params, dict[str, jax.Array]]:
-        return optax.tree.zeros_like(step.params), {"loss": jnp.zeros((), jnp.float32)}
-
     def correct(state: GDumbState, step: Step) -> tuple[GDumbState, Params]:
         new = step.original._replace(extras=None)
         memory = state.memory.add(new, step.key, step.axis_name, greedy=True)
@@ -94,7 +91,6 @@ def gdumb(
     return Mechanism(
         "gdumb",
         init=init,
-        rule=rule,
         correct=correct,
         end_task=end_task,
         needs_classes=True,

@@ -30,4 +30,5 @@ def fresh_weights(context: Context, inputs: PyTree, key: jax.Array) -> tuple[Par
     """New parameters and running statistics from the model's initialiser, for such a batch."""
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
     tasks, classes = context.classes.table.shape
-    return context.model.init(key, Spec(one, classes, tasks))
+    # Compiled even outside `jit`, where the draws would otherwise round differently.
+    return jax.jit(lambda key: context.model.init(key, Spec(one, classes, tasks)))(key)
