@@ -17,6 +17,7 @@ from experiments.common.records import ROOT, Output, Records
 from experiments.common.search import climb, grid, neighbours, search, walk
 from experiments.defaults import check, tune
 from experiments.defaults.targets import TARGETS
+from experiments.online import baselines, cifar, plasticity
 from experiments.pretrained import table as pretrained_table
 from experiments.speed import agreement
 
@@ -116,6 +117,17 @@ def test_the_manual_has_the_stored_figures_of_the_pretrained_transformer(capsys,
     assert "`ncm`" in printed and "`head`" in printed
     assert "`ranpac-adapted`" in printed and "`coda-prompt`" in printed
     assert not [row for row in printed.splitlines() if row not in page]
+
+
+@pytest.mark.parametrize(
+    ("part", "page"), [(baselines, "online"), (cifar, "online"), (plasticity, "long-streams")]
+)
+def test_the_manual_has_the_stored_figures_of_streams(part, page, tmp_path, capsys, no_training):
+    shutil.copytree(ROOT / "experiments/online/results", tmp_path, dirs_exist_ok=True)
+    part.main(Output(tmp_path))
+    rows = [row for row in capsys.readouterr().out.splitlines() if row.startswith("| `")]
+    text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+    assert len(rows) > 1 and not [row for row in rows if row not in text]
 
 
 @pytest.mark.slow

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from helpers import close
 
-from cljax import cli
+from cljax import cli, recipes
 from cljax.cli import _run
+from cljax.report._doubts import doubts_to_store
 from cljax.training._checkpoint.store import Store
 
 
@@ -19,6 +20,13 @@ def test_a_method_that_needs_boundaries_is_refused_before_any_trains(tmp_path, c
     words = ["run", "--method", "er,ewc", "--benchmark", "blurry-digits", "--out", str(tmp_path)]
     assert cli.main(words) == 2 and not list(tmp_path.iterdir())
     assert "ewc needs task boundaries" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("method", ["sgd", "joint"])
+def test_joint_training_that_is_not_shuffled_is_doubted(method):
+    config = recipes.configure(method, "split-digits", shuffle=False)
+    doubts = doubts_to_store(config, recipes.make_stream(config), {})
+    assert ("one after another" in " ".join(doubts)) == (method == "joint")
 
 
 @pytest.mark.slow
@@ -46,10 +54,8 @@ def test_a_long_stream_is_saved_seldom_in_small_files_and_reported_briefly(tmp_p
     assert len(writes) == 21 and len(saves) < 25
     file = tmp_path / "long" / "results.json"
     results = json.loads(file.read_text())
-    assert file.stat().st_size < 300 * 300 and (results["format"], results["evaluated"]) == (
-        2,
-        [299],
-    )
+    assert file.stat().st_size < 300 * 300
+    assert results["format"] == 2 and results["evaluated"] == [299]
     assert np.shape(results["accuracy"]) == (1, 1, 300)
     assert np.shape(results["info"]["effective_rank"]) == (1, 300)
     close(results["learning_accuracy"][0][-1], results["accuracy"][0][0][-1], 1e-6)

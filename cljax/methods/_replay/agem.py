@@ -8,10 +8,7 @@ from cljax import _checks
 from cljax._types import Params
 from cljax.data import Task
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import (
-    BalancedBuffer,
-    count_devices,
-)
+from cljax.methods.parts import BalancedBuffer, count_devices
 from cljax.methods.parts._replaying import loss_gradient
 from cljax.methods.parts._storage import Storage
 
