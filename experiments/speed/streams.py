@@ -15,7 +15,7 @@ from experiments.common.records import Output, print_table
 from experiments.speed.cases import ARRAYS, Case
 from experiments.speed.sides import timed
 
-REPLAY = Case("er", (512,), 10, 1, (0.1,), per_class=(2000, 100))
+REPLAY = Case("er", (512,), 10, 1, (0.1,))
 TASKS = 100, 1000
 
 
