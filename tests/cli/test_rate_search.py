@@ -111,7 +111,8 @@ def test_what_the_search_refuses_or_leaves_alone(capsys):
 
 def test_barely_learnt_is_measured_from_the_commonest_class():
     def doubts(stream, accuracy):
-        result = types.SimpleNamespace(evaluate_on="test", accuracy=np.full((1, 2, 2), accuracy))
+        matrix = np.full((1, 2, 2), accuracy)
+        result = types.SimpleNamespace(evaluate_on="test", accuracy=matrix, learning_accuracy=None)
         return first_task_doubts(stream, result, can_search=True)
 
     even = data.split(blobs(), 2)  # three classes a task, so the line is at a half

@@ -110,7 +110,7 @@ def test_divergence_is_named_and_finished_tasks_are_saved(tmp_path, capsys):
         ("--method sgd --set model=resnet18 --set statistics=batch", "give the task away"),
         ("--method sgd --set model=pretrained --set weights=./absent", "no weights at absent"),
         ("--method sgd --set model=convnet --set features=true", "needs images"),
-        ("--benchmark rotated-digits --set features=true", "for split benchmarks"),
+        ("--benchmark rotated-digits --set features=true", "for split and blurry"),
         ("--method pnn --set backbone_scale=0.1", "pnn has no backbone"),
         ("--set augment=crop", "Did you mean 'crop-flip'"),
         ("--set normalize=0.5", "normalize must be"),

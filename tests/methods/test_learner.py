@@ -192,14 +192,13 @@ def test_mistakes_in_mechanisms_are_named(mechanisms, message):
         jax.eval_shape(lambda: started(method, 2, [0, 1]))
 
 
-def test_a_task_beyond_the_capacity_is_refused_and_one_not_begun_is_nan():
+def test_a_task_beyond_the_capacity_is_refused():
     method = methods.learner(constant_logits([0, 0]), optax.sgd(0.1))
     state = started(method, 2)
     with pytest.raises(ValueError, match="no class 2"):
         method.begin_task(state, task_of([0, 2]), KEY)
     with pytest.raises(ValueError, match="no task 5"):
         method.begin_task(state, task_of([0], 5), KEY)
-    assert np.isnan(method.step(state, batch_of([0]), KEY)[1]["loss"])
 
 
 @pytest.mark.slow
@@ -240,7 +239,9 @@ def test_a_step_before_any_task_learns_its_classes_or_fails_clearly():
 
     logits, loss = stepped("all")
     close([logits[1], logits[2], loss], [1 / 3 - 1 / 4, 2 / 3 - 1 / 4, np.log(4)], 1e-6)
-    assert logits.argmax() == 2 and np.isnan([stepped("seen")[1], stepped("task")[1]]).all()
+    assert logits.argmax() == 2 and np.isnan(stepped("task")[1])
+    logits, loss = stepped("seen")
+    close([logits[1], logits[2], loss], [1 / 3 - 1 / 2, 2 / 3 - 1 / 2, np.log(2)], 1e-6)
 
 
 @pytest.mark.parametrize("held", [False, True])

@@ -49,6 +49,8 @@ def test_every_mechanism_trains_or_says_that_it_needs_classes():
     others = {"ncm", "ranpac", "fecam", "icarl", "bic", "l2p", "dualprompt", "coda-prompt"}
     assert refused - others == {
         "csqn",
+        "er-ace",
+        "gdumb",
         "lwf",
         "gcr",
         "cclis",

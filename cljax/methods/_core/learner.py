@@ -12,6 +12,7 @@ import optax
 
 from cljax import _checks, losses
 from cljax._arrays import drop_weak_types, floats_as, length, over_positions, same_form
+from cljax._batching import in_any_lane
 from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.data import Batch, Problem, Spec, Task
@@ -183,7 +184,8 @@ class _Learner:
         if self.active_classes != "all":
             if self._why_boundaries():
                 return state
-            task = jnp.where(state.classes.seen.any(), state.task, NO_TASK)
+            # Classes come from a seed's own batches, but the task must stay the same in all lanes.
+            task = jnp.where(in_any_lane(state.classes.seen.any()), state.task, NO_TASK)
             state, batch = state._replace(task=task), batch._replace(mask=batch.mask & (task < 0))
         return state._replace(classes=with_classes_in(batch, state.classes, axis_name))
 
