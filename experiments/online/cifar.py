@@ -1,4 +1,4 @@
-"""ER-ACE beside ER and MIR, in one pass over CIFAR-10 with no boundaries."""
+"""ER-ACE beside ER, in one pass over CIFAR-10 with no boundaries."""
 
 from collections.abc import Collection
 
@@ -9,7 +9,7 @@ from experiments.common.runs import Settings
 from experiments.online.seeds import metrics_by_seed, percent
 
 # Caccia et al., Table 1, with 20 examples a class: the final and the anytime accuracy.
-PAPER = {"er": (26.7, 45.2), "er-ace": (42.6, 58.0), "mir": (29.7, 44.7)}
+PAPER = {"er": (26.7, 45.2), "er-ace": (42.6, 58.0)}
 PROTOCOL: Settings = {
     "model": "resnet18",
     "filters": 20,
@@ -25,7 +25,7 @@ def main(
     *,
     data_dir: str | None = None,
     rows: Collection[str] = PAPER,
-    seeds: int = 2,
+    seeds: int = 1,
     every: int = 100,
 ) -> None:
     """The reduced ResNet-18 with a memory of 200, at the paper's rate. Nothing is tuned.
