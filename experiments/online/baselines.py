@@ -13,7 +13,7 @@ CELLS = {
     for where, cells in PRESETS["avalanche"].cells.items()
     for method, cell in cells.items()
 }
-SEEDS = {"er": 10, "gdumb": 3, "si": 3, "gem": 3, "agem": 1}
+SEEDS = {"er": 10}  # and 3 for the others, which are slower
 
 
 def main(
@@ -23,11 +23,11 @@ def main(
     rows: Collection[str] = CELLS,
     seeds: int | None = None,
 ) -> None:
-    """Each at its whole size, with nothing tuned. By default the slower ones have fewer seeds."""
+    """Each at its whole size, with nothing tuned."""
     streams, table = Streams(data_dir), []
     for method in rows:
         benchmark, scenario, theirs = CELLS[method]
-        count = seeds or SEEDS[method]
+        count = seeds or SEEDS.get(method, 3)
         config = recipes.configure(method, benchmark, scenario, preset="avalanche", seeds=count)
         runs = metrics_by_seed(out.records(f"baselines/{method}"), config, streams)
         where = f"{benchmark}, {scenario.capitalize()}-IL"
