@@ -13,7 +13,7 @@ CELLS = {
     for where, cells in PRESETS["avalanche"].cells.items()
     for method, cell in cells.items()
 }
-SEEDS = {"er": 10}  # and 3 for the others, which are slower
+SEEDS = {"er": 10, "agem": 10}  # and 3 for the others, which vary less
 
 
 def main(
