@@ -11,6 +11,7 @@ from helpers import KEY, blobs, close
 from cljax import data, methods, models
 
 SMALL = {"buffer_size": 8, "random_features": 8, "pairs": 2, "probe_steps": 2, "embedding_size": 4}
+SMALL |= {"retrain_steps": 3}
 ENTRIES = {k: x for k, x in methods.registry().items() if x.settings and not x.needs_transformer}
 STREAM = data.split(blobs(4, train=4), 2, scenario="task")
 
@@ -47,7 +48,7 @@ def test_only_a_steps_own_pass_is_in_training_mode(name):
         modes.clear()
         begun = method.begin_task(method.end_task(ended, stream.train[0], KEY), second, KEY)
         method.predict(begun, second.batch(jnp.arange(8)).inputs, 1)
-        assert not modes
+        assert not modes or name == "gdumb"  # which trains at a task's end
         last, _ = method.step(begun, second.batch(jnp.arange(8)), KEY)
         return [sum(map(jnp.sum, jax.tree.leaves(s.model_state))) for s in (ended, begun, last)]
 
@@ -55,8 +56,10 @@ def test_only_a_steps_own_pass_is_in_training_mode(name):
     method = learner(name, nn.Sequential([Counting(), nn.Dense(3), nn.tanh, nn.Dense(4)]))
     ended, begun, last = jax.jit(calls)(STREAM)  # the compiler drops all but the counting
     kept = int(name not in ("slda", "fecam", "ranpac"))  # which hold their features still
-    assert ended == kept and last == begun + kept
-    assert begun == kept or name in ("pnn", "hnet")  # these have statistics for each task
+    first = SMALL["retrain_steps"] if name == "gdumb" else kept
+    later = 0 if name == "gpm" else kept  # which holds the first task's statistics
+    assert ended == first and last == begun + later
+    assert begun == first or name in ("pnn", "hnet")  # these have statistics for each task
 
 
 @pytest.mark.parametrize("name", ["er", "der", "derpp", "gcr", "retrain", "function-memory"])

@@ -138,9 +138,8 @@ def test_the_accelerators_path_does_little_more_arithmetic_than_the_cpus(name, x
             progress = own.begin.mapped(together)(state, run, shared, i)
             order = own.shuffle.mapped(together)(run, shared, i, 0)
             steps = own.advance[BATCH].mapped(together)
-            progress = steps(
-                progress, run, order, None, shared, i, 0, stages.length(shared.stream, i)[1]
-            )
+            total = stages.batches.length(shared.stream, i)[1]
+            progress = steps(progress, run, order, None, shared, i, 0, total)
             state = own.end.mapped(together)(progress, run, shared, i)
             return state, own.evaluate.mapped(together)(state, run, shared)
 
