@@ -141,7 +141,7 @@ def test_the_accelerators_path_does_little_more_arithmetic_than_the_cpus(name, x
             total = stages.batches.length(shared.stream, i)[1]
             progress = steps(progress, run, order, None, shared, i, 0, total)
             state = own.end.mapped(together)(progress, run, shared, i)
-            return state, own.evaluate.mapped(together)(state, run, shared)
+            return state, own.evaluate.mapped(together)(state, run, shared, i)
 
         return jax.lax.scan(stage, state, jnp.arange(len(stream.train), dtype=jnp.int32))
 
