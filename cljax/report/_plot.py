@@ -45,6 +45,8 @@ def save_plot(runs: Runs, path: epath.Path) -> None:
         x = np.arange(len(mean)) + (i + 0.5) * width - 0.4
         by_task.bar(x, mean, width, yerr=std if std.any() else None, color=colour)
     over_time.set(xlabel="tasks trained", ylabel="accuracy (%)", title="Mean over the tasks so far")
+    if over_time.dataLim.x0 > _MANY:  # few stages were evaluated: show where they lie in the stream
+        over_time.set_xlim(left=0)
     by_task.set(xlabel="task", title="Each task at the end", ylim=(0, 102))
     for axes in (over_time, by_task):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
