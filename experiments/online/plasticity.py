@@ -53,7 +53,7 @@ def main(
     streams, found = Streams(data_dir), {}
     size = {"per_class": per_class, "width": width}
     for method in rows:
-        own = PROTOCOL | size | FIXED.get(method, {})
+        own: Settings = PROTOCOL | size | FIXED.get(method, {})
         records = out.records(f"plasticity/{method}")
         records.require("protocol", own | {"tasks": tasks, "search_tasks": search_tasks})
 
