@@ -46,9 +46,12 @@ def test_only_a_steps_own_pass_is_in_training_mode(name):
     def calls(stream):
         stepped, ended, second = into_second_task(method, stream)
         modes.clear()
-        begun = method.begin_task(method.end_task(ended, stream.train[0], KEY), second, KEY)
+        again = method.end_task(ended, stream.train[0], KEY)
+        assert bool(modes) == (name == "gdumb")  # which alone trains at a task's end
+        modes.clear()
+        begun = method.begin_task(again, second, KEY)
         method.predict(begun, second.batch(jnp.arange(8)).inputs, 1)
-        assert not modes or name == "gdumb"  # which trains at a task's end
+        assert not modes
         last, _ = method.step(begun, second.batch(jnp.arange(8)), KEY)
         return [sum(map(jnp.sum, jax.tree.leaves(s.model_state))) for s in (ended, begun, last)]
 
