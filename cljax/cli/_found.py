@@ -4,15 +4,19 @@ import numpy as np
 
 from cljax import data
 from cljax.data._sources import BUILT_IN
-from cljax.recipes._benchmarks import parse_benchmark
+from cljax.recipes._benchmarks import TEXT, parse_benchmark
 from cljax.recipes._setting import Config
 from cljax.recipes._stream import Streams, uses_own_validation
+from cljax.report._table import aligned
 
 _MOST_CLASSES = 20
 
 
 def tell_of_data(config: Config, streams: Streams) -> None:
     """For any that is not built in."""
+    if config["benchmark"] == TEXT:
+        _tell_of_text(config, streams.stream(config))
+        return
     if (name := parse_benchmark(config["benchmark"])[1]) in BUILT_IN:
         return
     dataset, stream = streams.dataset(config), streams.stream(config)
@@ -31,6 +35,19 @@ def tell_of_data(config: Config, streams: Streams) -> None:
         sep="\n",
         flush=True,
     )
+
+
+def _tell_of_text(config: Config, stream: data.Stream) -> None:
+    sizes: dict[int, int] = {}
+    for tasks in filter(None, (stream.train, stream.anchored)):
+        for owners, size in zip(np.asarray(tasks._owners), tasks.sizes, strict=True):
+            sizes |= dict(zip(*np.unique(owners[:size], return_counts=True), strict=True))
+    rows = [["", "task", "", "training", "test"]]
+    for task, (name,) in enumerate(stream.classes):
+        role = "" if stream.trained[:, task].any() else "anchored" if task in sizes else "evaluated"
+        rows.append(["", name, role, f"{sizes.get(task, 0):,}", f"{stream.test.sizes[task]:,}"])
+    unit = f"sequences of {config['context']:,} tokens, from a vocabulary of {stream.num_classes:,}"
+    print(f"Found in {config['data']}, in {unit}:", aligned(rows, 3), sep="\n", flush=True)
 
 
 def _scaling(stream: data.Stream) -> str:

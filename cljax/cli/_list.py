@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from cljax import methods
-from cljax.recipes._benchmarks import BENCHMARKS
+from cljax.recipes._benchmarks import BENCHMARKS, TEXT
 from cljax.recipes._general import GENERAL
 from cljax.recipes._presets import PRESETS
 from cljax.recipes._setting import spell
@@ -18,7 +18,7 @@ def list_command(args: argparse.Namespace) -> int:
             [entry.name, ",".join(entry.scenarios), entry.summary] for entry in entries
         ],
         "Benchmarks": [
-            *([name] for name in BENCHMARKS),
+            *([f"{name}, with --data" if name == TEXT else name] for name in BENCHMARKS),
             ["split-, permuted-, rotated- or blurry-NAME, for any of these or a TFDS data set"],
             ["split-, permuted-, rotated- or blurry-custom, with --data"],
         ],

@@ -120,7 +120,11 @@ def _shared_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
             "--tasks", metavar="N|A,B,C", type=_tasks, help="how many tasks, or the classes in each"
         ),
         add("--set", metavar="NAME=VALUE", action="append", default=[], help="see cljax list"),
-        add("--data", metavar="PATH", help="your own: a .csv, an .npz, or folders of images"),
+        add(
+            "--data",
+            metavar="PATH",
+            help="your own: a .csv, an .npz, or a folder of images or text",
+        ),
         add("--data-dir", metavar="DIR", help="default: $CLJAX_DATA_DIR, or the cache"),
         add("--out", metavar="DIR", help="default: a folder under runs/"),
         add("--devices", metavar="N", type=int, help="spread the work over so many"),
@@ -150,6 +154,7 @@ def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--repeat", metavar="RESULTS", help="run what a results.json describes"),
         add("--checkpoint-every", metavar="SECONDS", type=float, default=60, help="default: 60"),
         add("--no-checkpoint", action="store_true", help="neither save a state nor resume"),
+        add("--export", action="store_true", help="save each trained decoder for transformers"),
     ]
 
 

@@ -16,7 +16,14 @@ from cljax.report._results import is_from_python, load
 
 
 def report_command(args: argparse.Namespace) -> int:
-    from cljax.report._plot import by_stage, save_curves, save_matrices, save_plot, save_stages
+    from cljax.report._plot import (
+        by_stage,
+        save_curves,
+        save_losses,
+        save_matrices,
+        save_plot,
+        save_stages,
+    )
 
     files: dict[epath.Path, epath.Path] = {}
     for given in map(locate, args.runs):
@@ -37,6 +44,8 @@ def report_command(args: argparse.Namespace) -> int:
         watched = {label: run for label, run in group.runs.items() if run["curves"]}
         plots = {"accuracy": (save_plot, group.runs), "matrix": (save_matrices, group.runs)}
         plots |= {"curves": (save_curves, watched)} if watched else {}
+        if all("loss" in run for run in group.runs.values()):
+            plots["loss"] = save_losses, group.runs
         if any(map(by_stage, group.runs.values())):
             plots["stages"] = save_stages, group.runs
         figures.append([f"report-{i}-{name}.png" for name in plots])

@@ -11,7 +11,7 @@ from cljax import _checks
 from cljax._errors import InputError
 from cljax._files import locate, on_disk
 from cljax.cli._config_file import NAMES, setting_name
-from cljax.recipes._benchmarks import CUSTOM
+from cljax.recipes._benchmarks import CUSTOM, TEXT
 from cljax.recipes._config import by_key, find_key, override, resolve_names
 from cljax.recipes._general import GENERAL
 from cljax.recipes._methods import is_registered, scenarios_of
@@ -22,6 +22,7 @@ from cljax.report._results import is_from_python, load
 from cljax.training._run import seed_list
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
+_ON_TEXT = "sgd", "er"  # in place of a command's default methods
 
 
 class Request(NamedTuple):
@@ -119,7 +120,7 @@ def _default_configs(
 ) -> list[dict[str, Any]]:
     method, benchmark, scenario, preset = _names(args).values()
     usual = "split-digits" if settings.get("data") is None else f"split-{CUSTOM}"
-    names = list(default_methods)
+    names = list(_ON_TEXT[: len(default_methods)] if benchmark == TEXT else default_methods)
     if preset is not None:
         _checks.choice("preset", preset, PRESETS)
         (usual, _), cells = next(iter(PRESETS[preset].cells.items()))

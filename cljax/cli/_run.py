@@ -21,12 +21,14 @@ from cljax._files import locate, plain, write_json
 from cljax._locks import locked
 from cljax.cli import _rates, _requests, _warnings
 from cljax.cli._earlier import tell_of_kept_values
+from cljax.cli._export import export_seeds
 from cljax.cli._folder import Folder
 from cljax.cli._found import tell_of_data
 from cljax.cli._jobs import Job, Jobs, locate_runs
 from cljax.cli._machine import failing_together, from_leader, leads, memory
 from cljax.cli._requests import Request
 from cljax.cli._side_by_side import train_all
+from cljax.models._export import check_export
 from cljax.recipes._build import check_before_reading
 from cljax.recipes._rate_search import has_rate
 from cljax.recipes._stream import Streams
@@ -62,6 +64,7 @@ def _conclude(runs: list[dict[str, Any]], folder: Folder) -> int:
             by_stage,
             save_confusions,
             save_curves,
+            save_losses,
             save_plot,
             save_stages,
         )
@@ -69,6 +72,8 @@ def _conclude(runs: list[dict[str, Any]], folder: Folder) -> int:
         print(f"\n{summary(finished)}")
         by_method = {run["config"]["method"]: run for run in finished}
         save_plot(by_method, folder.plot)
+        if "loss" in finished[0]:
+            save_losses(by_method, folder.path / "loss.png")
         if finished[0]["curves"]:
             save_curves(by_method, folder.path / "curves.png")
         if any(map(by_stage, finished)):
@@ -119,6 +124,8 @@ def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
     for config, given, _ in requests:
         with _warnings.held(f"{config['method']}: "):
             check_effect([config], jobs.of(config).stream, refuse=given is not None)
+        if args.export:
+            check_export(jobs.of(config).plan.model, args.out or "runs")
         check_state(jobs.of(config).plan.outline.state, len(config["seeds"]), placement)
     if repeated:
         job = jobs.of(requests[0].config)
@@ -205,6 +212,9 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
         return keep(error.result, str(error))
     states = placement.fetch(result.state)
     state = jax.tree.map(lambda x: x[0], states)
+    with placement.failing_together():
+        if args.export and leads():
+            export_seeds(job, states.params, folder.results_file(name).parent, replace=trained)
     if not trained and earlier.get("cost"):  # with the versions and the device that made them
         logging.getLogger("cljax").info("%s had finished. Another --out trains it again.", name)
         doubts = [*doubts_of(earlier), *doubts_to_store(config, stream, result.info)]

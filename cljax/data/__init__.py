@@ -13,6 +13,8 @@ from cljax.data._sources import load
 from cljax.data._stack import stack
 from cljax.data._stream import Stream, Tasks
 from cljax.data._task import Batch, Spec, Task
+from cljax.data._text import text
+from cljax.data._tokens import Tokenizer
 
 __all__ = [
     "Batch",
@@ -22,6 +24,7 @@ __all__ = [
     "Stream",
     "Task",
     "Tasks",
+    "Tokenizer",
     "blurry",
     "crop_and_flip",
     "from_tasks",
@@ -34,4 +37,5 @@ __all__ = [
     "simclr",
     "split",
     "stack",
+    "text",
 ]

@@ -1,6 +1,7 @@
 """A stream of tasks that the user has made."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -50,7 +51,8 @@ def from_tasks(
       scenario: As in `split`.
       regression: Whether labels are real targets, one or a vector for each example. The learner
         then needs a loss such as `losses.squared_error`, and "accuracy" is R² throughout.
-      problem: Any other kind of problem. Labels then have its shape, and the learner takes it too.
+      problem: Any other kind of problem, such as `Problem.sequence`. Labels then have its shape,
+        and the learner takes it too.
       separate_heads: True gives each task outputs of its own, for data sets that each number their
         classes from 0. False says that a label means one class throughout. So does the default,
         but it warns if tasks share a label in Task-IL, or all count from 0 in Class-IL.
@@ -124,6 +126,11 @@ def _check_labels(
     for name, i, y in (labels for labels in known if not _is_traced(labels)):
         if problem == Problem.regression() and name != "train" and not np.ptp(y, 0).any():
             raise InputError(f"The targets of {name}[{i}] are all the same, so R² has no value.")
+        if problem.count is not None and not np.sum(problem.count(y)):
+            raise InputError(f"Every target of {name}[{i}] is masked.")
+        most = outputs[i][-1] if problem.is_sequence else 1
+        if (problem.is_sequence or problem == Problem.multi_label()) and y.max() > most:
+            raise InputError(f"{name}[{i}] has the label {y.max()}, and they end at {most}.")
         if problem.has_classes and len(unseen := np.setdiff1d(y, outputs[i])):
             raise InputError(f"{name}[{i}] has the label {unseen[0]}, which {origin}[{i}] lacks.")
 
@@ -174,6 +181,11 @@ def _checked(task: Any, name: str, problem: Problem) -> Examples:
             )
         return inputs, y.astype(jnp.int32)
     if problem.has_classes:
+        if math.prod((shape := getattr(task[1], "shape", ()))[1:]) > 1:
+            raise InputError(
+                f"{name}'s labels have the shape {shape}. For several targets an example, give "
+                "regression=True, or problem=Problem.sequence(...) or Problem.multi_label()."
+            )
         y = one_each(task[1], length(inputs), f"{name}'s labels")
         if y.dtype.kind != "i" or y.min() < 0 or y.max() > LAST:
             raise InputError(f"{name}'s labels must count from 0, unless regression=True.")

@@ -6,20 +6,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from cljax import _checks, losses
 from cljax._errors import InputError
+
+_TOKENS_AT_ONCE, _LOGITS_AT_ONCE = 2**12, 2**26
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
     """The kind of problem that a stream poses. Give one of your own to `from_tasks` and `learner`.
 
-    >>> import optax
-    >>> tags = Problem(
-    ...     "multi-label",
-    ...     loss=lambda z, labels, active: optax.sigmoid_binary_cross_entropy(z, labels).sum(-1),
-    ...     score=lambda z, batch, task: ((z > 0) == batch.labels).mean(-1),
+    >>> robust = Problem(
+    ...     "robust regression",
+    ...     loss=lambda z, labels, active: optax.huber_loss(z, labels).sum(-1),
+    ...     score=lambda z, batch, task: -abs(z - batch.labels).mean(-1),
     ...     label_shape=(-1,),
     ...     label_dtype=float,
     ... )
@@ -34,6 +36,9 @@ class Problem:
       logits_shape: Of one example's logits. The last axis counts the outputs.
       likelihood: "categorical" if a label is the number of one output, and "gaussian" if outputs
         are means of variance 1. With neither, the only Fisher is the empirical one of `loss`.
+      count: `count(labels)` gives each example's number of real targets, if some may be masked.
+        `loss` and `score` are then means over those, every mean over examples is weighted by it,
+        and results hold the loss beside the accuracy.
     """
 
     name: str
@@ -43,6 +48,7 @@ class Problem:
     label_dtype: Any = "int32"
     logits_shape: tuple[int, ...] = (-1,)
     likelihood: str | None = None
+    count: Callable[[jax.Array], jax.Array] | None = None
 
     def __post_init__(self) -> None:
         if self.likelihood is not None:
@@ -71,10 +77,61 @@ class Problem:
         """A real target for each output, by squared error. The score is R²."""
         return cls("regression", losses.squared_error, _r_squared, (-1,), float, (-1,), "gaussian")
 
+    @classmethod
+    def sequence(cls, length: int, vocabulary: int) -> "Problem":
+        """One of `vocabulary` tokens at each of `length` positions. A negative label is masked.
+
+        The loss is the cross-entropy and the score is the accuracy, both over the real tokens.
+        """
+        _checks.count("length", length)
+        _checks.count("vocabulary", vocabulary)
+        shapes = (length,), "int32", (length, vocabulary)
+        return cls("sequence", _token_loss, _token_accuracy, *shapes, "categorical", _count_real)
+
+    @classmethod
+    def multi_label(cls) -> "Problem":
+        """A label of 0 or 1 for each output, or a negative one where it is unknown.
+
+        The loss is the binary cross-entropy and the score is the accuracy, over the known labels.
+        """
+        return cls("multi-label", _binary_loss, _binary_accuracy, (-1,), float, count=_count_real)
+
     @property
     def has_classes(self) -> bool:
         """Whether a label names an output, so that each task has outputs of its own."""
-        return self.likelihood == "categorical"
+        return self.likelihood == "categorical" and not self.is_sequence
+
+    @property
+    def is_sequence(self) -> bool:
+        """Whether it has a token at each position, as `sequence` makes it."""
+        counted = self.count is not None and len(self.label_shape) == 1
+        return self.likelihood == "categorical" and counted
+
+
+def targets_in(batch: Any, problem: Problem | None) -> jax.Array:
+    """How many of each example's targets count: none if it is masked."""
+    if problem is None or problem.count is None:
+        return batch.mask
+    return jnp.where(batch.mask, problem.count(batch.labels), 0)
+
+
+def real_tokens(batch: Any) -> jax.Array:
+    """[example, position], for a sequence."""
+    return batch.mask[:, None] & (batch.labels >= 0)
+
+
+def mean_over_real(values: jax.Array, labels: jax.Array) -> jax.Array:
+    """Each example's mean over the labels that are not negative, and 0 if it has none."""
+    return jnp.sum(values, -1, where=labels >= 0) / jnp.maximum(_count_real(labels), 1)
+
+
+def examples_at_once(problem: Problem, most: int) -> int:
+    """For a pass over a task. A sequence's logits are large, so it takes fewer than `most`."""
+    if not problem.is_sequence:
+        return most
+    length, vocabulary = problem.logits_shape
+    tokens = min(_TOKENS_AT_ONCE, _LOGITS_AT_ONCE // vocabulary)
+    return min(most, max(tokens // length, jax.device_count()))
 
 
 def with_outputs(shape: tuple[int, ...], num_outputs: int) -> tuple[int, ...]:
@@ -88,6 +145,27 @@ def zero_labels(problem: Problem, size: int, num_outputs: int) -> jax.Array:
 
 def _is_correct(logits: jax.Array, batch: Any, task: Any) -> jax.Array:
     return jnp.where(jnp.isfinite(logits.max(-1)), logits.argmax(-1) == batch.labels, jnp.nan)
+
+
+def _count_real(labels: jax.Array) -> jax.Array:
+    return (labels >= 0).sum(-1)
+
+
+def _token_loss(logits: jax.Array, labels: jax.Array, active: Any = None) -> jax.Array:
+    return mean_over_real(losses.cross_entropy(logits, labels), labels)
+
+
+def _token_accuracy(logits: jax.Array, batch: Any, task: Any) -> jax.Array:
+    return mean_over_real(_is_correct(logits, batch, task), batch.labels)
+
+
+def _binary_loss(logits: jax.Array, labels: jax.Array, active: Any = None) -> jax.Array:
+    return mean_over_real(optax.sigmoid_binary_cross_entropy(logits, labels), labels)
+
+
+def _binary_accuracy(logits: jax.Array, batch: Any, task: Any) -> jax.Array:
+    correct = jnp.where(jnp.isfinite(logits), (logits > 0) == (batch.labels > 0.5), jnp.nan)
+    return mean_over_real(correct, batch.labels)
 
 
 def _r_squared(outputs: jax.Array, batch: Any, task: Any) -> jax.Array:

@@ -48,6 +48,8 @@ def aligned(streams: Sequence[Stream]) -> list[Stream]:
     for number, stream in enumerate(streams):
         if stream.train.is_stacked or stream.train._member is not None:
             raise InputError(f"Stream {number} is from a stack already. Stack all of them at once.")
+        if stream.anchored is not None:
+            raise InputError(f"Stream {number} has anchored tasks, so all seeds must share it.")
         for name, own in _shared(stream).items():
             if own != expected[name]:
                 raise InputError(

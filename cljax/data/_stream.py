@@ -111,6 +111,7 @@ class Stream:
       outputs: The labels that the stream hands out for them, which index the model's outputs.
       schedule: The tasks that each stage trains on.
       ordered: Whether the order within a stage is part of the stream, and so is never shuffled.
+      anchored: The training examples of the tasks that `anchor` has set aside, if any.
     """
 
     train: Tasks
@@ -122,6 +123,8 @@ class Stream:
     schedule: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
     _room: tuple[int, int] = struct.field(pytree_node=False, default=(0, 0))
     ordered: bool = struct.field(pytree_node=False, default=False)
+    anchored: Tasks | None = None
+    _doubts: tuple[str, ...] = struct.field(pytree_node=False, default=())  # about its making
 
     @property
     def num_tasks(self) -> int:
@@ -195,6 +198,20 @@ class Stream:
             self.ordered and max(map(len, stages)) == 1,
         )
         return dataclasses.replace(self, train=train, schedule=stages, ordered=ordered)
+
+    def anchor(self, tasks: Sequence[int]) -> "Stream":
+        """The same stream, in which these tasks are taken as learnt already, and never trained on.
+
+        Before the first stage, each begins and ends with no step between. So a method takes its
+        Fisher, teacher or stored examples from them, and guards what a pretrained model knows.
+        """
+        if self.anchored is not None:
+            raise InputError("This stream has anchored tasks already. Name all of them at once.")
+        anchored = self.reschedule(tasks).train
+        rest = ([task for task in stage if task not in tasks] for stage in self.schedule)
+        if not (stages := [stage for stage in rest if stage]):
+            raise InputError("Every task is anchored, so none is left to train on.")
+        return dataclasses.replace(self.reschedule(stages), anchored=anchored)
 
     def joint(self) -> "Stream":
         """All tasks in one stage: the upper bound."""

@@ -103,6 +103,8 @@ class Source:
     pixels: jax.Array | None = None  # [task, pixel]: where to read; past the end gives black
     targets: jax.Array | None = None  # the labels by row, where they are not classes
     problem: Problem = struct.field(pytree_node=False, default=Problem.classification())
+    # Whether a row is a stretch of text, in which each token is the label of the one before.
+    is_text: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def host(self) -> np.ndarray | None:
@@ -110,6 +112,12 @@ class Source:
 
     def read(self, rows: jax.Array) -> PyTree:
         return take(self.inputs, rows) if self.host is None else self.inputs.read(rows)
+
+    def examples(self, stored: PyTree, labels: jax.Array, tasks: jax.Array) -> tuple[Any, Any]:
+        """The inputs and the labels of rows that have been read."""
+        if self.is_text:
+            return jnp.maximum(stored[:, :-1], 0), stored[:, 1:]
+        return self.prepare(stored, tasks), labels
 
     def prepare(self, x: PyTree, tasks: jax.Array) -> PyTree:
         if self.pixels is not None:
@@ -130,8 +138,9 @@ class Task:
     Attributes:
       index: The task's number.
       size: How many of the places hold an example.
-      labels: The label at each place.
+      labels: The label at each place. Those of `data.text` come only with a `batch`.
       owners: The task that each example belongs to. It is `index`, unless tasks were joined.
+      anchored: Whether it begins and ends with no step between, as `Stream.anchor` asks.
     """
 
     index: jax.Array
@@ -140,6 +149,7 @@ class Task:
     owners: jax.Array
     _rows: jax.Array
     _source: Source
+    anchored: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod
     def from_arrays(
@@ -199,8 +209,8 @@ class Task:
         at = self._locate(places, order)
         owners = self.owners[at]
         stored = self._source.read(self._rows[at]) if stored is None else stored
-        inputs = self._source.prepare(stored, owners)
-        return Batch(inputs, self.labels[at], owners, places < self.size)
+        inputs, labels = self._source.examples(stored, self.labels[at], owners)
+        return Batch(inputs, labels, owners, places < self.size)
 
     def _locate(self, places: jax.Array, order: jax.Array | None) -> jax.Array:
         at = places % self.size

@@ -16,6 +16,8 @@ def top_k_accuracy(logits: jax.Array, labels: jax.Array, k: int = 5) -> jax.Arra
     [1.0, 0.0]
     """
     _checks.count("k", k)
+    if logits.ndim > 2:  # a sequence's, by position
+        return jax.vmap(lambda z, y: top_k_accuracy(z, y, k))(logits, labels)
     own = jnp.take_along_axis(logits, labels[:, None], 1)
     earlier = jnp.arange(logits.shape[1])[None] < labels[:, None]
     ahead = jnp.sum((logits > own) | ((logits == own) & earlier), 1)

@@ -34,7 +34,7 @@ def block(
             )
         x, normed = (x[:, :1], normed[:, :1]) if first_only else (x, normed)
         queries = dense(params["query"], normed)
-        mixed = _piecewise(functools.partial(attend, heads), keys, values, queries)
+        mixed = _piecewise(functools.partial(attend, heads, False), keys, values, queries)
         x += _scaled(params.get("attention_scale"), dense(params["output"], mixed))
         hidden = _gelu(dense(params["expand"], layer_norm(params["dense_norm"], x, epsilon)))
         return x + _scaled(params.get("dense_scale"), dense(params["contract"], hidden))
@@ -42,21 +42,36 @@ def block(
     return _piecewise(whole, x, prefix)
 
 
-@functools.partial(jax.checkpoint, static_argnums=0)
-def attend(heads: int, keys: jax.Array, values: jax.Array, queries: jax.Array) -> jax.Array:
-    """Softmax attention. A backward pass computes its weights again, as they are large."""
-    q, k, v = (x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (queries, keys, values))
+@functools.partial(jax.checkpoint, static_argnums=(0, 1))
+def attend(
+    heads: int, causal: bool, keys: jax.Array, values: jax.Array, queries: jax.Array
+) -> jax.Array:
+    """Softmax attention. A backward pass computes its weights again, as they are large.
+
+    Keys and values may have fewer heads than the queries, which then share them in groups.
+    """
+    size, tokens, width = queries.shape
+    q, k, v = (
+        x.reshape(*x.shape[:2], -1, width // heads).swapaxes(1, 2) for x in (queries, keys, values)
+    )
+    q = q.reshape(size, k.shape[1], -1, width // heads)  # a group's queries stand in one line
     wide = jnp.promote_types(q.dtype, jnp.float32)
     scores = jnp.matmul(q / math.sqrt(q.shape[-1]), k.swapaxes(2, 3), preferred_element_type=wide)
+    if causal:
+        visible = jnp.arange(q.shape[2])[:, None] % tokens >= jnp.arange(tokens)[None]
+        scores = jnp.where(visible[None, None], scores, -jnp.inf)
     # A softmax does not depend on what is subtracted here, so no derivative is lost.
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     mixed = (weights.astype(v.dtype) @ v) / weights.sum(-1, keepdims=True)
-    return mixed.astype(v.dtype).swapaxes(1, 2).reshape(queries.shape)
+    mixed = mixed.astype(v.dtype).reshape(size, heads, tokens, -1)
+    return mixed.swapaxes(1, 2).reshape(queries.shape)
 
 
 def dense(params: Params, x: jax.Array) -> jax.Array:
     rows = x.reshape(-1, x.shape[-1])
-    outputs = rows @ params["kernel"] + params["bias"][None]
+    outputs = rows @ params["kernel"]
+    if "bias" in params:
+        outputs += params["bias"][None]
     if adapter := params.get("kernel_lora"):
         outputs += rows @ adapter["down"] @ adapter["up"]
     return outputs.reshape(*x.shape[:-1], -1)

@@ -70,6 +70,11 @@ def trained_part(model: Any, frozen: tuple[Params, PyTree] | None = None) -> Mod
     return Model(init, with_next_state(model.apply), layers, activations)
 
 
+def whole_params(model: Model, params: Params) -> Params:
+    """A learner's parameters with the model's frozen ones."""
+    return _merge(params, model.frozen[0]) if model.frozen else params
+
+
 def _merge(tree: PyTree, part: Mapping[Any, Any]) -> PyTree:
     if not part:
         return tree

@@ -1,5 +1,6 @@
 """Finds and reads a checkpoint's files, in a folder or on Hugging Face."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -36,6 +37,13 @@ def locate(weights: Weights, name: str = TENSORS) -> Path:
             f"{str(weights)!r} is no folder, and Hugging Face did not give its {name} ({cause}). "
             "To work offline, put that file in a folder, and name the folder as the weights."
         ) from None
+
+
+def find(weights: Weights, name: str) -> Path | None:
+    """A file that a checkpoint need not have."""
+    with contextlib.suppress(InputError):
+        return file if (file := locate(weights, name)).exists() else None
+    return None
 
 
 def read_tensors(file: Path) -> dict[str, np.ndarray]:

@@ -57,17 +57,23 @@ def with_lora(
     model = as_model(model)
     if model.frozen is None:
         model = _frozen_but_for_its_head(model, spec)
-    paths = _chosen(traverse_util.flatten_dict((model.frozen or ({}, {}))[0]), targets)
+    frozen = traverse_util.flatten_dict((model.frozen or ({}, {}))[0])
+    paths = _chosen(
+        [p for p, x in frozen.items() if jnp.ndim(x) > 1 + (p[0] in model.stacked)], targets
+    )
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
         params, state = model.init(key, spec)
         flat = traverse_util.flatten_dict(params, keep_empty_nodes=True)
         keys = jax.random.split(jax.random.fold_in(key, 1), len(paths))
         for path, own in zip(paths, keys, strict=True):
-            flat[*path[:-1], f"{path[-1]}{_SUFFIX}"] = _adapter(own, flat[path], rank)
+            make: Any = functools.partial(_adapter, rank=rank)
+            if path[0] in model.stacked:
+                make, own = jax.vmap(make), jax.random.split(own, len(flat[path]))
+            flat[*path[:-1], f"{path[-1]}{_SUFFIX}"] = make(own, flat[path])
         return traverse_util.unflatten_dict(flat), state
 
-    apart = {layer.name for layer in model.layers or () if layer.takes_adapters}
+    apart = {layer.name for layer in model.layers or () if layer.takes_adapters} | {*model.stacked}
 
     def adapted(params: Params) -> Params:
         merged = _merged({k: x for k, x in params.items() if k not in apart}, scale)
@@ -84,7 +90,11 @@ def with_lora(
         layer._replace(apply=functools.partial(one_layer, layer)) for layer in model.layers
     )
     activations = model.activations and on_merged(model.activations)
-    return Model(init, on_merged(model.apply), layers, activations, model.frozen)
+    whole = model.save
+    save = whole and (lambda params, folder: whole(_merged(params, scale), folder))
+    return Model(
+        init, on_merged(model.apply), layers, activations, model.frozen, model.stacked, save
+    )
 
 
 def _adapter(key: jax.Array, matrix: jax.Array, rank: int) -> dict[str, jax.Array]:
@@ -112,8 +122,8 @@ def _scaled(params: Params, scale: Scalar) -> Params:
     return traverse_util.unflatten_dict(flat | ups)
 
 
-def _chosen(frozen: dict[Path, Any], targets: Sequence[str] | None) -> list[Path]:
-    matrices = {p: f"/{'/'.join(map(str, p))}/" for p, x in frozen.items() if jnp.ndim(x) > 1}
+def _chosen(paths: list[Path], targets: Sequence[str] | None) -> list[Path]:
+    matrices = {path: f"/{'/'.join(map(str, path))}/" for path in paths}
     if not matrices:
         raise InputError("LoRA needs a matrix outside the head, and this model has none.")
 

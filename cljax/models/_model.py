@@ -1,6 +1,7 @@
 """The interface between a network and a method."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +43,9 @@ class Model(NamedTuple):
         evaluation mode, for `Context.activations`. A sequence needs none.
       frozen: A part of the parameters and a part of the state that never change, as `with_frozen`
         sets them. The functions above are still those of the whole network.
+      stacked: The keys of the parameters whose arrays have a leading axis of layers, for a `scan`.
+        Each layer gets its own adapters from `with_lora`, and adds them as in `Layer`.
+      save: `save(params, folder)` writes the whole network as another library reads it.
     """
 
     init: Callable[[jax.Array, Spec], tuple[Params, PyTree]]
@@ -49,3 +53,5 @@ class Model(NamedTuple):
     layers: tuple[Layer, ...] | None = None
     activations: Callable[[Params, PyTree, PyTree, jax.Array], dict[str, Any]] | None = None
     frozen: tuple[Params, PyTree] | None = None
+    stacked: tuple[Any, ...] = ()
+    save: Callable[[Params, Path], None] | None = None

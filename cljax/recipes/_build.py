@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from cljax import _checks, data, methods, models, training
 from cljax._errors import InputError
 from cljax.methods._core.hooks import why_boundaries
+from cljax.recipes._benchmarks import TEXT
 from cljax.recipes._general import GENERAL
 from cljax.recipes._measure import make_monitor, measure
 from cljax.recipes._methods import mechanisms_by_entry
@@ -16,6 +17,7 @@ from cljax.recipes._network import check_model, make_model
 from cljax.recipes._optimizer import DECAYS, make_decay, make_optimizer
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import upgrade
+from cljax.recipes._text import check_text
 from cljax.recipes._validation import check_effect, check_requirements, check_values
 from cljax.training._evaluate import held_out
 from cljax.training._memory import check_arrays, check_size, size_of
@@ -32,6 +34,7 @@ def make_method(config: Config, num_classes: int, spec: data.Spec | None = None)
     config = upgrade(config)
     check_requirements(config, "data", "model", "optimiser")
     check_values(config, "model", "optimiser")
+    check_text(config)
     method = build_method(config, num_classes, make_model(config, num_classes, spec))
     check_effect([config], refuse=False)
     return method
@@ -50,6 +53,7 @@ def check_before_reading(config: Config) -> None:
     """Raises what needs no data, which may take a download."""
     groups = "data", "model", "optimiser", "training", "evaluation"
     check_values(config, *groups)
+    check_text(config)
     check_requirements(config, *groups)
     check_model(config)
     reason = why_boundaries(_mechanisms(config))
@@ -71,6 +75,7 @@ def build_method(
     """
     mechanisms = list(map(adapt, _mechanisms(config)))
     model = make_model(config, num_classes) if model is None else model
+    is_text = config["benchmark"] == TEXT
     return methods.learner(
         model,
         make_optimizer(config, model),
@@ -79,7 +84,9 @@ def build_method(
         active_classes=config["active_classes"],
         restart_optimizer=config["restart_optimizer"],
         bfloat16=config["bfloat16"],
+        problem=data.Problem.sequence(config["context"], num_classes) if is_text else None,
         updates=config["updates"],
+        accumulate=config["accumulate"],
     )
 
 

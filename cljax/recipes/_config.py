@@ -7,7 +7,7 @@ from typing import Any
 from cljax import _checks, methods
 from cljax._errors import InputError
 from cljax.data._task import SCENARIOS
-from cljax.recipes._benchmarks import parse_benchmark
+from cljax.recipes._benchmarks import TEXT, parse_benchmark
 from cljax.recipes._defaults import default_config
 from cljax.recipes._general import GENERAL, with_implications
 from cljax.recipes._methods import entries_of, key_of, scenarios_of
@@ -36,7 +36,8 @@ def configure(
     Args:
       method: A name in `methods.registry()`, or several joined by "+" for one learner with all
         their mechanisms. Each part's own settings are then named as "er.buffer_size" is.
-      benchmark: "split-", "permuted-", "rotated-" or "blurry-", and a name for `data.load`.
+      benchmark: "split-", "permuted-", "rotated-" or "blurry-", and a name for `data.load`, or
+        "text" with the setting `data`.
       scenario: By default "class" for a split or blurry benchmark, and "domain" for the others,
         or else the one that the preset or the method supports.
       seeds: How many, or which. By default one, or as many as the preset's paper used.
@@ -65,6 +66,9 @@ def resolve_names(
     usual, fit = "class" if kind in ("split", "blurry") else "domain", covers or supported
     scenario = scenario or (usual if usual in fit else fit[0])
     _checks.choice("scenario", scenario, SCENARIOS)
+    if kind == TEXT and scenario != "domain":
+        why = f"not {scenario}" if "domain" in supported else f"which {method} does not support"
+        raise InputError(f"The scenario of text is domain, {why}.")
     if scenario not in supported:
         raise InputError(f"{method} needs the scenario {' or '.join(supported)}, not {scenario}.")
     if preset is not None and scenario not in covers:

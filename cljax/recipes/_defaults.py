@@ -6,11 +6,14 @@ from importlib import resources
 from typing import Any
 
 from cljax import methods
-from cljax.recipes._benchmarks import CUSTOM, benchmark_defaults, parse_benchmark
+from cljax.recipes._benchmarks import CUSTOM, TEXT, benchmark_defaults, parse_benchmark
 from cljax.recipes._general import GENERAL
 from cljax.recipes._methods import entries_of, keyed, own_settings
 from cljax.recipes._presets import PRESETS
 from cljax.recipes._setting import Setting
+
+# What `experiments/language` chose for the small decoder.
+_TUNED_ON_TEXT: dict[str, dict[str, Any]] = {}
 
 
 def records_of(method: str, benchmark: str) -> dict[str, Setting]:
@@ -60,6 +63,8 @@ def _tuned(entry: methods.Entry, benchmark: str, scenario: str) -> dict[str, Any
 
     A blurry one counts as split.
     """
+    if benchmark == TEXT:
+        return _TUNED_ON_TEXT.get(entry.name, {})
     benchmark = benchmark.replace("blurry-", "split-", 1)
     own = tuned_values(entry.name, benchmark.replace(f"-{CUSTOM}", "-digits"), scenario)
     borrowed = tuned_values(entry.name, f"{parse_benchmark(benchmark)[0]}-mnist", scenario)

@@ -14,13 +14,14 @@ from cljax.models._networks import ACTIVATIONS
 from cljax.models._pretrained_resnet import WEIGHTS
 from cljax.models._resnet import STATISTICS
 from cljax.optim._cyclic import MODES
+from cljax.recipes._benchmarks import KINDS, TEXT
 from cljax.recipes._methods import entries_of, make_mechanisms
 from cljax.recipes._optimizer import DECAYS
 from cljax.recipes._setting import Config, Setting, choice, count, number, optional
 
 RESNETS = ("resnet18", "pretrained")
 _PRETRAINED_ONLY = ("normalize", "pretrained"), ("backbone", "shared")
-MODELS = ("mlp", "convnet", *RESNETS, "identity")
+MODELS = ("mlp", "convnet", *RESNETS, "identity", "decoder")
 
 
 def _flag_or_nothing(name: str, value: Any) -> None:
@@ -39,6 +40,9 @@ def _check_model(name: str, value: Any) -> None:
 
 def _model_implies(config: Config, given: Config) -> Config:
     model, implied = given.get("model", config["model"]), {}
+    if config.get("benchmark") == TEXT:  # a rate for random weights would ruin trained ones
+        rate = 1e-3 if given.get("lora_rank", config["lora_rank"]) else 5e-5
+        return {"learning_rate": rate} if given.get("model") == "pretrained" else {}
     if model != config["model"]:  # the old one's settings go
         implied = {name: GENERAL[name].default for name in ("filters", "stem", "statistics")}
         implied |= {k: GENERAL[k].default for k, v in _PRETRAINED_ONLY if str(config[k]) == v}
@@ -51,6 +55,8 @@ def _model_implies(config: Config, given: Config) -> Config:
 
 
 def _backbone_implies(config: Config, given: Config) -> Config:
+    if config.get("benchmark") == TEXT:
+        return {}
     still = given.get("backbone") in ("frozen", "shared") or bool(given.get("lora_rank"))
     # The first release let them run under slda, and its stored configs say so.
     still |= "slda" in str(config.get("method")).split("+") and config.get("format") != 1
@@ -75,7 +81,7 @@ def _replaces(name: str, other: str) -> Any:
 def _draws(config: Config) -> bool:
     order = "class_order" in config and str(config["class_order"]) == "shuffled"
     chooses = bool(config["validation"]) or config["per_class"] is not None
-    return order or chooses or config["benchmark"].startswith(("permuted", "blurry"))
+    return order or chooses or config["benchmark"].startswith(("permuted", "blurry", TEXT))
 
 
 def _normalizes(config: Config) -> bool:
@@ -128,6 +134,7 @@ def _is_given(*names: str) -> Condition:
 
 
 _DENSE = one_of("model", "mlp", "convnet")
+_SIZED = one_of("model", "mlp", "convnet", "decoder")
 _HIDDEN: Condition = "a hidden layer", lambda c: c["model"] == "convnet" or c["depth"] != 0
 _WEIGHTS: Condition = "a model with weights", _has_weights
 _TRAINS: Condition = "a model with weights to train", _has_weights_to_train
@@ -146,12 +153,19 @@ _MONITORED = _is_given("eval_every", "eval_around", "eval_examples", "eval_metri
 
 _DATA = [
     Setting("data", None, "your own table, .npz or folder, which is the data set named custom"),
-    Setting("label", None, "the column or array of your data that has the labels", own_data=True),
+    Setting(
+        "label",
+        None,
+        "the column or array of your data that has the labels",
+        kinds=KINDS,
+        own_data=True,
+    ),
     Setting(
         "reader",
         2,
         "1 reads and scales your data as the runs stored without this setting did",
         number(least=1, most=2),
+        kinds=KINDS,
         own_data=True,
         before=1,
     ),
@@ -201,6 +215,17 @@ _DATA = [
         applies=[one_of("blur", "gaussian")],
         kinds=("blurry",),
     ),
+    Setting("context", 128, "tokens in a sequence (text)", count(), kinds=(TEXT,)),
+    Setting("text_field", "text", "where a .jsonl's records have it (text)", kinds=(TEXT,)),
+    Setting(
+        "test_share",
+        0.1,
+        "of each task's documents (text)",
+        number(positive=True, most=0.9),
+        kinds=(TEXT,),
+    ),
+    Setting("eval_only", None, "names of tasks that are never trained on (text)", kinds=(TEXT,)),
+    Setting("anchored", None, "the same, but the method guards them (text)", kinds=(TEXT,)),
     Setting("schedule", None, "joint, cumulative, or the task of each stage, such as 0,1,0"),
     Setting(
         "stream_seed",
@@ -221,6 +246,7 @@ _DATA = [
         True,
         "use your data's own validation split if it has one; giving validation turns this off",
         flag,
+        kinds=KINDS,
         own_data=True,
     ),
     Setting(
@@ -242,7 +268,7 @@ _DATA = [
     Setting(
         "weights",
         WEIGHTS,
-        "of a ResNet-18, a ViT or a DINOv2: a folder, a file or a name on Hugging Face",
+        "of a ResNet-18, ViT, DINOv2 or Llama: a folder, a file or a name on Hugging Face",
         requires=(
             "pretrained, or features=true",
             lambda c: c["model"] == "pretrained" or c["features"],
@@ -259,15 +285,41 @@ _MODEL = [
     Setting(
         "model",
         "mlp",
-        "mlp, convnet, resnet18, pretrained (see weights), identity, or MODULE:FUNCTION",
+        "mlp, convnet, resnet18, pretrained (see weights), identity, decoder, or MODULE:FUNCTION",
         _check_model,
         implies=_model_implies,
         imports=True,
     ),
     Setting(
-        "width", 256, "of each dense hidden layer", count(), applies=[_DENSE, nonzero("depth")]
+        "width",
+        256,
+        "of each dense hidden layer, or of a decoder",
+        count(),
+        applies=[_SIZED, nonzero("depth")],
     ),
-    Setting("depth", 2, "dense hidden layers", count(0, most=10_000), applies=[_DENSE]),
+    Setting(
+        "depth",
+        2,
+        "dense hidden layers, or a decoder's blocks",
+        count(0, most=10_000),
+        applies=[_SIZED],
+    ),
+    Setting(
+        "heads",
+        4,
+        "of a decoder's attention (text)",
+        count(),
+        requires=one_of("model", "decoder"),
+        kinds=(TEXT,),
+    ),
+    Setting(
+        "remat",
+        False,
+        "compute each block again in the backward pass, to save memory (text)",
+        flag,
+        requires=one_of("model", "decoder", "pretrained"),
+        kinds=(TEXT,),
+    ),
     Setting(
         "activation",
         "relu",
@@ -389,6 +441,14 @@ _OPTIMISER = [
         "constant, cosine or step (over each task), triangular, triangular2, exp_range or plateau",
         choice("constant", *DECAYS, *MODES, "plateau"),
         applies=_MOVES,
+    ),
+    Setting(
+        "warmup",
+        0.0,
+        "the share of each task in which the rate rises from 0, before the cosine",
+        number(most=0.9),
+        applies=_MOVES,
+        requires=one_of("lr_schedule", "cosine"),
     ),
     Setting(
         "milestones",
@@ -590,6 +650,7 @@ _TRAINING = [
         ],
     ),
     Setting("updates", 1, "on each batch", count(), applies=[_TRAINS]),
+    Setting("accumulate", 1, "parts in which a step takes its batch, to save memory", count()),
     Setting("augment", None, "crop-flip or simclr", optional(choice("crop-flip", "simclr"))),
     Setting(
         "active_classes",

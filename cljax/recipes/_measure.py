@@ -40,7 +40,7 @@ def measure_with_gaps(
     if result.curves is None:
         return result.metrics, None
     gaps = result.curves.gaps(window, smoothing)
-    return result.metrics | result.curves._summarise(gaps, window), gaps
+    return result.metrics | result.curves._summarise(gaps, window, smoothing), gaps
 
 
 def _metric(name: str) -> tuple[str, Any]:

@@ -8,6 +8,7 @@ from cljax._errors import InputError
 from cljax.data import Spec
 from cljax.models._adapters import as_model
 from cljax.models._hub import is_transformer
+from cljax.recipes._benchmarks import TEXT
 from cljax.recipes._plugins import load_function
 from cljax.recipes._setting import Config
 
@@ -17,6 +18,12 @@ def check_model(config: Config) -> None:
     name, statistics = config["model"], config["statistics"]
     if name not in _BUILT_IN:
         load_function("model", name)
+    if config["benchmark"] == TEXT and name in _BUILT_IN.keys() - {"decoder", "pretrained"}:
+        raise InputError(f"For text, model is decoder, pretrained or your own, not {name}.")
+    if config["benchmark"] == TEXT:
+        return
+    if name == "decoder":
+        raise InputError("model=decoder is for --benchmark text.")
     if config["features"] and name in ("convnet", "resnet18", "pretrained"):
         raise InputError(f"model={name} needs images, and features=true makes vectors of them.")
     if statistics == "batch" and config["scenario"] != "task":
@@ -59,6 +66,8 @@ def _resnet(config: Config, num_classes: int) -> Any:
 def _pretrained(config: Config, num_classes: int) -> Any:
     weights, statistics = config["weights"], config["statistics"]
     frozen = config["backbone"] == "shared" or bool(config["lora_rank"])
+    if config["benchmark"] == TEXT:
+        return models.pretrained_decoder(weights, frozen=frozen, remat=config["remat"])
     if not is_transformer(weights):
         return models.pretrained_resnet18(
             num_classes, weights, statistics=statistics, frozen=frozen
@@ -67,6 +76,12 @@ def _pretrained(config: Config, num_classes: int) -> Any:
         raise InputError(f"statistics=batch is for a ResNet, and {weights} is a transformer.")
     return models.pretrained_vit(
         num_classes, weights, image_size=config["image_size"], frozen=frozen
+    )
+
+
+def _decoder(config: Config, num_classes: int) -> Any:
+    return models.decoder(
+        num_classes, **{k: config[k] for k in ("width", "depth", "heads", "remat")}
     )
 
 
@@ -86,5 +101,6 @@ _BUILT_IN = {
     "convnet": _dense,
     "resnet18": _resnet,
     "pretrained": _pretrained,
+    "decoder": _decoder,
     "identity": lambda config, num_classes: models.identity(num_classes),
 }

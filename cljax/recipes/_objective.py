@@ -19,6 +19,12 @@ _COSTS = (
     "gap_area",
     "gap_width",
     "gap_time_to_recover",
+    "perplexity",
+    "average_loss",
+    "loss_forgetting",
+    "untrained_loss_rise",
+    "loss_gap_height",
+    "loss_gap_area",
 )
 
 

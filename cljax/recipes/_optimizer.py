@@ -36,6 +36,8 @@ def make_decay(config: Mapping[str, Any]) -> methods.Mechanism:
     """For one of `DECAYS`."""
     unit = "epochs" if config["steps"] is None else "steps"
     length, given = config[unit] or 1, config["milestones"]
+    if config["lr_schedule"] == "cosine" and (rise := config["warmup"] * length):
+        return methods.rate_decay(optax.warmup_cosine_decay_schedule(0, 1, rise, length), unit=unit)
     if config["lr_schedule"] == "cosine":
         return methods.rate_decay(optax.cosine_decay_schedule(1.0, length), unit=unit)
     milestones = [length / 2, 3 * length / 4] if given is None else np.ravel(given).tolist()

@@ -9,7 +9,7 @@ import jax
 from cljax import _checks
 from cljax._files import plain
 from cljax.methods._core import Condition
-from cljax.recipes._benchmarks import KINDS
+from cljax.recipes._benchmarks import KINDS, TEXT
 
 Config: TypeAlias = Mapping[str, Any]
 Check: TypeAlias = Callable[[str, Any], None]
@@ -44,7 +44,7 @@ class Setting:
     traced: bool = False
     applies: Sequence[Condition] = ()
     requires: Condition | None = None
-    kinds: tuple[str, ...] = KINDS
+    kinds: tuple[str, ...] = (*KINDS, TEXT)
     own_data: bool = False
     implies: Callable[[Config, Config], Config] | None = None
     imports: bool = False

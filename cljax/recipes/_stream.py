@@ -18,10 +18,11 @@ from cljax.data._sources import BUILT_IN
 from cljax.data._stack import PARTS
 from cljax.data._task import Source
 from cljax.models._hub import is_transformer
-from cljax.recipes._benchmarks import CUSTOM, parse_benchmark
+from cljax.recipes._benchmarks import CUSTOM, TEXT, parse_benchmark
 from cljax.recipes._general import GENERAL
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import upgrade
+from cljax.recipes._text import text_stream
 from cljax.recipes._validation import check_values
 from cljax.training._checkpoint.fingerprint import digest
 
@@ -64,11 +65,17 @@ class Streams:
         """The one that all seeds share, or a list of each one's own."""
         by_seed = has_order_by_seed(config)
         if (key := _key(config) + (repr(config["seeds"]) if by_seed else "")) not in self._streams:
-            self._streams[key] = _streams_of(config, self.dataset(config))
+            if config["benchmark"] == TEXT:
+                self._streams[key] = [scheduled(text_stream(config), config["schedule"])]
+            else:
+                self._streams[key] = _streams_of(config, self.dataset(config))
         return self._streams[key] if by_seed else self._streams[key][0]
 
     def checksum(self, config: Config) -> str:
         """It covers the data's own validation split only for a run that uses it."""
+        if config["benchmark"] == TEXT:  # of the sequences, so of the tokenizer and the split too
+            source = self.stream(config).test._source
+            return digest(source.inputs, source.host)
         dataset = self.dataset(config)
         if (key := _key(config, without=_AFTER_READING)) not in self._checksums:
             self._checksums[key] = dataset.checksum()

@@ -32,7 +32,7 @@ def check_requirements(config: Config, *groups: str) -> None:
     old = format_1_defaults({"benchmark": config["benchmark"]})
     today = _todays_defaults(config)
     for name, setting in GENERAL.items():
-        if setting.group not in groups or setting.requires is None:
+        if setting.group not in groups or setting.requires is None or name not in config:
             continue
         usual = setting.default, setting.when_absent, old.get(name, setting.default), today[name]
         changed = not any(same_value(config[name], value) for value in usual)

@@ -1,6 +1,7 @@
 """A comparison as text, Markdown, LaTeX and CSV. Names and paths stay text in each."""
 
 import csv
+import functools
 import io
 import re
 from collections.abc import Mapping, Sequence
@@ -10,15 +11,15 @@ import numpy as np
 
 from cljax.report._compare import Group
 from cljax.report._doubts import MARK, budget_notes, doubts_of
+from cljax.report._losses import LOSS_UNITS, loss_cells, task_names
+from cljax.report._numbers import mean_and_deviation, percent, plus_minus
 from cljax.report._results import evaluated_stages
 from cljax.report._table import (
     aligned,
     cautions,
     columns,
     filled_columns,
-    mean_and_deviation,
     paper_figure,
-    percent,
 )
 from cljax.report._tuning import tuning_notes
 
@@ -84,6 +85,7 @@ def _rows(group: Group) -> list[list[str]]:
     rows = []
     for label, run in group.runs.items():
         row = {"run": label, "seeds": str(len(run["config"]["seeds"]))}
+        row |= loss_cells(run)
         titles = columns(run) | {"gap_height": "gap height"}
         row |= {title: percent(run["metrics"].get(name)) for name, title in titles.items()}
         row["accuracy"] += MARK * bool(doubts_of(run))
@@ -92,25 +94,26 @@ def _rows(group: Group) -> list[list[str]]:
 
 
 def _matrix(run: Mapping[str, Any]) -> list[str]:
-    """The accuracies as a table, of evenly spaced rows and columns if there are many."""
-    accuracy, stages = np.array(run["accuracy"], float).transpose(1, 2, 0), evaluated_stages(run)
+    """The accuracies or the losses, in evenly spaced rows and columns if there are many."""
+    scores = np.array(run.get("loss", run["accuracy"]), float).transpose(1, 2, 0)
+    cell: Any = functools.partial(plus_minus, digits=3) if "loss" in run else percent
+    stages, names = evaluated_stages(run), task_names(run)
     shown, tasks = (
         range(n) if n <= _MOST_SHOWN else np.linspace(0, n - 1, 10).round().astype(int)
-        for n in accuracy.shape[:2]
+        for n in scores.shape[:2]
     )
-    rows = [["after stage", *(f"task {task}" for task in tasks)]]
-    rows += [[str(stages[i]), *(percent(accuracy[i, task]) for task in tasks)] for i in shown]
-    if (len(shown), len(tasks)) == accuracy.shape[:2]:
+    rows = [["loss " * ("loss" in run) + "after stage", *(names[task] for task in tasks)]]
+    rows += [[str(stages[i]), *(cell(scores[i, task]) for task in tasks)] for i in shown]
+    if (len(shown), len(tasks)) == scores.shape[:2]:
         return [_markdown_table(rows)]
-    counts = (
-        f"{len(shown)} of {len(accuracy):,} rows and {len(tasks)} of {accuracy.shape[1]:,} tasks"
-    )
+    counts = f"{len(shown)} of {len(scores):,} rows and {len(tasks)} of {scores.shape[1]:,} tasks"
     return [_markdown_table(rows), f"These are {counts}. The results file has them all."]
 
 
 def _notes(group: Group) -> list[str]:
     notes = (note for run in group.runs.values() for note in paper_figure(run)[1])
-    return [_UNITS, *cautions(group.runs), *dict.fromkeys(notes)]
+    units = [_UNITS, *{LOSS_UNITS for run in group.runs.values() if "loss" in run}]
+    return [*units, *cautions(group.runs), *dict.fromkeys(notes)]
 
 
 def _markdown_table(rows: list[list[str]]) -> str:

@@ -20,7 +20,7 @@ MARK = "*"
 _BUDGET = ["model", "width", "depth", "filters", "stem", "features", "backbone", "augment"]
 _BUDGET += ["weights", "image_size", "lora_rank"]
 _BUDGET += ["epochs", "steps", "batch_size", "grow_batch", "per_class", "validation", "schedule"]
-_LATER = ["dropout", "updates", "boundaries", "shuffle"]
+_LATER = ["dropout", "updates", "boundaries", "shuffle", "anchored"]
 
 Run = Mapping[str, Any]
 

@@ -1,7 +1,7 @@
 """The plots that end a run."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from cljax.report._losses import task_names
+from cljax.report._numbers import mean_and_deviation
 from cljax.report._results import evaluated_stages
-from cljax.report._table import mean_and_deviation, title
+from cljax.report._table import title
 
 Runs = Mapping[str, Mapping[str, Any]]  # results by label, all of one stream
 
@@ -55,6 +57,23 @@ def save_plot(runs: Runs, path: epath.Path) -> None:
     _save(figure, runs, path)
 
 
+@rc_context({"text.parse_math": False})
+def save_losses(runs: Runs, path: epath.Path) -> None:
+    """The loss on each task after each stage, in one panel a task. Of many, the first nine."""
+    first = next(iter(runs.values()))
+    figure, panels = _panels(task_names(first)[:9])
+    for task, axes in enumerate(panels):
+        for i, (label, run) in enumerate(runs.items()):
+            loss = np.insert(np.array(run["loss"], float), 0, run["initial_loss"], 1)[..., task]
+            x = np.array([-1, *evaluated_stages(run)]) + 1
+            _line(axes, x, loss, f"C{i}", textwrap.fill(label, 30) * (task == 0))
+        axes.set(xlabel="stages trained", ylabel="loss")
+        axes.yaxis.set_major_locator(MaxNLocator())
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    _save(figure, runs, path)
+
+
 def by_stage(run: Mapping[str, Any]) -> dict[str, Any]:
     """What `save_stages` draws of it, each [seed, stage]."""
     both = {**run.get("info", {}), **run}
@@ -84,18 +103,18 @@ def save_stages(runs: Runs, path: epath.Path) -> None:
 
 @rc_context({"text.parse_math": False})
 def save_curves(runs: Runs, path: epath.Path) -> None:
-    """Each task's accuracy by step, with ± one standard deviation, in one panel a method."""
+    """Each task's accuracy or loss by step, ± one standard deviation, in one panel a method."""
     figure = Figure(figsize=(10, 0.6 + 2.6 * len(runs)), layout="constrained")
     panels = figure.subplots(len(runs), squeeze=False)[:, 0]
     for axes, (label, run) in zip(panels, runs.items(), strict=True):
         steps, stages = np.array(run["curves"]["steps"]), run["curves"]["stages"]
         for name, by_seed in _curves_to_show(run).items():
-            y, dy = _band(100 * by_seed)
+            y, dy = _band(by_seed)
             axes.plot(steps, y, linewidth=1, label=name)
             axes.fill_between(steps, y - dy, y + dy, alpha=0.2, linewidth=0)
         for switch in steps[np.flatnonzero(np.diff(stages))] if stages[-1] < _MANY else ():
             axes.axvline(switch, color="0.8", linewidth=0.8, zorder=0)
-        axes.set(xlabel="step", ylabel="accuracy (%)", title=label)
+        axes.set(xlabel="step", ylabel="loss" if "loss" in run else "accuracy (%)", title=label)
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
     _save(figure, runs, path)
@@ -141,13 +160,15 @@ def _begun(run: Mapping[str, Any], stages: np.ndarray) -> np.ndarray:
 
 def _curves_to_show(run: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """By label, each [seed, evaluation]. Beyond ten tasks, colours would repeat."""
-    accuracy = np.array(run["curves"]["accuracy"], float)
+    curves, names = run["curves"], task_names(run)
+    scores = np.array(curves["values"]["loss"] if "loss" in run else curves["accuracy"], float)
+    scores *= 1 if "loss" in run else 100
     if "evaluated" in run:
-        return {"the current task": accuracy[..., 0]}
-    if accuracy.shape[2] <= 10:
-        return {f"task {task}": accuracy[..., task] for task in range(accuracy.shape[2])}
-    so_far = accuracy.mean(2, where=_begun(run, np.array(run["curves"]["stages"])))
-    return {"task 0": accuracy[..., 0], "the tasks so far": so_far}
+        return {"the current task": scores[..., 0]}
+    if len(names) <= 10:
+        return {name: scores[..., task] for task, name in enumerate(names)}
+    so_far = scores.mean(2, where=_begun(run, np.array(curves["stages"])))
+    return {names[0]: scores[..., 0], "the tasks so far": so_far}
 
 
 def _line(axes: Any, x: np.ndarray, by_seed: np.ndarray, colour: str, label: str = "") -> Any:
@@ -158,12 +179,12 @@ def _line(axes: Any, x: np.ndarray, by_seed: np.ndarray, colour: str, label: str
     return axes.plot(x, mean, "o-" if len(x) <= _MANY else "-", color=colour, label=label)[0]
 
 
-def _panels(runs: Runs) -> tuple[Figure, list[Any]]:
-    """For a matrix of each run."""
-    columns = min(len(runs), 3)
-    rows = -(-len(runs) // columns)
+def _panels(titles: Collection[str]) -> tuple[Figure, list[Any]]:
+    """One square panel for each title."""
+    columns = min(len(titles), 3)
+    rows = -(-len(titles) // columns)
     figure = Figure(figsize=(1 + 3.4 * columns, 0.5 + 3.2 * rows), layout="constrained")
-    for i, label in enumerate(runs):
+    for i, label in enumerate(titles):
         axes = figure.add_subplot(rows, columns, i + 1)
         axes.set_title(textwrap.fill(label, 36), size=10)
         for axis in (axes.xaxis, axes.yaxis):

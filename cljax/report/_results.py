@@ -41,6 +41,9 @@ def describe(
     if result.evaluated is not None:
         limited = {"format": LIMITED_FORMAT, "evaluated": result.evaluated}
         limited["learning_accuracy"] = result.learning_accuracy
+    losses = (
+        {} if result.loss is None else {"loss": result.loss, "initial_loss": result.initial_loss}
+    )
     return plain(
         {
             "format": FORMAT,
@@ -53,6 +56,7 @@ def describe(
             "accuracy": result.accuracy,
             **limited,
             "initial_accuracy": result.initial_accuracy,
+            **losses,
             "metrics": metrics,
             "info": result.info,
             "curves": curves and _curves(curves),

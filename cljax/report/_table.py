@@ -14,6 +14,8 @@ from cljax.recipes._setting import spell
 from cljax.recipes._stored import upgrade
 from cljax.recipes._stream import has_order_by_seed
 from cljax.report._doubts import MARK, budget_notes, doubts_of, footnotes
+from cljax.report._losses import LOSS_UNITS, final_by_task, loss_cells
+from cljax.report._numbers import percent, plus_minus
 from cljax.report._results import is_from_python
 from cljax.report._tuning import tuning_notes
 from cljax.training._doubts import named_tasks
@@ -27,6 +29,7 @@ COLUMNS = {
 _POOLED = {"pooled_accuracy": "pooled", "average_incremental_accuracy": "incremental"}
 _WHERE_MEASURED = {f"{title}_accuracy": title for title in ("learning", "online", "anytime")}
 _SCORED = ["data", "label", "tasks", "first_task", "class_order", "angles", "schedule"]
+_SCORED += ["context", "test_share", "eval_only", "anchored", "text_field"]
 _SCORED += ["stream_seed", "validation", "blur", "disjoint_share", "blurred_share", "blur_width"]
 _WORST = {
     "min_accuracy": "min-ACC",
@@ -43,10 +46,14 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     for run in runs:
         row = {"method": run["config"]["method"]}
         row |= {title: percent(run["metrics"].get(name)) for name, title in columns(run).items()}
+        row |= loss_cells(run)
         row["accuracy"] += MARK * bool(doubts_of(run))
         row["paper"], remarks = paper_figure(run)
         notes += remarks
-        row |= {k: plus_minus(v, 3) for k, v in run["metrics"].items() if k.startswith("final_")}
+        finals = {k: v for k, v in run["metrics"].items() if k.startswith("final_")}
+        row |= {
+            k: plus_minus(v, 3) for k, v in finals.items() if k != "final_loss" or "loss" not in run
+        }
         if "converged" in run["info"]:
             row["converged"] = percent(np.array(run["info"]["converged"], float).mean(1))
         if cost := run["cost"]:
@@ -56,18 +63,23 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         rows.append(row)
     by_method = {run["config"]["method"]: run for run in runs}
     notes = [*cautions(by_method), *notes]
-    order = ["method", "accuracy", "paper", *(_POOLED | _WHERE_MEASURED | COLUMNS).values()]
+    notes = [LOSS_UNITS] * ("loss" in runs[0]) + notes
+    order = ["method", *loss_cells(runs[0]), "accuracy", "paper"]
+    order += [*(_POOLED | _WHERE_MEASURED | COLUMNS).values()]
     order.append("converged")
     unit = f"percent on the {config['evaluate_on']} set, {_seeds(config)}"
     heading = f"{title(config)}{part_trained(runs[0])}: {unit}"
     table = _table(rows, order)
-    parts = heading, table, *_gap_tables(runs), "\n".join(dict.fromkeys(notes))
+    by_task = ["Each task's final loss", aligned(final_by_task(runs))] if "loss" in runs[0] else []
+    parts = heading, table, *by_task, *_gap_tables(runs), "\n".join(dict.fromkeys(notes))
     return "\n\n".join(filter(None, parts))
 
 
 def columns(run: Mapping[str, Any]) -> dict[str, str]:
     """Titles by metric. A stream that is cut as PyCIL's are, or blurry, gets two more."""
     config = run["config"]
+    if "loss" in run:  # forgetting is given in that
+        return {"average_accuracy": "accuracy"} | _WHERE_MEASURED
     uneven = config.get("first_task") or isinstance(config.get("tasks"), list | tuple)
     pooled = uneven or config.get("class_order") == "pycil" or "blur" in config
     return COLUMNS | (_POOLED if pooled else {}) | _WHERE_MEASURED
@@ -154,25 +166,6 @@ def _seeds(config: Mapping[str, Any]) -> str:
 def title(config: Mapping[str, Any]) -> str:
     own = f" ({os.path.basename(config['data'])})" if config.get("data") else ""
     return f"{config['benchmark']}{own}, {config['scenario'].capitalize()}-IL"
-
-
-def percent(fractions: Any) -> str:
-    return plus_minus(100 * np.array(fractions, float), 1)
-
-
-def plus_minus(values: Any, digits: int) -> str:
-    """Mean ± sample standard deviation, or nothing if a value is missing."""
-    mean, deviation = mean_and_deviation(values)
-    if np.isnan(mean):
-        return ""
-    text = f"{round(mean, digits) + 0.0:.{digits}f}"  # adding 0 turns −0.0 into 0.0
-    return text if np.isnan(deviation) else f"{text} ± {deviation:.{digits}f}"
-
-
-def mean_and_deviation(by_seed: Any) -> tuple[Any, Any]:
-    """Over the first axis. One seed has no sample standard deviation, so that is NaN."""
-    values = np.atleast_1d(np.array(by_seed, float))
-    return values.mean(0), values.std(0, ddof=1) if len(values) > 1 else np.nan * values[0]
 
 
 def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from cljax import metrics
+from cljax import _checks, metrics
 from cljax._types import PyTree
 from cljax.metrics import Gap
 
@@ -21,7 +21,8 @@ class Curves:
     Attributes:
       accuracy: [evaluation, task], as fractions. It is NaN after a failure. If evaluation is
         limited, its one column is of each stage's own tasks.
-      values: The same for each of the monitor's `metrics`, by name.
+      values: The same for each of the monitor's `metrics`, by name, and for the "loss" of a
+        problem that has a `count`.
       record: What the monitor's `record` gave, with an axis of evaluations.
       steps: After how many steps of the whole run each evaluation was made.
       stages: The stage of each evaluation.
@@ -49,9 +50,14 @@ class Curves:
         begun = np.logical_or.accumulate(np.array(self.trained))[:-1]
         return tuple((stage + 1, task) for stage, task in np.argwhere(begun).tolist())
 
-    def gaps(self, window: int | None = None, smoothing: int = 1) -> Gap:
-        """`metrics.gap` along a last axis, for each of `gap_places`. A gap ends with its stage."""
-        curves, found = jnp.swapaxes(self.accuracy, -1, -2), []
+    def gaps(self, window: int | None = None, smoothing: int = 1, metric: str = "accuracy") -> Gap:
+        """`metrics.gap` along a last axis, for each of `gap_places`. A gap ends with its stage.
+
+        With the `metric` "loss", which must be among the `values`, a gap is a rise.
+        """
+        _checks.choice("metric", metric, ["accuracy", *self.values.keys() & {"loss"}])
+        scores = self.accuracy if metric == "accuracy" else -self.values[metric]
+        curves, found = jnp.swapaxes(scores, -1, -2), []
         places = np.array(self.gap_places)
         for stage, switch in enumerate(self.switches if self.trained else (), 1):
             tasks = places[places[:, 0] == stage, 1]
@@ -69,14 +75,18 @@ class Curves:
         Each field of `gaps` is averaged over the gaps, so "gap_recovered" is a share, and a time
         to recover is NaN unless every gap did. De Lange et al.'s four are those at the run's end.
         "anytime_accuracy" leaves out the evaluation before any training.
-        "final_NAME" is a metric of the monitor's at the end, averaged over the tasks.
+        "final_NAME" is a metric of the monitor's at the end, averaged over the tasks. If one is the
+        "loss", the gaps are given in it too, as "loss_gap_height" and so on.
         """
-        return self._summarise(self.gaps(window, smoothing), window)
+        return self._summarise(self.gaps(window, smoothing), window, smoothing)
 
-    def _summarise(self, gaps: Gap, window: int | None) -> dict[str, jax.Array]:
+    def _summarise(self, gaps: Gap, window: int | None, smoothing: int) -> dict[str, jax.Array]:
         if not self.trained:
             return {}
         summary = {f"gap_{name}": value.mean(-1) for name, value in gaps._asdict().items()}
+        if "loss" in self.values:
+            rises = self.gaps(window, smoothing, "loss")._asdict()
+            summary |= {f"loss_gap_{name}": value.mean(-1) for name, value in rises.items()}
         steps, stages, trained = map(np.array, (self.steps, self.stages, self.trained))
         anytime = metrics.anytime_accuracy(self.accuracy[..., 1:, :], stages[1:], trained)
         summary["anytime_accuracy"] = anytime

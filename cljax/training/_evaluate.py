@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax import _checks, losses
-from cljax._arrays import blank, chunked_sum
+from cljax._arrays import blank, chunked_sum, over_positions
 from cljax._errors import InputError
-from cljax.data import Batch, Stream
+from cljax.data import Batch, Problem, Stream
+from cljax.data._problem import examples_at_once, mean_over_real, targets_in
 from cljax.data._stream import Tasks
 from cljax.methods import Method
 from cljax.training._monitor import Metric
@@ -19,13 +20,18 @@ from cljax.training._monitor import Metric
 _FROM_THE_MASK = 1e24  # a metric this large has read the −1e30 of a class that is masked
 
 
-def evaluate(method: Method, state: Any, stream: Stream, evaluate_on: str = "test") -> jax.Array:
+def evaluate(
+    method: Method, state: Any, stream: Stream, evaluate_on: str = "test", metric: str = "accuracy"
+) -> jax.Array:
     """The accuracy on each task's "test" or "validation" examples; NaN if a logit is NaN.
 
     That is the mean of the problem's score. For a regression it is R²: 1 − the squared error over
-    that of the targets' mean.
+    that of the targets' mean. The `metric` "loss" gives the mean of the problem's loss instead,
+    whose exponential is a sequence's perplexity.
     """
-    return task_means(method, state, stream, held_out(stream, evaluate_on), {})["accuracy"]
+    _checks.choice("metric", metric, ("accuracy", "loss"))
+    loss = {"loss": functools.partial(_loss, stream.problem)} if metric == "loss" else {}
+    return task_means(method, state, stream, held_out(stream, evaluate_on), loss)[metric]
 
 
 def task_means(
@@ -38,14 +44,17 @@ def task_means(
 ) -> dict[str, jax.Array]:
     """The accuracy and each metric, of all tasks or of the `wanted` ones in turn.
 
-    A −1 among those costs nothing, and gives NaN.
+    A −1 among those costs nothing, and gives NaN. A problem that has a `count` adds its "loss".
     """
+    problem = stream.problem
+    if problem.count is not None:
+        metrics = {**metrics, "loss": functools.partial(_loss, problem)}
 
     @functools.partial(jax.jit, inline=True)  # or a model's frozen weights would be compiled in
     def means(index: jax.Array, state: Any, tasks: Tasks) -> dict[str, jax.Array]:
         task = tasks[index]
 
-        def sums(places: jax.Array, valid: jax.Array) -> dict[str, jax.Array]:
+        def sums(places: jax.Array, valid: jax.Array) -> tuple[dict[str, jax.Array], Any]:
             batch = task.batch(places)
             batch = batch._replace(mask=batch.mask & valid)
             logits = scored_logits(method, state, stream, batch, index)
@@ -53,10 +62,14 @@ def task_means(
                 **metrics,
                 "accuracy": lambda logits, batch: task.problem.score(logits, batch, task),
             }
-            return {name: _total(name, f(logits, batch), batch) for name, f in every.items()}
+            totals = {
+                name: _total(name, f(logits, batch), batch, problem) for name, f in every.items()
+            }
+            return totals, targets_in(batch, problem).sum()
 
-        totals = chunked_sum(sums, task.capacity, 512)
-        return {name: total / task.size for name, total in totals.items()}
+        totals, targets = chunked_sum(sums, task.capacity, examples_at_once(problem, 512))
+        count = task.size if problem.count is None else targets
+        return {name: total / count for name, total in totals.items()}
 
     def one(index: jax.Array) -> dict[str, jax.Array]:
         arguments = index, state, tasks
@@ -102,7 +115,14 @@ def held_out(stream: Stream, on: str) -> Tasks:
     return tasks
 
 
-def _total(name: str, values: jax.Array, batch: Batch) -> jax.Array:
+def _loss(problem: Problem, logits: jax.Array, batch: Batch) -> jax.Array:
+    every = jnp.ones((len(logits), logits.shape[-1]), bool)  # `predict` has masked them
+    return problem.loss(logits, batch.labels, over_positions(every, logits))
+
+
+def _total(name: str, values: jax.Array, batch: Batch, problem: Problem) -> jax.Array:
+    if problem.is_sequence and getattr(values, "shape", None) == batch.labels.shape:
+        values = mean_over_real(values, batch.labels)
     if getattr(values, "shape", None) != batch.mask.shape:
         raise InputError(
             f"The metric {name!r} must give one value an example: for {len(batch.labels)} examples "
@@ -111,4 +131,4 @@ def _total(name: str, values: jax.Array, batch: Batch) -> jax.Array:
     values = values.astype(jnp.promote_types(values.dtype, "float32"))
     if name != "accuracy":
         values = jnp.where(abs(values) < _FROM_THE_MASK, values, jnp.nan)
-    return jnp.sum(values, where=batch.mask)
+    return jnp.sum(values * targets_in(batch, problem), where=batch.mask)

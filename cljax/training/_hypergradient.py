@@ -10,12 +10,11 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from cljax import _checks
-from cljax._arrays import over_positions
 from cljax._errors import InputError
 from cljax._types import PyTree
-from cljax.data import Batch, Stream
+from cljax.data import Stream
 from cljax.methods import Method
-from cljax.training._evaluate import held_out, task_means
+from cljax.training._evaluate import evaluate
 from cljax.training._result import Result
 from cljax.training._train import train
 
@@ -116,12 +115,7 @@ def hypergradient(
 
 
 def _held_out_loss(method: Method, result: Result, stream: Stream) -> jax.Array:
-    def loss(logits: jax.Array, batch: Batch) -> jax.Array:
-        every = jnp.ones((len(logits), logits.shape[-1]), bool)  # `predict` has masked them
-        return stream.problem.loss(logits, batch.labels, over_positions(every, logits))
-
-    tasks = held_out(stream, result.evaluate_on)
-    by_task = task_means(method, result.state, stream, tasks, {"loss": loss})["loss"]
+    by_task = evaluate(method, result.state, stream, result.evaluate_on, "loss")
     return by_task.mean(where=stream.trained.any(0))
 
 

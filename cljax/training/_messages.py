@@ -46,6 +46,8 @@ class Logger:
         else:
             values = {f"accuracy/task_{task}": float(x) for task, x in enumerate(accuracy)}
             values["average_accuracy"] = float(accuracy[self._trained[stage]].mean())
+        if last.loss is not None:
+            values |= {f"loss/task_{task}": float(x) for task, x in enumerate(last.loss.mean(0))}
         if last.scored is not None:
             values["online_accuracy"] = float(last.info["online_accuracy"].mean())
         self._log(values, self._starts[stage + 1])

@@ -35,6 +35,7 @@ class Monitor:
       future: Whether tasks that have not begun are evaluated within stages. If not they are NaN.
       metrics: By name, `metric(logits, batch)` gives one value an example, to average over each
         task beside the accuracy. One that reads a masked logit, as a future loss does, is NaN.
+        For a sequence it may give one value a position.
       record: `record(state)` gives any pytree of arrays to keep at each evaluation.
     """
 

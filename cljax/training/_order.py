@@ -129,8 +129,9 @@ class Line(Epochs):
         def read(stretch: Stretch, n: Any, stored: Any) -> tuple[Batch, jax.Array]:
             places = self.places(stream, stage, n, batch_size)
             labels, owners, rows, real, first = (x[places] for x in stretch)
-            inputs = source.prepare(source.read(rows) if stored is None else stored, owners)
             labels = labels if source.targets is None else source.targets[rows]
+            stored = source.read(rows) if stored is None else stored
+            inputs, labels = source.examples(stored, labels, owners)
             return Batch(inputs, labels, jnp.zeros_like(owners), real), real & first
 
         return read

@@ -11,6 +11,7 @@ import numpy as np
 from cljax._batching import same_in_all_lanes
 from cljax._constants import hoist_constants
 from cljax.data import Stream
+from cljax.methods._core.frozen import join_frozen
 from cljax.training import _memory
 from cljax.training._checkpoint.fingerprint import frozen_weights
 from cljax.training._parallel.lanes import Lanes, Parts
@@ -76,21 +77,24 @@ class Programs:
         def init(given: Given, stream: Stream) -> tuple[Any, Run]:
             nonlocal has_frozen
             run = Run(given.seed, jax.random.key(given.seed), given.settings)
-            state, frozen = self._of(run.settings).init(run.key, stream, given.state)
-            has_frozen = frozen is not None
+            start = None if given.state is None else join_frozen(given.state, frozen)
+            state, weights = self._of(run.settings).init(run.key, stream, start)
+            has_frozen = weights is not None
             _memory.check_state(state, runs, placement)
             return state, run
 
         # No pretrained weight is compiled in.
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), part)
         opened, arrays = hoist_constants(init, one, stream)
-        self._arrays = jax.tree.map(jnp.asarray, placement.replicate(arrays))
-        self._init = Program(lambda g, a, s: opened(a, g, s), 1, lanes, brief=True)
+        self._arrays = jax.tree.map(jnp.asarray, placement.hold(arrays))
+        self._init = Program(
+            lambda g, a, s: opened(a, g, s), 1, lanes, brief=stream.anchored is None
+        )
         self.state, self.run = self._init.prepare(part, self._arrays, stream)
         if frozen is not None:
-            frozen = jax.tree.map(jnp.asarray, placement.replicate(frozen))
+            frozen = jax.tree.map(jnp.asarray, placement.hold(frozen))
         elif has_frozen:
-            frozen = frozen_weights(stages.method, spec, placement.replicate)
+            frozen = frozen_weights(stages.method, spec, placement.hold)
         self.shared = Shared(stream, frozen, placement.replicate(by_seed))
 
         state = progress = None

@@ -39,6 +39,9 @@ class Result:
         unless evaluation is limited, by `eval_tasks` or `eval_stages`.
       evaluated: The stages after which all tasks were evaluated. The last always is.
       schedule: The stream's.
+      loss: As `accuracy`, for each real target, if the problem has a `count`. Otherwise None.
+      initial_loss: The same before any training.
+      is_sequence: Whether that loss is of tokens, and so has a perplexity.
     """
 
     state: Any
@@ -54,15 +57,36 @@ class Result:
     learning_accuracy: jax.Array | None = None
     evaluated: tuple[int, ...] | None = struct.field(pytree_node=False, default=None)
     schedule: tuple[tuple[int, ...], ...] | None = struct.field(pytree_node=False, default=None)
+    loss: jax.Array | None = None
+    initial_loss: jax.Array | None = None
+    is_sequence: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def metrics(self) -> dict[str, jax.Array]:
-        """Summaries by name: those in `cljax.metrics` that the evaluations allow."""
+        """Summaries by name: those in `cljax.metrics` that the evaluations allow.
+
+        With a `loss`, the final "average_loss" and "perplexity" are means over the trained tasks.
+        "loss_forgetting" is the final loss less the lowest earlier one, and "untrained_loss_rise"
+        the final less the initial loss of the tasks that are only evaluated or anchored.
+        """
         found = self._of_matrix() if self.evaluated is None else self._of_limited()
+        found |= {} if self.loss is None else self._of_loss(self.loss)
         if (counts := self.online_examples) is not None:
             total = jnp.sum(counts * self.info["online_accuracy"], -1, where=counts != 0)
             online = total / counts.sum(-1)
             found["online_accuracy"] = jnp.where(self.failure.stage < 0, online, jnp.nan)
+        return found
+
+    def _of_loss(self, loss: jax.Array) -> dict[str, jax.Array]:
+        trained = np.array(self.trained)
+        found = {"average_loss": metrics.average_accuracy(loss, trained)}
+        if self.is_sequence:
+            found["perplexity"] = metrics.average_accuracy(jnp.exp(loss), trained)
+        if self.evaluated is None:
+            found["loss_forgetting"] = metrics.forgetting(-loss, trained)
+            if len(untrained := np.flatnonzero(~trained.any(0))):
+                rise = loss[..., -1, :] - jnp.asarray(self.initial_loss)
+                found["untrained_loss_rise"] = rise[..., untrained].mean(-1)
         return found
 
     def _of_limited(self) -> dict[str, jax.Array]:
@@ -86,6 +110,6 @@ class Result:
             "forward_transfer": metrics.forward_transfer(accuracy, self.initial_accuracy, trained),
         }
         pooled = metrics.pooled_accuracy, metrics.average_incremental_accuracy
-        if self.sizes is not None:
+        if self.sizes is not None and self.loss is None:  # they count examples, not targets
             found |= {f.__name__: f(accuracy, self.sizes, trained) for f in pooled}
         return found

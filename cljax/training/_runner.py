@@ -22,6 +22,7 @@ from cljax.training._stage import Outcome
 
 _SECONDS_A_CALL = 1.0  # each call moves the bar, and can be interrupted
 _WINDOW_BYTES = 2**26  # of inputs for one call. Up to three windows exist at once.
+_WINDOW_OF_TEXT = 16  # steps. Tokens are small, so 64 MiB of them could take hours.
 
 
 class Call(NamedTuple):
@@ -163,6 +164,7 @@ class Runner:
             return
         size = self.stages.batch_sizes[stage]
         fit = _WINDOW_BYTES // (len(self.seeds) * size * host[0].nbytes)
+        fit = min(fit, _WINDOW_OF_TEXT) if stream.problem.is_sequence else fit
         steps = max(1, min(fit, max(self.stages.per_epoch))) if self.programs.scan else 1
 
         def start_reading(call: Call) -> Call:

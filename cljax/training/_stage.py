@@ -11,14 +11,15 @@ import numpy as np
 import optax
 
 from cljax import _checks
-from cljax._arrays import blank, drop_weak_types, same_form, waiting_for
+from cljax._arrays import blank, drop_weak_types, same_form, select, waiting_for
 from cljax._errors import InputError
 from cljax.data import Stream, Task
+from cljax.data._problem import targets_in
 from cljax.data._stream import refuse_stack
 from cljax.methods import Method, State
 from cljax.methods._core.classes import NO_TASK
 from cljax.methods._core.frozen import join_frozen, split_frozen
-from cljax.training._evaluate import evaluate, held_out, mean_over_tasks, online_scores, task_means
+from cljax.training._evaluate import held_out, mean_over_tasks, online_scores, task_means
 from cljax.training._monitor import Monitor
 from cljax.training._order import BEGIN, END, MOST, Epochs, Line, stage_key
 from cljax.training._recorder import Recorder
@@ -45,7 +46,7 @@ class Progress(NamedTuple):
     """A stage, part of the way through."""
 
     state: Any  # without the frozen weights
-    totals: dict[str, jax.Array]  # of each reported scalar, weighted by the batch's examples
+    totals: dict[str, jax.Array]  # of each reported scalar, weighted by the batch's real targets
     examples: jax.Array
     failed_at: jax.Array  # the first step whose loss was not finite, or −1
     log: Any  # the monitor's readings, if there is one
@@ -59,6 +60,7 @@ class Evaluation(NamedTuple):
     accuracy: jax.Array
     reading: Any
     row: Any = None  # with a `Scope`: of every task if that is due, and else NaN
+    loss: Any = None  # if the problem has a `count`. A `row` is then [2, task], with the loss last.
 
 
 class Outcome(NamedTuple):
@@ -69,6 +71,7 @@ class Outcome(NamedTuple):
     failed_at: jax.Array
     log: Any
     scored: Any = None  # how many examples the online accuracy is of
+    loss: Any = None
 
 
 class Stages:
@@ -108,8 +111,11 @@ class Stages:
         refuse_stack(held_out(stream, evaluate_on))
         if not isinstance(monitor, Monitor | None):
             raise InputError(f"monitor must be a training.Monitor, got {monitor!r}.")
+        if stream.anchored is not None and not boundaries:
+            raise InputError("An anchored task begins and ends, so it needs boundaries.")
         self.method, self.evaluate_on = method, evaluate_on
         self.boundaries, self.diagnose = boundaries, diagnose
+        self._is_sequence = stream.problem.is_sequence
         self.scored_sizes = held_out(stream, evaluate_on)._all_sizes  # [member, task]
         self.batch_sizes = _batch_sizes(batch_size, len(stream.train))
         self.batches = (Epochs if boundaries else Line)(
@@ -133,30 +139,41 @@ class Stages:
         """The state, and apart from it any frozen weights."""
         spec = dataclasses.replace(stream.spec, boundaries=self.boundaries)
         state, frozen = split_frozen(self.method.init(jax.random.fold_in(key, 0), spec))
-        if given is None:
-            return state, frozen
-        given, weights = split_frozen(given)
-        if not self.boundaries and isinstance(given, State):
-            given = given._replace(task=jnp.int32(NO_TASK))
-        return same_form(given, state, "A given state"), weights or frozen
+        if given is not None:
+            given, weights = split_frozen(given)
+            if not self.boundaries and isinstance(given, State):
+                given = given._replace(task=jnp.int32(NO_TASK))
+            state, frozen = same_form(given, state, "A given state"), weights or frozen
+        for number, task in enumerate(stream.anchored or ()):
+            task, own = dataclasses.replace(task, anchored=True), stage_key(key, -1, number)
+            begun = self.method.begin_task(
+                join_frozen(state, frozen), task, stage_key(own, 0, BEGIN)
+            )
+            state = split_frozen(self.method.end_task(begun, task, stage_key(own, 0, END)))[0]
+        return state, frozen
 
     def evaluate(self, state: Any, shared: Shared, stage: Any) -> Evaluation:
         """At the stage's end. Stage −1 is before any training."""
         state, stream = join_frozen(state, shared.frozen), shared.stream
-        of_all = functools.partial(evaluate, self.method, state, stream, self.evaluate_on)
+        tasks, has_loss = held_out(stream, self.evaluate_on), stream.problem.count is not None
+        means = functools.partial(task_means, self.method, state, stream, tasks, {})
         reading = self.recorder and self.recorder.read(state, stream, stage)
         if self.recorder and reading and self.recorder.monitor.examples is None:
-            accuracy = reading.by_task["accuracy"]
+            found = reading.by_task
         elif self.scope:
-            own, tasks = self.scope.tasks_of(stage), held_out(stream, self.evaluate_on)
-            by_task = task_means(self.method, state, stream, tasks, {}, own)
-            accuracy = mean_over_tasks(by_task, own)["accuracy"]
+            found = mean_over_tasks(means(own := self.scope.tasks_of(stage)), own)
         else:
-            accuracy = of_all()
+            found = means()
+        accuracy = found["accuracy"]
         if not self.scope:
-            return Evaluation(accuracy, reading)
-        due, unread = self.scope.row_of(stage) >= 0, blank(accuracy[0], (stream.num_tasks,))
-        row = jax.lax.cond(due, of_all, lambda: unread)
+            return Evaluation(accuracy, reading, loss=found["loss"] if has_loss else None)
+
+        def of_all() -> jax.Array:
+            every = means()
+            return jnp.stack([every["accuracy"], every["loss"]]) if has_loss else every["accuracy"]
+
+        due = self.scope.row_of(stage) >= 0
+        row = jax.lax.cond(due, of_all, lambda: blank(accuracy[0], (2,) * has_loss + (len(tasks),)))
         return Evaluation(jnp.where(due & jnp.isnan(row).any(), jnp.nan, accuracy), reading, row)
 
     def begin(self, state: Any, key: jax.Array, shared: Shared, stage: Any) -> Progress:
@@ -186,10 +203,12 @@ class Stages:
             online = progress.online
             if self.online:
                 scores = online_scores(self.method, before, stream, stage, batch)
-                online += jnp.array([jnp.sum(scores, where=first), first.sum()], jnp.float32)
+                counts = targets_in(batch._replace(mask=first), stream.problem)
+                sums = [jnp.sum(scores * counts, where=first), counts.sum()]
+                online += jnp.array(sums, jnp.float32)
                 batch = batch._replace(mask=waiting_for(abs(online[0]), batch.mask))
             state, info = self._step(before, batch, self.batches.step_key(key, stream, stage, n))
-            count = batch.mask.sum().astype(jnp.float32)
+            count = targets_in(batch, stream.problem).sum().astype(jnp.float32)
             fails = (progress.failed_at < 0) & ~jnp.isfinite(info["loss"])
             after = progress._replace(
                 state=split_frozen(state)[0],
@@ -225,7 +244,7 @@ class Stages:
         if self.online:
             info["online_accuracy"], scored = _mean(*progress.online), progress.online[1]
         log = self.recorder and self.recorder.close(progress.log, last.reading)
-        return Outcome(last.accuracy, info, failed_at, log, scored)
+        return Outcome(last.accuracy, info, failed_at, log, scored, last.loss)
 
     def no_rows(self, first: Evaluation) -> Any:
         """Room for the evaluations of all tasks, if those are not the outcomes' own."""
@@ -243,12 +262,20 @@ class Stages:
         figures = accuracy, first.accuracy, outcomes.info, failure, curves
         sizes = jnp.asarray(self.scored_sizes[0])  # a caller that has members puts theirs in
         result = Result(state, *figures, self.trained, self.evaluate_on, sizes, outcomes.scored)
+        result = dataclasses.replace(result, is_sequence=self._is_sequence)
         if not self.scope:
-            return result
+            loss = (
+                None if first.loss is None else jnp.where(failed[:, None], jnp.nan, outcomes.loss)
+            )
+            return dataclasses.replace(result, loss=loss, initial_loss=first.loss)
+        rows, initial = select(~failed[np.array(self.scope.evaluated)], rows, jnp.nan), first.row
+        if initial.ndim > 1:
+            result = dataclasses.replace(result, loss=rows[:, 1], initial_loss=initial[1])
+            rows, initial = rows[:, 0], initial[0]
         return dataclasses.replace(
             result,
-            accuracy=jnp.where(failed[np.array(self.scope.evaluated), None], jnp.nan, rows),
-            initial_accuracy=first.row,
+            accuracy=rows,
+            initial_accuracy=initial,
             learning_accuracy=accuracy[:, 0],
             evaluated=self.scope.evaluated,
             schedule=self.scope.schedule,

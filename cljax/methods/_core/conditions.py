@@ -1,6 +1,7 @@
 """Common answers to when a setting has an effect, for `Entry.applies` and the general settings."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,6 +32,8 @@ def regulariser(factory: Callable[..., Any], weight: str) -> dict[str, list[Cond
 
 
 def _count_stages(config: Mapping[str, Any]) -> int:
+    if "context" in config:  # text, whose tasks are not known until its folder is read
+        return sys.maxsize
     schedule = config["schedule"]
     if schedule is not None and str(schedule) != "cumulative":
         return 1 if isinstance(schedule, str) else len(schedule)

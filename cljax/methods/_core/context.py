@@ -14,7 +14,8 @@ from cljax._arrays import chunked_sum, length, over_positions
 from cljax._devices import count_devices, example_keys, example_positions, sum_over_devices
 from cljax._errors import InputError
 from cljax._types import Params, PyTree
-from cljax.data import Batch, Task
+from cljax.data import Batch, Problem, Task
+from cljax.data._problem import examples_at_once, targets_in
 from cljax.models import Model, Output
 
 
@@ -43,6 +44,7 @@ class Context:
       key: For this hook of this mechanism alone, and the same on all devices. None in prediction.
       axis_name: The mapped axis over which examples are spread, if any.
       optimizer: The learner's. Its `init` and `update` can fit anything of a mechanism's own.
+      problem: The one that the learner was given, if any.
     """
 
     model: Model
@@ -53,10 +55,16 @@ class Context:
     key: Any = None
     axis_name: str | None = None
     optimizer: optax.GradientTransformation = optax.identity()
+    problem: Problem | None = None
     _loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
     _augment: Callable[[jax.Array, PyTree], PyTree] | None
     _active_classes: str
     _retrain: Callable[..., tuple[Params, PyTree]]
+
+    @property
+    def is_sequence(self) -> bool:
+        """Whether logits are [example, position, token]."""
+        return self.problem is not None and self.problem.is_sequence
 
     def active(self, task: jax.Array) -> jax.Array:
         """[example, output]: the outputs that are trained for examples of these tasks."""
@@ -66,7 +74,21 @@ class Context:
         return self.classes.of(task) | everything
 
     def loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
-        """The learner's loss for each example, each among its own task's active outputs."""
+        """The learner's loss for each example, among its own task's active outputs, `weighted`."""
+        return self.weighted(self._own_loss(logits, batch), batch)
+
+    def weighted(self, values: jax.Array, batch: Batch) -> jax.Array:
+        """Scales each example's mean over its targets, so that `mean` counts each real one once.
+
+        It changes nothing unless the problem has a `count`, as a sequence has.
+        """
+        if self.problem is None or self.problem.count is None:
+            return values
+        counts = targets_in(batch, self.problem)
+        examples, targets = sum_over_devices((batch.mask.sum(), counts.sum()), self.axis_name)
+        return values * counts * examples / jnp.maximum(targets, 1)
+
+    def _own_loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
         values = self._loss(logits, batch.labels, over_positions(self.active(batch.task), logits))
         if jnp.ndim(values) > 1:
             raise InputError(
@@ -157,10 +179,15 @@ class Context:
             batch = task.batch(places)
             return fn(batch._replace(mask=batch.mask & valid))
 
-        return sum_over_devices(chunked_sum(term, task.capacity, 1024), self.axis_name)
+        sums = chunked_sum(term, task.capacity, examples_at_once(task.problem, 1024))
+        return sum_over_devices(sums, self.axis_name)
 
     def fisher(self, task: Task, kind: str, *, full: bool = False) -> Params:
-        """`curvature.diagonal_fisher` or `full_fisher` of a task, at the current parameters."""
+        """`curvature.diagonal_fisher` or `full_fisher` of a task, at the current parameters.
+
+        If the problem has a `count`, it is Σ (the gradient of an example's summed loss)² over the
+        number of real targets. With "sampled" tokens, that estimates one token's Fisher unbiased.
+        """
 
         def logits(params: Params, places: jax.Array) -> jax.Array:
             batch = task.batch(places)
@@ -168,7 +195,7 @@ class Context:
 
         if full and not task.problem.has_classes:
             raise InputError(f"The full Fisher needs classes, and {task.problem.name} has none.")
-        if task.problem.likelihood is None:
+        if task.problem.likelihood is None or task.problem.is_sequence:
             return self._squared_gradients(task, kind)
         gaussian = task.problem.likelihood == "gaussian"
         diagonal = functools.partial(curvature.diagonal_fisher, regression=gaussian)
@@ -185,14 +212,22 @@ class Context:
 
     def _squared_gradients(self, task: Task, kind: str) -> Params:
         """A loss's empirical Fisher is the exact one of a Gaussian whose mean is that loss."""
-        if kind != "empirical":
-            raise InputError(f"The only Fisher of {task.problem.name} is empirical, not {kind}.")
+        problem = task.problem
+        kinds = ["empirical", "sampled"] if problem.is_sequence else ["empirical"]
+        if kind not in kinds:
+            known = " or ".join(kinds)
+            raise InputError(f"The only Fisher of {problem.name} is {known}, not {kind}.")
 
         def loss(params: Params, places: jax.Array) -> jax.Array:
             batch = task.batch(places)
-            return self.loss(self.forward(batch.inputs, batch.task, params).logits, batch)[:, None]
+            logits = self.forward(batch.inputs, batch.task, params).logits
+            if kind == "sampled":
+                among_all = example_positions(task.capacity, self.axis_name)[places]
+                drawn = jax.vmap(jax.random.categorical)(example_keys(self.key, among_all), logits)
+                batch = batch._replace(labels=jnp.where(batch.labels < 0, batch.labels, drawn))
+            return (self._own_loss(logits, batch) * targets_in(batch, problem))[:, None]
 
-        return curvature.diagonal_fisher(
+        per_example = curvature.diagonal_fisher(
             loss,
             self.params,
             jnp.arange(task.capacity),
@@ -201,6 +236,10 @@ class Context:
             mask=task.mask,
             axis_name=self.axis_name,
         )
+        if problem.count is None:
+            return per_example
+        examples, targets = self.total(lambda b: (b.mask.sum(), targets_in(b, problem).sum()), task)
+        return optax.tree.scale(examples / jnp.maximum(targets, 1), per_example)
 
     def _masked(self, logits: jax.Array, batch: Batch) -> jax.Array:
         return losses.mask_logits(logits, over_positions(self.active(batch.task), logits))
@@ -226,6 +265,7 @@ class Step(Context):
     batch: Batch
     original: Batch
     _bfloat16_model: Model | None  # for the shared pass, if that is in bfloat16
+    _accumulate: int = 1  # in how many parts that pass is made
     output: Any = None
     sampled: Any = None
     sampled_output: Any = None

@@ -1,6 +1,7 @@
 """Calls the hooks of a set of mechanisms."""
 
 import dataclasses
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -46,6 +47,11 @@ def why_boundaries(mechanisms: Sequence[Mechanism]) -> str | None:
             why = needs if isinstance(needs, str) else "it acts where a task begins or ends"
             return f"{mechanism.name} needs task boundaries: {why}."
     return None
+
+
+def warn_of_idle_anchor(name: str) -> None:
+    message = f"{name} learns what to keep from steps, so it keeps nothing of an anchored task."
+    warnings.warn(message, stacklevel=1)
 
 
 def filled(mechanism: Mechanism) -> set[str]:

@@ -85,6 +85,7 @@ class Mechanism(NamedTuple):
       needs_classes: Whether a problem without classes, such as a regression, is refused.
       needs_boundaries: Whether it is refused without `begin_task` and `end_task`, or in words what
         would free it of them. By default it is if it has either hook.
+      takes_sequences: Whether a token at each position will do in place of classes.
     """
 
     name: str
@@ -107,3 +108,4 @@ class Mechanism(NamedTuple):
     reset: Callable[[Any, Step], PyTree] | None = None
     report: Callable[[Any, Step], dict[str, jax.Array]] | None = None
     needs_boundaries: bool | str | None = None
+    takes_sequences: bool = False

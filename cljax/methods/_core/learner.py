@@ -21,6 +21,7 @@ from cljax.methods._core import hooks
 from cljax.methods._core.classes import NO_TASK, with_classes_in, with_classes_of
 from cljax.methods._core.context import Classes, Context, Step
 from cljax.methods._core.frozen import join_frozen, split_frozen
+from cljax.methods._core.gradients import check_separable
 from cljax.methods._core.interface import Mechanism, Method, State
 from cljax.methods._core.step import training_step
 from cljax.models import Model
@@ -39,6 +40,7 @@ def learner(
     bfloat16: bool = False,
     problem: Problem | None = None,
     updates: int = 1,
+    accumulate: int = 1,
 ) -> Method:
     """A method. With no mechanisms it is plain training.
 
@@ -62,14 +64,19 @@ def learner(
       restart_optimizer: Whether each task begins with a fresh optimiser state.
       bfloat16: Whether a step's shared forward and backward pass run in it. The state, the losses,
         Fishers, solvers, teachers and predictions keep their own types.
-      problem: The stream's, in place of `loss`. It is needed if it is one of your own.
+      problem: The stream's, in place of `loss`. It is needed for all but a classification and a
+        regression.
       updates: How often a step moves the parameters on its batch, each time with other replayed
         examples. Buffers are offered the batch once, in the last. A step reports their mean.
+      accumulate: In how many parts, one after another, a step passes over its new and replayed
+        examples, to save memory. Parts are weighted by their real targets, so the gradient is the
+        whole batch's. Batch statistics are each part's own.
     """
     _checks.choice("active_classes", active_classes, ("seen", "all", "task"))
     _checks.flag("restart_optimizer", restart_optimizer)
     _checks.flag("bfloat16", bfloat16)
     _checks.count("updates", updates)
+    _checks.count("accumulate", accumulate)
     if problem is not None and loss not in (losses.cross_entropy, problem.loss):
         raise InputError("A problem has its own loss. Give loss or problem, not both.")
     made = _Learner(
@@ -83,6 +90,7 @@ def learner(
         restart_optimizer,
         bfloat16,
         updates,
+        accumulate,
     )
     return Method(made.init, made.begin_task, made.step, made.end_task, made.predict)
 
@@ -101,9 +109,12 @@ class _Learner:
     restart_optimizer: bool
     bfloat16: bool
     updates: int
+    accumulate: int
 
     def init(self, key: jax.Array, spec: Spec) -> State:
         self._check_problem(spec)
+        if self.accumulate > 1:
+            check_separable(self.mechanisms)
         if not spec.boundaries and (reason := self._why_boundaries()):
             raise InputError(reason)
         all_shared = not spec.problem.has_classes and spec.scenario == "domain"
@@ -158,6 +169,9 @@ class _Learner:
         self, state: State, task: Task, key: jax.Array, *, axis_name: str | None = None
     ) -> State:
         state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
+        for mechanism in self.mechanisms if task.anchored else ():
+            if mechanism.observe and not mechanism.end_task:
+                hooks.warn_of_idle_anchor(mechanism.name)
         return join_frozen(self._boundary("end_task", state, frozen, task, key, axis_name), frozen)
 
     def predict(self, state: State, inputs: PyTree, task: Any = None) -> jax.Array:
@@ -220,6 +234,7 @@ class _Learner:
             "key": key,
             "axis_name": axis_name,
             "optimizer": self.optimizer,
+            "problem": self.problem,
             "_loss": self.loss,
             "_augment": self.augment,
             "_active_classes": self.active_classes,
@@ -244,7 +259,8 @@ class _Learner:
             narrow = self._network(state.mechanisms, state.classes, weights)
         fields = self._fields(state, frozen, key, axis_name)
         original = batch._replace(mask=batch.mask & last)
-        step = Step(**fields, batch=batch, original=original, _bfloat16_model=narrow)
+        fields |= {"_bfloat16_model": narrow, "_accumulate": self.accumulate}
+        step = Step(**fields, batch=batch, original=original)
         return training_step(mechanisms, state, step)
 
     def _boundary(
@@ -306,8 +322,9 @@ class _Learner:
         labels = zero_labels(problem, 1, spec.num_classes)
         active = over_positions(jnp.ones((1, spec.num_classes), bool), logits)
         jax.eval_shape(self.loss, logits, labels, active)  # it raises if it wants classes
-        if refused := [m.name for m in self.mechanisms if m.needs_classes]:
-            raise InputError(f"{refused[0]} needs classes, and this is a {problem.name}.")
+        for mechanism in self.mechanisms:
+            if mechanism.needs_classes and not (problem.is_sequence and mechanism.takes_sequences):
+                raise InputError(f"{mechanism.name} needs classes, and this is a {problem.name}.")
 
 
 def _check_logits(context: Context, spec: Spec) -> None:

@@ -1,5 +1,7 @@
 """Elastic weight consolidation (Kirkpatrick et al., 2017) and its online form (Schwarz, 2018)."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,16 +10,19 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from cljax import _checks
+from cljax._arrays import LAST
 from cljax._types import Params, Scalar
 from cljax.curvature._examples import KINDS
 from cljax.curvature._full import count_parameters
 from cljax.data import Spec, Task
 from cljax.methods._core import Context, Entry, Mechanism, conditions
-from cljax.methods.parts import Anchor
+from cljax.methods.parts import Anchor, select_exemplars
 from cljax.methods.parts._anchor import direction_and_norm
 
 
-def ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanism:
+def ewc(
+    strength: Scalar = 100.0, *, fisher: str = "empirical", fisher_examples: int | None = None
+) -> Mechanism:
     """Holds weights near their old values with (strength / 2) Σ_t Σ_i F_ti (θ_i − θ_ti)².
 
     The tasks' quadratics are merged into one with the same gradient, so the state never grows. Its
@@ -26,7 +31,9 @@ def ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanism:
     Args:
       strength: λ.
       fisher: "empirical", "sampled" or "exact": see `curvature.diagonal_fisher`.
+      fisher_examples: How many of a task's examples are drawn for it. By default it takes all.
     """
+    of_task = _fisher_of(fisher, fisher_examples)
 
     def merge(anchor: jax.Array, now: jax.Array, new: jax.Array, total: jax.Array) -> jax.Array:
         # The derivative of the quotient has total² below the line, which must not underflow.
@@ -34,7 +41,7 @@ def ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanism:
         return anchor + (now - anchor) * jnp.where(known, new / jnp.where(known, total, 1), 1)
 
     def end_task(state: Anchor, task: Task, context: Context) -> tuple[Anchor, Params]:
-        new = context.fisher(task, fisher)
+        new = of_task(task, context)
         total = optax.tree.add(state.fisher, new)
         anchor = jax.tree.map(merge, state.anchor, context.params, new, total)
         return Anchor(total, anchor), context.params
@@ -48,6 +55,7 @@ def oewc(
     *,
     fisher: str = "empirical",
     unit_fisher: bool = False,
+    fisher_examples: int | None = None,
 ) -> Mechanism:
     """(strength / 2) Σ_i F_i (θ_i − θ*_i)², with θ* the latest task's end and F ← decay · F + F_t.
 
@@ -56,12 +64,14 @@ def oewc(
       decay: γ, between 0 and 1.
       fisher: "empirical", "sampled" or "exact": see `curvature.diagonal_fisher`.
       unit_fisher: Scales each task's Fisher to a Euclidean norm of 1, so tasks count equally.
+      fisher_examples: As in `ewc`.
     """
+    of_task = _fisher_of(fisher, fisher_examples)
     _checks.number("decay", decay, most=1)
     _checks.flag("unit_fisher", unit_fisher)
 
     def end_task(state: Anchor, task: Task, context: Context) -> tuple[Anchor, Params]:
-        new = context.fisher(task, fisher)
+        new = of_task(task, context)
         new = direction_and_norm(new)[0] if unit_fisher else new
         total = optax.tree.add_scale(new, decay, state.fisher)
         return Anchor(total, context.params), context.params
@@ -104,6 +114,22 @@ def full_ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanis
 
 def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     return jnp.matmul(matrix, vector, precision="highest")
+
+
+def _fisher_of(kind: str, examples: int | None) -> Callable[[Task, Context], Params]:
+    _checks.count("fisher_examples", 1 if examples is None else examples)
+
+    def of_task(task: Task, context: Context) -> Params:
+        if examples is None:
+            return context.fisher(task, kind)
+        key = jax.random.fold_in(context.key, LAST)
+        drawn = select_exemplars(task, examples, key, context.axis_name).examples
+        # The real ones stand first, and every device has them all.
+        few = Task.from_arrays(drawn.inputs, drawn.labels, task.index, problem=task.problem)
+        few = dataclasses.replace(few, size=drawn.mask.sum(), owners=drawn.task)
+        return context.fisher(few, kind)
+
+    return of_task
 
 
 def _quadratic(name: str, strength: Scalar, fisher: str) -> Mechanism:

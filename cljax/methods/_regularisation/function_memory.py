@@ -1,18 +1,21 @@
 """Working memory in function space (Benjamin, Rolnick & Kording, 2019, arXiv:1805.08289)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from cljax import _checks
+from cljax._arrays import take
 from cljax._types import Params, Scalar
 from cljax.data import Batch, Spec, Task
+from cljax.data._problem import examples_at_once, real_tokens
 from cljax.function_space._distance import KINDS, MEASURES, beyond_rounding, size
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
 from cljax.methods.parts import BalancedBuffer, as_varying
 from cljax.methods.parts._bytes import packed, unpacked
+from cljax.methods.parts._likeliest import Likeliest
 from cljax.methods.parts._storage import Storage
 
 # Keys are folded from a mechanism's name, so with one name both draw the same examples.
@@ -39,6 +42,9 @@ def function_memory(
     It is also known as FDR. Both the stored and the present probabilities are those of evaluation
     mode, so dropout adds nothing to the distance, and the cache moves no running statistic.
 
+    For a sequence, the distance is over real tokens. At each position it keeps the probabilities of
+    the 8 likeliest tokens, and takes all others as one.
+
     Args:
       buffer_size: How many inputs are kept. Finished tasks share it equally.
       strength: λ.
@@ -54,30 +60,57 @@ def function_memory(
 
     def init(spec: Spec, context: Context) -> Memory:
         one = Batch(spec.zeros(1), jnp.zeros(1, jnp.int32), jnp.zeros(1, jnp.int32))
-        outputs = jax.eval_shape(lambda: context.probabilities(one)[0])
+        outputs = jax.eval_shape(lambda: take(_to_store(context, one), 0))
         cache = storage.cache(spec, outputs)
         return Memory(cache, context.params if measure == "jvp" else None)
 
     def loss(memory: Memory, step: Step) -> jax.Array:
         batch = memory.cache.sample(step.key, replay_size, step.axis_name)
         if measure == "exact":
-            now = step.probabilities(batch)
+            now = _outputs(step, batch, step.params)
         else:
             anchor = as_varying(memory.anchor, step.axis_name)
             moved = optax.tree.sub(step.params, anchor)
-            now = jnp.add(*jax.jvp(lambda p: step.probabilities(batch, p), (anchor,), (moved,)))
-        change = beyond_rounding(now - batch.extras, batch.extras, distance)
-        value = size(change, distance, batch.mask, step.axis_name).value
+            now = jnp.add(*jax.jvp(lambda p: _outputs(step, batch, p), (anchor,), (moved,)))
+        stored, mask = batch.extras, batch.mask
+        if step.is_sequence:
+            stored, mask = _by_token(stored.log_probabilities), real_tokens(batch).ravel()
+        change = beyond_rounding(now - stored, stored, distance)
+        value = size(change, distance, mask, step.axis_name).value
         return 0.5 * strength * as_varying(value, step.axis_name)
 
     def end_task(memory: Memory, task: Task, context: Context) -> tuple[Memory, Params]:
         batch, ranks = storage.exemplars(task, context.key, context.axis_name)
         batch = unpacked(packed(batch, memory.cache.examples))  # as it will come back
-        batch = batch._replace(labels=0 * batch.labels, extras=context.probabilities(batch))
+        # Of the labels, only a sequence's mask is kept.
+        batch = batch._replace(labels=batch.labels.clip(max=0), extras=_to_store(context, batch))
         anchor = context.params if measure == "jvp" else None
         return Memory(memory.cache.merge(BalancedBuffer(batch, ranks)), anchor), context.params
 
-    return Mechanism(_NAME, init=init, loss=loss, end_task=end_task, needs_classes=True)
+    hooks: dict[str, Any] = {"init": init, "loss": loss, "end_task": end_task}
+    return Mechanism(_NAME, **hooks, needs_classes=True, takes_sequences=True)
+
+
+def _to_store(context: Context, batch: Batch) -> Any:
+    if context.problem is None or not context.is_sequence:
+        return context.probabilities(batch)
+
+    def of_one(example: Batch) -> Likeliest:
+        return Likeliest.of(context.forward(take(example.inputs, None), example.task).logits[0])
+
+    return jax.lax.map(of_one, batch, batch_size=examples_at_once(context.problem, 512))
+
+
+def _outputs(step: Step, batch: Batch, params: Params) -> jax.Array:
+    if not step.is_sequence:
+        return step.probabilities(batch, params)
+    return _by_token(batch.extras.read(step.forward(batch.inputs, batch.task, params).logits))
+
+
+def _by_token(log_probabilities: jax.Array) -> jax.Array:
+    """A row for each position: the kept tokens' probabilities, and that of all the others."""
+    kept = jnp.exp(jax.lax.collapse(log_probabilities, 0, 2))
+    return jnp.concatenate([kept, 1 - kept.sum(1, keepdims=True)], 1)
 
 
 def retrain(

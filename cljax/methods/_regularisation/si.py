@@ -9,6 +9,7 @@ from cljax import _checks
 from cljax._types import Params, Scalar
 from cljax.data import Spec, Task
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
+from cljax.methods._core.hooks import warn_of_idle_anchor
 from cljax.methods.parts import Anchor
 
 
@@ -46,6 +47,8 @@ def si(strength: Scalar = 1.0, damping: Scalar = 0.1) -> Mechanism:
         return state._replace(path=path)
 
     def end_task(state: SIState, task: Task, context: Context) -> tuple[SIState, Params]:
+        if task.anchored:
+            warn_of_idle_anchor("si")
         moved = optax.tree.sub(context.params, state.anchor)
         gained = jax.tree.map(lambda w, d: w / (d**2 + damping), state.path, moved)
         importance = optax.tree.add(state.importance, gained)

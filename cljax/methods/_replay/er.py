@@ -4,19 +4,21 @@ All three keep a reservoir that is offered every example at every step, the firs
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from cljax import _checks
-from cljax._types import Scalar
-from cljax.data import Spec
+from cljax._arrays import take
+from cljax._types import Params, Scalar
+from cljax.data import Batch, Spec, Task
+from cljax.data._problem import mean_over_real
 from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods.parts import (
-    sample_or_current_batch,
-)
+from cljax.methods.parts import sample_or_current_batch
+from cljax.methods.parts._likeliest import Likeliest
 from cljax.methods.parts._replaying import logit_error
-from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch
+from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch, offer_task
 
 
 def er(
@@ -51,7 +53,9 @@ def der(
 ) -> Mechanism:
     """Adds alpha × the squared error between stored examples' logits now and when they were stored.
 
-    The error is a mean over examples and their active outputs. The rest is as in `er`.
+    The error is a mean over examples and their active outputs. For a sequence it is of the
+    log-probabilities of the 8 tokens that were likeliest at each position, and only those are
+    stored. The rest is as in `er`.
     """
     _checks.number("alpha", alpha)
     return _replay("der", Storage.of(buffer_size, buffer, store_bytes), replay_size, alpha, None)
@@ -81,24 +85,46 @@ def _replay(
     if replay_size is not None:
         _checks.count("replay_size", replay_size)
 
+    def extras(logits: jax.Array, context: Context) -> Any:
+        if on_logits is None:
+            return None
+        return Likeliest.of(logits) if context.is_sequence else logits
+
     def init(spec: Spec, context: Context) -> AnyReservoir:
-        logits = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task).logits[0])
-        return storage.reservoir(spec, None if on_logits is None else logits)
+        def of_one() -> Any:
+            return take(extras(context.forward(spec.zeros(1), context.task).logits, context), 0)
+
+        return storage.reservoir(spec, jax.eval_shape(of_one))
 
     def loss(buffer: AnyReservoir, step: Step) -> jax.Array:
         batch, logits = step.sampled, step.sampled_output.logits
         values = jnp.zeros(len(logits), logits.dtype)
         if on_labels is not None:
             values += on_labels * step.loss(logits, batch)
-        if on_logits is not None:
+        if on_logits is not None and step.is_sequence:
+            errors = (batch.extras.read(logits) - batch.extras.log_probabilities) ** 2
+            values += on_logits * step.weighted(
+                mean_over_real(errors.mean(-1), batch.labels), batch
+            )
+        elif on_logits is not None:
             values += on_logits * logit_error(logits, batch.extras, step.active(batch.task))
         return step.mean(values, batch.mask)
 
     def observe(buffer: AnyReservoir, step: Step) -> AnyReservoir:
-        return offer_batch(buffer, step, None if on_logits is None else step.output.logits)
+        return offer_batch(buffer, step, extras(step.output.logits, step))
+
+    def end_task(buffer: AnyReservoir, task: Task, context: Context) -> tuple[AnyReservoir, Params]:
+        """No step has offered an anchored task's examples."""
+
+        def of_batch(batch: Batch) -> Any:
+            return extras(context.forward(batch.inputs, batch.task).logits, context)
+
+        buffer = offer_task(buffer, task, context, of_batch) if task.anchored else buffer
+        return buffer, context.params
 
     sample = functools.partial(sample_or_current_batch, size=replay_size)
-    return Mechanism(name, init=init, sample=sample, loss=loss, observe=observe)
+    hooks: dict[str, Any] = {"loss": loss, "observe": observe, "end_task": end_task}
+    return Mechanism(name, init=init, sample=sample, **hooks, needs_boundaries=False)
 
 
 ENTRIES = [

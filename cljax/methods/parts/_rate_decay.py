@@ -32,7 +32,7 @@ def rate_decay(factor: Callable[[jax.Array], jax.Array], *, unit: str = "epochs"
     >>> over_five_epochs = rate_decay(optax.cosine_decay_schedule(1.0, 5))
 
     Args:
-      factor: Any optax schedule that starts at 1.
+      factor: Any optax schedule whose peak is 1.
       unit: "epochs", with fractions, or "steps".
     """
     _checks.choice("unit", unit, ("epochs", "steps"))

@@ -1,14 +1,17 @@
 """The settings with which a replay method's user chooses its buffer."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 
 from cljax import _checks
 from cljax._errors import InputError
 from cljax._types import PyTree
-from cljax.data import Spec, Task
-from cljax.methods._core import Step
+from cljax.data import Batch, Spec, Task
+from cljax.data._problem import examples_at_once
+from cljax.methods._core import Context, Step
 from cljax.methods.parts._balanced_buffer import BalancedBuffer, select_exemplars
 from cljax.methods.parts._balanced_reservoir import BalancedReservoir
 from cljax.methods.parts._reservoir import Reservoir
@@ -50,3 +53,17 @@ class Storage(NamedTuple):
 def offer_batch(buffer: AnyReservoir, step: Step, extras: Any = None) -> AnyReservoir:
     """An `observe` hook that offers the step's new examples."""
     return buffer.add(step.original._replace(extras=extras), step.key, step.axis_name)
+
+
+def offer_task(
+    buffer: AnyReservoir, task: Task, context: Context, extras: Callable[[Batch], PyTree]
+) -> AnyReservoir:
+    """Offers each of a task's examples once, with `extras(batch)`."""
+    size = examples_at_once(task.problem, min(512, task.capacity))
+
+    def offer(buffer: AnyReservoir, number: jax.Array) -> tuple[AnyReservoir, None]:
+        batch = task.batch(number * size + jnp.arange(size))
+        key = jax.random.fold_in(context.key, number)
+        return buffer.add(batch._replace(extras=extras(batch)), key, context.axis_name), None
+
+    return jax.lax.scan(offer, buffer, jnp.arange(-(-task.capacity // size)))[0]

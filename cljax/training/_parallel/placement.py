@@ -16,7 +16,7 @@ from cljax._devices import BATCH_AXIS
 from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.methods import Method
-from cljax.training._parallel.shard import Devices, choose_devices, shard
+from cljax.training._parallel.shard import Devices, choose_devices, divided, shard
 
 SPREADS = ("seeds", "batch", "params")
 _RUNS = "cljax_runs"
@@ -97,6 +97,16 @@ class Placement:
         return jax.tree.map(
             lambda x: jax.make_array_from_process_local_data(everywhere, np.asarray(x)), tree
         )
+
+    def hold(self, weights: PyTree) -> PyTree:
+        """Pretrained weights: whole on every device, or divided if the parameters are."""
+        if (mesh := self.mesh) is None or self.spread != "params":
+            return self.replicate(weights)
+
+        def place(x: np.ndarray) -> jax.Array:
+            return jax.make_array_from_callback(x.shape, divided(x, mesh), x.__getitem__)
+
+        return jax.tree.map(lambda x: place(np.asarray(x)), weights)
 
     def load(self, array: np.ndarray, rows: np.ndarray) -> jax.Array:
         """`array[rows]` for rows of [run, step, example]. A process reads only its devices' own."""

@@ -36,10 +36,8 @@ def shard(method: Method, devices: Devices, *, params: bool = False) -> Method:
     mesh = Mesh(np.array(choose_devices(devices)), (BATCH_AXIS,))
 
     def place(x: jax.Array) -> jax.Array:
-        cut = params and jnp.ndim(x) > 1 and jnp.issubdtype(x.dtype, jnp.floating)
-        even = [i for i, size in enumerate(jnp.shape(x)) if cut and size % mesh.size == 0]
-        spec = P(*[None] * max(even, key=x.shape.__getitem__), BATCH_AXIS) if even else P()
-        return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, spec))
+        sharding = divided(x, mesh) if params else NamedSharding(mesh, P())
+        return jax.lax.with_sharding_constraint(x, sharding)
 
     def on_mesh(fn: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any) -> Any:
@@ -57,6 +55,14 @@ def shard(method: Method, devices: Devices, *, params: bool = False) -> Method:
 
     functions: Any = method.init, method.begin_task, step, method.end_task
     return Method(*map(on_mesh, functions), predict)  # type: ignore[call-arg]
+
+
+def divided(x: Any, mesh: Mesh) -> NamedSharding:
+    """A matrix or larger array of floats is cut along its longest axis that the devices divide."""
+    cut = jnp.ndim(x) > 1 and jnp.issubdtype(x.dtype, jnp.floating)
+    even = [i for i, size in enumerate(jnp.shape(x)) if cut and size % mesh.size == 0]
+    spec = P(*[None] * max(even, key=x.shape.__getitem__), BATCH_AXIS) if even else P()
+    return NamedSharding(mesh, spec)
 
 
 def choose_devices(devices: Devices) -> list[Any]:

@@ -1,0 +1,191 @@
+"""A step's gradient, from one pass over the new and the sampled examples, whole or in parts."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from cljax._arrays import floats_as, length, same_form, take
+from cljax._devices import (
+    as_varying,
+    example_keys,
+    example_positions,
+    mean_over_devices,
+    shard_batch,
+    sum_over_devices,
+)
+from cljax._errors import InputError
+from cljax._types import Params, PyTree
+from cljax.data import Batch
+from cljax.data._problem import targets_in
+from cljax.methods._core.context import Step
+from cljax.methods._core.hooks import filled, having, subkey, view
+from cljax.methods._core.interface import Mechanism
+
+NEW = ""  # the new examples' name, beside those of the mechanisms that sample
+
+
+class Gradients(NamedTuple):
+    whole: Params
+    objective: Params  # without any mechanism's terms
+    info: dict[str, jax.Array]
+    outputs: dict[str, Any]  # the model's, by name
+    model_state: PyTree
+
+
+def differentiate(
+    mechanisms: Sequence[Mechanism], states: dict[str, PyTree], step: Step, sampled: dict[str, Any]
+) -> Gradients:
+    """Of the objective, and of every mechanism's loss and penalty."""
+
+    def dropout_keys(name: str, batch: Batch) -> jax.Array:
+        places = example_positions(length(batch.inputs), step.axis_name)
+        return example_keys(subkey(step.key, f"{name}.dropout"), places)
+
+    batches = {NEW: step.batch, **sampled}
+    keys = {name: each_batch(name, own, dropout_keys) for name, own in batches.items()}
+    on_data = _in_one_pass if step._accumulate == 1 else _in_parts
+    found = on_data(mechanisms, states, step, batches, keys)
+    for name, hook in having(mechanisms, "penalty"):
+        value, gradient = jax.value_and_grad(hook, 1)(states.get(name), step.params)
+        info = found.info | {"loss": found.info["loss"] + value}
+        found = found._replace(whole=optax.tree.add(found.whole, gradient), info=info)
+    return found
+
+
+def check_separable(mechanisms: Sequence[Mechanism]) -> None:
+    """Refuses those whose terms may compare one example with another, or with its whole batch."""
+    for mechanism in mechanisms:
+        hooks = filled(mechanism)
+        if hooks & {"objective", "rule"} or ("sample" in hooks and mechanism.needs_classes):
+            raise InputError(f"{mechanism.name} needs its batch whole, so accumulate must be 1.")
+
+
+def each_batch(name: str, batches: Any, fn: Callable[[str, Batch], Any]) -> Any:
+    """`fn` of one batch or of each in a list, with a name to fold its keys by."""
+    if isinstance(batches, list):
+        return [fn(f"{name}.{i}", batch) for i, batch in enumerate(batches)]
+    return fn(name, batches)
+
+
+def step_for_hook(
+    step: Step,
+    name: str,
+    hook: str,
+    sampled: dict[str, Any],
+    outputs: dict[str, Any],
+    **fields: Any,
+) -> Step:
+    own = {"sampled": sampled.get(name), "sampled_output": outputs.get(name)}
+    return view(step, name, hook, output=outputs[NEW], **own, **fields)
+
+
+def _in_one_pass(
+    mechanisms: Sequence[Mechanism],
+    states: dict[str, PyTree],
+    step: Step,
+    batches: dict[str, Any],
+    keys: dict[str, Any],
+    shares: dict[str, jax.Array] | None = None,
+) -> Gradients:
+    """`shares` say how much of each whole batch these are. A term takes that of its own batch."""
+    rules = list(having(mechanisms, "rule"))
+    objectives = list(having(mechanisms, "objective"))
+    terms = list(having(mechanisms, "loss"))
+
+    def on_data(params: Params, whole: bool) -> tuple[jax.Array, Any]:
+        outputs, model_state = _shared_forward(step, params, batches, keys)
+
+        def call(name: str, hook: Any) -> jax.Array:
+            own = step_for_hook(step, name, "loss", batches, outputs, params=params)
+            return hook(states.get(name), own)
+
+        values = [(name, call(name, hook)) for name, hook in objectives + (terms if whole else [])]
+        if not rules and not objectives:
+            losses = step.loss(outputs[NEW].logits, step.batch)
+            values.append((NEW, step.mean(losses, step.batch.mask)))
+        scaled = (x * shares.get(name, shares[NEW]) if shares else x for name, x in values)
+        return sum(scaled, jnp.zeros((), outputs[NEW].logits.dtype)), (outputs, model_state)
+
+    # The compiler drops whichever of these passes no hook reads.
+    local = as_varying(step.params, step.axis_name)
+    with_gradient = jax.value_and_grad(on_data, has_aux=True)
+    (loss, (outputs, model_state)), gradients = with_gradient(local, True)
+    alone = with_gradient(local, False)[1] if terms and not rules else None
+    info = {"loss": loss}
+    for name, hook in rules:
+        alone, report = hook(states.get(name), view(step, name, "rule", params=local))
+        gradients = optax.tree.add(gradients, alone) if terms else alone
+        info = {**report, "loss": loss + report["loss"]}
+    gradients, alone, info, model_state = mean_over_devices(
+        (gradients, alone, info, model_state), step.axis_name
+    )
+    model_state = same_form(model_state, step.model_state, "The model's state")
+    return Gradients(gradients, gradients if alone is None else alone, info, outputs, model_state)
+
+
+def _in_parts(
+    mechanisms: Sequence[Mechanism],
+    states: dict[str, PyTree],
+    step: Step,
+    batches: dict[str, Any],
+    keys: dict[str, Any],
+) -> Gradients:
+    """Part j has every so-manyth example from the j-th, so each device has some of every part."""
+    parts = step._accumulate
+    if listed := [name for name, own in batches.items() if isinstance(own, list)]:
+        raise InputError(f"{listed[0]} samples several batches, so accumulate must be 1.")
+
+    def targets(batch: Batch) -> jax.Array:
+        return sum_over_devices(targets_in(batch, step.problem).sum(), step.axis_name)
+
+    def part(name: str, number: jax.Array) -> tuple[Any, ...]:
+        """Its examples, their keys, and its share of the real targets."""
+        size = length(batches[name])
+        places = number + parts * jnp.arange(-(-size // parts))
+        batch, own_keys = take((batches[name], keys[name]), places % size)
+        batch = batch._replace(mask=batch.mask & (places < size))
+        return batch, own_keys, targets(batch) / jnp.maximum(targets(batches[name]), 1)
+
+    def add(carry: Any, number: jax.Array) -> tuple[Any, dict[str, Any]]:
+        (totals, model_state), cut = carry, {name: part(name, number) for name in batches}
+        own, own_keys, shares = ({name: x[i] for name, x in cut.items()} for i in range(3))
+        now = dataclasses.replace(step, batch=own[NEW], model_state=model_state)
+        found = _in_one_pass(mechanisms, states, now, own, own_keys, shares)
+        added = optax.tree.add(totals, (found.whole, found.objective, found.info))
+        return (optax.tree.cast_like(added, totals), found.model_state), found.outputs
+
+    def joined(name: str, x: jax.Array) -> jax.Array:
+        return jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[: length(batches[name])]
+
+    # The compiler drops the outputs, which are large, unless a later hook reads them.
+    zeros = optax.tree.zeros_like(step.params)
+    start = (zeros, zeros, {"loss": jnp.zeros(())}), step.model_state
+    ((whole, alone, info), model_state), outputs = jax.lax.scan(add, start, jnp.arange(parts))
+    outputs = {k: jax.tree.map(lambda x, k=k: joined(k, x), own) for k, own in outputs.items()}
+    return Gradients(whole, alone, info, outputs, model_state)
+
+
+def _shared_forward(
+    step: Step, params: Params, batches: dict[str, Any], keys: dict[str, Any]
+) -> tuple[dict[str, Any], PyTree]:
+    """One training-mode pass over the new examples and the sampled ones."""
+    parts: list[tuple[PyTree, jax.Array, jax.Array]] = []
+
+    def join(own_keys: jax.Array, batch: Batch) -> slice:
+        start = sum(length(part) for part in parts)
+        parts.append((batch.inputs, jnp.where(step.classes.task_given, batch.task, 0), own_keys))
+        return slice(start, start + length(batch.inputs))
+
+    slices = {name: jax.tree.map(join, keys[name], own) for name, own in batches.items()}
+    joined = shard_batch(jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts))
+    if step._bfloat16_model is None:
+        output, model_state = step.model.apply(params, step.model_state, *joined)
+    else:
+        params, joined = floats_as(jnp.bfloat16, (params, joined))
+        output, model_state = step._bfloat16_model.apply(params, step.model_state, *joined)
+        output = floats_as(jnp.float32, output)
+    return jax.tree.map(lambda part: take(output, part), slices), model_state

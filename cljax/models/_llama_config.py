@@ -1,0 +1,98 @@
+"""The sizes of a decoder of the Llama family, as the `config.json` of transformers gives them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cljax._errors import InputError
+
+_FAMILY = ("llama", "mistral", "qwen2")
+_SIZES = {
+    "vocabulary": "vocab_size",
+    "width": "hidden_size",
+    "depth": "num_hidden_layers",
+    "heads": "num_attention_heads",
+    "key_heads": "num_key_value_heads",
+    "hidden": "intermediate_size",
+}
+
+
+class Architecture(NamedTuple):
+    name: str  # for messages
+    vocabulary: int
+    width: int
+    depth: int
+    heads: int
+    key_heads: int
+    hidden: int
+    head_width: int
+    frequencies: tuple[float, ...]  # of the rotary embedding, in radians a position
+    epsilon: float
+    tied: bool  # whether the embedding is the head too
+    biased: tuple[str, ...]  # a block's dense layers that have a bias
+    limit: int | None  # the longest sequence
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], name: str) -> "Architecture":
+        """Refuses whatever would make the network another than the checkpoint's."""
+        if (kind := config.get("model_type")) not in _FAMILY:
+            raise InputError(
+                f"The model_type of {name} is {kind!r}. For text, cljax reads {', '.join(_FAMILY)}."
+            )
+        for key, supported in {"hidden_act": "silu", "quantization_config": None}.items():
+            if config.get(key, supported) != supported:
+                raise InputError(f"{name} has {key}={config[key]!r}. It must be {supported!r}.")
+        config = {k: value for k, value in config.items() if value is not None}
+        config.setdefault("num_key_value_heads", config.get("num_attention_heads"))
+        if missing := [key for key in _SIZES.values() if not isinstance(config.get(key), int)]:
+            raise InputError(f"The config of {name} gives no {missing[0]}.")
+        sizes = {ours: config[key] for ours, key in _SIZES.items()}
+        head_width = config.get("head_dim", sizes["width"] // sizes["heads"])
+        biased = ("query", "key", "value") * (kind == "qwen2")
+        if kind == "llama":
+            biased = ("query", "key", "value", "output") * config.get("attention_bias", False)
+            biased += ("gate", "expand", "contract") * config.get("mlp_bias", False)
+        # Within its window, attention that slides is the same as any other.
+        slides = config.get("use_sliding_window", kind == "mistral")
+        limits = ["max_position_embeddings", *["sliding_window"] * slides]
+        return cls(
+            name,
+            **sizes,
+            head_width=head_width,
+            frequencies=tuple(_frequencies(config, head_width, name).tolist()),
+            epsilon=config.get("rms_norm_eps", 1e-6),
+            tied=config.get("tie_word_embeddings", False),
+            biased=biased,
+            limit=min((config[key] for key in limits if key in config), default=None),
+        )
+
+    @staticmethod
+    def llama_config(tied: bool, **sizes: int) -> dict[str, Any]:
+        """That of a plain Llama of these sizes, with no limit on its length."""
+        named = {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+        named_sizes = {_SIZES[name]: int(size) for name, size in sizes.items()}
+        return {**named, **named_sizes, "tie_word_embeddings": bool(tied)}
+
+    def check_length(self, length: int) -> None:
+        if self.limit is not None and length > self.limit:
+            raise InputError(
+                f"A sequence of {length:,} tokens is longer than the limit of {self.name}, "
+                f"which is {self.limit:,}. Choose a shorter context."
+            )
+
+
+def _frequencies(config: Mapping[str, Any], head_width: int, name: str) -> np.ndarray:
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    base = rope.get("rope_theta", config.get("rope_theta", 10_000))
+    plain = base ** -(np.arange(0, head_width, 2) / head_width)
+    if (kind := rope.get("rope_type", rope.get("type", "default"))) == "default":
+        return plain
+    if kind == "linear":
+        return plain / rope["factor"]
+    if kind != "llama3":
+        raise InputError(f"The rope_type of {name} is {kind!r}. cljax has linear and llama3.")
+    # Waves that turn often within the original length stay, and those that turn seldom are slowed.
+    turns = rope["original_max_position_embeddings"] * plain / (2 * np.pi)
+    edges = rope["low_freq_factor"], rope["high_freq_factor"]
+    return plain * np.interp(turns, edges, [1 / rope["factor"], 1])

@@ -1,0 +1,97 @@
+"""Reads and writes a decoder's tensors under the names that transformers gives them."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from cljax._arrays import describe_shapes, same_shapes
+from cljax._errors import InputError
+from cljax._types import Params
+from cljax.models._hub import CONFIG, TENSORS, Weights, find, locate, read_settings, read_tensors
+from cljax.models._llama_config import Architecture
+
+_INDEX = f"{TENSORS}.index.json"  # of a checkpoint in several files
+_UNITS = {
+    "embedding": "model.embed_tokens",
+    "attention_norm": "input_layernorm",
+    "query": "self_attn.q_proj",
+    "key": "self_attn.k_proj",
+    "value": "self_attn.v_proj",
+    "output": "self_attn.o_proj",
+    "dense_norm": "post_attention_layernorm",
+    "gate": "mlp.gate_proj",
+    "expand": "mlp.up_proj",
+    "contract": "mlp.down_proj",
+    "norm": "model.norm",
+    "head": "lm_head",
+}
+
+
+def parameter_shapes(architecture: Architecture) -> Params:
+    a = architecture
+    wide, narrow = a.heads * a.head_width, a.key_heads * a.head_width
+    kernels = {"query": (a.width, wide), "key": (a.width, narrow), "value": (a.width, narrow)}
+    kernels |= {"output": (wide, a.width), "contract": (a.hidden, a.width)}
+    kernels |= dict.fromkeys(("gate", "expand"), (a.width, a.hidden))
+    shapes: dict[tuple[str, ...], tuple[int, ...]] = {
+        ("embedding", "table"): (a.vocabulary, a.width),
+        ("norm", "scale"): (a.width,),
+        **{
+            ("blocks", f"{unit}_norm", "scale"): (a.depth, a.width)
+            for unit in ("attention", "dense")
+        },
+        **{("blocks", unit, "kernel"): (a.depth, *shape) for unit, shape in kernels.items()},
+        **{("blocks", unit, "bias"): (a.depth, kernels[unit][1]) for unit in a.biased},
+        **({} if a.tied else {("head", "kernel"): (a.width, a.vocabulary)}),
+    }
+    arrays = {path: jax.ShapeDtypeStruct(shape, np.float32) for path, shape in shapes.items()}
+    return traverse_util.unflatten_dict(arrays)
+
+
+def read_checkpoint(weights: Weights, architecture: Architecture) -> Params:
+    """In float32, whatever the files hold."""
+    files = [TENSORS]
+    if find(weights, TENSORS) is None and find(weights, _INDEX):
+        files = sorted(set(read_settings(weights, _INDEX).get("weight_map", {}).values()))
+    tensors = {k: x for file in files for k, x in read_tensors(locate(weights, file)).items()}
+    params = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), parameter_shapes(architecture))
+    misfit = f"{weights} does not fit its {CONFIG}"
+    for name, place in _views(params):
+        if name not in tensors:
+            raise InputError(f"{misfit}: it has no {name}.")
+        if tensors[name].shape != place.shape:
+            raise InputError(f"{misfit}: {name} is {tensors[name].shape}, not {place.shape}.")
+        place[...] = tensors.pop(name)
+    if more := [name for name in tensors if ".layers." in name and "rotary" not in name]:
+        raise InputError(f"{misfit}: it also has {min(more)}.")
+    return params
+
+
+def write_checkpoint(config: Mapping[str, Any], params: Params, folder: Path) -> None:
+    """In float32, since a coarser type would round a small change away."""
+    import safetensors.numpy
+
+    if not same_shapes(params, expected := parameter_shapes(Architecture.of(config, "it"))):
+        raise InputError(f"The parameters are not this decoder's: {describe_shapes(expected)}.")
+    params = jax.tree.map(lambda x: np.asarray(x, np.float32), params)
+    tensors = {name: np.ascontiguousarray(x) for name, x in _views(params)}
+    safetensors.numpy.save_file(tensors, folder / TENSORS, {"format": "pt"})
+    types = dict.fromkeys(("dtype", "torch_dtype"), "float32")
+    (folder / CONFIG).write_text(json.dumps({**config, **types}, indent=2) + "\n")
+
+
+def _views(params: Params) -> Iterator[tuple[str, np.ndarray]]:
+    """Each tensor's name, and the memory of `params` that holds it."""
+    for path, x in traverse_util.flatten_dict(params).items():
+        *stack, unit, kind = path
+        name = f"{_UNITS[unit]}.{'bias' if kind == 'bias' else 'weight'}"
+        x = x.swapaxes(-1, -2) if kind == "kernel" else x
+        if stack:
+            yield from ((f"model.layers.{i}.{name}", layer) for i, layer in enumerate(x))
+        else:
+            yield name, x

@@ -1,0 +1,60 @@
+"""The benchmark `text`: what it refuses, and its stream."""
+
+from typing import Any
+
+from cljax import data, models
+from cljax._errors import InputError
+from cljax.models._pretrained_decoder import architecture_of
+from cljax.recipes._benchmarks import TEXT
+from cljax.recipes._general import GENERAL
+from cljax.recipes._methods import mechanisms_by_entry
+from cljax.recipes._setting import Config, same_value, spell
+from cljax.recipes._validation import check_values
+
+_NOT_FOR_TEXT = ["per_class", "normalize", "image_size", "features", "augment", "active_classes"]
+_NOT_FOR_TEXT += ["activation", "init", "dropout", "statistics", "backbone", "backbone_scale"]
+_NOT_FOR_TEXT += ["head", "head_init", "confusion", "trajectory", "eval_plasticity"]
+
+
+def check_text(config: Config) -> None:
+    """Raises what is wrong with a config of text, before a corpus is tokenised for it."""
+    if config["benchmark"] != TEXT:
+        return
+    for name, own in mechanisms_by_entry(config).items():
+        if any(m.needs_classes and not m.takes_sequences for m in own):
+            raise InputError(f"{name} needs one class for each example, so it cannot learn text.")
+    for name in _NOT_FOR_TEXT:
+        if not same_value(config[name], GENERAL[name].default):
+            raise InputError(
+                f"{config['method']} cannot learn text with {name}={spell(config[name])}, which is "
+                "for images and tables."
+            )
+    if config["model"] == "pretrained":
+        architecture_of(config["weights"]).check_length(config["context"])
+
+
+def text_stream(config: Config) -> data.Stream:
+    check_values(config, "data")
+    if config["data"] is None:
+        raise InputError("text needs --data FOLDER, with a folder or a file in it for each task.")
+    options: dict[str, Any] = {name: _names(config[name]) for name in ("eval_only", "anchored")}
+    if config["model"] == "pretrained":
+        options["tokenizer"] = models.pretrained_tokenizer(config["weights"])
+    return data.text(
+        config["data"],
+        config["context"],
+        test=config["test_share"],
+        validation=config["validation"],
+        field=str(config["text_field"]),
+        seed=config["stream_seed"],
+        on_host=bool(config["on_host"]),
+        **options,
+    )
+
+
+def _names(given: Any) -> list[str]:
+    """`--set` reads a name such as 2024 as a number."""
+    if given is None:
+        return []
+    listed = given if isinstance(given, list | tuple) else str(given).split(",")
+    return [str(name).strip() for name in listed]
