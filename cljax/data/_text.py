@@ -69,11 +69,15 @@ def text(
     cache = Path(cache_dir).expanduser() if cache_dir else pooch.os_cache("cljax") / "text"
     files = task_files(corpus := on_disk(corpus))
     untrained, guarded = (_numbers(names, list(files)) for names in (eval_only, anchored))
-    tasks = [tokenised(corpus / name, own, field, tokenizer, cache) for name, own in files.items()]
+    paths = [own[0] if len(own) == 1 else corpus / name for name, own in files.items()]
+    tasks = [
+        tokenised(*pair, field, tokenizer, cache)
+        for pair in zip(paths, files.values(), strict=True)
+    ]
     shares = {"test": test} | ({"validation": validation} if validation else {})
     splits, doubts = [], []
-    for name, task in zip(files, tasks, strict=True):
-        split, leaks = _split(task.hashes, shares, seed, corpus / name)
+    for name, path, task in zip(files, paths, tasks, strict=True):
+        split, leaks = _split(task.hashes, shares, seed, path)
         splits.append(split)
         doubts += [f"{name} has so few different documents that it is tested on copies."] * leaks
     rows, places = _packed(tasks, splits, context, tokenizer.separator, cache)

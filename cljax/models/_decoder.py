@@ -22,7 +22,7 @@ from cljax.models._model import Model, Output
 
 def decoder(
     vocabulary: int = BYTES.vocabulary,
-    width: int = 128,
+    width: int = 64,
     depth: int = 2,
     heads: int = 4,
     *,

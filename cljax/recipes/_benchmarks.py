@@ -18,15 +18,15 @@ BENCHMARKS = (
 )
 _TEXT_DEFAULTS = {
     "model": "decoder",
-    "width": 128,
+    "width": 64,
     "weights": SMOLLM2,
     "learning_rate": 3e-3,
     "lr_schedule": "cosine",
     "warmup": 0.05,
     "clip_norm": 1.0,
-    "batch_size": 16,
+    "batch_size": 8,
     "epochs": None,
-    "steps": 300,
+    "steps": 500,
 }
 
 

@@ -16,6 +16,7 @@ _OUT = "a folder for other results and figures"
 # manual reports. The part's docstring gives the paper's.
 FLAGS: dict[str, dict[str, Any]] = {
     "data_dir": {"help": "where the data sets are, as in `cljax run`"},
+    "corpus": {"required": True, "help": "the folder that the part `corpus` writes"},
     "rows": {"nargs": "+", "help": "run these alone, so that several processes can share the work"},
     "seeds": {"type": int, "help": "how many runs each figure is a mean of"},
     "budget": {"type": int, "help": "the most points of a search"},
@@ -30,6 +31,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "tested": {"type": int, "help": "test images of each class"},
     "images": {"type": int, "help": "training images"},
     "image_size": {"type": int, "help": "pixels along a side"},
+    "batch_size": {"type": int, "help": "new examples in a step"},
     "length": {"type": int, "help": "of a sequence"},
     "corrections": {"type": int, "help": "of each HCGD step"},
     "augment": {"choices": ("crop-flip", "simclr"), "help": "the augmentation"},

@@ -15,10 +15,10 @@ _PICTURES = "ascii-art", "asciiart"  # fortune files that are not prose
 
 
 def fortunes(folder: Path) -> Iterator[str]:
-    """Quotations, jokes and short stories. Each file that has an index parts them by "%"."""
-    for index in sorted(folder.glob("*.dat")):
-        if index.stem not in _PICTURES:
-            yield from re.split(r"^%\n", index.with_suffix("").read_text("utf-8"), flags=re.M)
+    """Quotations, jokes and short stories. Their files part them by a line of "%"."""
+    for link in sorted(folder.glob("*.u8")):
+        if link.stem not in _PICTURES:
+            yield from re.split(r"^%\n", link.read_text("utf-8"), flags=re.M)
 
 
 def modules(folder: Path) -> Iterator[str]:

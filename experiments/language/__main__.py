@@ -1,0 +1,12 @@
+"""A language model that learns English, German and Python in turn."""
+
+from experiments.common import command
+from experiments.language import corpus, small
+
+PARTS: command.Parts = {
+    "corpus": corpus.main,
+    "small": small.main,
+}
+
+if __name__ == "__main__":
+    command.main(__file__, __doc__, PARTS)
