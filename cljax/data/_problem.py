@@ -152,7 +152,21 @@ def _count_real(labels: jax.Array) -> jax.Array:
 
 
 def _token_loss(logits: jax.Array, labels: jax.Array, active: Any = None) -> jax.Array:
-    return mean_over_real(losses.cross_entropy(logits, labels), labels)
+    return mean_over_real(_cross_entropy(logits, labels), labels)
+
+
+@jax.custom_jvp
+def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """Its derivative is written out, to pass over a vocabulary's logits as seldom as it can."""
+    return jax.nn.logsumexp(logits, -1) - jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]
+
+
+@_cross_entropy.defjvp
+def _cross_entropy_jvp(primals: Any, tangents: Any) -> Any:
+    (logits, labels), (change, _) = primals, tangents
+    chosen = jax.nn.one_hot(labels, logits.shape[-1], dtype=logits.dtype)
+    slope = jnp.exp(logits - jax.nn.logsumexp(logits, -1, keepdims=True)) - chosen
+    return _cross_entropy(logits, labels), jnp.sum(slope * change, -1)
 
 
 def _token_accuracy(logits: jax.Array, batch: Any, task: Any) -> jax.Array:

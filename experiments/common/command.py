@@ -36,6 +36,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "corrections": {"type": int, "help": "of each HCGD step"},
     "augment": {"choices": ("crop-flip", "simclr"), "help": "the augmentation"},
     "width": {"type": int, "help": "of the hidden layers"},
+    "weights": {"help": "a checkpoint's folder, or its name on Hugging Face"},
     "stem": {"choices": ("imagenet", "cifar"), "help": "the ResNet's first layers"},
     "filters": {"type": int, "help": "of the ResNet's first stage"},
     "epochs": {"type": int, "help": "of each task"},

@@ -31,8 +31,8 @@ def modules(folder: Path) -> Iterator[str]:
 def main(out: Output, *, corpus: str) -> None:
     """Downloads three packages with apt-get, installs none, and writes a .jsonl for each task.
 
-    `english` and `german` are the fortunes of `fortunes` and `fortunes-de`, and `python` the modules
-    of `libpython3.11-stdlib`. They keep their packages' licences.
+    `english` and `german` are the fortunes of `fortunes` and `fortunes-de`, and `python` the
+    modules of `libpython3.11-stdlib`. They keep their packages' licences.
     """
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(["apt-get", "download", *_PACKAGES], cwd=scratch, check=True)

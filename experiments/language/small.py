@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,12 @@ STORED, BATCH = 200, 8
 PROTOCOL = {"context": 128, "depth": 2, "batch_size": BATCH, "warmup": 0.05, **HELD_OUT}
 
 
-def by_seed(out: Output, method: str, size: Settings, seeds: int) -> np.ndarray:
-    """[seed, stage, task]. All take plain training's best rate, unless they search their own."""
-    records = out.records(f"small-{method}")
+def by_seed(out: Output, row: str, size: Settings, seeds: int) -> np.ndarray:
+    """[seed, stage, task]. The row "plain" is `sgd` at the `best_rate`, which the others start from."""
+    records, method = out.records(f"small-{row}"), row.replace("plain", "sgd")
     records.require("size", {name: value for name, value in size.items() if name != "data"})
-    settings = size | PROTOCOL | sizes(method, STORED, BATCH)
-    if method != "sgd":
-        settings |= best_rate(out, size)
+    rate = best_rate(out, size)
+    settings = size | PROTOCOL | sizes(method, STORED, BATCH) | rate
     validate, test = (
         runner(recipes.configure(method, "text", **settings, evaluate_on=on), None)
         for on in ("validation", "test")
@@ -30,7 +30,7 @@ def by_seed(out: Output, method: str, size: Settings, seeds: int) -> np.ndarray:
     found = tune_then_test(
         records,
         lambda point: losses(validate(point)),
-        walk(SEARCHED[method]),
+        rate if row == "plain" else walk(SEARCHED[method]),
         lambda point, seed: losses(test(point, seed)),
         seeds,
         score,
@@ -39,17 +39,22 @@ def by_seed(out: Output, method: str, size: Settings, seeds: int) -> np.ndarray:
 
 
 def best_rate(out: Output, size: Settings) -> Settings:
+    """The one at which plain training best learns each domain, whatever it then forgets."""
+
+    def learnt(found: Any) -> float | None:
+        return score([np.diagonal(np.array(found, float), -1)])
+
     config = recipes.configure("sgd", "text", **size, **PROTOCOL, evaluate_on="validation")
     run = runner(config, None)
     records = out.records("small-sgd")
-    return search(records, "search", lambda p: losses(run(p)), walk(SEARCHED["sgd"]), score)
+    return search(records, "search", lambda p: losses(run(p)), walk(SEARCHED["sgd"]), learnt)
 
 
 def main(
     out: Output,
     *,
     corpus: str,
-    rows: Sequence[str] = tuple(SEARCHED),
+    rows: Sequence[str] = ("plain", *SEARCHED),
     seeds: int = 3,
     width: int = 64,
     steps: int = 500,
@@ -74,8 +79,14 @@ def main(
         cells = [beside(change(loss), change(plain)) for change in (rise, gain)]
         finals = [f"{x:.2f}" for x in loss[:, -1].mean(0)]
         perplexity = mean_and_deviation(np.exp(loss[:, -1]).mean(1))
-        return [f"`{method}`", f"`{name}={value:g}`", *cells, *finals, perplexity]
+        return [
+            method if method == "plain" else f"`{method}`",
+            f"`{name}={value:g}`",
+            *cells,
+            *finals,
+            perplexity,
+        ]
 
-    plain = of("sgd")
+    plain = of("plain")
     titles = ["method", "chosen", "rise in English", "gain on Python", "English", "German"]
     print_table([*titles, "Python", "perplexity"], map(row, found, found.values()))

@@ -1,11 +1,12 @@
 """cljax beside Avalanche, PyTorch and optimistix."""
 
 from experiments.common import command
-from experiments.speed import accelerator, benchmark, solver, streams, transformer
+from experiments.speed import accelerator, benchmark, decoder, solver, streams, transformer
 
 PARTS: command.Parts = {
     "benchmark": benchmark.main,
     "accelerator": accelerator.main,
+    "decoder": decoder.main,
     "solver": solver.main,
     "streams": streams.main,
     "transformer": transformer.main,

@@ -4,11 +4,12 @@ import functools
 import json
 import os
 import sys
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from experiments.common.records import Output, print_table
+from experiments.common.records import Output, Records, print_table
 from experiments.speed.sides import timed
 
 JOBS = "features", "lora"
@@ -21,14 +22,22 @@ def main(out: Output, *, peers: str, repeats: int = 5) -> None:
 
         python -m venv PEERS && PEERS/bin/pip install torch torchvision transformers peft
     """
-    records = out.records("transformer")
+    rows = beside_torch(out.records("transformer"), "transformer_sides", JOBS, peers, repeats)
+    print_table(["cljax / PyTorch", "ms an image", "times as fast", "peak, MiB"], rows)
+
+
+def beside_torch(
+    records: Records, module: str, jobs: Sequence[str], peers: str, repeats: int, *more: Any
+) -> Iterator[list[str]]:
+    """A row for each job. The module takes a side, a job and `more`, and prints its figures."""
     records.require("cores", len(os.sched_getaffinity(0)))
 
     def both(job: str) -> dict[str, Any]:
-        module, pythons = "experiments.speed.transformer_sides", (sys.executable, peers)
-        sides = zip(("cljax", "torch"), pythons, strict=True)
+        sides = zip(("cljax", "torch"), (sys.executable, peers), strict=True)
+        command = "-m", f"experiments.speed.{module}"
         return {
-            side: json.loads(timed(python, "-m", module, side, job)[1]) for side, python in sides
+            side: json.loads(timed(python, *command, side, job, *map(str, more))[1])
+            for side, python in sides
         }
 
     def row(job: str) -> list[str]:
@@ -42,4 +51,4 @@ def main(out: Output, *, peers: str, repeats: int = 5) -> None:
         times = f"{np.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         return [job, pair("seconds", 1000), times, pair("peak_mib")]
 
-    print_table(["cljax / PyTorch", "ms an image", "times as fast", "peak, MiB"], map(row, JOBS))
+    return map(row, jobs)
