@@ -1,11 +1,13 @@
 """A language model that learns English, German and Python in turn."""
 
 from experiments.common import command
-from experiments.language import corpus, small
+from experiments.language import corpus, gap, pretrained, small
 
 PARTS: command.Parts = {
     "corpus": corpus.main,
     "small": small.main,
+    "gap": gap.main,
+    "pretrained": pretrained.main,
 }
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ PROTOCOL = {"context": 128, "depth": 2, "batch_size": BATCH, "warmup": 0.05, **H
 
 
 def by_seed(out: Output, row: str, size: Settings, seeds: int) -> np.ndarray:
-    """[seed, stage, task]. The row "plain" is `sgd` at the `best_rate`, which the others start from."""
+    """[seed, stage, task]. The row "plain" is `sgd` at the `best_rate`, as the others start."""
     records, method = out.records(f"small-{row}"), row.replace("plain", "sgd")
     records.require("size", {name: value for name, value in size.items() if name != "data"})
     rate = best_rate(out, size)

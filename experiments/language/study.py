@@ -9,7 +9,7 @@ from experiments.common.records import mean_and_deviation
 from experiments.common.runs import Settings
 
 HELD_OUT = {"test_share": 0.02, "validation": 0.02}
-# Each method's one searched setting. Those of the others that could be large are given here.
+# Each method's one searched setting, and where its search begins.
 SEARCHED: dict[str, dict[str, list[float]]] = {
     "sgd": {"learning_rate": [1e-3, 3e-3, 1e-2]},
     "er": {"strength": [0.3, 1.0, 3.0]},
@@ -34,8 +34,9 @@ def sizes(method: str, stored: int, batch_size: int) -> Settings:
 
 
 def losses(result: training.Result) -> Any:
-    """[stage, task], with a first row from before any training."""
-    return np.vstack([np.asarray(result.initial_loss), np.asarray(result.loss)])
+    """[stage, task], of one seed, with a first row from before any training."""
+    first = np.ravel(np.asarray(result.initial_loss))
+    return np.vstack([first, np.asarray(result.loss).reshape(-1, len(first))])
 
 
 def score(found: Any) -> float | None:
