@@ -1,13 +1,15 @@
 """A language model that learns English, German and Python in turn."""
 
 from experiments.common import command
-from experiments.language import corpus, gap, pretrained, small
+from experiments.language import agreement, billion, corpus, gap, pretrained, small
 
 PARTS: command.Parts = {
     "corpus": corpus.main,
     "small": small.main,
     "gap": gap.main,
     "pretrained": pretrained.main,
+    "agreement": agreement.main,
+    "billion": billion.main,
 }
 
 if __name__ == "__main__":

@@ -28,7 +28,9 @@ def main(
     """Each seed learns English once, and goes on from there in six ways. It follows `small`."""
     size, records = {"data": corpus, "width": width, "steps": steps}, out.records("gap")
     records.require("size", [width, steps, examples])
-    settings = size | small.PROTOCOL | small.best_rate(out, size) | {"buffer_size": small.STORED}
+    settings: dict[str, Any] = (
+        size | small.PROTOCOL | small.best_rate(out, size) | {"buffer_size": small.STORED}
+    )
     config = recipes.configure("er", "text", **settings, strength=1.0)
     watched = {"eval_every": 5, "eval_examples": examples}
 

@@ -14,7 +14,13 @@ from experiments.common.runs import SEARCH_SEED, Settings
 from experiments.common.search import grid, tune_then_test
 from experiments.language.study import HELD_OUT, losses, score, sizes
 
-PROTOCOL = {"model": "pretrained", "lora_rank": 8, "context": 128, "warmup": 0.1, **HELD_OUT}
+PROTOCOL: Settings = {
+    "model": "pretrained",
+    "lora_rank": 8,
+    "context": 128,
+    "warmup": 0.1,
+    **HELD_OUT,
+}
 STORED_SHARE = 0.05  # of the sequences that a run meets
 # A weight on a loss in nats means the same for any model, and one on parameters does not.
 SETTINGS: dict[str, Any] = {

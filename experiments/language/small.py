@@ -14,7 +14,7 @@ from experiments.language.study import HELD_OUT, SEARCHED, beside, losses, score
 
 STORED, BATCH = 200, 8
 # Stated here, so that the study does not move with the defaults that it chose.
-PROTOCOL = {"context": 128, "depth": 2, "batch_size": BATCH, "warmup": 0.05, **HELD_OUT}
+PROTOCOL: Settings = {"context": 128, "depth": 2, "batch_size": BATCH, "warmup": 0.05, **HELD_OUT}
 
 
 def by_seed(out: Output, row: str, size: Settings, seeds: int) -> np.ndarray:
@@ -63,7 +63,7 @@ def main(
 
     It takes about an hour and a half of one core.
     """
-    size = {"data": corpus, "width": width, "steps": steps}
+    size: Settings = {"data": corpus, "width": width, "steps": steps}
     of = functools.partial(by_seed, out, size=size, seeds=seeds)
     found = {method: of(method) for method in rows}
 

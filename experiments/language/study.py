@@ -8,7 +8,7 @@ from cljax import training
 from experiments.common.records import mean_and_deviation
 from experiments.common.runs import Settings
 
-HELD_OUT = {"test_share": 0.02, "validation": 0.02}
+HELD_OUT: Settings = {"test_share": 0.02, "validation": 0.02}
 # Each method's one searched setting, and where its search begins.
 SEARCHED: dict[str, dict[str, list[float]]] = {
     "sgd": {"learning_rate": [1e-3, 3e-3, 1e-2]},

@@ -18,11 +18,18 @@ from cljax import data, methods, models, training
 from cljax.testing._subject import BATCH, Subject
 from experiments.common.records import Records
 
-NAMES = [*methods.registry(), "convolutions"]
+NAMES = [*methods.registry(), "convolutions", "text"]
 TOLERANCE = 1e-3
 
 
 def problem(name: str) -> tuple[methods.Method, data.Stream]:
+    if name == "text":
+        tokens = np.random.default_rng(0).integers(16, size=(2, 32, 9))
+        tasks = [(x[:, :-1], np.where(x[:, 1:] == 3, -1, x[:, 1:])) for x in tokens]
+        stream = data.from_tasks(tasks, tasks, problem=data.Problem.sequence(8, 16))
+        parts = methods.ewc(1.0), methods.lwf(), methods.derpp(8)
+        decoder, sgd = models.decoder(16, 16, key_heads=2, remat=True), optax.sgd(0.02)
+        return methods.learner(decoder, sgd, *parts, problem=stream.problem, accumulate=2), stream
     if name != "convolutions":
         subject = Subject(name, {"tol": 1e-5} if name == "efc" else {})  # which float32 can reach
         return subject.build(), subject.stream_in(subject.scenario, "float32")

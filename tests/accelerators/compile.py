@@ -14,6 +14,7 @@ from jax.experimental import topologies
 from cljax import curvature, data, linear, methods, models, recipes, solvers, training
 from cljax.recipes._build import build_method
 from cljax.testing._transformer import tiny_transformer
+from experiments.language import billion
 
 gc.set_threshold(200_000, 20, 100)
 
@@ -26,10 +27,16 @@ VARIANTS = {
 }
 
 
+def tpu(shape):
+    assert os.environ.get("TPU_SKIP_MDS_QUERY"), "start these with tests/accelerators/run"
+    if ONLY_LOWER:
+        return jax.devices()[: np.prod(shape)]
+    return topologies.get_topology_desc("v5e:{}x{}".format(*shape), "tpu").devices
+
+
 @pytest.fixture(scope="module")
 def chips():
-    assert os.environ.get("TPU_SKIP_MDS_QUERY"), "start these with tests/accelerators/run"
-    return jax.devices() if ONLY_LOWER else topologies.get_topology_desc("v5e:2x2", "tpu").devices
+    return tpu((2, 2))
 
 
 def compile_for(chips, fn, *args):
@@ -86,6 +93,25 @@ def test_a_whole_monitored_run_of_a_convnet_in_bfloat16(chips):
 
     native = "stablehlo.convolution" if ONLY_LOWER else "window={size=3x3"
     assert native in compile_for(chips, run, stream, KEY)
+
+
+@pytest.mark.parametrize("name", ["derpp", "agem", "ewc", "lwf", "function-memory", "hcgd"])
+def test_a_method_on_sequences(chips, name):
+    problem, tokens = data.Problem.sequence(4, 16), np.arange(32).reshape(8, 4) % 16
+    stream = data.from_tasks(*[[(tokens, tokens)] * 2] * 2, problem=problem)
+    config = recipes.configure(name, "text", context=4, width=8, accumulate=2, bfloat16=True)
+    method = training.shard(build_method(config, 16), chips, params=True)
+    divided = "sharding_constraint" if ONLY_LOWER else "all-reduce"
+    assert divided in compile_for(chips, all_functions(method, stream), stream, KEY)
+
+
+def test_a_step_of_a_billion_parameters_with_each_device_holding_an_eighth():
+    step, state = billion.traced_step(tpu((2, 4)))
+    assert sum(x.size for x in jax.tree.leaves(state.params)) == 1_235_814_400  # Llama 3.2 1B's
+    lowered = step.lower(lowering_platforms=("tpu",))
+    assert "mhlo.num_partitions = 8" in lowered.as_text() and "xbf16>" in lowered.as_text()
+    whole = 3 * 4 * 1_235_814_400  # the weights, and Adam's two moments
+    assert billion.bytes_on_a_device(state) == pytest.approx(whole / 8, rel=1e-3)
 
 
 def settled(a, anderson=0):

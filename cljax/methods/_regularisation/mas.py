@@ -9,6 +9,7 @@ from cljax._arrays import over_positions
 from cljax._types import Params, Scalar
 from cljax.curvature._diagonal import mean_absolute_gradient
 from cljax.data import Task
+from cljax.data._problem import mean_over_real
 from cljax.methods._core import Context, Entry, Mechanism, conditions
 from cljax.methods.parts import Anchor
 
@@ -17,7 +18,8 @@ def mas(strength: Scalar = 1.0) -> Mechanism:
     """Holds weights near their old values with strength · Σ_i Ω_i (θ_i − θ*_i)². It reads no label.
 
     A task's end adds to Ω the mean over its examples of |∂‖f(x)‖² / ∂θ|, where f is the active
-    logits. The absolute value is of each example's gradient, and not of a batch's.
+    logits. The absolute value is of each example's gradient, and not of a batch's. For a sequence,
+    the square is a mean over its real tokens.
     """
     _checks.number("strength", strength)
 
@@ -25,6 +27,8 @@ def mas(strength: Scalar = 1.0) -> Mechanism:
         def square(params: Params, places: jax.Array) -> jax.Array:
             batch = task.batch(places)
             logits = context.forward(batch.inputs, batch.task, params).logits
+            if context.is_sequence:
+                return mean_over_real(jnp.sum(logits**2, -1), batch.labels)[0]
             return jnp.sum(logits**2, where=over_positions(context.active(batch.task), logits))
 
         new = mean_absolute_gradient(square, context.params, task.mask, context.axis_name)
