@@ -68,7 +68,7 @@ def test_a_small_image_is_enlarged_as_by_pytorch_and_not_cropped(tiny_vit):
 
 def test_a_prefix_takes_its_share_of_uniform_attention():
     keys, values = jnp.zeros((1, 2, 1)), jnp.array([[[2.0], [0.0]]])
-    close(_attention.attend(1, keys, values, jnp.ones((1, 1, 1))), np.ones((1, 1, 1)), 1e-6)
+    close(_attention.attend(1, False, keys, values, jnp.ones((1, 1, 1))), np.ones((1, 1, 1)), 1e-6)
 
 
 def test_the_written_out_derivatives_are_those_of_finite_differences():

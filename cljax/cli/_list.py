@@ -18,7 +18,7 @@ def list_command(args: argparse.Namespace) -> int:
             [entry.name, ",".join(entry.scenarios), entry.summary] for entry in entries
         ],
         "Benchmarks": [
-            *([f"{name}, with --data" if name == TEXT else name] for name in BENCHMARKS),
+            *([f"{name} (with --data)" if name == TEXT else name] for name in BENCHMARKS),
             ["split-, permuted-, rotated- or blurry-NAME, for any of these or a TFDS data set"],
             ["split-, permuted-, rotated- or blurry-custom, with --data"],
         ],

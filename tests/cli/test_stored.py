@@ -31,6 +31,7 @@ LATER = {"first_task": None, "confusion": False, "milestones": None, "step_facto
 LATER |= {"lora_rank": 0, "lora_targets": None, "lora_scale": 1.0}
 LATER |= {"boundaries": True, "shuffle": True, "updates": 1, "dropout": 0.0, "clip_norm": None}
 LATER |= {"eval_tasks": "all", "eval_stages": 1, "eval_online": None, "eval_plasticity": None}
+LATER |= {"accumulate": 1, "warmup": 0.0, "fisher_examples": None}
 
 
 def read(path):

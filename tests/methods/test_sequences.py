@@ -80,6 +80,7 @@ def test_the_figures_are_numpys_over_the_real_tokens(padding, options):
         )
 
 
+@pytest.mark.slow
 def test_forgetting_and_the_gap_are_given_in_loss():
     tasks = [*TASKS, (X[0], Y[0, ::-1])]
     stream = data.from_tasks([*TASKS, None], tasks, problem=PROBLEM)
@@ -116,6 +117,7 @@ def test_a_step_with_replay_weighs_each_real_token_once(how):
     close(found, OTHER - new - 0.5 * old)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["derpp", "si", "lwf", "function_memory"])
 def test_accumulation_leaves_a_run_with_dropout_as_it_was(name):
     dropout = nn.Dropout(0.3, deterministic=False)
@@ -211,7 +213,6 @@ def test_hcgd_measures_a_step_on_the_real_tokens():
     "mechanism",
     [
         methods.er(64, 3.0, replay_size=64),
-        methods.der(64, 9.0, replay_size=64),
         methods.agem(8),
         methods.ewc(9.0),
         methods.lwf(9.0),
@@ -232,6 +233,14 @@ def test_an_anchored_task_is_guarded_and_never_trained_on(mechanism):
     close(guarded.initial_loss, evaluated.initial_loss)
     rises = [result.metrics["untrained_loss_rise"] for result in (guarded, evaluated)]
     assert guarded.trained == ((False, True),) and rises[0] < 0.8 * rises[1]
+
+
+def test_der_keeps_an_anchored_tasks_sequences_with_their_likeliest_tokens():
+    task, method = dataclasses.replace(STREAM.train[0], anchored=True), learner(methods.der(8))
+    state = jax.jit(method.end_task)(method.init(KEY, STREAM.spec), task, KEY)
+    kept = state.mechanisms["der"].examples
+    close((kept.inputs, kept.labels), TASKS[0])
+    close(kept.extras.tokens, np.argsort(-TABLE, 1)[X[0], :8])
 
 
 @pytest.mark.parametrize("mechanism", [methods.si(), methods.second_batch()])
