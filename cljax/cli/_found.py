@@ -42,10 +42,13 @@ def _tell_of_text(config: Config, stream: data.Stream) -> None:
     for tasks in filter(None, (stream.train, stream.anchored)):
         for owners, size in zip(np.asarray(tasks._owners), tasks.sizes, strict=True):
             sizes |= dict(zip(*np.unique(owners[:size], return_counts=True), strict=True))
-    rows = [["", "task", "", "training", "test"]]
+    rows = [["", "task", "", "training", "test", "passes a stage"]]
+    met = (config["steps"] or 0) * np.mean(config["batch_size"])
     for task, (name,) in enumerate(stream.classes):
         role = "" if stream.trained[:, task].any() else "anchored" if task in sizes else "evaluated"
-        rows.append(["", name, role, f"{sizes.get(task, 0):,}", f"{stream.test.sizes[task]:,}"])
+        passes = "" if role else f"{met / sizes[task] or config['epochs'] or 1:,.2f}"
+        counts = sizes.get(task, 0), stream.test.sizes[task]
+        rows.append(["", name, role, *(f"{n:,}" for n in counts), passes])
     unit = f"sequences of {config['context']:,} tokens, from a vocabulary of {stream.num_classes:,}"
     print(f"Found in {config['data']}, in {unit}:", aligned(rows, 3), sep="\n", flush=True)
 

@@ -28,6 +28,14 @@ def task_files(corpus: Path) -> dict[str, list[Path]]:
     return tasks
 
 
+def is_corpus(path: Path) -> bool:
+    """Whether it is a folder that holds nothing but files of text."""
+    try:
+        return bool(task_files(path))
+    except InputError:
+        return False
+
+
 def documents(files: list[Path], field: str) -> Iterator[str]:
     """A task's, without blank ones, and with the ends of lines as on Unix.
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from cljax import _checks, losses
 from cljax._errors import InputError
+from cljax.data import _masked
 
 _TOKENS_AT_ONCE, _LOGITS_AT_ONCE = 2**12, 2**26
 
@@ -18,6 +18,7 @@ _TOKENS_AT_ONCE, _LOGITS_AT_ONCE = 2**12, 2**26
 class Problem:
     """The kind of problem that a stream poses. Give one of your own to `from_tasks` and `learner`.
 
+    >>> import optax
     >>> robust = Problem(
     ...     "robust regression",
     ...     loss=lambda z, labels, active: optax.huber_loss(z, labels).sum(-1),
@@ -70,7 +71,9 @@ class Problem:
     @classmethod
     def classification(cls) -> "Problem":
         """One class an example, by cross-entropy. The score is the accuracy."""
-        return cls("classification", losses.cross_entropy, _is_correct, likelihood="categorical")
+        return cls(
+            "classification", losses.cross_entropy, _masked.is_correct, likelihood="categorical"
+        )
 
     @classmethod
     def regression(cls) -> "Problem":
@@ -86,7 +89,14 @@ class Problem:
         _checks.count("length", length)
         _checks.count("vocabulary", vocabulary)
         shapes = (length,), "int32", (length, vocabulary)
-        return cls("sequence", _token_loss, _token_accuracy, *shapes, "categorical", _count_real)
+        return cls(
+            "sequence",
+            _masked.token_loss,
+            _masked.token_accuracy,
+            *shapes,
+            "categorical",
+            _masked.count_real,
+        )
 
     @classmethod
     def multi_label(cls) -> "Problem":
@@ -94,7 +104,14 @@ class Problem:
 
         The loss is the binary cross-entropy and the score is the accuracy, over the known labels.
         """
-        return cls("multi-label", _binary_loss, _binary_accuracy, (-1,), float, count=_count_real)
+        return cls(
+            "multi-label",
+            _masked.binary_loss,
+            _masked.binary_accuracy,
+            (-1,),
+            float,
+            count=_masked.count_real,
+        )
 
     @property
     def has_classes(self) -> bool:
@@ -115,16 +132,6 @@ def targets_in(batch: Any, problem: Problem | None) -> jax.Array:
     return jnp.where(batch.mask, problem.count(batch.labels), 0)
 
 
-def real_tokens(batch: Any) -> jax.Array:
-    """[example, position], for a sequence."""
-    return batch.mask[:, None] & (batch.labels >= 0)
-
-
-def mean_over_real(values: jax.Array, labels: jax.Array) -> jax.Array:
-    """Each example's mean over the labels that are not negative, and 0 if it has none."""
-    return jnp.sum(values, -1, where=labels >= 0) / jnp.maximum(_count_real(labels), 1)
-
-
 def examples_at_once(problem: Problem, most: int) -> int:
     """For a pass over a task. A sequence's logits are large, so it takes fewer than `most`."""
     if not problem.is_sequence:
@@ -141,45 +148,6 @@ def with_outputs(shape: tuple[int, ...], num_outputs: int) -> tuple[int, ...]:
 
 def zero_labels(problem: Problem, size: int, num_outputs: int) -> jax.Array:
     return jnp.zeros((size, *with_outputs(problem.label_shape, num_outputs)), problem.label_dtype)
-
-
-def _is_correct(logits: jax.Array, batch: Any, task: Any) -> jax.Array:
-    return jnp.where(jnp.isfinite(logits.max(-1)), logits.argmax(-1) == batch.labels, jnp.nan)
-
-
-def _count_real(labels: jax.Array) -> jax.Array:
-    return (labels >= 0).sum(-1)
-
-
-def _token_loss(logits: jax.Array, labels: jax.Array, active: Any = None) -> jax.Array:
-    return mean_over_real(_cross_entropy(logits, labels), labels)
-
-
-@jax.custom_jvp
-def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    """Its derivative is written out, to pass over a vocabulary's logits as seldom as it can."""
-    return jax.nn.logsumexp(logits, -1) - jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]
-
-
-@_cross_entropy.defjvp
-def _cross_entropy_jvp(primals: Any, tangents: Any) -> Any:
-    (logits, labels), (change, _) = primals, tangents
-    chosen = jax.nn.one_hot(labels, logits.shape[-1], dtype=logits.dtype)
-    slope = jnp.exp(logits - jax.nn.logsumexp(logits, -1, keepdims=True)) - chosen
-    return _cross_entropy(logits, labels), jnp.sum(slope * change, -1)
-
-
-def _token_accuracy(logits: jax.Array, batch: Any, task: Any) -> jax.Array:
-    return mean_over_real(_is_correct(logits, batch, task), batch.labels)
-
-
-def _binary_loss(logits: jax.Array, labels: jax.Array, active: Any = None) -> jax.Array:
-    return mean_over_real(optax.sigmoid_binary_cross_entropy(logits, labels), labels)
-
-
-def _binary_accuracy(logits: jax.Array, batch: Any, task: Any) -> jax.Array:
-    correct = jnp.where(jnp.isfinite(logits), (logits > 0) == (batch.labels > 0.5), jnp.nan)
-    return mean_over_real(correct, batch.labels)
 
 
 def _r_squared(outputs: jax.Array, batch: Any, task: Any) -> jax.Array:

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 
 from cljax import _checks, data, models
 from cljax._errors import InputError
+from cljax._files import on_disk
 from cljax.data._builders import shuffled_classes
 from cljax.data._dataset import replaced
+from cljax.data._documents import is_corpus
 from cljax.data._normalize import scale_and_shift
 from cljax.data._read import read_files
 from cljax.data._sources import BUILT_IN
@@ -117,7 +119,12 @@ def _read(config: Config, data_dir: str | os.PathLike[str] | None) -> data.Datas
     if name != CUSTOM:
         return data.load(name, data_dir, image_size=size)
     names = config["label"], config["reader"] > 1
-    return read_files(str(config["data"]), size, *names, prepare, _MOST_BYTES)
+    try:
+        return read_files(str(config["data"]), size, *names, prepare, _MOST_BYTES)
+    except InputError as error:
+        if not is_corpus(on_disk(str(config["data"]))):
+            raise
+        raise InputError(f"{error} For text, add --benchmark text.") from None
 
 
 def _has_transformer(config: Config) -> bool:

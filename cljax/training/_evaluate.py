@@ -12,7 +12,8 @@ from cljax import _checks, losses
 from cljax._arrays import blank, chunked_sum, over_positions
 from cljax._errors import InputError
 from cljax.data import Batch, Problem, Stream
-from cljax.data._problem import examples_at_once, mean_over_real, targets_in
+from cljax.data._masked import mean_over_real
+from cljax.data._problem import examples_at_once, targets_in
 from cljax.data._stream import Tasks
 from cljax.methods import Method
 from cljax.training._monitor import Metric

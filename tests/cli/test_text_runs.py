@@ -39,11 +39,11 @@ def corpus(tmp_path, monkeypatch):
     return folder
 
 
-def run(corpus, *flags, command="run", out="out", **settings):
+def run(corpus, *flags, command="run", small=SMALL, **settings):
     words = [
-        word for pair in (SMALL | settings).items() for word in ("--set", "{}={}".format(*pair))
+        word for pair in (small | settings).items() for word in ("--set", "{}={}".format(*pair))
     ]
-    place = ["--data", str(corpus), "--out", str(corpus.parent / out)]
+    place = ["--data", str(corpus), "--out", str(corpus.parent / "out")]
     return cli.main([command, "--benchmark", "text", *place, *flags, *words])
 
 
@@ -151,11 +151,12 @@ def test_every_method_traces_or_says_why_not(corpus):
         ([], {"model": "mlp"}, "decoder, pretrained or your own, not mlp"),
         ([], {"augment": "simclr"}, "augment=simclr, which is for images"),
         ([], {"model": "pretrained", "context": 65}, "65 tokens is longer than the limit of /"),
+        (["--benchmark", "split-custom"], {}, "For text, add --benchmark text"),
         (["--tasks", "2"], {}, "'tasks' does not apply to text"),
     ],
 )
 def test_a_refusal_comes_before_anything_is_written(corpus, capsys, flags, settings, message):
     if settings.get("model") == "pretrained":
         settings = settings | {"weights": write_llama(corpus.parent / "llama")}
-    assert run(corpus, *flags, **settings) == 2
+    assert run(corpus, *flags, small={}, **settings) == 2
     assert message in capsys.readouterr().err and not (corpus.parent / "out").exists()

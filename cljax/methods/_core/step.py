@@ -14,7 +14,7 @@ from cljax._devices import (
 )
 from cljax._errors import InputError
 from cljax._types import Params, PyTree
-from cljax.data._problem import real_tokens
+from cljax.data._masked import real_tokens
 from cljax.methods._core.context import Step
 from cljax.methods._core.gradients import differentiate, each_batch, step_for_hook
 from cljax.methods._core.hooks import having, subkey, view

@@ -10,7 +10,8 @@ from cljax import _checks
 from cljax._arrays import take
 from cljax._types import Params, Scalar
 from cljax.data import Batch, Spec, Task
-from cljax.data._problem import examples_at_once, real_tokens
+from cljax.data._masked import real_tokens
+from cljax.data._problem import examples_at_once
 from cljax.function_space._distance import KINDS, MEASURES, beyond_rounding, size
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
 from cljax.methods.parts import BalancedBuffer, as_varying

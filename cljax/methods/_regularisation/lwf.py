@@ -9,7 +9,7 @@ from cljax import _checks, losses
 from cljax._batching import when
 from cljax._types import Params, Scalar
 from cljax.data import Spec, Task
-from cljax.data._problem import mean_over_real
+from cljax.data._masked import mean_over_real
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
 from cljax.methods.parts import Teacher, sum_over_devices
 from cljax.methods.parts._teacher import over_heads

@@ -9,7 +9,7 @@ from cljax._arrays import over_positions
 from cljax._types import Params, Scalar
 from cljax.curvature._diagonal import mean_absolute_gradient
 from cljax.data import Task
-from cljax.data._problem import mean_over_real
+from cljax.data._masked import mean_over_real
 from cljax.methods._core import Context, Entry, Mechanism, conditions
 from cljax.methods.parts import Anchor
 

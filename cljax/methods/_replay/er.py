@@ -13,7 +13,7 @@ from cljax import _checks
 from cljax._arrays import take
 from cljax._types import Params, Scalar
 from cljax.data import Batch, Spec, Task
-from cljax.data._problem import mean_over_real
+from cljax.data._masked import mean_over_real
 from cljax.methods._core import Context, Entry, Mechanism, Step
 from cljax.methods.parts import sample_or_current_batch
 from cljax.methods.parts._likeliest import Likeliest
