@@ -22,10 +22,10 @@ PROTOCOL: Settings = {
     **HELD_OUT,
 }
 STORED_SHARE = 0.05  # of the sequences that a run meets
-# A weight on a loss in nats means the same for any model, and one on parameters does not.
+# A weight on the outputs is the one that `small` chose. One on parameters is searched anew.
 SETTINGS: dict[str, Any] = {
     "sgd": grid({"learning_rate": [1e-3, 3e-3, 1e-2]}),
-    "er": {"strength": 1.0},
+    "er": {"strength": 0.3},
     "function-memory": {"strength": 3.0},
     "lwf": {"strength": 1.0},
     "ewc": grid({"strength": [3.0, 30.0, 300.0]}),
@@ -79,7 +79,7 @@ def main(
 ) -> None:
     """English is anchored, and never trained on. Each figure is of `--examples` sequences.
 
-    It takes about an hour and a half of one core. For a GPU: --steps 1000 --batch-size 16
+    It takes about an hour of one core. For a GPU: --steps 1000 --batch-size 16
     --examples 256 --seeds 3.
     """
     size = {"data": corpus, "weights": weights, "steps": steps, "batch_size": batch_size}
@@ -87,10 +87,12 @@ def main(
 
     def row(method: str, loss: np.ndarray) -> list[str]:
         ((name, value),) = out.records(f"pretrained-{method}")["settings"].items()
-        change = loss - loss[:, :1]
-        cells = change[:, 1, 0], change[:, 2, 0], change[:, 1, 1], change[:, 2, 1], change[:, 2, 2]
+        before, between, end = loss.transpose(1, 2, 0)
+        changes = between[1] - before[1], end[1] - between[1], between[2] - before[2]
+        cells = *changes, end[2] - before[2], end[0] - before[0]
         return [f"`{method}`", f"`{name}={value:g}`", *(mean_and_deviation(x, 3) for x in cells)]
 
-    titles = ["English, after German", "at the end", "German, after German", "at the end", "Python"]
+    titles = ["German, in its stage", "German, in the next", "Python, before its stage"]
+    titles += ["Python, in all", "English, in all"]
     print_table(["method", "setting", *titles], map(row, found, found.values()))
     print("\nBefore training:", ", ".join(f"{x:.3f}" for x in found["sgd"][0, 0]))
