@@ -17,6 +17,8 @@ from experiments.common.records import ROOT, Output, Records
 from experiments.common.search import climb, grid, neighbours, search, walk
 from experiments.defaults import check, tune
 from experiments.defaults.targets import TARGETS
+from experiments.language import __main__ as language
+from experiments.language.study import SEARCHED, sizes
 from experiments.online import baselines, cifar, plasticity
 from experiments.pretrained import table as pretrained_table
 from experiments.speed import agreement
@@ -128,6 +130,21 @@ def test_the_manual_has_the_stored_figures_of_streams(part, page, tmp_path, caps
     rows = [row for row in capsys.readouterr().out.splitlines() if row.startswith("| `")]
     text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
     assert len(rows) > 1 and not [row for row in rows if row not in text]
+
+
+def test_the_manual_and_the_defaults_have_the_language_study(tmp_path, capsys, no_training):
+    shutil.copytree(ROOT / "experiments/language/results", tmp_path, dirs_exist_ok=True)
+    out = Output(tmp_path, tmp_path)
+    for part in (language.small, language.gap, language.pretrained):
+        part.main(out, corpus="absent")
+    language.agreement.main(out, peers="absent", corpus="absent")
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/language*.md"))
+    rows = [row for row in capsys.readouterr().out.splitlines() if row.startswith("|")]
+    assert len(rows) > 30 and not [row for row in rows if row not in pages]
+    for row in ["plain", *SEARCHED.keys() - {"sgd"}]:
+        method = row.replace("plain", "sgd")
+        chosen = out.records(f"small-{row}")["settings"] | sizes(method, 200, 8)
+        assert chosen.items() <= recipes.configure(method, "text").items()
 
 
 @pytest.mark.slow

@@ -12,8 +12,16 @@ from cljax.recipes._methods import entries_of, keyed, own_settings
 from cljax.recipes._presets import PRESETS
 from cljax.recipes._setting import Setting
 
-# What `experiments/language` chose for the small decoder.
-_TUNED_ON_TEXT: dict[str, dict[str, Any]] = {}
+# What `experiments/language` chose for the small decoder, and the sizes that it used.
+_TUNED_ON_TEXT: dict[str, dict[str, Any]] = {
+    "er": {"strength": 0.3},
+    "derpp": {"alpha": 0.095},
+    "ewc": {"strength": 10.0, "fisher_examples": 200},
+    "oewc": {"strength": 10.0, "fisher_examples": 200},
+    "si": {"strength": 3.0},
+    "function-memory": {"strength": 3.0, "buffer_size": 200, "replay_size": 8},
+    "hcgd": {"hcgd_rate": 0.0095},
+}
 
 
 def records_of(method: str, benchmark: str) -> dict[str, Setting]:

@@ -31,7 +31,7 @@ def main(
     settings: dict[str, Any] = (
         size | small.PROTOCOL | small.best_rate(out, size) | {"buffer_size": small.STORED}
     )
-    config = recipes.configure("er", "text", **settings, strength=1.0)
+    config = recipes.configure("er", "text", **settings, strength=1.0)  # as much as the new text
     watched = {"eval_every": 5, "eval_examples": examples}
 
     @functools.cache
