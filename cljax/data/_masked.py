@@ -22,21 +22,9 @@ def count_real(labels: jax.Array) -> jax.Array:
 
 
 def token_loss(logits: jax.Array, labels: jax.Array, active: Any = None) -> jax.Array:
-    return mean_over_real(_cross_entropy(logits, labels), labels)
-
-
-@jax.custom_jvp
-def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    """Its derivative is written out, to pass over a vocabulary's logits as seldom as it can."""
-    return jax.nn.logsumexp(logits, -1) - jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]
-
-
-@_cross_entropy.defjvp
-def _cross_entropy_jvp(primals: Any, tangents: Any) -> Any:
-    (logits, labels), (change, _) = primals, tangents
-    chosen = jax.nn.one_hot(labels, logits.shape[-1], dtype=logits.dtype)
-    slope = jnp.exp(logits - jax.nn.logsumexp(logits, -1, keepdims=True)) - chosen
-    return _cross_entropy(logits, labels), jnp.sum(slope * change, -1)
+    # A masked label may be any negative number, which is no index.
+    values = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
+    return mean_over_real(values, labels)
 
 
 def token_accuracy(logits: jax.Array, batch: Any, task: Any) -> jax.Array:
