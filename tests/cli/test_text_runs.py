@@ -53,7 +53,7 @@ def results(folder):
 
 @pytest.mark.slow
 def test_with_no_model_or_method_named_replay_forgets_less_and_is_reported(corpus, capsys):
-    assert run(corpus, width=16, eval_every=10, eval_metrics="loss,top5") == 0
+    assert run(corpus, width=16, strength=1.0, eval_every=10, eval_metrics="loss,top5") == 0
     plain, replay = (results(corpus.parent / "out" / name)["metrics"] for name in ("sgd", "er"))
     assert 0 < replay["loss_forgetting"][0] < plain["loss_forgetting"][0] / 2
     assert plain["loss_gap_height"][0] > 0 and plain["final_top5"][0] > plain["average_accuracy"][0]
