@@ -20,8 +20,9 @@ from cljax.data._dataset import check_fits, inputs_of, pieces, replaced
 from cljax.data._normalize import scale_and_shift
 from cljax.data._resize import resize
 from cljax.data._task import Source
+from cljax.models._checkpoint import is_transformer
 from cljax.models._frozen import trained_part
-from cljax.models._hub import CONFIG, is_transformer, locate
+from cljax.models._hub import CONFIG, locate
 from cljax.models._model import Model
 from cljax.models._preprocessing import Preprocessing, pretrained_preprocessing
 from cljax.models._pretrained_resnet import WEIGHTS, pretrained_resnet18

@@ -1,87 +1,139 @@
-"""Finds and reads a checkpoint's files, in a folder or on Hugging Face."""
+"""Finds a checkpoint's files, in a folder or on Hugging Face."""
 
-import contextlib
-import json
+import errno
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from cljax._errors import InputError, first_line
 
-Weights: TypeAlias = str | os.PathLike[str]  # a file, a folder, or a repository's name
+# A file, a folder, or a repository as NAME or NAME@REVISION.
+Weights: TypeAlias = str | os.PathLike[str]
 
 TENSORS, CONFIG = "model.safetensors", "config.json"
+INDEX = f"{TENSORS}.index.json"  # of a checkpoint in several files
+PREPROCESSOR, TOKENIZER = "preprocessor_config.json", "tokenizer.json"
 
 
 def locate(weights: Weights, name: str = TENSORS) -> Path:
     """One of a checkpoint's files, downloaded if need be. The others lie beside a named file."""
-    path = Path(str(weights)).expanduser()
-    if path.is_dir():
-        return path / name
-    if path.exists():
-        return path if name == TENSORS else path.with_name(name)
-    if path.is_absolute() or path.suffix == ".safetensors" or str(weights).startswith("."):
-        raise InputError(f"There are no weights at {path}.")
-    import huggingface_hub
-
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(str(weights), name)
-        if isinstance(cached, str):  # with no request, which would hold up every start
-            return Path(cached)
-        return Path(huggingface_hub.hf_hub_download(str(weights), name))
-    except Exception as error:  # the client lets its HTTP library's own through
-        cause = first_line(error)
-        raise InputError(
-            f"{str(weights)!r} is no folder, and Hugging Face did not give its {name} ({cause}). "
-            "To work offline, put that file in a folder, and name the folder as the weights."
-        ) from None
+    if (file := find(weights, name)) is None:
+        raise InputError(f"{weights} has no {name}. {_IF_MISSING.get(name, _NAME_ANOTHER)}")
+    return file
 
 
 def find(weights: Weights, name: str) -> Path | None:
-    """A file that a checkpoint need not have."""
-    with contextlib.suppress(InputError):
-        return file if (file := locate(weights, name)).exists() else None
-    return None
+    """A file that a checkpoint need not have. A hub that cannot say is an error."""
+    if not is_on_hub(weights):
+        path = Path(str(weights)).expanduser()
+        file = path / name if path.is_dir() else path if name == TENSORS else path.with_name(name)
+        return file if file.exists() else None
+    if (cached := _look_up(weights, name)) is not None:
+        return Path(cached) if isinstance(cached, str) else None
+    import huggingface_hub
+    from huggingface_hub import errors
 
-
-def read_tensors(file: Path) -> dict[str, np.ndarray]:
-    import safetensors.numpy
-
+    repository, _, revision = str(weights).partition("@")
+    commit = cached_commit(weights) or revision or None
     try:
-        return safetensors.numpy.load_file(file)
-    except (OSError, TypeError, safetensors.SafetensorError) as error:
-        raise InputError(f"{file} is not a readable .safetensors file ({error}).") from None
+        return Path(huggingface_hub.hf_hub_download(repository, name, revision=commit))
+    except Exception as error:  # the client lets its HTTP library's own through
+        local = isinstance(error, errors.LocalEntryNotFoundError)
+        if isinstance(error, errors.EntryNotFoundError) and not local:
+            return None
+        cause = (error.__cause__ or error) if local else error
+        raise InputError(_explain(cause, repository, revision, name)) from None
 
 
-def read_settings(weights: Weights, name: str) -> dict[str, Any]:
-    """One of its JSON files."""
-    file = locate(weights, name)
-    try:
-        return dict(json.loads(file.read_bytes()))
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"Cannot read the checkpoint's {name} at {file}: {error}.") from None
+def tensors_or_index(weights: Weights) -> Path:
+    """The file with all tensors, or else the index of their shards."""
+    cached = _first_cached(weights, TENSORS, INDEX) if is_on_hub(weights) else None
+    return cached or find(weights, TENSORS) or find(weights, INDEX) or locate(weights)
 
 
-def check_supported(config: Mapping[str, Any], supported: Mapping[str, Any], name: str) -> None:
-    """Refuses a config that gives one of these keys another value. It may leave them out."""
-    for key, value in supported.items():
-        if config.get(key, value) != value:
-            raise InputError(f"{name} has {key}={config[key]!r}. It must be {value!r}.")
+def is_on_hub(weights: Weights) -> bool:
+    """Whether it names a repository. Raises if it can only be a path, and nothing is there."""
+    text, path = str(weights), Path(str(weights)).expanduser()
+    if os.path.exists(path):
+        return False
+    name, at, revision = text.partition("@")
+    if at and os.path.exists(Path(name).expanduser()):
+        raise InputError(f"{name} is on the disk, so it has no revisions. Leave out @{revision}.")
+    if path.is_absolute() or path.suffix == ".safetensors" or text.startswith((".", "~")):
+        raise InputError(f"There are no weights at {path}.")
+    if at and not revision:
+        raise InputError(f"{text} needs a commit, a tag or a branch after the @.")
+    return True
+
+
+def cached_commit(weights: Weights) -> str | None:
+    """The commit of a repository's files in the cache, from which any others must come too."""
+    file = _first_cached(weights, CONFIG, TENSORS, INDEX)
+    return file.parent.name if file else None
 
 
 def is_transformer(weights: Weights) -> bool:
-    """Whether to read it as a ViT, which has embeddings, and not as a ResNet-18."""
-    import safetensors
+    from cljax.models import _checkpoint
 
-    file = locate(weights)
+    return _checkpoint.is_transformer(weights)
+
+
+def _first_cached(weights: Weights, *names: str) -> Path | None:
+    found = (_look_up(weights, name) for name in names)
+    return next((Path(file) for file in found if isinstance(file, str)), None)
+
+
+def _look_up(weights: Weights, name: str) -> Any:
+    """The cached file's path, a mark if the hub has said that it has none, or else None.
+
+    It makes no request, which would hold up every start.
+    """
+    import huggingface_hub
+
+    repository, _, revision = str(weights).partition("@")
+    pinned: dict[str, Any] = {"revision": revision} if revision else {}
     try:
-        with safetensors.safe_open(file, "numpy") as tensors:
-            names = tensors.keys()
-    except (OSError, safetensors.SafetensorError):  # the reader will say what is wrong
-        return False
-    if "cls_token" in names:
-        raise InputError(f"{weights} is a ViT in timm's naming. cljax reads that of transformers.")
-    return any("embeddings." in name for name in names)
+        return huggingface_hub.try_to_load_from_cache(repository, name, **pinned)
+    except huggingface_hub.errors.HFValidationError:
+        raise InputError(
+            f"There are no weights at {weights}, and a name on Hugging Face is OWNER/MODEL."
+        ) from None
+
+
+_NAME_ANOTHER = "Name a checkpoint that has one."
+_IF_MISSING = {
+    TENSORS: "cljax reads no other format, such as .bin: save the model as safetensors.",
+    TOKENIZER: "In transformers, AutoTokenizer's save_pretrained writes one.",
+    PREPROCESSOR: "In transformers, AutoImageProcessor's save_pretrained writes one.",
+}
+
+
+def _explain(error: BaseException, repository: str, revision: str, name: str) -> str:
+    """Why a download failed, and what to do about it."""
+    from huggingface_hub import errors
+
+    page, log_in = f"https://huggingface.co/{repository}", "set HF_TOKEN to your access token"
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, errors.GatedRepoError):
+        return f"{repository} is gated. Accept its terms at {page}, and {log_in}."
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return (
+            f"{repository!r} is no folder, and Hugging Face has no public model of that name. "
+            f"Check the spelling, or for a private model {log_in}."
+        )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return (
+            f"{repository} has no revision {revision or 'that the cache names'}. After the @, "
+            f"give a commit, a tag or a branch from {page}."
+        )
+    failed = f"Cannot download {name} of {repository}"
+    if status in (401, 403):
+        return f"{failed}: access is denied ({status}). Check that HF_TOKEN may read {page}."
+    if status is not None:
+        return f"{failed}: Hugging Face answered {status}. Try again later, or see {page}."
+    offline = "To work offline, put its files in a folder, and name the folder as the weights."
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return f"{failed}, since HF_HUB_OFFLINE is set. Unset it. {offline}"
+    if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
+        return f"{failed} into the cache ({first_line(error)}). Set HF_HOME to another folder."
+    return f"{failed}: Hugging Face cannot be reached ({first_line(error)}). {offline}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cljax._errors import InputError
-from cljax.models._hub import check_supported
+from cljax.models._checkpoint import check_supported
 
 _FAMILY = ("llama", "mistral", "qwen2")
 # By model_type: what transformers takes for a key that is left out. A null is not left out.

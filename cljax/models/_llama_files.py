@@ -12,10 +12,10 @@ from flax import traverse_util
 from cljax._arrays import describe_shapes, same_shapes
 from cljax._errors import InputError
 from cljax._types import Params
-from cljax.models._hub import CONFIG, TENSORS, Weights, find, locate, read_settings, read_tensors
+from cljax.models._checkpoint import read_tensors
+from cljax.models._hub import CONFIG, TENSORS, Weights
 from cljax.models._llama_config import Architecture
 
-_INDEX = f"{TENSORS}.index.json"  # of a checkpoint in several files
 _UNITS = {
     "embedding": "model.embed_tokens",
     "attention_norm": "input_layernorm",
@@ -55,10 +55,7 @@ def parameter_shapes(architecture: Architecture) -> Params:
 
 def read_checkpoint(weights: Weights, architecture: Architecture) -> Params:
     """In float32, whatever the files hold."""
-    files = [TENSORS]
-    if find(weights, TENSORS) is None and find(weights, _INDEX):
-        files = sorted(set(read_settings(weights, _INDEX).get("weight_map", {}).values()))
-    tensors = {k: x for file in files for k, x in read_tensors(locate(weights, file)).items()}
+    tensors = read_tensors(weights)
     params = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), parameter_shapes(architecture))
     misfit = f"{weights} does not fit its {CONFIG}"
     for name, place in _views(params):

@@ -10,7 +10,8 @@ from PIL import Image
 from cljax import _checks
 from cljax._errors import InputError
 from cljax.data._normalize import IMAGENET
-from cljax.models._hub import Weights, is_transformer, read_settings
+from cljax.models._checkpoint import is_transformer, read_settings
+from cljax.models._hub import Weights
 
 _FILE = "preprocessor_config.json"
 _KERNELS = {Image.Resampling.BILINEAR: "linear", Image.Resampling.BICUBIC: "cubic-pytorch"}

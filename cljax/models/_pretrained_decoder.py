@@ -11,9 +11,10 @@ from cljax import _checks
 from cljax._errors import InputError, first_line
 from cljax._types import Params
 from cljax.data import Tokenizer
+from cljax.models._checkpoint import read_settings
 from cljax.models._decoder import network
 from cljax.models._frozen import initial_params, with_frozen
-from cljax.models._hub import CONFIG, Weights, find, locate, read_settings
+from cljax.models._hub import CONFIG, Weights, find, locate
 from cljax.models._llama_config import Architecture
 from cljax.models._llama_files import read_checkpoint, write_checkpoint
 from cljax.models._model import Model

@@ -13,8 +13,9 @@ from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._adapters import from_linen
+from cljax.models._checkpoint import read_tensors
 from cljax.models._frozen import with_frozen
-from cljax.models._hub import locate, read_tensors
+from cljax.models._hub import locate
 from cljax.models._images import check_images
 from cljax.models._model import Model
 from cljax.models._resnet import resnet18

@@ -13,8 +13,9 @@ from cljax._types import Params
 from cljax.data import Spec
 from cljax.models._adapters import widened
 from cljax.models._attention import dense
+from cljax.models._checkpoint import check_supported, read_settings, read_tensors
 from cljax.models._frozen import initial_params, with_frozen
-from cljax.models._hub import CONFIG, Weights, check_supported, locate, read_settings, read_tensors
+from cljax.models._hub import CONFIG, Weights, locate
 from cljax.models._images import check_images
 from cljax.models._model import Model
 from cljax.models._preprocessing import pretrained_preprocessing

@@ -7,7 +7,7 @@ from cljax import models
 from cljax._errors import InputError
 from cljax.data import Spec
 from cljax.models._adapters import as_model
-from cljax.models._hub import is_transformer
+from cljax.models._checkpoint import is_transformer
 from cljax.recipes._benchmarks import TEXT
 from cljax.recipes._plugins import load_function
 from cljax.recipes._setting import Config, split_names

@@ -1,0 +1,45 @@
+"""Tells one checkpoint's content from another's."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+from cljax.models._checkpoint import is_transformer, tensor_files, tensor_names, timm_config
+from cljax.models._hub import (
+    CONFIG,
+    PREPROCESSOR,
+    TOKENIZER,
+    Weights,
+    cached_commit,
+    find,
+    is_on_hub,
+)
+
+
+def weights_identity(weights: Weights) -> dict[str, str]:
+    """The "checksum" of every file that a result depends on, and a hub model's "revision".
+
+    The checksum is of the content alone, so copies agree, wherever they lie. A model on the hub is
+    downloaded if need be. Files on the disk are read whole at each call.
+    """
+    on_hub = is_on_hub(weights)
+    parts = [_sha256(file, on_hub) for file in tensor_files(weights)]
+    if any("embed_tokens." in name for name in tensor_names(weights)):
+        others = [CONFIG, TOKENIZER]
+    elif is_transformer(weights):
+        others = [CONFIG, PREPROCESSOR]
+    else:
+        others = []
+        parts.append(json.dumps(timm_config(weights), sort_keys=True))
+    parts += [_sha256(file, on_hub) for name in others if (file := find(weights, name))]
+    checksum = {"checksum": hashlib.sha256(" ".join(parts).encode()).hexdigest()}
+    return checksum | {"revision": str(cached_commit(weights))} if on_hub else checksum
+
+
+def _sha256(file: Path, on_hub: bool) -> str:
+    """The hub's cache links each large file to a blob that is named by this hash."""
+    if on_hub and file.is_symlink() and re.fullmatch("[0-9a-f]{64}", blob := file.readlink().name):
+        return blob
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
