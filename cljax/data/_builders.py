@@ -11,7 +11,8 @@ from PIL import Image
 
 from cljax import _checks
 from cljax._errors import InputError
-from cljax.data._dataset import Dataset, check_fits, held_out
+from cljax.data._dataset import Dataset, check_fits
+from cljax.data._holdout import TRAINING, hold_out
 from cljax.data._host import HostArray
 from cljax.data._normalize import Normalization, scale_and_shift
 from cljax.data._stream import Stream, Tasks, stack_tasks
@@ -212,7 +213,8 @@ def _stream(
     train, test = (Source(store(x), *shared) for x in (dataset.x_train, dataset.x_test))
     held = np.zeros(len(dataset.y_train), bool)
     if validation:
-        held = held_out(dataset.y_train, validation, seeded(seed, 1))
+        rng = seeded(seed, 1) if dataset.shuffle else None
+        held = hold_out(dataset._groups, [validation], rng, dataset.y_train) != TRAINING
     used = ~held
     if per_class is not None:
         _checks.count("per_class", per_class)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import hashlib
 import math
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ import psutil
 
 from cljax import _checks
 from cljax._errors import InputError
+from cljax.data._holdout import TRAINING, hold_out, numbered
 from cljax.data._labels import as_array, of_one_kind, one_each
 from cljax.data._lazy import LazyImages, rows_of
 
@@ -23,12 +25,14 @@ _MAP_IT = "A folder with x_train.npy, y_train.npy, x_test.npy and y_test.npy is 
 class Dataset:
     """Training and test examples. Without the latter, a fixed fifth of each class is held out.
 
-    >>> Dataset(np.zeros((10, 3, 8, 8), np.uint8), ["cat", "dog"] * 5).x_test.shape
+    >>> images = np.random.default_rng(0).integers(256, size=(10, 3, 8, 8), dtype=np.uint8)
+    >>> Dataset(images, ["cat", "dog"] * 5).x_test.shape
     (2, 8, 8, 3)
 
     Inputs of type uint8 are images, or with two axes a table, and streams normalise them a batch at
-    a time. Inputs of any other type reach the model with their values as they are. Labels may be
-    any numbers or strings, a column of them, or one-hot rows.
+    a time. Inputs of any other type reach the model with their values as they are, unless `read`
+    gave them. Labels may be any numbers or strings, a column of them, or one-hot rows. Whatever is
+    held out, for tests or for validation, takes all copies of an input with it.
 
     Attributes:
       x_train: The training inputs, with examples along the first axis.
@@ -41,6 +45,9 @@ class Dataset:
         device. That is the default for a `np.memmap`.
       x_validation: With `y_validation`, a validation split of its own. Streams then have it.
       y_validation: Its labels.
+      shuffle: False says that the examples are in order of time. The last fifth is then the test
+        set, and a stream's validation examples are the last of the others. If that would leave a
+        class on one side only, each class gives its own last examples.
     """
 
     x_train: Any
@@ -51,20 +58,22 @@ class Dataset:
     on_host: bool | None = dataclasses.field(default=None, kw_only=True)
     x_validation: Any = dataclasses.field(default=None, kw_only=True)
     y_validation: Any = dataclasses.field(default=None, kw_only=True)
+    shuffle: bool = dataclasses.field(default=True, kw_only=True)
+    # "arrays" or "files" of the user's, or a public set: "built-in" or "tfds".
+    _origin: str = dataclasses.field(default="arrays", kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         on_host = isinstance(self.x_train, np.memmap | LazyImages)
         on_host = on_host if self.on_host is None else self.on_host
         _checks.flag("on_host", on_host)
+        _checks.flag("shuffle", self.shuffle)
         if self.channels is not None:
             _checks.choice("channels", self.channels, ("first", "last"))
         if self.x_test is None and self.y_test is None:
             x, y = self._part(self.x_train, self.y_train, "")
             if not isinstance(x, LazyImages):
                 check_fits(x.nbytes, "The copy that holds test examples out")
-            held = held_out(y := of_one_kind(y), 0.2, np.random.default_rng(0))
-            if not held.any():
-                raise InputError("No class has two examples, so none can be held out for testing.")
+            held = _for_testing(x, y := of_one_kind(y), self.shuffle)
             x, y, u, v = rows_of(x, ~held), y[~held], rows_of(x, held), y[held]
         else:
             x, y = self._part(self.x_train, self.y_train, "_train")
@@ -75,7 +84,7 @@ class Dataset:
             u, v = self._part(self.x_validation, self.y_validation, "_validation")
             v = v.astype(str) if y.dtype.kind == "U" else of_one_kind(v)
             validation = _like_training(x, y, u, v, "validation")
-        values = x, y, *test, "last", on_host, *validation
+        values = x, y, *test, "last", on_host, *validation, self.shuffle, self._origin
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 
@@ -97,6 +106,12 @@ class Dataset:
         """The labels that occur, in increasing order."""
         return np.unique(self.y_train).tolist()
 
+    @functools.cached_property
+    def _groups(self) -> np.ndarray:
+        """For `hold_out`, of the training examples. Built-in sets keep their known splits."""
+        built_in = self._origin == "built-in"
+        return np.arange(len(self.y_train)) if built_in else _groups_of_copies(self.x_train)
+
     def checksum(self) -> str:
         """The SHA-256 of the training and test examples and their labels, in order."""
         digest = hashlib.sha256()
@@ -105,6 +120,30 @@ class Dataset:
             for piece in pieces(x):
                 digest.update(piece.tobytes())
         return digest.hexdigest()
+
+
+def _for_testing(x: Any, y: np.ndarray, shuffle: bool) -> np.ndarray:
+    rng = np.random.default_rng(0) if shuffle else None
+    held = hold_out(_groups_of_copies(x), [0.2], rng, y) != TRAINING
+    if not held.any():
+        raise InputError(
+            "No class has two different examples, so none can be held out for testing. Add more, "
+            "or give a test split."
+        )
+    return held
+
+
+def _groups_of_copies(x: Any) -> np.ndarray:
+    """A number for each example, which equal inputs share. It reads `x` once, a piece at a time."""
+
+    def hashes(piece: np.ndarray) -> np.ndarray:
+        rows = np.ascontiguousarray(piece + piece.dtype.type(0)).reshape(len(piece), -1)  # no −0
+        strings = rows.view(f"V{rows[0].nbytes}").ravel().tolist()
+        return np.fromiter(map(hash, strings), np.int64, len(strings))
+
+    groups = numbered(np.concatenate([hashes(piece) for piece in pieces(x)]))
+    # If all inputs are the same, a model has nothing to know an example by.
+    return groups if groups.any() else np.arange(len(groups))
 
 
 def _like_training(
@@ -119,7 +158,10 @@ def _like_training(
         )
     if (unseen := ~np.isin(v, y)).any():
         i = unseen.argmax()
-        raise InputError(f"y_{part}[{i}] is the label {v[i].item()!r}, which y_train lacks.")
+        raise InputError(
+            f"y_{part}[{i}] is the label {v[i].item()!r}, which y_train lacks. Correct it, or "
+            "remove the example."
+        )
     return u, v
 
 
@@ -128,6 +170,8 @@ def replaced(dataset: Dataset, **fields: Any) -> Dataset:
     dataset = copy.copy(dataset)
     for name, value in fields.items():
         object.__setattr__(dataset, name, value)
+    if "x_train" in fields:
+        vars(dataset).pop("_groups", None)
     return dataset
 
 
@@ -166,16 +210,10 @@ def check_batch_fits(shape: tuple[int, ...]) -> None:
     check_fits(512 * math.prod(shape), f"A batch of {shape[0]} × {shape[1]}", "Lower image_size")
 
 
-def pieces(x: np.ndarray) -> Iterator[np.ndarray]:
-    """Whole examples, about a million numbers at a time."""
-    size = max(8 if isinstance(x, LazyImages) else 1, 2**20 // x[0].size)  # 8 decode side by side
-    return (x[start : start + size] for start in range(0, len(x), size))
-
-
-def held_out(labels: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """Marks `share` of each class at random, and at least one example where it has two."""
-    held = np.zeros(len(labels), bool)
-    for label in np.unique(labels):
-        rows = rng.permutation(np.flatnonzero(labels == label))
-        held[rows[: min(max(1, round(share * len(rows))), len(rows) - 1)]] = True
-    return held
+def pieces(x: np.ndarray, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """Whole examples, about a million numbers at a time: all of them, or these `rows`."""
+    size = 2**20 // math.prod(x.shape[1:])
+    size = max(8 if isinstance(x, LazyImages) else 1, size)  # 8 decode side by side
+    if rows is None:
+        return (x[start : start + size] for start in range(0, len(x), size))
+    return (x[rows[start : start + size]] for start in range(0, len(rows), size))

@@ -1,16 +1,20 @@
 """Arrays in an `.npz` or in `.npy` files, told apart by their names."""
 
+import contextlib
+import functools
 import logging
 import re
 import zipfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from cljax._errors import InputError, first_line
 from cljax.data._dataset import Dataset, check_fits
-from cljax.data._parts import PARTS, with_validation
+from cljax.data._labels import one_each
+from cljax.data._parts import PARTS, is_holdout, letters, part_named, visible, with_validation
+from cljax.data._split_arrays import stated_split
 
 Keys = dict[str, tuple[str, str]]  # by part: the names of its inputs and of its labels
 Load = Callable[[str], np.ndarray]
@@ -23,7 +27,48 @@ _PLAIN = ("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), ("x
 _log = logging.getLogger("cljax")
 
 
-def read_archive(path: Path, label: str | None, more_names: bool) -> Dataset:
+def read_archive(path: Path, label: str | None, shuffle: bool) -> Dataset:
+    with _opened(path) as archive:
+        return _dataset(path, archive.files, archive.__getitem__, label, shuffle)
+
+
+def array_files(folder: Path) -> dict[str, Path]:
+    """A folder's arrays by name. `test/x.npy`, or `x` in `test.npz`, is named `test_x`."""
+    files: dict[str, Path] = {}
+    for path in visible(folder) if folder.is_dir() else ():
+        if path.suffix == ".npy":
+            files[path.stem] = path
+        elif not (part := "holdout" if is_holdout(path.name) else part_named(path.name)):
+            continue
+        elif path.suffix == ".npz" or path.is_dir():
+            for name, file in _inside(path).items():
+                name = name if part_named(name) == part else f"{part}_{name}"
+                if (first := files.setdefault(name, file)) != file:
+                    raise InputError(f"Both {first} and {file} may be the {part} split. Move one.")
+    return files
+
+
+def read_mapped(folder: Path, files: dict[str, Path], label: str | None, shuffle: bool) -> Dataset:
+    """`files` are those of `array_files`."""
+
+    def load(name: str) -> np.ndarray:
+        if files[name].suffix == ".npy":
+            return np.lib.format.open_memmap(files[name], "r")
+        with _opened(files[name]) as archive:
+            return archive[name if name in archive else name.partition("_")[2]]
+
+    return _dataset(folder, files, load, label, shuffle)
+
+
+def _inside(path: Path) -> dict[str, Path]:
+    if path.is_dir():
+        return {file.stem: file for file in visible(path) if file.suffix == ".npy"}
+    with _opened(path) as archive:
+        return dict.fromkeys(archive.files, path)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
     try:
         with zipfile.ZipFile(path) as entries:
             size = sum(entry.file_size for entry in entries.infolist())
@@ -35,16 +80,7 @@ def read_archive(path: Path, label: str | None, more_names: bool) -> Dataset:
         ) from None
     with archive:
         check_fits(size, str(path))
-        return _dataset(path, archive.files, archive.__getitem__, label, more_names)
-
-
-def read_mapped(
-    folder: Path, files: dict[str, Path], label: str | None, more_names: bool
-) -> Dataset:
-    def load(name: str) -> np.ndarray:
-        return np.lib.format.open_memmap(files[name], "r")
-
-    return _dataset(folder, files, load, label, more_names)
+        yield archive
 
 
 def name_a_dataset(names: Collection[str], label: str | None) -> bool:
@@ -55,8 +91,9 @@ def name_a_dataset(names: Collection[str], label: str | None) -> bool:
 
 
 def _dataset(
-    path: Path, names: Collection[str], load: Load, label: str | None, more_names: bool
+    path: Path, names: Collection[str], load: Load, label: str | None, shuffle: bool
 ) -> Dataset:
+    @functools.cache
     def array(name: str) -> np.ndarray:
         try:
             return load(name)
@@ -66,9 +103,7 @@ def _dataset(
                 why = "it holds Python objects, and nothing is unpickled. Save y.astype(str)"
             raise InputError(f"Cannot read {name} of {path}: {why}.") from None
 
-    if not more_names:
-        keys = _plain_keys(names)
-    elif set(names) in ({"arr_0", "arr_1"}, {f"arr_{i}" for i in range(4)}) and label is None:
+    if set(names) in ({"arr_0", "arr_1"}, {f"arr_{i}" for i in range(4)}) and label is None:
         keys = _keys_by_shape({name: np.shape(array(name)) for name in sorted(names)})
         _log.info("%s", "; ".join(f"{part}: x is {x}, y is {y}" for part, (x, y) in keys.items()))
     else:
@@ -79,16 +114,34 @@ def _dataset(
             f"{path} must hold {wanted}, or x_train, y_train, x_test and y_test, or arrays of such "
             f"usual names as images and labels. It has {', '.join(names) or 'nothing'}."
         )
-    arrays = [array(name) for part in ("train", "test") for name in keys.get(part, ())]
+    parts = {part: (array(x), array(y)) for part, (x, y) in keys.items()}
+    unused = [name for name in names if not any(name in pair for pair in keys.values())]
     try:
-        dataset = Dataset(*arrays)  # type: ignore[call-arg]
+        if len(parts) == 1 and unused:
+            parts, unused = _divided(*parts["train"], unused, array)
+        if "test" not in parts and (held := list(filter(is_holdout, unused))):
+            raise InputError(f"{held[0]} may be for tests or for validation. Name it test or val.")
+        dataset = Dataset(*parts["train"], *parts.get("test", ()), shuffle=shuffle)
+        if "validation" in parts:
+            dataset = with_validation(dataset, lambda: parts["validation"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    if unused := [name for name in names if not any(name in pair for pair in keys.values())]:
+    if unused:
         _log.warning("%s of %s: not used.", ", ".join(unused), path)
-    if "validation" not in keys:
-        return dataset
-    return with_validation(dataset, lambda: [array(name) for name in keys["validation"]])
+    return dataset
+
+
+def _divided(
+    x: np.ndarray, y: np.ndarray, others: list[str], load: Load
+) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], list[str]]:
+    """The parts, by any of the `others` that state a split, and the names that are left."""
+    rows, used = stated_split(others, load, len(np.atleast_1d(x)))
+    if not rows:
+        return {"train": (x, y)}, others
+    check_fits(x.nbytes, "The copy that holds test examples out")
+    y = one_each(y, len(x), "y")
+    parts = {part: (x[own], y[own]) for part, own in rows.items()}
+    return parts, [name for name in others if name not in used]
 
 
 def _plain_keys(names: Collection[str]) -> Keys:
@@ -121,6 +174,9 @@ def _keys(path: Path, names: Collection[str], label: str | None) -> Keys:
             keys[part] = x, y
         elif not plain and (part == "train" or (part == "test" and (x or y))):
             return {}
+        elif part == "validation" and (x or y):
+            lacks = "labels" if x else "inputs"
+            raise InputError(f"{path} has {x or y} without its {lacks}. Add them, or leave it out.")
     return keys
 
 
@@ -129,19 +185,15 @@ def _label_patterns(label: str | None) -> tuple[str, ...]:
     parts = "|".join(PARTS.values())
     if label is None:
         return _LABELS
-    return _letters(label), re.sub(f"^({parts})|({parts})$", "", _letters(label))
+    return letters(label), re.sub(f"^({parts})|({parts})$", "", letters(label))
 
 
 def _candidates(names: Collection[str], role: tuple[str, ...], part: str | None) -> list[str]:
     for words in role:
         pattern = f"({PARTS[part]})(set)?({words})|({words})({PARTS[part]})" if part else words
-        if found := [name for name in names if re.fullmatch(pattern, _letters(name))]:
+        if found := [name for name in names if re.fullmatch(pattern, letters(name))]:
             return found
     return []
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
 
 
 def _keys_by_shape(shapes: dict[str, tuple[int, ...]]) -> Keys:

@@ -1,9 +1,9 @@
-"""The usual names of a data set's training, validation and test parts."""
+"""A data set's training, validation and test parts, and their usual names on disk."""
 
 import dataclasses
-import logging
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from cljax._errors import InputError
@@ -24,11 +24,30 @@ def part_named(name: str) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def part_spelt(name: str) -> str | None:
+    """The part whose name this is, with no other word: `Test` or `test_set`, but no `test_tube`."""
+    spelt = (p for p, words in PARTS.items() if re.fullmatch(f"({words}){_FILLER}", letters(name)))
+    return next(spelt, None)
+
+
+def is_holdout(name: str) -> bool:
+    """Whether a name speaks of held-out data, which may be for tests or for validation."""
+    return re.search("h[oe]ldout", letters(name)) is not None
+
+
+def letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def visible(folder: Path) -> list[Path]:
+    system = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+    return sorted(p for p in folder.iterdir() if p.name[0] != "." and p.name not in system)
+
+
 def with_validation(dataset: Dataset, read: Callable[[], Any]) -> Dataset:
-    """Adds the inputs and labels that `read` gives. If they are faulty, a run can do without."""
+    """Adds the inputs and labels that `read` gives."""
     try:
         x, y = read()
         return dataclasses.replace(dataset, x_validation=x, y_validation=y, channels=None)
     except InputError as error:
-        logging.getLogger("cljax").warning("The validation split is not used. %s", error)
-        return dataset
+        raise InputError(f"The validation split is faulty. {error}") from None

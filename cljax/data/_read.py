@@ -3,6 +3,7 @@
 import collections
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from cljax import _checks
 from cljax._errors import InputError
 from cljax._files import on_disk
-from cljax.data._dataset import Dataset, inputs_of, map_inputs, pieces
-from cljax.data._folders import Prepare, Reading, has_images, read_folders, visible
-from cljax.data._named_arrays import name_a_dataset, read_archive, read_mapped
-from cljax.data._parts import part_named
+from cljax.data._dataset import Dataset, inputs_of, map_inputs, pieces, replaced
+from cljax.data._folders import Prepare, Reading, read_folders
+from cljax.data._image_layout import has_images
+from cljax.data._named_arrays import array_files, name_a_dataset, read_archive, read_mapped
+from cljax.data._parts import part_named, visible
 from cljax.data._resize import resized
 
 _TABLES = (".csv", ".tsv", ".tab", ".txt", ".data")
@@ -30,6 +32,8 @@ def read(
     label: str | None = None,
     prepare: Prepare | None = None,
     on_host: bool = False,
+    keep_columns: str | Sequence[str] | None = None,
+    shuffle: bool = True,
 ) -> Dataset:
     """A data set from a table, an `.npz`, `.npy` files, or a folder of images for each class.
 
@@ -45,31 +49,33 @@ def read(
         such as `models.pretrained_preprocessing(weights).of_picture`.
       on_host: Whether images are decoded and resized a batch at a time, whenever they are read.
         Those that would fill half of the memory always are. Index such inputs to get an array.
+      shuffle: False says that the examples are in order of time, so that the last are held out.
     """
     _checks.flag("on_host", on_host)
     if prepare and image_size is not None:
         raise InputError("Give image_size or prepare, not both.")
-    return read_files(path, image_size, label, True, prepare, 0 if on_host else None)
+    return read_files(path, image_size, label, prepare, 0 if on_host else None, shuffle=shuffle)
 
 
 def read_files(
     path: str | os.PathLike[str],
     image_size: int | None,
     label: str | None,
-    more_names: bool,
     prepare: Prepare | None = None,
     most_bytes: int | None = None,
+    *,
+    keep_columns: str | Sequence[str] | None = None,
+    shuffle: bool = True,
 ) -> Dataset:
-    """Without `more_names`, arrays and split folders have only those that format 1's runs knew."""
     path, label = on_disk(path), None if label is None else str(label)
     if image_size is not None:
         _checks.count("image_size", image_size)
     if not path.exists():
         raise InputError(f"There is no {path}.")
-    arrays = {file.stem: file for file in path.glob("[!.]*.npy")}
+    arrays = array_files(path)
     tables = _tables(path) if not name_a_dataset(arrays, label) else {}
     if arrays and not tables and (name_a_dataset(arrays, label) or not has_images(path)):
-        dataset = read_mapped(path, arrays, label, more_names)
+        dataset = read_mapped(path, arrays, label, shuffle)
     elif tables:
         from cljax.data._tables import read_tables  # pyarrow is slow to import
 
@@ -78,14 +84,14 @@ def read_files(
         if label is not None:
             raise InputError(f"The labels of {path} are its folders' names. Leave label out.")
         reading = Reading((image_size, image_size) if image_size else None, prepare, most_bytes)
-        dataset, image_size = read_folders(path, reading, more_names), None
+        dataset, image_size = read_folders(path, reading, shuffle), None
     elif advice := _ADVICE.get(path.suffix.lower()):
         raise InputError(f"Cannot read {path}. {advice}.")
     else:
-        dataset = read_archive(path, label, more_names)
+        dataset = read_archive(path, label, shuffle)
     _warn_of_odd_classes(dataset)
     dataset = dataset if dataset.on_host or tables else _as_bytes(dataset)
-    return resized(dataset, image_size, most_bytes)
+    return resized(replaced(dataset, _origin="files"), image_size, most_bytes)
 
 
 def _tables(path: Path) -> dict[str, Path]:

@@ -8,7 +8,7 @@ import numpy as np
 from cljax import _checks
 from cljax._errors import InputError
 from cljax._files import on_disk
-from cljax.data._dataset import Dataset
+from cljax.data._dataset import Dataset, replaced
 from cljax.data._official import OFFICIAL, load_official
 from cljax.data._resize import resized
 
@@ -36,7 +36,7 @@ def load(
         from cljax.data import _tfds
 
         if _tfds.knows(name, folder):
-            return _tfds.load_tfds(name, folder, image_size)
+            return replaced(_tfds.load_tfds(name, folder, image_size), _origin="tfds")
         nearest = difflib.get_close_matches(name.lower(), BUILT_IN, 1, 0.75)
         nearest = nearest or difflib.get_close_matches(name.lower(), _tfds.names(), 1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -49,7 +49,7 @@ def load(
         import pooch
 
         dataset = load_official(name, folder or pooch.os_cache("cljax"))
-    return resized(dataset, image_size)
+    return resized(replaced(dataset, _origin="built-in"), image_size)
 
 
 def _digits() -> Dataset:

@@ -5,25 +5,21 @@ import hashlib
 import os
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from cljax import _checks, data, models
 from cljax._errors import InputError
 from cljax._files import on_disk
 from cljax.data._builders import shuffled_classes
 from cljax.data._dataset import replaced
 from cljax.data._documents import is_corpus
-from cljax.data._normalize import scale_and_shift
 from cljax.data._read import read_files
 from cljax.data._sources import BUILT_IN
 from cljax.data._stack import PARTS
-from cljax.data._task import Source
-from cljax.models._hub import is_transformer
+from cljax.models._checkpoint import is_transformer
 from cljax.recipes._benchmarks import CUSTOM, TEXT, parse_benchmark
 from cljax.recipes._general import GENERAL
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import upgrade
+from cljax.recipes._task_count import num_tasks
 from cljax.recipes._text import text_stream
 from cljax.recipes._validation import check_values
 from cljax.training._checkpoint.fingerprint import digest
@@ -119,13 +115,22 @@ def _read(config: Config, data_dir: str | os.PathLike[str] | None) -> data.Datas
         size = size or 224
     if name != CUSTOM:
         return data.load(name, data_dir, image_size=size)
-    names = config["label"], config["reader"] > 1
+    kept = config.get("keep_columns")
+    kept = kept.split(",") if isinstance(kept, str) else kept
+    options: Any = {"keep_columns": kept, "shuffle": not _in_time_order(config)}
     try:
-        return read_files(str(config["data"]), size, *names, prepare, _MOST_BYTES)
+        return read_files(
+            str(config["data"]), size, config["label"], prepare, _MOST_BYTES, **options
+        )
     except InputError as error:
         if not is_corpus(on_disk(str(config["data"]))):
             raise
         raise InputError(f"{error} For text, add --benchmark text.") from None
+
+
+def _in_time_order(config: Config) -> bool:
+    """Whether the last examples are held out. A public data set has no order of time."""
+    return config["data"] is not None and not config.get("shuffle", True)
 
 
 def _has_transformer(config: Config) -> bool:
@@ -165,17 +170,18 @@ def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
         options["validation"] = 0.0
     else:
         dataset = replaced(dataset, x_validation=None, y_validation=None)
+    tasks = None if kind == "rotated" else num_tasks(config, dataset)
     if kind == "split":
         order = config["class_order"]
         order = order.split(",") if isinstance(order, str) and "," in order else order
         stream = data.split(
-            dataset, config["tasks"], class_order=order, first_task=config["first_task"], **options
+            dataset, tasks, class_order=order, first_task=config["first_task"], **options
         )
     elif kind == "blurry":
         names = "blur", "disjoint_share", "blurred_share", "blur_width"
-        stream = data.blurry(dataset, config["tasks"], **{k: config[k] for k in names}, **options)
+        stream = data.blurry(dataset, tasks, **{k: config[k] for k in names}, **options)
     elif kind == "permuted":
-        stream = data.permuted(dataset, config["tasks"], **options)
+        stream = data.permuted(dataset, tasks, **options)
     else:
         stream = data.rotated(dataset, config["angles"], **options)
     if options["validation"] != config["validation"] and stream.validation is None:
@@ -183,24 +189,7 @@ def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
             "The data's own validation split has no example for some task. Give --set "
             "validation=0.1 to hold some training examples out instead."
         )
-    if config.get("reader") == 1 and dataset.x_train.ndim == 2:
-        stream = _scaled_as_by_reader_1(stream, dataset.x_train, config["normalize"])
     return scheduled(stream, config["schedule"])
-
-
-def _scaled_as_by_reader_1(stream: data.Stream, x: Any, normalize: Any) -> data.Stream:
-    """Bytes shared one mean and deviation, and a permuted column left its own behind."""
-    scale, shift = scale_and_shift(
-        x[..., None] if x.dtype == "uint8" else x, normalize, jnp.float32
-    )
-
-    def is_source(part: Any) -> bool:
-        return isinstance(part, Source)
-
-    def rescaled(part: Any) -> Any:
-        return dataclasses.replace(part, scale=scale, shift=shift) if is_source(part) else part
-
-    return jax.tree.map(rescaled, stream, is_leaf=is_source)
 
 
 def scheduled(stream: data.Stream, schedule: Any) -> data.Stream:
@@ -214,4 +203,5 @@ def _key(config: Config, without: tuple[str, ...] = ()) -> str:
     """The same for configs that can share a stream."""
     names = ["benchmark", "scenario", *(k for k, s in GENERAL.items() if s.group == "data")]
     values = [config.get(name) for name in names if name not in without]
-    return repr([*values, config.get("model") == "pretrained"])  # which may resize for itself
+    resizes = config.get("model") == "pretrained"
+    return repr([*values, resizes, _in_time_order(config)])
