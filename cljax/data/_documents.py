@@ -1,92 +1,134 @@
-"""Finds a corpus's tasks, and reads the documents in their files."""
+"""Reads the documents in a task's files."""
 
+import codecs
+import gzip
+import io
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from cljax._errors import InputError
-from cljax.data._folders import visible
+from cljax._errors import InputError, first_line
+from cljax.data._corpus import TaskFiles, TextFile, is_corpus  # noqa: F401
+from cljax.data._parts import part_named
 
-_SUFFIXES = ".txt", ".jsonl"
 _BLANK_LINES = re.compile(r"\n(?:[^\S\n]*\n)+")
+_NO_TEXT = re.compile("[\0\ud800-\udfff]")  # bytes that are not UTF-8 have become surrogates
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_KINDS = {list: "a list", dict: "an object", bool: "true or false", type(None): "null"}
 
 
-def task_files(corpus: Path) -> dict[str, list[Path]]:
-    """By each task's name, in sorted order."""
-    if not corpus.is_dir():
-        raise InputError(f"{corpus} is not a folder, with a folder or a file for each task.")
-    tasks: dict[str, list[Path]] = {}
-    for entry in visible(corpus):
-        if (name := entry.name if entry.is_dir() else entry.stem) in tasks:
-            raise InputError(f"{corpus} has two tasks named {name!r}. Put both in one folder.")
-        tasks[name] = list(_files_in(entry))
-        if not tasks[name]:
-            raise InputError(f"The task {entry} is empty: it has no .txt or .jsonl file.")
-    if not tasks:
-        raise InputError(f"{corpus} is empty. It needs a folder or a file for each task.")
-    return tasks
-
-
-def is_corpus(path: Path) -> bool:
-    """Whether it is a folder that holds nothing but files of text."""
-    try:
-        return bool(task_files(path))
-    except InputError:
-        return False
-
-
-def documents(files: list[Path], field: str) -> Iterator[str]:
-    """A task's, without blank ones, and with the ends of lines as on Unix.
-
-    A .txt is one document. If it is the task's only file, its paragraphs are, or else its lines.
-    """
-    for file in files:
-        if file.suffix.lower() == ".jsonl":
-            found: Iterator[str] | list[str] = _records(file, field)
+def documents(task: TaskFiles, field: str) -> Iterator[tuple[str, str | None]]:
+    """Each with the part that the user gave it, if any. None is blank, and lines end as on Unix."""
+    splits = _SplitField()
+    for file in task.files:
+        if file.form.startswith(".jsonl"):
+            found = _records(file, field, splits)
         else:
-            found = ["".join(_lines(file)).strip()]
-            if len(files) == 1:
-                paragraphs = _BLANK_LINES.split(found[0])
-                found = paragraphs if len(paragraphs) > 1 else found[0].split("\n")
-        yield from filter(None, (text.replace("\r\n", "\n").strip() for text in found))
+            splits.part_of(None, file, str(file.path))
+            whole = "".join(line for line, _ in _lines(file)).strip()
+            found = ((x, file.part) for x in (_paragraphs(whole) if task.by_paragraph else [whole]))
+        for text, part in found:
+            if text := text.replace("\r\n", "\n").strip():
+                yield text, part
 
 
-def _files_in(entry: Path) -> Iterator[Path]:
-    if entry.is_dir():
-        yield from (file for inner in visible(entry) for file in _files_in(inner))
-    elif entry.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"{entry} is not a text file, .txt or .jsonl. Rename it, or move it out.")
-    elif not entry.exists():
-        raise InputError(f"{entry} is a link to nothing.")
-    else:
-        yield entry
+class _SplitField:
+    """Reads the records' field `split`, which must give a part to all of a task or to none."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, str | None] = {}  # by value
+        self._unplaced: tuple[str, Any] | None = None  # the first such record's place and value
+        self._placed = False
+
+    def part_of(self, value: Any, file: TextFile, place: str) -> str | None:
+        if (key := str(value)) not in self._parts:
+            self._parts[key] = part_named(key)
+        own = self._parts[key]
+        if own and file.part not in (None, own):
+            raise InputError(
+                f"{place} has the split {value!r}, but its file is named for {file.part}. Move the "
+                "record, or remove its field 'split'."
+            )
+        if part := own or file.part:
+            self._placed = True
+        elif self._unplaced is None:
+            self._unplaced = place, value
+        if self._unplaced and (self._placed or value != self._unplaced[1]):
+            if part or self._unplaced[1] is not None:
+                place, value = self._unplaced
+            has = "no split" if value is None else f"the split {value!r}"
+            raise InputError(
+                f"{place} has {has}. In the field 'split', give every record of the task train, "
+                "test or validation, or else remove that field."
+            )
+        return part
 
 
-def _lines(file: Path) -> Iterator[str]:
-    with file.open(encoding="utf-8-sig", errors="surrogateescape") as opened:
-        for number, line in enumerate(opened, 1):
-            yield _checked(line, f"Line {number:,} of {file}")
+def _paragraphs(text: str) -> Iterator[str]:
+    """One that is most of the text, such as a list under a title, gives its lines."""
+    for paragraph in _BLANK_LINES.split(text):
+        yield from paragraph.split("\n") if 2 * len(paragraph) > len(text) else [paragraph]
 
 
-def _records(file: Path, field: str) -> Iterator[str]:
-    for number, line in enumerate(_lines(file), 1):
+def _records(file: TextFile, field: str, splits: _SplitField) -> Iterator[tuple[str, str | None]]:
+    for line, number in _lines(file):
         if not line.strip():
             continue
-        place = f"Line {number:,} of {file}"
+        place = _place(number, file.path)
         try:
-            record = json.loads(line)
+            record = json.loads(line.lstrip("\ufeff"))  # files that were joined keep their marks
         except ValueError as error:
-            raise InputError(f"{place} is not JSON ({error.args[0]}).") from None
-        text = record.get(field) if isinstance(record, dict) else record
-        if not isinstance(text, str):
-            has = f" It has {', '.join(map(repr, record))}." if isinstance(record, dict) else ""
-            raise InputError(f"{place} has no text in the field {field!r}.{has}")
-        yield _checked(text, place)
+            raise InputError(
+                f"{place} is not JSON ({error.args[0]}). Each line must be one whole record."
+            ) from None
+        split = record.get("split", record.get("Split")) if isinstance(record, dict) else None
+        yield _text_of(record, field, place), splits.part_of(split, file, place)
 
 
-def _checked(text: str, place: str) -> str:
-    """Bytes that are not UTF-8 have become surrogates, and UTF-16 is full of zeros."""
-    if re.search("[\0\ud800-\udfff]", text):
-        raise InputError(f"{place} is not text in UTF-8. Save it so, or move the file out.")
+def _text_of(record: Any, field: str, place: str) -> str:
+    text, where = record, ""
+    if isinstance(record, dict):
+        if field not in record:
+            raise InputError(
+                f"{place} has no text in the field {field!r}. It has "
+                f"{', '.join(map(repr, record)) or 'no field'}. Name the text's field with --set "
+                "text_field=NAME, or field= in Python."
+            )
+        text, where = record[field], f" in the field {field!r}"
+    if not isinstance(text, str):
+        raise InputError(
+            f"{place} has {_KINDS.get(type(text), 'a number')}{where}, where a string belongs. "
+            "Make it one, or remove the record."
+        )
+    if half := _SURROGATE.search(text):
+        raise InputError(
+            f"{place} is not text: {half[0]!a} is half of a character. Mend or remove the record."
+        )
     return text
+
+
+def _lines(file: TextFile) -> Iterator[tuple[str, int]]:
+    """With their numbers. A file is UTF-8, unless its byte-order mark says UTF-16."""
+    try:
+        with gzip.open(file.path) if file.form.endswith(".gz") else file.path.open("rb") as raw:
+            wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            encoding = ("utf-16", "strict") if wide else ("utf-8-sig", "surrogateescape")
+            with io.TextIOWrapper(raw, *encoding) as opened:
+                for number, line in enumerate(opened, 1):
+                    if _NO_TEXT.search(line):
+                        raise InputError(
+                            f"{_place(number, file.path)} is not text in UTF-8. Save it so, or "
+                            "move the file out."
+                        )
+                    yield line, number
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise InputError(
+            f"{file.path} is cut short or damaged ({first_line(error)}). Copy it again."
+        ) from None
+
+
+def _place(number: int, file: Path) -> str:
+    return f"Line {number:,} of {file}"

@@ -1,37 +1,34 @@
-"""Turns documents into tokens once, and keeps them on disk."""
+"""Turns a task's text into tokens once, and keeps them on disk."""
 
-import contextlib
-import hashlib
-import itertools
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cljax import _checks
 from cljax._errors import InputError
-from cljax._files import staged
-from cljax.data._documents import documents
-
-_DOCUMENTS_AT_ONCE = 256
-_READER = 1  # goes up when the same files would give other documents
-_INDEX = np.dtype([("end", np.int64), ("hash", np.uint64)])
+from cljax.data._passages import Passages
+from cljax.data._text_cache import cache_name, cached
 
 
 class Tokenizer(NamedTuple):
     """Turns text into tokens for `data.text`. `models.pretrained_tokenizer` gives a checkpoint's.
 
     Attributes:
-      encode: From a list of documents to the tokens of each.
+      encode: From a list of documents to the tokens of each, with or without `start` and
+        `separator` at their ends.
       vocabulary: The number of a model's outputs. Every token is below it.
-      separator: The token that stands before and after each document.
+      separator: The token that ends each document.
       name: Tells it from every other, in the cache.
+      start: The tokens that the model expects first, if any. They begin every sequence and every
+        document, and are never labels.
     """
 
     encode: Callable[[Sequence[str]], Sequence[Any]]
     vocabulary: int
     separator: int
     name: str
+    start: tuple[int, ...] = ()
 
 
 def _bytes_of(texts: Sequence[str]) -> list[np.ndarray]:
@@ -41,60 +38,65 @@ def _bytes_of(texts: Sequence[str]) -> list[np.ndarray]:
 BYTES = Tokenizer(_bytes_of, 257, 256, "bytes")
 
 
-class Tokenised(NamedTuple):
-    """A task's documents, each with the separator at its end."""
-
-    tokens: np.ndarray  # of them all in one line, memory-mapped
-    ends: np.ndarray  # of each in that line
-    hashes: np.ndarray  # of each one's text
-    name: str  # in the cache
-
-    def pieces(self, chosen: np.ndarray) -> Iterator[np.ndarray]:
-        """The tokens of the documents that a mask chooses."""
-        starts = np.append(0, self.ends[:-1])
-        return (self.tokens[a:b] for a, b in zip(starts[chosen], self.ends[chosen], strict=True))
+def check_tokenizer(tokenizer: Tokenizer) -> None:
+    if not isinstance(tokenizer, Tokenizer):
+        raise InputError(f"tokenizer must be a data.Tokenizer, got {tokenizer!r}.")
+    if not isinstance(tokenizer.start, tuple | list):
+        raise InputError(f"A tokenizer's start is a tuple of tokens, got {tokenizer.start!r}.")
+    _checks.count("A tokenizer's vocabulary", tokenizer.vocabulary)
+    _check_range(np.array([*tokenizer.start, tokenizer.separator]), tokenizer, "as a special token")
 
 
-def tokenised(
-    task: Path, files: list[Path], field: str, tokenizer: Tokenizer, cache: Path
-) -> Tokenised:
-    """From the cache, if files of the same content have met the same tokenizer."""
-    name = cache_name(_READER, field, tokenizer[1:], [_content(file) for file in files])
-    line, index = cache / f"{name}.tokens", cache / f"{name}.documents"
-    if not (line.exists() and index.exists()):
-        with written(index) as to_index, written(line) as to_line:
-            texts, end = documents(files, field), 0
-            while some := list(itertools.islice(texts, _DOCUMENTS_AT_ONCE)):
-                for text, own in zip(some, tokenizer.encode(some), strict=True):
-                    own = np.append(own, tokenizer.separator).astype(np.int32)
-                    if len(outside := own[(own < 0) | (own >= tokenizer.vocabulary)]):
-                        raise InputError(
-                            f"The tokenizer gave {outside[0]} in {task}, but its vocabulary has "
-                            f"only {tokenizer.vocabulary:,} tokens."
-                        )
-                    to_line.write(own.tobytes())
-                    to_index.write(np.array((end := end + len(own), _hash(text)), _INDEX).tobytes())
-            if not end:
-                raise InputError(f"The task {task} is empty: there is no text in it.")
-    found = np.fromfile(index, _INDEX)
-    return Tokenised(np.memmap(line, np.int32, "r"), found["end"], found["hash"], name)
+def tokens_name(task: Passages, tokenizer: Tokenizer) -> str:
+    return cache_name(task.name, tokenizer[1:])
 
 
-def cache_name(*facts: Any) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+def tokenised(task: Passages, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
+    """All tokens in one line, with a separator after each document, and each passage's number."""
+    file = task.cache / f"{tokens_name(task, tokenizer)}.tokens"
+    stored = np.asarray(cached(file, np.int32, _tokens_then_lengths(task, tokenizer)))
+    return stored[: -len(task.index)], stored[-len(task.index) :]
 
 
-@contextlib.contextmanager
-def written(file: Path) -> Iterator[BinaryIO]:
-    """Opens a file that appears only once it is whole."""
-    with staged(file) as partial, partial.open("wb") as opened:
-        yield opened
+def _tokens_then_lengths(task: Passages, tokenizer: Tokenizer) -> Iterator[np.ndarray]:
+    lengths, done = [], 0
+    for some in task.batches():
+        texts = [text for text, _ in some]
+        encoded = _encode(texts, tokenizer)
+        _check_range(line := np.concatenate(encoded), tokenizer, f"in {task.task.path}")
+        _check_start(texts, encoded, tokenizer)
+        is_last = task.index["is_last"][done : (done := done + len(texts))]
+        own = np.array([len(tokens) for tokens in encoded])
+        yield np.insert(line.astype(np.int32), np.cumsum(own)[is_last], tokenizer.separator)
+        lengths.append(own + is_last)
+    yield from lengths
 
 
-def _content(file: Path) -> tuple[str, str]:
-    with file.open("rb") as opened:
-        return file.suffix.lower(), hashlib.file_digest(opened, "sha256").hexdigest()
+def _encode(texts: list[str], tokenizer: Tokenizer) -> list[np.ndarray]:
+    """Without the tokens that a template has put around each text."""
+    start, encoded = list(tokenizer.start), []
+    for _, own in zip(texts, tokenizer.encode(texts), strict=True):
+        own = np.asarray(own)
+        own = own[len(start) :] if start and own[: len(start)].tolist() == start else own
+        encoded.append(own[:-1] if len(own) and own[-1] == tokenizer.separator else own)
+    return encoded
 
 
-def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+def _check_start(texts: list[str], encoded: list[np.ndarray], tokenizer: Tokenizer) -> None:
+    """A token that begins texts of all kinds, even an empty one, would be scored as a label."""
+    firsts = {int(own[0]) if len(own) else None for own in encoded}
+    if len(firsts) == 1 < len({text[0] for text in texts}):
+        (empty,) = _encode([""], tokenizer)
+        if len(empty) and int(empty[0]) in firsts:
+            raise InputError(
+                f"The tokenizer begins every document with the token {empty[0]}. Name it in "
+                "data.Tokenizer(start=...), so that it is context and no label."
+            )
+
+
+def _check_range(tokens: np.ndarray, tokenizer: Tokenizer, place: str) -> None:
+    if len(outside := tokens[(tokens < 0) | (tokens >= tokenizer.vocabulary)]):
+        raise InputError(
+            f"The tokenizer gave {int(outside[0])} {place}, but its vocabulary has only "
+            f"{tokenizer.vocabulary:,} tokens."
+        )

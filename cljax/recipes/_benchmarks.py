@@ -26,7 +26,7 @@ _TEXT_DEFAULTS = {
     "clip_norm": 1.0,
     "batch_size": 8,
     "epochs": None,
-    "steps": 500,
+    "steps": "auto",
 }
 
 
@@ -51,6 +51,8 @@ def benchmark_defaults(benchmark: str) -> dict[str, Any]:
         settings["epochs"] = 1
     if kind == "blurry":
         settings |= {"boundaries": False, "epochs": 1, "batch_size": 10}
+    if kind in ("split", "blurry") and dataset not in BUILT_IN:
+        settings["tasks"] = "auto"
     if benchmark in ("split-cifar100", "split-tiny-imagenet"):
         settings["tasks"] = 10
     return settings

@@ -1,5 +1,6 @@
 """The benchmark `text`: what it refuses, and its stream."""
 
+import math
 from typing import Any
 
 from cljax import data, models
@@ -14,6 +15,8 @@ from cljax.recipes._validation import check_values
 _NOT_FOR_TEXT = ["per_class", "normalize", "image_size", "features", "augment", "active_classes"]
 _NOT_FOR_TEXT += ["activation", "init", "dropout", "statistics", "backbone", "backbone_scale"]
 _NOT_FOR_TEXT += ["head", "head_init", "confusion", "trajectory", "eval_plasticity"]
+MOST_STEPS = 500
+_PASSES, _PRETRAINED_PASSES = 10, 3
 
 
 def check_text(config: Config) -> None:
@@ -48,5 +51,18 @@ def text_stream(config: Config) -> data.Stream:
         field=str(config["text_field"]),
         seed=config["stream_seed"],
         on_host=bool(config["on_host"]),
+        shuffle=config.get("shuffle", True),
         **options,
     )
+
+
+def default_steps(config: Config, stream: data.Stream) -> int:
+    """The benchmark's steps for each stage, or as many fewer as keep a small one from overfitting."""
+    check_values(config, "training")
+    passes = _PRETRAINED_PASSES if config["model"] == "pretrained" else _PASSES
+    batches = min(
+        size / (config["batch_size"] * (len(tasks) if config["grow_batch"] else 1))
+        for size, tasks in zip(stream.train.sizes, stream.schedule, strict=True)
+    )
+    steps = math.ceil(passes * max(batches, 1) / config["updates"])
+    return min(steps, MOST_STEPS)

@@ -1,0 +1,220 @@
+"""Finds a corpus's tasks, and the split that the names of their files and folders state."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cljax._errors import InputError
+from cljax.data._folders import visible
+from cljax.data._parts import part_named
+
+_SUFFIX = re.compile(r"\.(txt|jsonl)(\.gz)?$", re.I)
+_WORD = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])")
+_SHARD = re.compile(r"[\W_]*(\d+[-_]of[-_]\d+|(?<![a-z])(part|shard|chunk)[-_]?\d+)$", re.I)
+_AFTER_PART = re.compile(r"(?:[\W_]*(?:dataset|data|set|split))?[\W_]*(\d*)", re.I)
+_JOINERS = " ._-"
+
+
+class TextFile(NamedTuple):
+    path: Path
+    part: str | None  # the one that its name or a folder's gives it
+
+    @property
+    def form(self) -> str:
+        """Its suffixes, such as `.jsonl.gz`."""
+        return self.path.name[len(_stem(self.path)) :].lower()
+
+
+class TaskFiles(NamedTuple):
+    path: Path  # for messages
+    files: list[TextFile]
+    by_paragraph: bool  # whether a .txt holds many documents, or is one
+
+
+class _Mark(NamedTuple):
+    """One reading of a name such as `news_train_2`."""
+
+    part: str
+    rest: str
+    number: str  # at its end, after the part
+
+
+def task_files(corpus: Path) -> dict[str, TaskFiles]:
+    """By each task's name, in sorted order."""
+    if not corpus.is_dir():
+        raise InputError(f"{corpus} is not a folder, with a folder or a file for each task.")
+    if not (entries := _entries(corpus)):
+        raise InputError(f"{corpus} is empty. It needs a folder or a file for each task.")
+    marks = _paired(entries)
+    _check_numbers(marks)
+    if any(not mark.rest for mark in marks.values()):
+        tasks = _tasks_in_parts(corpus, entries, marks)
+    else:
+        tasks = _tasks_among(corpus, entries, marks)
+    return {name: _task(corpus, name, own) for name, own in tasks.items()}
+
+
+def is_corpus(path: Path) -> bool:
+    """Whether it is a folder that holds nothing but files of text."""
+    try:
+        return bool(task_files(path))
+    except InputError:
+        return False
+
+
+def _tasks_among(
+    corpus: Path, entries: list[Path], marks: dict[Path, _Mark]
+) -> dict[str, list[TextFile]]:
+    """Each entry is a task, but for those that pair up, as `news_train` and `news_test` do."""
+    for entry, other in _beside_their_task(entries).items():
+        if entry not in marks:
+            raise InputError(
+                f"{entry} may be held out from {other.name}, or a task of its own. For a split, "
+                f"name the other {_stem(other)}_train. For two tasks, rename this one."
+            )
+    tasks: dict[str, list[TextFile]] = {}
+    spellings = {mark.rest.lower(): mark.rest for mark in marks.values()}
+    for entry in entries:
+        mark = marks.get(entry)
+        name = spellings[mark.rest.lower()] if mark else _stem(entry)
+        if name in tasks and not (mark and tasks[name][0].part):
+            raise InputError(f"{corpus} has two tasks named {name!r}. Put both in one folder.")
+        tasks.setdefault(name, []).append(TextFile(entry, mark.part if mark else None))
+    return tasks
+
+
+def _tasks_in_parts(
+    corpus: Path, entries: list[Path], marks: dict[Path, _Mark]
+) -> dict[str, list[TextFile]]:
+    """For a corpus that is split at its top, as by `train/` and `test/`."""
+    for entry in entries:
+        if entry not in marks or marks[entry].rest:
+            raise InputError(
+                f"{corpus} is split at its top, but {entry.name} is beside the splits. Move it "
+                "into one, or give each task a folder with its own splits."
+            )
+    tasks: dict[str, list[TextFile]] = defaultdict(list)
+    for entry, (part, *_) in marks.items():
+        for inner in _entries(entry) if entry.is_dir() else [entry]:
+            rests = [mark.rest for mark in _marks(inner) if mark.part == part]
+            name = rests[-1] if rests else _SHARD.sub("", _stem(inner))
+            tasks[name].append(TextFile(inner, part))
+        if entry.is_dir() and not visible(entry):
+            raise InputError(f"{entry} is empty. Put its text there, or remove it.")
+    found = [file for own in tasks.values() for file in own]
+    shared = [len({file.part for file in own}) > 1 for name, own in tasks.items() if name]
+    numbered = len({re.sub(r"\d+", "0", name) for name in tasks if name}) <= 1
+    numbered &= not any(file.path.is_dir() for file in found)
+    if list(tasks) == [""] or (numbered and not any(shared)):
+        return {corpus.resolve().name: found}
+    if "" in tasks or (numbered and not all(shared)):
+        raise InputError(
+            f"It is unclear whether the splits of {corpus} hold one task or several. For one, move "
+            "them into a folder with its name. For several, name each alike in every split."
+        )
+    return dict(sorted(tasks.items()))
+
+
+def _task(corpus: Path, name: str, entries: list[TextFile]) -> TaskFiles:
+    path = entries[0].path if len(entries) == 1 else corpus / name
+    files = [file for entry in entries for file in _files_in(entry, name)]
+    if not files:
+        raise InputError(f"The task {path} is empty: it has no .txt or .jsonl file.")
+    held = [file for file in files if file.part not in (None, "train")]
+    if not held:
+        return TaskFiles(path, [TextFile(file.path, None) for file in files], len(files) == 1)
+    if loose := [file.path for file in files if not file.part]:
+        raise InputError(
+            f"{held[0].path} is named for {held[0].part}, but {loose[0]} for no split. Name each "
+            "of the task's files for train, test or validation, or none."
+        )
+    alone = max(Counter(file.part for file in files).values()) == 1
+    shards = all(file.part in [mark.part for mark in _marks(file.path)] for file in files)
+    return TaskFiles(path, files, alone or shards)
+
+
+def _files_in(entry: TextFile, task: str) -> Iterator[TextFile]:
+    if not entry.path.is_dir():
+        yield entry
+        return
+    parts = _parts_in_task(inside := _entries(entry.path), task)
+    for inner in inside:
+        part = parts.get(inner, entry.part)
+        if entry.part not in (None, part):
+            raise InputError(f"{inner} is named for {part}, but lies in {entry.part}. Move it out.")
+        yield from _files_in(TextFile(inner, part), task)
+
+
+def _parts_in_task(entries: list[Path], task: str) -> dict[Path, str]:
+    """None has a part unless some name leaves no doubt, which `train_station` alone does not."""
+    marks = {entry: own[-1] for entry in entries if (own := _marks(entry))}
+    paired = _paired(entries)
+    parts = {entry: mark.part for entry, mark in (marks | paired).items()}
+    bare = any(mark.rest.lower() in ("", task.lower()) for mark in marks.values())
+    complete = len(parts) == len(entries) and {"train"} < set(parts.values())
+    return parts if paired or bare or complete or _beside_their_task(entries) else {}
+
+
+def _paired(entries: list[Path]) -> dict[Path, _Mark]:
+    """The entries whose names differ from another's in the part alone."""
+    marks = [(entry, mark) for entry in entries for mark in _marks(entry)]
+    parts = defaultdict(set)
+    for _, mark in marks:
+        parts[mark.rest.lower()].add(mark.part)
+    return {entry: mark for entry, mark in marks if len(parts[mark.rest.lower()]) > 1}
+
+
+def _beside_their_task(entries: list[Path]) -> dict[Path, Path]:
+    """Entries such as `news_test`, each with the `news` beside it."""
+    names = {_stem(entry).lower(): entry for entry in entries}
+    return {
+        entry: names[mark.rest.lower()]
+        for entry in entries
+        for mark in _marks(entry)
+        if mark.part != "train" and mark.rest.lower() in names
+    }
+
+
+def _check_numbers(marks: dict[Path, _Mark]) -> None:
+    """Numbers are those of shards, unless several pair up as tasks' names would."""
+    parts: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for mark in marks.values():
+        parts[mark.rest.lower()][mark.number].add(mark.part)
+    for entry, mark in marks.items():
+        own = parts[mark.rest.lower()]
+        if len(own) > 1 and all(len(found) > 1 for found in own.values()):
+            raise InputError(
+                f"The numbers in names such as {entry} may count tasks, or the shards of one. "
+                "Give each task a folder with its files."
+            )
+
+
+def _marks(entry: Path) -> list[_Mark]:
+    """One for each word of its name that is a part's."""
+    name, marks = _SHARD.sub("", _stem(entry)), []
+    for word in _WORD.finditer(name):
+        if part := part_named(word[0]):
+            before, after = name[: word.start()].rstrip(_JOINERS), name[word.end() :]
+            if end := _AFTER_PART.fullmatch(after):
+                marks.append(_Mark(part, before, end[1]))
+            else:
+                marks.append(_Mark(part, (before + after).strip(_JOINERS), ""))
+    return marks
+
+
+def _stem(entry: Path) -> str:
+    return entry.name if entry.is_dir() else _SUFFIX.sub("", entry.name)
+
+
+def _entries(folder: Path) -> list[Path]:
+    for entry in (entries := visible(folder)):
+        if not entry.is_dir() and not _SUFFIX.search(entry.name):
+            raise InputError(
+                f"{entry} is not a text file: .txt or .jsonl, or either with .gz. Rename it, or "
+                "move it out."
+            )
+        if not entry.exists():
+            raise InputError(f"{entry} is a link to nothing.")
+    return entries
