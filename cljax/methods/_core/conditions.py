@@ -40,4 +40,6 @@ def _count_stages(config: Mapping[str, Any]) -> int:
     if schedule is not None and str(schedule) != "cumulative":
         return 1 if isinstance(schedule, str) else len(schedule)
     tasks = config["tasks"] if "tasks" in config else config["angles"]
+    if isinstance(tasks, str):  # "auto", until the data is read
+        return sys.maxsize
     return len(tasks) if hasattr(tasks, "__len__") else tasks

@@ -83,9 +83,14 @@ class Mechanism(NamedTuple):
       trainable: `(state, tree, context)` gives a mask shaped like `tree`, which is the parameters
         or the model's state. Where it is False, they do not change in a step. Masks stack.
       probe: `(state, step)` gives the `Batch` for the optimiser's `outputs=`, if not the step's.
+      ages: `(state, step)` gives a list of trees like the parameters, whose leaves broadcast to
+        theirs: the steps since a weight's `reset`. The least stands in for the optimiser's count
+        of steps, such as Adam's.
       correct: `(state, step)` gives its state and the parameters, after the optimiser's move.
       reset: `(state, step)` gives a mask shaped like the parameters. Where it is True, the
-        optimiser's moments go back to their start. A count of steps, such as Adam's, runs on.
+        optimiser's moments go back to their start. With `ages`, so does its count of steps.
+      statistics: `(state, model_state, step)` gives the model's state, from the one that the
+        step's forward pass left.
       observe: `(state, step)` gives its state, once the parameters have settled.
       report: `(state, step)` gives a dict of scalars for the step's `info`. Devices average them.
       end_task: As `begin_task`.
@@ -118,3 +123,5 @@ class Mechanism(NamedTuple):
     report: Callable[[Any, Step], dict[str, jax.Array]] | None = None
     needs_boundaries: bool | str | None = None
     takes_sequences: bool = False
+    ages: Callable[[Any, Step], list[PyTree]] | None = None
+    statistics: Callable[[Any, PyTree, Step], PyTree] | None = None

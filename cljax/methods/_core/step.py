@@ -20,6 +20,7 @@ from cljax.methods._core.gradients import differentiate, each_batch, step_for_ho
 from cljax.methods._core.hooks import having, subkey, view
 from cljax.methods._core.interface import Mechanism, State
 from cljax.methods._core.moments import reset_moments
+from cljax.optim._ages import with_ages
 
 
 def training_step(
@@ -60,7 +61,10 @@ def training_step(
         found = step.probabilities(probe, if_trainable(params, state.params))
         return jax.lax.collapse(found, 0, 2) if step.is_sequence else found
 
-    updates, opt_state = optax.with_extra_args_support(optimizer).update(
+    ages = []
+    for name, hook in having(mechanisms, "ages"):
+        ages += hook(states.get(name), seen_by(name, "ages"))
+    updates, opt_state = with_ages(optimizer, ages).update(
         gradients,
         state.opt_state,
         state.params,
@@ -83,6 +87,9 @@ def training_step(
     for name, hook in having(mechanisms, "reset"):
         mask = hook(states.get(name), seen_by(name, "reset"))
         opt_state = reset_moments(opt_state, optimizer.init(params), params, mask)
+    for name, hook in having(mechanisms, "statistics"):
+        new = hook(states.get(name), model_state, seen_by(name, "statistics"))
+        model_state = same_form(new, model_state, f"{name}.statistics")
     original = step.original._replace(mask=waiting_for(info["loss"], step.original.mask))
     for name, hook in having(mechanisms, "observe"):
         new = hook(states.get(name), seen_by(name, "observe", original=original))
