@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         training,
     )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "curvature",

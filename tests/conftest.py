@@ -33,6 +33,7 @@ jax.config.update("jax_compilation_cache_dir", str(cache))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 collect_ignore = ["optim/record_pytorch.py", "mock_bucket.py"]
 collect_ignore += ["record_timm.py", "record_transformers.py", "record_decoders.py"]
+collect_ignore += ["record_release.py"]
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +68,7 @@ def reference_data():
 
 @pytest.fixture
 def offline_tfds(monkeypatch):
-    import tensorflow_datasets as tfds
+    tfds = pytest.importorskip("tensorflow_datasets", reason="it needs Python 3.14 or earlier")
 
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     return tfds

@@ -9,7 +9,7 @@ from unittest import mock
 
 PACKAGES = (
     "cli curvature data function_space linear losses methods metrics models optim recipes solvers "
-    "training"
+    "report testing training methods.parts"
 )
 
 
@@ -18,6 +18,7 @@ def arguments(function):
     described = []
     for p in inspect.signature(function).parameters.values():
         default = getattr(p.default, "__name__", None) or repr(p.default)
+        default = type(p.default).__name__ if " at 0x" in default else default
         described.append([p.name, p.kind.name, *[default] * (p.default is not p.empty)])
     return [argument for argument in described if not argument[0].startswith("_")]
 

@@ -12,10 +12,13 @@ from cljax.methods._core.registry import registered
 from cljax.recipes._stored import format_1_defaults, upgrade, without_later_settings
 from cljax.training._checkpoint.fingerprint import traced_method
 
-NAMES, FLAGS, RECIPES = (
-    json.loads((Path(__file__).parent / "stored" / "surface" / f"{name}.json").read_text())
-    for name in ("names", "flags", "recipes")
-)
+REMOVED = {"reader"}  # each has its upgrade step in the changelog
+
+
+@pytest.fixture(params=["surface", "0.2"], ids=["0.1", "0.2"])
+def recorded(request):
+    folder = Path(__file__).parent / "stored" / request.param
+    return lambda name: json.loads((folder / f"{name}.json").read_text())
 
 
 def breaks(released, present):
@@ -42,26 +45,27 @@ def test_the_guard_sees_what_breaks_a_call(present, expected):
     assert breaks(released, surface.arguments(present)) == expected
 
 
-def test_every_name_is_there_with_its_arguments():
-    present = surface.names()
-    assert not NAMES.keys() - present.keys()
-    broken = {name: breaks(old, present[name]) for name, old in NAMES.items() if old is not None}
+def test_every_name_is_there_with_its_arguments(recorded):
+    names, present = recorded("names"), surface.names()
+    assert not names.keys() - present.keys()
+    broken = {name: breaks(old, present[name]) for name, old in names.items() if old is not None}
     assert not {name: what for name, what in broken.items() if what}
 
 
-def test_every_flag_is_there():
-    present = surface.flags()
-    assert {flag: present.get(flag) for flag in FLAGS} == FLAGS
+def test_every_flag_is_there(recorded):
+    flags, present = recorded("flags"), surface.flags()
+    assert {flag: present.get(flag) for flag in flags} == flags
 
 
-def test_every_method_setting_and_preset_is_there():
-    for name, old in RECIPES["methods"].items():
+def test_every_method_setting_and_preset_is_there(recorded):
+    released = recorded("recipes")
+    for name, old in released["methods"].items():
         entry = methods.registry()[name]
         assert set(old["scenarios"]) <= set(entry.scenarios)
         assert set(old["settings"]) <= set(recipes.configure(name))
-    configs = [recipes.configure("sgd", benchmark) for benchmark in RECIPES["benchmarks"]]
-    assert set(RECIPES["settings"]) <= set().union(*configs)
-    for preset, covered in RECIPES["presets"].items():
+    configs = [recipes.configure("sgd", benchmark) for benchmark in released["benchmarks"]]
+    assert set(released["settings"]) - REMOVED <= set().union(*configs)
+    for preset, covered in released["presets"].items():
         for benchmark, scenario in covered:
             assert recipes.configure("sgd", benchmark, scenario, preset=preset)["preset"] == preset
 
