@@ -7,9 +7,10 @@ import numpy as np
 
 from cljax import _checks
 from cljax._errors import InputError
-from cljax.data._builders import seeded, shuffled_classes, split
+from cljax.data._builders import USUAL_TASKS, seeded, shuffled_classes, split, task_count
 from cljax.data._dataset import Dataset
-from cljax.data._stream import Stream, stack_tasks, unstack_tasks
+from cljax.data._holdout import rows_by_value
+from cljax.data._stream import Stream, scaled_by_first_stage, stack_tasks, unstack_tasks
 
 BLURS = ("si", "gaussian")
 _EPISODES = 200  # of the Gaussian schedule
@@ -17,7 +18,7 @@ _EPISODES = 200  # of the Gaussian schedule
 
 def blurry(
     dataset: Dataset,
-    num_tasks: int = 5,
+    num_tasks: int = USUAL_TASKS,
     *,
     blur: str = "si",
     disjoint_share: float = 0.5,
@@ -40,7 +41,7 @@ def blurry(
 
     Args:
       dataset: The examples.
-      num_tasks: How many tasks, and stages.
+      num_tasks: How many tasks, and stages. The default is that of `split`.
       blur: One of the two above.
       disjoint_share: For "si": of the classes, those that stay at home.
       blurred_share: For "si": of the other classes' examples, those that are dealt to all stages.
@@ -56,8 +57,9 @@ def blurry(
     if (scenario := options.pop("scenario", "class")) != "class":
         raise InputError(f"A blurry stream's scenario is class, not {scenario}.")
     order, rng = shuffled_classes(dataset, seed), seeded(seed, 4)
+    num_tasks = task_count(num_tasks, len(order), "class")
     if num_tasks > len(order):
-        raise InputError(f"{len(order)} classes cannot be split into {num_tasks} tasks.")
+        raise InputError(f"{len(order)} classes cannot be split into {num_tasks} tasks. Choose fewer.")
     places, disjoint = np.arange(len(order)), round(disjoint_share * len(order))
     homes = (2 * places + 1) * num_tasks // (2 * len(order))
     if blur == "si":
@@ -75,11 +77,12 @@ def blurry(
         episodes = _episodes(examples[0], len(order), blur_width, rng)
         examples[1] = episodes * num_tasks // _EPISODES
         examples = examples[:, np.lexsort((rng.random(len(episodes)), episodes))]
-    stages = [examples[:, examples[1] == task] for task in range(num_tasks)]
+    stages = [examples[:, own] for own in rows_by_value(examples[1], num_tasks)]
     if empty := [task for task, own in enumerate(stages) if not own.size]:
         raise InputError(f"Stage {empty[0]} has drawn no example. Choose fewer tasks.")
     train = stack_tasks(stages, stream.train._source)
-    return dataclasses.replace(stream, train=train, ordered=blur == "gaussian")
+    stream = dataclasses.replace(stream, train=train, ordered=blur == "gaussian")
+    return scaled_by_first_stage(stream)
 
 
 def _random_homes(groups: list[int], tasks: int, rng: np.random.Generator) -> np.ndarray:
@@ -97,8 +100,8 @@ def _episodes(
 ) -> np.ndarray:
     """Each example's. A class that joins none by chance joins the nearest."""
     times, found = (np.arange(_EPISODES) + 0.5) / _EPISODES, np.zeros_like(labels)
-    for label in range(classes):
-        away, own = times - (label + 0.5) / classes, np.flatnonzero(labels == label)
+    for label, own in enumerate(rows_by_value(labels, classes)):
+        away = times - (label + 0.5) / classes
         joined = np.flatnonzero(rng.random(_EPISODES) < np.exp(-((away / width) ** 2) / 2))
         found[own] = np.resize(
             rng.permutation(joined) if len(joined) else abs(away).argmin(), len(own)

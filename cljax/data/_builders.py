@@ -11,17 +11,24 @@ from PIL import Image
 
 from cljax import _checks
 from cljax._errors import InputError
-from cljax.data._dataset import Dataset, check_fits
-from cljax.data._holdout import TRAINING, hold_out
-from cljax.data._host import HostArray
-from cljax.data._normalize import Normalization, scale_and_shift
-from cljax.data._stream import Stream, Tasks, stack_tasks
-from cljax.data._task import SCENARIOS, Source
+from cljax.data._dataset import Dataset, check_fits, replaced
+from cljax.data._holdout import TRAINING, hold_out, rows_by_value
+from cljax.data._normalize import Normalization
+from cljax.data._storage import sources_of
+from cljax.data._stream import Stream, stack_tasks
+from cljax.data._task import SCENARIOS
+
+
+class _Usual(int):
+    """A number of tasks that nobody asked for, which gives way if the classes are too few."""
+
+
+USUAL_TASKS = _Usual(5)
 
 
 def split(
     dataset: Dataset,
-    num_tasks: int | Sequence[int] = 5,
+    num_tasks: int | Sequence[int] = USUAL_TASKS,
     *,
     first_task: int | None = None,
     scenario: str = "class",
@@ -39,7 +46,8 @@ def split(
 
     Args:
       dataset: The examples.
-      num_tasks: How many tasks, or a list of how many classes each has.
+      num_tasks: How many tasks, or a list of how many classes each has. By default five, or with
+        too few classes for that, as many as have two each.
       first_task: How many classes the first task has. The other tasks share the rest.
       scenario: "task" (the task is known at test time), "domain" (it is not, and tasks share their
         outputs) or "class" (it is not, and every class has its own output).
@@ -49,10 +57,11 @@ def split(
       validation: The share of each class's training examples to hold out. With 0, the stream has
         the data set's own validation split, if that has examples for every task.
       per_class: Trains on at most so many examples of each class, for a smaller experiment.
-      normalize: True gives bytes mean 0 and variance 1 in each channel, or each column of a table,
-        by the statistics of the training examples. False leaves them in [0, 1]. A pair is the mean
-        and deviation to use on that scale, and "imagenet" is ImageNet's, which turns grey into
-        three channels. "always" is True for inputs that are not bytes too.
+      normalize: True gives mean 0 and variance 1 to each channel of an image, or each column of a
+        table, by the first stage's training examples. Built-in data sets have their published
+        constants. That is for bytes and for all that `read` gives, and "always" is for any inputs.
+        False leaves bytes in [0, 1]. A pair is the mean and deviation to use for pixels on that
+        scale, and "imagenet" is ImageNet's, which turns grey into three channels.
       seed: Decides the class order and which examples are held out.
       dtype: What images become in a batch.
     """
@@ -69,6 +78,7 @@ def split(
                 f"class_order must list different labels among {dataset.classes}, "
                 f"got {class_order!r}."
             )
+    num_tasks = task_count(num_tasks, len(order), scenario, first_task)
     cuts = np.cumsum(_class_counts(len(order), num_tasks, first_task))[:-1]
     classes = [part.tolist() for part in np.split(np.asarray(order, dataset.y_train.dtype), cuts)]
     return _stream(dataset, classes, None, scenario, validation, per_class, normalize, seed, dtype)
@@ -146,6 +156,22 @@ def shuffled_classes(dataset: Dataset, seed: int) -> np.ndarray:
     return seeded(seed, 0).permutation(dataset.classes)
 
 
+def task_count(given: Any, classes: int, scenario: str, first: int | None = None) -> Any:
+    """What was `given`, unless that is `USUAL_TASKS` and the classes are too few for it.
+
+    A task of one class has nothing to tell apart, unless earlier tasks' classes compete with it.
+    So only in Class-IL may the last task then have one.
+    """
+    if given is not USUAL_TASKS:
+        return given
+    if first is not None:
+        _checks.count("first_task", first)
+    rest, extra = max(0, classes - (first or 0)), first is not None
+    if rest + extra >= given:
+        return int(given)
+    return max((rest + (scenario == "class")) // 2, rest > 0) + extra
+
+
 def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
     """For each task."""
     if isinstance(tasks, list | tuple | np.ndarray) and np.ndim(tasks):
@@ -161,7 +187,7 @@ def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
         return list(tasks)
     _checks.count("num_tasks", tasks)
     if tasks > classes:
-        raise InputError(f"{classes} classes cannot be split into {tasks} tasks.")
+        raise InputError(f"{classes} classes cannot be split into {tasks} tasks. Choose fewer.")
     if first is None:
         return [len(part) for part in np.array_split(range(classes), tasks)]
     _checks.count("first_task", first)
@@ -196,43 +222,63 @@ def _stream(
         outputs.append(tuple(range(first, first + len(own))))
         first += 0 if scenario == "domain" else len(own)
 
-    def tasks(part: str, source: Source, labels: np.ndarray, used: np.ndarray) -> Tasks:
-        columns = []
-        for task, own in enumerate(classes):
-            rows, place = np.nonzero((labels[:, None] == np.array(own)) & used[:, None])
-            if not len(rows):
-                raise InputError(f"Task {task}, of classes {own}, has no {part} example.")
-            columns.append(np.stack([outputs[task][0] + place, np.full_like(rows, task), rows]))
-        return stack_tasks(columns, source)
+    def columns(part: str, labels: np.ndarray, used: Any = True) -> list[np.ndarray]:
+        found = _by_task(labels, used, classes, outputs)
+        if lacking := [task for task, own in enumerate(found) if not own.size]:
+            raise InputError(
+                f"Task {lacking[0]}, of classes {classes[lacking[0]]}, has no {part} example. Give "
+                "those classes more examples that differ, or choose fewer tasks."
+            )
+        return found
 
-    scale, shift = scale_and_shift(dataset.x_train, normalize, dtype)
-    if pixels is not None and dataset.x_train.ndim == 2 and np.ndim(scale):
-        scale, shift = scale[pixels], shift[pixels]  # each goes where its column does
-    shared = scale, shift, None if pixels is None else jnp.asarray(pixels, jnp.int32)
-    store: Any = HostArray if dataset.on_host else jnp.asarray
-    train, test = (Source(store(x), *shared) for x in (dataset.x_train, dataset.x_test))
-    held = np.zeros(len(dataset.y_train), bool)
+    y, held = dataset.y_train, np.zeros(len(dataset.y_train), bool)
     if validation:
         rng = seeded(seed, 1) if dataset.shuffle else None
-        held = hold_out(dataset._groups, [validation], rng, dataset.y_train) != TRAINING
-    used = ~held
-    if per_class is not None:
-        _checks.count("per_class", per_class)
-        order = seeded(seed, 3).permutation(np.flatnonzero(used))
-        for label in dataset.classes:
-            used[order[dataset.y_train[order] == label][per_class:]] = False
-    held_tasks, own = None, dataset.y_validation
+        held = hold_out(dataset._groups, [validation], rng, y) != TRAINING
+    used = ~held if per_class is None else _limited(y, ~held, per_class, seed)
+    train = columns("training", y, used)
+    tested = {"test": (columns("test", dataset.y_test), "x_test")}
     if validation:
-        held_tasks = tasks("validation", train, dataset.y_train, held)
-    elif own is not None and all(np.isin(own, labels).any() for labels in classes):
-        source = Source(store(dataset.x_validation), *shared)
-        held_tasks = tasks("validation", source, own, np.ones(len(own), bool))
+        tested["validation"] = columns("validation", y, held), "x_train"
+    if not validation and dataset.y_validation is not None:
+        own = _by_task(dataset.y_validation, True, classes, outputs)
+        tested |= {"validation": (own, "x_validation")} if all(x.size for x in own) else {}
+    if validation or "validation" not in tested:
+        dataset = replaced(dataset, x_validation=None, y_validation=None)
+    sources = sources_of(dataset, train[0][2], pixels, normalize, dtype)
+    parts = {name: stack_tasks(own, sources[field]) for name, (own, field) in tested.items()}
     return Stream(
-        train=tasks("training", train, dataset.y_train, used),
-        test=tasks("test", test, dataset.y_test, np.ones(len(dataset.y_test), bool)),
-        validation=held_tasks,
+        train=stack_tasks(train, sources["x_train"]),
+        test=parts["test"],
+        validation=parts.get("validation"),
         scenario=scenario,
         classes=tuple(map(tuple, classes)),
         outputs=tuple(outputs),
         schedule=tuple((task,) for task in range(len(classes))),
     )
+
+
+def _by_task(
+    labels: np.ndarray, used: Any, classes: list[list[Any]], outputs: list[tuple[int, ...]]
+) -> list[np.ndarray]:
+    """Each task's `used` examples in their stored order, as `stack_tasks` takes them."""
+    known, places = np.unique(labels, return_inverse=True)
+    kept = np.flatnonzero(np.broadcast_to(used, labels.shape))
+    of_class = dict(zip(known.tolist(), rows_by_value(places[kept], len(known)), strict=True))
+    found = []
+    for task, own in enumerate(classes):
+        each = [of_class.get(label, kept[:0]) for label in own]
+        rows, targets = kept[np.concatenate(each)], np.repeat(outputs[task], list(map(len, each)))
+        found.append(np.stack([targets, np.full_like(rows, task), rows])[:, np.argsort(rows)])
+    return found
+
+
+def _limited(labels: np.ndarray, used: np.ndarray, per_class: int, seed: int) -> np.ndarray:
+    """Marks at most so many of each class's `used` examples, at random."""
+    _checks.count("per_class", per_class)
+    order = seeded(seed, 3).permutation(np.flatnonzero(used))
+    known, places = np.unique(labels[order], return_inverse=True)
+    kept = np.zeros_like(used)
+    for own in rows_by_value(places, len(known)):
+        kept[order[own[:per_class]]] = True
+    return kept

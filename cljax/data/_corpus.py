@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cljax._errors import InputError
-from cljax.data._folders import visible
-from cljax.data._parts import part_named
+from cljax.data._parts import is_holdout, part_named, visible
 
 _SUFFIX = re.compile(r"\.(txt|jsonl)(\.gz)?$", re.I)
-_WORD = re.compile(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])")
+_WORD = re.compile(r"(?i:h[oe]ld[\W_]?out)|[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])")
 _SHARD = re.compile(r"[\W_]*(\d+[-_]of[-_]\d+|(?<![a-z])(part|shard|chunk)[-_]?\d+)$", re.I)
 _AFTER_PART = re.compile(r"(?:[\W_]*(?:dataset|data|set|split))?[\W_]*(\d*)", re.I)
 _JOINERS = " ._-"
@@ -43,8 +42,13 @@ class _Mark(NamedTuple):
 
 def task_files(corpus: Path) -> dict[str, TaskFiles]:
     """By each task's name, in sorted order."""
+    if corpus.is_file() and _SUFFIX.search(corpus.name):
+        return {_stem(corpus): TaskFiles(corpus, [TextFile(corpus, None)], True)}
     if not corpus.is_dir():
-        raise InputError(f"{corpus} is not a folder, with a folder or a file for each task.")
+        raise InputError(
+            f"{corpus} is not a folder with a folder or a file for each task, nor one .txt or "
+            ".jsonl."
+        )
     if not (entries := _entries(corpus)):
         raise InputError(f"{corpus} is empty. It needs a folder or a file for each task.")
     marks = _paired(entries)
@@ -57,9 +61,9 @@ def task_files(corpus: Path) -> dict[str, TaskFiles]:
 
 
 def is_corpus(path: Path) -> bool:
-    """Whether it is a folder that holds nothing but files of text."""
+    """Whether it is a .jsonl, or a folder of nothing but text. One .txt may be a table."""
     try:
-        return bool(task_files(path))
+        return path.suffix.lower() != ".txt" and bool(task_files(path))
     except InputError:
         return False
 
@@ -109,7 +113,7 @@ def _tasks_in_parts(
     numbered &= not any(file.path.is_dir() for file in found)
     if list(tasks) == [""] or (numbered and not any(shared)):
         return {corpus.resolve().name: found}
-    if "" in tasks or (numbered and not all(shared)):
+    if "" in tasks or not any(shared) or (numbered and not all(shared)):
         raise InputError(
             f"It is unclear whether the splits of {corpus} hold one task or several. For one, move "
             "them into a folder with its name. For several, name each alike in every split."
@@ -195,7 +199,7 @@ def _marks(entry: Path) -> list[_Mark]:
     """One for each word of its name that is a part's."""
     name, marks = _SHARD.sub("", _stem(entry)), []
     for word in _WORD.finditer(name):
-        if part := part_named(word[0]):
+        if part := "validation" if is_holdout(word[0]) else part_named(word[0]):
             before, after = name[: word.start()].rstrip(_JOINERS), name[word.end() :]
             if end := _AFTER_PART.fullmatch(after):
                 marks.append(_Mark(part, before, end[1]))

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 import psutil
 
@@ -195,6 +196,14 @@ def check_inputs(x: np.ndarray, name: str, least_axes: int = 2) -> None:
         finite = np.isfinite(x.min(within)) & np.isfinite(x.max(within))
         if not finite.all():
             raise InputError(f"{name}[{finite.argmin()}] holds NaN or infinity.")
+
+
+def check_width(x: Any, name: str) -> None:
+    """JAX narrows whole numbers to 32 bits, and those that do not fit would wrap around."""
+    if x.dtype.kind in "iu" and (narrow := jax.dtypes.canonicalize_dtype(x.dtype)) != x.dtype:
+        beyond = [v for v in (x.min(), x.max()) if v.astype(narrow) != v]
+        if beyond:
+            raise InputError(f"{name} holds {beyond[0]}, which does not fit {narrow}. Scale it down.")
 
 
 def check_fits(size: int, what: str, remedy: str = _MAP_IT) -> None:

@@ -1,8 +1,6 @@
 """Reads the documents in a task's files."""
 
-import codecs
 import gzip
-import io
 import json
 import re
 import zlib
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cljax._errors import InputError, first_line
-from cljax.data._corpus import TaskFiles, TextFile, is_corpus  # noqa: F401
+from cljax.data._corpus import TaskFiles, TextFile
 from cljax.data._parts import part_named
 
 _BLANK_LINES = re.compile(r"\n(?:[^\S\n]*\n)+")
@@ -111,20 +109,18 @@ def _text_of(record: Any, field: str, place: str) -> str:
 
 
 def _lines(file: TextFile) -> Iterator[tuple[str, int]]:
-    """With their numbers. A file is UTF-8, unless its byte-order mark says UTF-16."""
+    """With their numbers."""
+    opener: Any = gzip.open if file.form.endswith(".gz") else open
     try:
-        with gzip.open(file.path) if file.form.endswith(".gz") else file.path.open("rb") as raw:
-            wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            encoding = ("utf-16", "strict") if wide else ("utf-8-sig", "surrogateescape")
-            with io.TextIOWrapper(raw, *encoding) as opened:
-                for number, line in enumerate(opened, 1):
-                    if _NO_TEXT.search(line):
-                        raise InputError(
-                            f"{_place(number, file.path)} is not text in UTF-8. Save it so, or "
-                            "move the file out."
-                        )
-                    yield line, number
-    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        with opener(file.path, "rt", encoding="utf-8-sig", errors="surrogateescape") as opened:
+            for number, line in enumerate(opened, 1):
+                if _NO_TEXT.search(line):
+                    raise InputError(
+                        f"{_place(number, file.path)} is not text in UTF-8. Save it so, or move "
+                        "the file out."
+                    )
+                yield line, number
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(
             f"{file.path} is cut short or damaged ({first_line(error)}). Copy it again."
         ) from None

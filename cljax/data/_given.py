@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -14,7 +13,7 @@ from cljax import _checks
 from cljax._arrays import LAST, describe_examples, is_traced, length
 from cljax._errors import InputError
 from cljax._types import PyTree
-from cljax.data._dataset import check_inputs
+from cljax.data._dataset import check_inputs, check_width
 from cljax.data._labels import as_array, one_each
 from cljax.data._problem import Problem, with_outputs
 from cljax.data._stream import Stream, Tasks, stack_tasks
@@ -54,8 +53,8 @@ def from_tasks(
       problem: Any other kind of problem, such as `Problem.sequence`. Labels then have its shape,
         and the learner takes it too.
       separate_heads: True gives each task outputs of its own, for data sets that each number their
-        classes from 0. False says that a label means one class throughout. So does the default,
-        but it warns if tasks share a label in Task-IL, or all count from 0 in Class-IL.
+        classes from 0. False says that a label means one class throughout. It must be stated
+        if tasks share a label in Task-IL, or all count from the same one in Class-IL.
       classes: The labels of each task. By default, those that its examples have, so it is needed
         only if those are traced.
     """
@@ -94,7 +93,7 @@ def from_tasks(
     if separate_heads:
         outputs = _renumber(parts, classes)
     elif separate_heads is None and problem.has_classes:
-        _warn_of_shared_outputs(classes, scenario)
+        _refuse_shared_outputs(classes, scenario)
     made = {name: _stacked(tasks, problem) for name, tasks in parts.items()}
     schedule = tuple((i,) for i in parts["train"])
     described = scenario, classes, tuple(outputs), schedule
@@ -147,14 +146,13 @@ def _renumber(
     return [tuple(range(starts[i], starts[i + 1])) for i in range(len(classes))]
 
 
-def _warn_of_shared_outputs(classes: tuple[tuple[int, ...], ...], scenario: str) -> None:
+def _refuse_shared_outputs(classes: tuple[tuple[int, ...], ...], scenario: str) -> None:
     shared = sum(map(len, classes)) > len(set().union(*classes))
     restart = all(own[0] == classes[0][0] for own in classes)
     if shared and (scenario == "task" or (scenario == "class" and restart)):
-        warnings.warn(
-            "Tasks have labels in common, so they share those outputs and overwrite one another. "
-            "Pass separate_heads=True to give each its own, or False if the classes are the same.",
-            stacklevel=3,
+        raise InputError(
+            "Tasks have labels in common, which may or may not be the same classes. Pass "
+            "separate_heads=True to give each task its own outputs, or False to share them."
         )
 
 
@@ -200,6 +198,7 @@ def _array(rows: Any, name: str) -> Any:
     if is_traced(rows):
         return jnp.atleast_1d(jnp.asarray(rows))
     check_inputs(x := as_array(rows, name), name, least_axes=1)
+    check_width(x, name)
     return x
 
 

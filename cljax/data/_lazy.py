@@ -1,5 +1,6 @@
-"""Images that are decoded or resized when they are read, so that they need not fit in memory."""
+"""Inputs that are decoded, resized or centred as they are read, and need not fit in memory."""
 
+import abc
 import dataclasses
 import math
 from collections.abc import Callable
@@ -10,27 +11,44 @@ import numpy as np
 import psutil
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class LazyImages:
-    """Stands for an array of bytes, [example, height, width, channel]. Indexing reads it."""
-
-    load: Callable[[int], np.ndarray]  # one image, by its number
-    numbers: np.ndarray
-    image_shape: tuple[int, ...]
-
-    dtype = np.dtype(np.uint8)
-    ndim = 4
+class LazyArray(abc.ABC):
+    """Stands for an array with a row for each example. Indexing reads those rows."""
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self), *self.image_shape
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @abc.abstractmethod
+    def __getitem__(self, rows: Any) -> np.ndarray: ...
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LazyImages(LazyArray):
+    """Bytes, [example, height, width, channel]."""
+
+    load: Callable[[int], np.ndarray]  # one image, by its number
+    numbers: np.ndarray
+    image_shape: tuple[int, ...]
+
+    dtype = np.dtype(np.uint8)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.numbers), *self.image_shape
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         numbers = self.numbers[rows]
@@ -43,8 +61,22 @@ class LazyImages:
             list(pool.map(fill, range(len(images))))
         return images.reshape(*numbers.shape, *self.image_shape)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Centred(LazyArray):
+    """`array - centre`, subtracted in float64 and only then narrowed to `dtype`."""
+
+    array: np.ndarray
+    centre: np.ndarray
+    dtype: np.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        x = self.array[rows]
+        return np.subtract(x, self.centre, out=np.empty(x.shape, self.dtype))
 
 
 def rows_of(x: Any, rows: Any) -> Any:

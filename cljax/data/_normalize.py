@@ -1,8 +1,9 @@
-"""How bytes become a model's inputs."""
+"""The scale and the shift that make stored inputs a model's."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -13,22 +14,52 @@ from cljax.data._dataset import pieces
 Normalization: TypeAlias = bool | str | Sequence[Any]
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_RESOLUTION = 2**-13  # of a deviation: the coarsest rounding that a column may suffer
+_LEAST_PIXELS = 16  # columns, for a table to be taken for flattened images
 
 
-def scale_and_shift(x: np.ndarray, normalize: Normalization, dtype: DTypeLike) -> tuple[Any, Any]:
-    """By an image's channel or a table's column. Both are None for inputs that stay as they are."""
-    always = str(normalize) == "always"
-    measured = always or (isinstance(normalize, bool | np.bool_) and normalize)
-    mean, std = (None, None) if measured else 255 * _given(normalize)
-    if x.dtype != np.uint8:
-        if not always:
+def is_measured(x: Any, normalize: Normalization) -> bool:
+    """Whether the mean and the deviation come from the examples."""
+    true = isinstance(normalize, bool | np.bool_) and bool(normalize)
+    return str(normalize) == "always" or (true and x.dtype == np.uint8)
+
+
+def scale_and_shift(
+    x: Any, normalize: Normalization, dtype: DTypeLike, rows: np.ndarray | None = None
+) -> tuple[Any, Any]:
+    """By an image's channel or a table's column. Both are None for inputs that stay as they are.
+
+    Only these `rows` are looked at, or by default all.
+    """
+    if is_measured(x, normalize):
+        images = x.dtype == np.uint8 and x.ndim > 2
+        mean, std = _pixel_moments(x, rows) if images else _column_moments(x, rows)
+    else:
+        pair = _given(normalize)
+        white = 255 if x.dtype == np.uint8 else _white(x, normalize, rows)
+        if white is None:
             return None, None
-        mean, std = _real_moments(x)
-    elif mean is None or std is None:
-        mean, std = _moments(x)
-    elif np.ndim(mean) and (x.ndim != 4 or x.shape[-1] not in (1, len(mean))):
-        raise InputError(f"normalize is for {len(mean)} channels, but inputs are {x.shape[1:]}.")
+        mean, std = white * pair
+        if np.ndim(mean) and (x.ndim != 4 or x.shape[-1] not in (1, len(mean))):
+            raise InputError(
+                f"normalize is for {len(mean)} channels, but inputs are {x.shape[1:]}. Give one "
+                "mean and one deviation."
+            )
     return jnp.asarray(1 / std, dtype), jnp.asarray(-mean / std, dtype)
+
+
+def centre_of(x: Any, rows: np.ndarray, dtype: DTypeLike) -> np.ndarray | None:
+    """What to subtract before `x` is narrowed, so that a column such as Unix time keeps its detail.
+
+    It is None if no column lies so far from 0, and the device can have `x` as it is.
+    """
+    if x.dtype == np.uint8 or x.ndim == 4:
+        return None
+    sample = _statistics([next(pieces(x, rows))])
+    error = abs(sample.mean) * float(jnp.finfo(jax.dtypes.canonicalize_dtype(dtype)).eps)
+    far = error > _RESOLUTION * np.where(sample.std > 0, sample.std, 1)
+    may_wrap = x.dtype.kind in "iu" and x.dtype.itemsize == 8
+    return np.where(far, sample.mean, 0) if far.any() or may_wrap else None
 
 
 def _given(normalize: Any) -> np.ndarray:
@@ -46,27 +77,57 @@ def _given(normalize: Any) -> np.ndarray:
     return pair
 
 
-def _moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if x.ndim == 2:
-        return _real_moments(x)
+def _white(x: Any, normalize: Normalization, rows: np.ndarray | None) -> int | None:
+    """The top of the range of pixels that are not bytes. None if they are normalised already."""
+    if x.ndim != 4 or isinstance(normalize, bool | np.bool_):
+        return None
+    ends = np.array([(piece.min(), piece.max()) for piece in pieces(x, rows)], float)
+    if ends.min() < 0 or ends.max() > 255:
+        return None
+    return 1 if ends.max() < 1.5 else 255  # a bicubic resize overshoots
+
+
+def _pixel_moments(x: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     # A histogram gives exact moments without a floating-point copy of the images.
     width = x.shape[-1] if x.ndim == 4 else 1
-    parts = (piece.reshape(-1, width) for piece in pieces(x))
-    counts = sum(np.stack([np.bincount(c, minlength=256) for c in part.T]) for part in parts)
-    shares, levels = counts / (x.size // width), np.arange(256)
+    parts = (piece.reshape(-1, width) for piece in pieces(x, rows))
+    counts: Any = sum(np.stack([np.bincount(c, minlength=256) for c in part.T]) for part in parts)
+    shares, levels = counts / counts[0].sum(), np.arange(256)
     mean = shares @ levels
     std = np.sqrt(np.sum(shares * (levels - mean[:, None]) ** 2, 1))
     return mean, np.where(std > 0, std, 1)
 
 
-def _real_moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _column_moments(x: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    mean, std, low, high = _statistics(pieces(x, rows))
+    # Flattened images have columns that are all but blank in these rows. Their own deviation would
+    # magnify a later class's strokes by thousands, so they get that of a typical pixel.
+    span = high.max() - low.min()
+    full = high - low > 0.9 * span
+    if full.sum() >= max(_LEAST_PIXELS, len(full) / 3):
+        sparse = np.minimum(mean - low, high - mean) <= std
+        std = np.where(sparse, np.maximum(std, np.median(std[full])), std)
+    return mean, np.where(std > 0, std, 1)
+
+
+class _Statistics(NamedTuple):
+    mean: np.ndarray
+    std: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def _statistics(parts: Iterable[np.ndarray]) -> _Statistics:
     """By the last axis of vectors and images. Three axes may be a grey image's, and share one."""
-    width = x.shape[-1] if x.ndim in (2, 4) else 1
-    origin, count = x[0].reshape(-1, width)[0].astype(float), x.size // width
-    sums = np.zeros((2, width))
-    for piece in pieces(x):
-        away = piece.reshape(-1, width) - origin  # so that a constant has a variance of exactly 0
-        sums += away.sum(0), (away**2).sum(0)
-    mean, square = sums / count
+    origin, count, sums, ends = None, 0, [], []
+    for part in parts:
+        part = part.reshape(-1, part.shape[-1] if part.ndim in (2, 4) else 1)
+        origin = part[0].astype(float) if origin is None else origin
+        away = part - origin  # so that a constant has a variance of exactly 0
+        sums.append([away.sum(0), np.einsum("ij,ij->j", away, away)])
+        ends += [away.min(0), away.max(0)]
+        sums, ends = [np.sum(sums, 0)], [np.min(ends, 0), np.max(ends, 0)]
+        count += len(part)
+    mean, square = np.divide(sums[0], count)
     std = np.sqrt(np.maximum(square - mean**2, 0))
-    return origin + mean, np.where(std > 0, std, 1)
+    return _Statistics(origin + mean, std, origin + ends[0], origin + ends[1])

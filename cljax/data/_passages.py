@@ -53,8 +53,12 @@ class Passages:
 
     @functools.cached_property
     def index(self) -> np.ndarray:
+        """A task with no test part is tested on its validation part, if it has one."""
         rows = (np.array([row for _, row in some], _INDEX) for some in self.batches())
-        return np.asarray(cached(self.cache / f"{self.name}.documents", _INDEX, rows))
+        index = np.array(cached(self.cache / f"{self.name}.documents", _INDEX, rows))
+        if TEST not in index["part"]:
+            index["part"][index["part"] == VALIDATION] = TEST
+        return index
 
     def given(self, part: int) -> np.ndarray:
         """The hashes of the passages that come with this part."""

@@ -10,9 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax._errors import InputError
-from cljax.data._stream import Stream, Tasks
-
-PARTS = ("train", "test", "validation")
+from cljax.data._stream import PARTS, Stream, Tasks
 
 
 def stack(streams: Sequence[Stream]) -> Stream:

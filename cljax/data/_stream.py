@@ -14,8 +14,11 @@ from flax import struct
 from cljax._arrays import take
 from cljax._checks import count
 from cljax._errors import InputError
+from cljax.data._normalize import scale_and_shift
 from cljax.data._problem import Problem
 from cljax.data._task import Source, Spec, Task
+
+PARTS = ("train", "test", "validation")
 
 
 @struct.dataclass
@@ -158,7 +161,10 @@ class Stream:
         inputs = jax.eval_shape(batch, self.train)
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
         tasks = max(self.num_tasks, self._room[0])
-        return Spec(one, self.num_classes, tasks, self.scenario, problem=self.problem)
+        auto = self.train._source.measured_on is not None
+        return Spec(
+            one, self.num_classes, tasks, self.scenario, problem=self.problem, auto_scaled=auto
+        )
 
     @property
     def problem(self) -> Problem:
@@ -183,14 +189,24 @@ class Stream:
     def reschedule(self, schedule: Sequence[int | Sequence[int]]) -> "Stream":
         """The same tasks in other stages, each one task or a group that is trained together.
 
-        `[0, 1, 0]` brings task 0 back, and `[[0, 1], 2]` starts with two tasks at once.
+        `[0, 1, 0]` brings task 0 back, and `[[0, 1], 2]` starts with two tasks at once. Inputs that
+        were scaled by the first stage are scaled by the new one. A schedule without the old first
+        stage's tasks keeps the scale, so that a state which has learnt them can go on.
         """
-        known = sorted({task for stage in self.schedule for task in stage})
+        stream, first = self._regrouped(schedule), set(self.schedule[0])
+        goes_on = self.anchored is not None or first.isdisjoint(itertools.chain(*stream.schedule))
+        keeps_scale = goes_on or first == set(stream.schedule[0])
+        return stream if keeps_scale else scaled_by_first_stage(stream)
+
+    def _regrouped(self, schedule: Sequence[int | Sequence[int]]) -> "Stream":
+        known = {task for stage in self.schedule for task in stage}
         listed = isinstance(schedule, Sequence | np.ndarray) and len(schedule) > 0
         groups = [np.atleast_1d(stage) for stage in schedule] if listed else []
-        valid = (g.ndim == 1 and g.dtype.kind in "iu" and np.isin(g, known).all() for g in groups)
+        valid = (g.ndim == 1 and g.dtype.kind in "iu" and known >= set(g.tolist()) for g in groups)
         if not listed or not all(valid):
-            raise InputError(f"A schedule is a list of tasks among {known}, got {schedule!r}.")
+            raise InputError(
+                f"A schedule is a list of tasks among {sorted(known)}, got {schedule!r}."
+            )
         old = self.train
         if old.is_stacked or old._member is not None or isinstance(old._labels, jax.core.Tracer):
             raise InputError("A stream that is traced or stacked cannot be rescheduled any more.")
@@ -215,11 +231,11 @@ class Stream:
         """
         if self.anchored is not None:
             raise InputError("This stream has anchored tasks already. Name all of them at once.")
-        anchored = self.reschedule(tasks).train
+        anchored = self._regrouped(tasks).train
         rest = ([task for task in stage if task not in tasks] for stage in self.schedule)
         if not (stages := [stage for stage in rest if stage]):
             raise InputError("Every task is anchored, so none is left to train on.")
-        return dataclasses.replace(self.reschedule(stages), anchored=anchored)
+        return dataclasses.replace(self._regrouped(stages), anchored=anchored)
 
     def joint(self) -> "Stream":
         """All tasks in one stage: the upper bound."""
@@ -230,3 +246,21 @@ class Stream:
         so_far = itertools.accumulate(self.schedule)
         # A stage takes the index of its last task, so the newest one stays last.
         return self.reschedule([list(dict.fromkeys(tasks[::-1]))[::-1] for tasks in so_far])
+
+
+def scaled_by_first_stage(stream: Stream) -> Stream:
+    """Measures the scale anew, if it is one that follows the first stage's training examples."""
+    source = stream.train._source
+    # Permuted and rotated tasks all have the same examples.
+    if source.measured_on != "first stage" or source.pixels is not None or source.scale is None:
+        return stream
+    x = np.asarray(source.inputs) if source.host is None else source.host
+    rows = np.unique(np.asarray(stream.train._rows)[0])
+    scale, shift = scale_and_shift(x, "always", source.scale.dtype, rows)
+
+    def scaled(tasks: Tasks) -> Tasks:
+        own = dataclasses.replace(tasks._source, scale=scale, shift=shift)
+        return dataclasses.replace(tasks, _source=own)
+
+    parts: Any = {name: scaled(own) for name in PARTS if (own := getattr(stream, name)) is not None}
+    return dataclasses.replace(stream, **parts)

@@ -11,7 +11,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from cljax import _checks
-from cljax._arrays import length, take
+from cljax._arrays import is_traced, length, take
 from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data._host import HostArray
@@ -34,6 +34,8 @@ class Spec:
       problem: What is predicted. By default a classification, or as `regression` says.
       boundaries: False says that `begin_task` and `end_task` will never be called. `init` then
         refuses a method that needs them.
+      auto_scaled: Whether the stream scales inputs by their own mean and deviation. A pretrained
+        network refuses that, since it needs those of its training.
     """
 
     inputs: PyTree
@@ -43,6 +45,7 @@ class Spec:
     regression: bool = False
     problem: Problem = Problem.classification()
     boundaries: bool = True
+    auto_scaled: bool = False
 
     def __post_init__(self) -> None:
         _checks.count("num_classes", self.num_classes)
@@ -92,6 +95,7 @@ class Batch(NamedTuple):
         [example, output].
       task: The task that each example belongs to. By default the current one.
       mask: False for an example that only pads the batch, and does not count. By default all True.
+        It is no weight: a number other than 0 or 1 is refused, and under `jit` any float is.
       extras: Whatever a mechanism stores with its examples, such as their earlier logits.
     """
 
@@ -100,6 +104,20 @@ class Batch(NamedTuple):
     task: Any = None
     mask: Any = None
     extras: PyTree = None
+
+
+def mask_of(batch: Batch) -> jax.Array:
+    """A user's mask as one boolean for each example."""
+    size, given = length(batch.inputs), True if batch.mask is None else batch.mask
+    traced = is_traced(given)
+    mask = jnp.asarray(given) if traced else np.asarray(given)
+    if mask.shape not in ((), (1,), (size,)):
+        raise InputError(f"{size} inputs need a mask of shape ({size},), not {mask.shape}.")
+    if traced and jnp.issubdtype(mask.dtype, jnp.inexact):
+        raise InputError(f"A mask is true or false, not {mask.dtype}. Give it as booleans.")
+    if not traced and (odd := mask[(mask != 0) & (mask != 1)]).size:
+        raise InputError(f"A mask is true or false, and cannot weigh an example by {odd[0]!s}.")
+    return jnp.broadcast_to(jnp.asarray(mask, bool), (size,))
 
 
 @struct.dataclass
@@ -114,6 +132,8 @@ class Source:
     problem: Problem = struct.field(pytree_node=False, default=Problem.classification())
     # Whether a row is a stretch of text, in which each token is the label of the one before.
     is_text: bool = struct.field(pytree_node=False, default=False)
+    # What the scale was measured on: "first stage", "all" training examples, or None if it was not.
+    measured_on: str | None = struct.field(pytree_node=False, default=None)
 
     @property
     def host(self) -> np.ndarray | None:
@@ -124,8 +144,9 @@ class Source:
 
     def examples(self, stored: PyTree, labels: jax.Array, tasks: jax.Array) -> tuple[Any, Any]:
         """The inputs and the labels of rows that have been read."""
-        if self.is_text:
-            return jnp.maximum(stored[:, :-1], 0), stored[:, 1:]
+        if self.is_text:  # a token that is context and no label is stored as its complement
+            inputs = jnp.where(stored < 0, ~stored, stored)
+            return inputs[:, :-1], jnp.maximum(stored[:, 1:], -1)
         return self.prepare(stored, tasks), labels
 
     def prepare(self, x: PyTree, tasks: jax.Array) -> PyTree:

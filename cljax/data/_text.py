@@ -18,7 +18,7 @@ from cljax.data._sequences import packed
 from cljax.data._stream import Stream, stack_tasks
 from cljax.data._task import Source
 from cljax.data._text_split import check_parts, split_text
-from cljax.data._tokens import BYTES, Tokenizer, check_tokenizer
+from cljax.data._tokens import BYTES, Tokenizer, check_tokenizer, with_start
 
 _MOST_BYTES = 2**28  # of tokens that are copied to the device
 
@@ -44,12 +44,13 @@ def text(
     If a .txt is alone in its task or split, its paragraphs are the documents, or else its lines.
 
     A split that the names of files or folders state is kept, and so is that of a field `split`.
-    Otherwise a share of each task's text is held out, and no task trains on a copy of it. Each
-    split's documents are joined by the separator and cut into sequences, of which only the last is
-    padded. The learner needs the stream's `problem`.
+    Otherwise a share of each task's text is held out, with its copies. No task trains on a copy of
+    what another holds out. Each split's documents are joined by the separator and cut into
+    sequences, of which only the last is padded. The learner needs the stream's `problem`.
 
     Args:
-      corpus: A folder with a file or a folder of files for each task, in sorted order.
+      corpus: A folder with a file or a folder of files for each task, in sorted order. Or the one
+        file of one task.
       context: The tokens in a sequence.
       tokenizer: By default a token is a byte, and the separator is 256.
       test: The share of a task's text to test on, if it has no test split of its own. Documents
@@ -70,7 +71,6 @@ def text(
     _checks.seed("seed", seed)
     _checks.flag("shuffle", shuffle)
     check_tokenizer(tokenizer)
-    _checks.count("With this tokenizer's start, context", context, least=len(tokenizer.start) + 1)
     cache = cache_folder(cache_dir, "text")
     files = task_files(corpus := on_disk(corpus))
     untrained, guarded = (_numbers(names, list(files)) for names in (eval_only, anchored))
@@ -89,6 +89,8 @@ def text(
     held = [TEST, VALIDATION] if validates else [TEST]
     for t, (task, split) in enumerate(zip(tasks, splits, strict=True)):
         check_parts(task, split, [TRAIN, *held] if t in used else held)
+    tokenizer = with_start(tokenizer, tasks[0])
+    _checks.count("With this tokenizer's start, context", context, least=len(tokenizer.start) + 1)
     masks = [[split == part for split in splits] for part in (*held, TRAIN)]
     rows, places = packed(tasks, masks, context, tokenizer, cache)
 

@@ -9,7 +9,7 @@ from cljax.data._holdout import TRAINING, hold_out, numbered
 from cljax.data._passages import PARTS, SHORTEST_CUT, TEST, TRAIN, VALIDATION, Passages
 
 _UNUSED = -1
-_TOLERANCE = 1.4  # the factor by which whole documents may miss a share of the text
+_TOLERANCE = 1.4  # the factor by which documents that are weighed may miss a share of the text
 
 
 class _Groups(NamedTuple):
@@ -107,13 +107,13 @@ def _choose(
     weighed, and those that are too large are passed over, unless they are `in_time`.
     """
     sizes = groups.sizes
-    target = shares[-1] * sizes.sum()
-    least, most = target / _TOLERANCE, target * _TOLERANCE
     counted = hold_out(np.arange(len(sizes))[::-1], shares, None) != TRAINING
     chosen = held | (counted & free)
-    if least <= sizes[chosen].sum() <= most:
+    if _is_about(sizes[chosen].sum() / sizes.sum(), shares[-1]):
         return chosen, True
 
+    target = shares[-1] * sizes.sum()
+    least, most = target / _TOLERANCE, target * _TOLERANCE
     chosen, total = held.copy(), sizes[held].sum()
     for group in np.flatnonzero(free):
         if total >= least and total + sizes[group] / 2 > target:
@@ -128,12 +128,17 @@ def _choose(
     return chosen, total >= least
 
 
+def _is_about(found: float, share: float) -> bool:
+    """For a tenth, 6% to 14%. A smaller share has fewer documents, so it varies by more of itself."""
+    return abs(found - share) <= max(0.04, share / 4) and share / 4 <= found <= 4 * share
+
+
 def _parts(
     tasks: list[Passages], drawn: dict[int, dict[int, np.ndarray]], in_time: bool
 ) -> list[np.ndarray]:
     """A copy of what is held out joins that part if it can, and is otherwise not used.
 
-    A task that has its own test set gives up only what was drawn here.
+    Only the user can put a document on both sides of one task.
     """
     none = np.zeros(0, np.uint64)
     hashes = np.concatenate([task.index["hash"] for task in tasks])
@@ -146,7 +151,8 @@ def _parts(
             for held in (own.values(), [task.given(part) for task in tasks])
         )
         for t, (task, parts) in enumerate(zip(tasks, result, strict=True)):
-            held = (parts == TRAIN) & (ours[t] | (theirs[t] & (not task.has(TEST))))
+            twice = np.isin(task.index["hash"], task.given(part))
+            held = (parts == TRAIN) & (ours[t] | (theirs[t] & ~twice))
             parts[held] = _UNUSED
             if t in own:
                 parts[held & np.isin(task.index["hash"], own[t]) if in_time else held] = part
@@ -161,7 +167,8 @@ def check_parts(task: Passages, parts: np.ndarray, wanted: list[int]) -> None:
     if not count:
         remedy = ", or name the task in eval_only" if lacking == [TRAIN] else ""
         raise InputError(
-            f"The task {path} has held-out text, but none named for training. Add some{remedy}."
+            f"All the text of {path} is named for a test or validation, and none for training. Add "
+            f"some, or change those names{remedy}."
         )
     drawn = [PARTS[part] for part in wanted if part != TRAIN and not task.has(part)]
     if count <= len(drawn):

@@ -1,5 +1,7 @@
 """Turns a task's text into tokens once, and keeps them on disk."""
 
+import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,8 +22,8 @@ class Tokenizer(NamedTuple):
       vocabulary: The number of a model's outputs. Every token is below it.
       separator: The token that ends each document.
       name: Tells it from every other, in the cache.
-      start: The tokens that the model expects first, if any. They begin every sequence and every
-        document, and are never labels.
+      start: The tokens that the model expects first. They begin every sequence and every document,
+        and are never labels. By default they are those that `encode` puts before any text, if any.
     """
 
     encode: Callable[[Sequence[str]], Sequence[Any]]
@@ -51,8 +53,23 @@ def tokens_name(task: Passages, tokenizer: Tokenizer) -> str:
     return cache_name(task.name, tokenizer[1:])
 
 
+def with_start(tokenizer: Tokenizer, task: Passages) -> Tokenizer:
+    """With the `start` that a template in `encode` puts before every text, even an empty one."""
+    if tokenizer.start or tokenizer is BYTES:
+        return tokenizer
+    tokens, lengths = tokenised(task, tokenizer)
+    firsts = tokens[np.minimum(np.cumsum(lengths) - lengths, len(tokens) - 1)]
+    if (firsts != firsts[0]).any() or all(text.encode()[0] == firsts[0] for text, _ in task):
+        return tokenizer
+    with contextlib.suppress(LookupError, ValueError):  # one with a template takes an empty text
+        (empty,) = _encode([""], tokenizer)
+        start = itertools.takewhile(lambda x: x[0] == x[1], zip(empty, tokens, strict=False))
+        return tokenizer._replace(start=tuple(int(token) for token, _ in start))
+    return tokenizer
+
+
 def tokenised(task: Passages, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
-    """All tokens in one line, with a separator after each document, and each passage's number."""
+    """All tokens in one line, with a separator after each document, and each passage's length."""
     file = task.cache / f"{tokens_name(task, tokenizer)}.tokens"
     stored = np.asarray(cached(file, np.int32, _tokens_then_lengths(task, tokenizer)))
     return stored[: -len(task.index)], stored[-len(task.index) :]
@@ -64,7 +81,6 @@ def _tokens_then_lengths(task: Passages, tokenizer: Tokenizer) -> Iterator[np.nd
         texts = [text for text, _ in some]
         encoded = _encode(texts, tokenizer)
         _check_range(line := np.concatenate(encoded), tokenizer, f"in {task.task.path}")
-        _check_start(texts, encoded, tokenizer)
         is_last = task.index["is_last"][done : (done := done + len(texts))]
         own = np.array([len(tokens) for tokens in encoded])
         yield np.insert(line.astype(np.int32), np.cumsum(own)[is_last], tokenizer.separator)
@@ -80,18 +96,6 @@ def _encode(texts: list[str], tokenizer: Tokenizer) -> list[np.ndarray]:
         own = own[len(start) :] if start and own[: len(start)].tolist() == start else own
         encoded.append(own[:-1] if len(own) and own[-1] == tokenizer.separator else own)
     return encoded
-
-
-def _check_start(texts: list[str], encoded: list[np.ndarray], tokenizer: Tokenizer) -> None:
-    """A token that begins texts of all kinds, even an empty one, would be scored as a label."""
-    firsts = {int(own[0]) if len(own) else None for own in encoded}
-    if len(firsts) == 1 < len({text[0] for text in texts}):
-        (empty,) = _encode([""], tokenizer)
-        if len(empty) and int(empty[0]) in firsts:
-            raise InputError(
-                f"The tokenizer begins every document with the token {empty[0]}. Name it in "
-                "data.Tokenizer(start=...), so that it is context and no label."
-            )
 
 
 def _check_range(tokens: np.ndarray, tokenizer: Tokenizer, place: str) -> None:

@@ -1,0 +1,50 @@
+"""Puts a data set's inputs where a stream reads them, with their scale."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from cljax.data._dataset import Dataset, check_width, inputs_of
+from cljax.data._host import HostArray
+from cljax.data._lazy import Centred
+from cljax.data._normalize import Normalization, centre_of, is_measured, scale_and_shift
+from cljax.data._task import Source
+
+
+def sources_of(
+    dataset: Dataset,
+    first_stage: np.ndarray,
+    pixels: np.ndarray | None,
+    normalize: Normalization,
+    dtype: DTypeLike,
+) -> dict[str, Source]:
+    """By the data set's field. `first_stage` are the training rows that a scale may come from.
+
+    A built-in set's images have the published constants instead, which are those of all its rows.
+    """
+    inputs: dict[str, Any] = inputs_of(dataset)
+    x = dataset.x_train
+    if dataset._origin == "files" and isinstance(normalize, bool | np.bool_) and normalize:
+        normalize = "always"
+    published = dataset._origin == "built-in" and x.dtype == np.uint8
+    rows, measured_on = (None, "all") if published else (first_stage, "first stage")
+    measured = is_measured(x, normalize)
+    if measured and (centre := centre_of(x, first_stage, dtype)) is not None:
+        real = jax.dtypes.canonicalize_dtype(float)
+        inputs = {name: Centred(part, centre, real) for name, part in inputs.items()}
+    for name, part in inputs.items():
+        check_width(part, name)
+    scale, shift = scale_and_shift(inputs["x_train"], normalize, dtype, rows)
+    if pixels is not None and x.ndim == 2 and np.ndim(scale):
+        scale, shift = scale[pixels], shift[pixels]  # each goes where its column does
+    shared = scale, shift, None if pixels is None else jnp.asarray(pixels, jnp.int32)
+
+    def source(part: Any) -> Source:
+        with jax.ensure_compile_time_eval():  # so that a stream made under `jit` can be rescaled
+            stored = HostArray(part) if dataset.on_host else jnp.asarray(np.asarray(part))
+        return Source(stored, *shared, measured_on=measured_on if measured else None)
+
+    return {name: source(part) for name, part in inputs.items()}
