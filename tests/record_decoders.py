@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from sample_weights import LLAMAS, SENTENCES, TOKENS, write_llama
+from sample_weights import LLAMAS, SENTENCES, TOKENS, edit, write_llama
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 
@@ -23,6 +23,9 @@ record = {"versions": {"transformers": transformers.__version__, "torch": torch.
 for name, config in LLAMAS.items():
     with tempfile.TemporaryDirectory() as folder:
         record[name] = logits(write_llama(Path(folder), **config), TOKENS).tolist()
+with tempfile.TemporaryDirectory() as folder:
+    edit(write_llama(Path(folder)) / "config.json", tie_word_embeddings=True)
+    record["tied, with a head"] = logits(folder, TOKENS).tolist()
 tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM2, split_special_tokens=True)
 record["tokens"] = tokenizer(SENTENCES)["input_ids"]
 record[SMOLLM2] = logits(SMOLLM2, record["tokens"][:1])[:, ::1009].tolist()

@@ -4,6 +4,7 @@ python tests/record_transformers.py      # needs transformers and torch
 """
 
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 import transformers
 from PIL import Image
 from sample_files import smooth_picture
+from sample_weights import PROCESSORS, edit, write_dinov2
 
 DINOV2, VIT = "facebook/dinov2-small", "google/vit-base-patch16-224"
 
@@ -30,6 +32,13 @@ for name, sizes in ((DINOV2, (224, 112)), (VIT, (224, 96))):
     processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
     pixels = processor(Image.fromarray(smooth_picture(300, 421)))["pixel_values"][0]
     record[f"{name} picture"] = rounded(np.moveaxis(np.asarray(pixels), 0, -1)[::37, ::37])
+
+for name, changes in PROCESSORS.items():
+    with tempfile.TemporaryDirectory() as folder:
+        edit(write_dinov2(Path(folder)) / "preprocessor_config.json", **changes)
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+    pixels = processor(Image.fromarray(smooth_picture(15, 20)))["pixel_values"][0]
+    record[name] = rounded(np.moveaxis(np.asarray(pixels), 0, -1)[::3, ::3])
 
 small = torch.from_numpy(smooth_picture(8, 8) / 255).permute(2, 0, 1)[None]
 large = torch.nn.functional.interpolate(small, 224, mode="bicubic").clamp(0, 1)

@@ -24,6 +24,18 @@ LLAMAS = {  # what each tiny decoder's config has beside its sizes
     "qwen2": {"model_type": "qwen2", "sliding_window": 4, "use_sliding_window": False},
     "mistral": {"model_type": "mistral", "sliding_window": 12},
 }
+SQUARE = {"height": SIZE, "width": SIZE}
+PROCESSORS = {  # what each changes in the tiny DINOv2's preprocessor_config.json
+    "unscaled": {"do_rescale": False},
+    "rescaled": {"rescale_factor": 1 / 127.5},
+    "bytes": {"do_rescale": False, "do_normalize": False},
+    "rescaled alone": {"rescale_factor": 0.01, "do_normalize": False},
+    "cropped alone": {"do_resize": False},
+    "as it is": {"do_resize": False, "do_center_crop": False},
+    "a bare size": {"size": 12},
+    "vit": {"image_processor_type": "ViTImageProcessor", "size": 12, "resample": 2},
+    "deit": {"image_processor_type": "DeiTImageProcessor", "size": SQUARE, "crop_size": 6},
+}
 WORDS = ["<end>", "<unknown>", *"abcdefghi"]
 TOKENS = np.random.default_rng(0).integers(len(WORDS), size=(1, 12))
 SENTENCES = ["Grüße aus Köln, 2026!\n\tdef f(x): return x", "It says <|endoftext|> and 你好 🙂"]
@@ -34,6 +46,16 @@ def downloaded(name, own="preprocessor_config.json"):
         if not isinstance(huggingface_hub.try_to_load_from_cache(name, file), str):
             pytest.skip("the pretrained weights have not been downloaded")
     return name
+
+
+def edit(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def edit_tensors(folder, change):
+    """`change` takes the tensors by name, and gives those to keep."""
+    file = folder / "model.safetensors"
+    safetensors.numpy.save_file(change(safetensors.numpy.load_file(file)), file, {"format": "pt"})
 
 
 def write_dinov2(folder, blocks=2, **config):

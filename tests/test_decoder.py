@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 from helpers import KEY, close
 from jax.test_util import check_grads
-from sample_weights import LLAMA3, LLAMAS, SENTENCES, TOKENS, WORDS, downloaded, write_llama
+from sample_weights import LLAMA3, LLAMAS, SENTENCES, TOKENS, WORDS, downloaded, edit, write_llama
 
 from cljax import data, methods, models, training
 from cljax.models._frozen import trained_part
@@ -36,6 +36,14 @@ def llama(tmp_path):
 def test_the_logits_of_the_family_are_those_of_transformers(name, tmp_path):
     model = models.pretrained_decoder(write_llama(tmp_path, **LLAMAS[name]))
     close(logits(model), np.array(RECORDED[name]), 2e-5)
+
+
+def test_a_stored_head_is_used_and_exported_though_the_config_says_tied(tmp_path):
+    edit(write_llama(tmp_path) / "config.json", tie_word_embeddings=True)
+    model = models.pretrained_decoder(tmp_path)
+    close(logits(model), np.array(RECORDED["tied, with a head"]), 2e-5)
+    models.export(model, model.init(KEY, STREAM.spec)[0], out := tmp_path / "out")
+    assert json.loads((out / "config.json").read_text())["tie_word_embeddings"] is False
 
 
 @pytest.mark.slow
@@ -140,7 +148,8 @@ def test_a_decoder_from_scratch_is_exported_but_not_with_an_axis_of_seeds(tmp_pa
     with pytest.raises(ValueError, match="not this decoder's"):
         models.export(model, jax.tree.map(lambda x: x[None], params), tmp_path / "out")
     assert not any(tmp_path.iterdir())
-    models.export(model, params, tmp_path)
+    with pytest.warns(UserWarning, match="has no tokenizer"):
+        models.export(model, params, tmp_path)
     close(logits(models.pretrained_decoder(tmp_path)), logits(model), 1e-6)
 
 
@@ -162,8 +171,7 @@ def test_a_decoder_from_scratch_is_exported_but_not_with_an_axis_of_seeds(tmp_pa
     ],
 )
 def test_a_checkpoint_that_would_be_another_network_is_refused(llama, changes, message):
-    config = json.loads((llama / "config.json").read_text())
-    (llama / "config.json").write_text(json.dumps(config | changes))
+    edit(llama / "config.json", **changes)
     with pytest.raises(ValueError, match=message):
         logits(models.pretrained_decoder(llama))
 

@@ -8,6 +8,7 @@ from flax import nnx, traverse_util
 from helpers import KEY, blobs, close
 
 from cljax import cli, data, methods, models, recipes, training
+from cljax.models._attention import dense
 from cljax.models._frozen import trained_part
 
 SPEC, X = data.Spec(np.zeros(4, "f"), 6, 3), np.random.default_rng(0).normal(size=(5, 4))
@@ -83,6 +84,46 @@ def test_a_transformers_blocks_add_their_adapters_as_merging_would(tiny_vit):
     expected = with_gradient(whole(merged))
     close(with_gradient(whole(apart)), expected, 1e-4)
     close(with_gradient(in_turn), expected, 1e-4)
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_a_step_sees_a_change_that_16_bits_cannot_add_to_its_weight(bfloat16):
+    network = models.from_function(
+        lambda key: {"kernel": jnp.ones((1, 1))}, lambda params, x: x @ params["kernel"]
+    )
+    model = models.with_lora(models.with_frozen(network, {"kernel": jnp.ones((1, 1))}), 1)
+    problem = data.Problem.regression()
+    method = methods.learner(model, optax.sgd(1.0), bfloat16=bfloat16, problem=problem)
+    adapter = {"down": jnp.ones((1, 1)), "up": jnp.full((1, 1), 2.0**-9)}
+    state = method.init(KEY, data.Spec(np.zeros(1, "f"), 1, 1, "domain", problem=problem))
+    state = state._replace(params={"kernel_lora": adapter})
+    state, _ = jax.jit(method.step)(state, data.Batch(jnp.ones((1, 1)), jnp.ones((1, 1))), KEY)
+    # The residual is the change itself, so a step at rate 1 on half its square takes it back.
+    assert state.params["kernel_lora"]["up"].item() == 0
+
+
+def test_layers_and_statistics_in_16_bits_take_a_small_change_and_keep_their_types():
+    def layer(params, state, x, keys):
+        y = x @ params["body"]["kernel"]
+        return y, {"mean": state["mean"] + y.mean()}
+
+    one = jnp.ones((1, 1), jnp.bfloat16)
+    network = models.Model(None, None, (models.Layer("body", layer),))
+    model = models.with_lora(models.with_frozen(network, {"body": {"kernel": one}}), 1)
+    params = {"body": {"kernel_lora": {"down": one, "up": one / 512}}}
+    y, state = trained_part(model).layers[0].apply(params, {"mean": one}, one, None)
+    assert y.item() == 1 + 2**-9 and state["mean"].dtype == jnp.bfloat16
+
+
+def test_a_transformers_block_in_16_bits_rounds_only_the_sum_so_a_small_change_counts():
+    kernel = jnp.stack([jnp.ones(64), jnp.arange(64) / 2**13])  # outputs between 1 and the next
+    adapter = {"down": jnp.array([[1.0], [0.0]]), "up": jnp.full((1, 64), 2.0**-9)}
+    x, params = optax.tree.cast((jnp.ones((1, 2)), {"kernel": kernel}), jnp.bfloat16)
+    adapted = params | {"kernel_lora": optax.tree.cast(adapter, jnp.bfloat16)}
+    change = np.array(dense(adapted, x), float) - np.array(dense(params, x), float)
+    assert change.mean() == 2**-9
+    slopes = jax.grad(lambda own: dense(own, x).astype("f").sum())(adapted)
+    assert (slopes["kernel_lora"]["up"] == 1).all()
 
 
 def equinox_network():

@@ -139,7 +139,7 @@ def test_other_files_are_refused(folder, tmp_path, monkeypatch):
     file.write_bytes(file.read_bytes()[:20])
     for path, message in (
         (file, "not a readable"),
-        (tmp_path, "not a readable"),
+        (tmp_path, "has no model.safetensors"),
         (file / "x", "no weights at"),
     ):
         with pytest.raises(ValueError, match=message):
@@ -152,7 +152,7 @@ def test_other_files_are_refused(folder, tmp_path, monkeypatch):
 
 
 def test_a_failed_download_gives_the_advice_for_working_offline(monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise type("ProxyError", (Exception,), {})("cut off")  # no OSError, as in httpx
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)

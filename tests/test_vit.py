@@ -125,7 +125,7 @@ def test_other_mistakes_are_named(tiny_vit, tmp_path):
     with pytest.raises(ValueError, match="grey or RGB"):
         models.pretrained_vit(3, tiny_vit).init(KEY, data.Spec(np.zeros(5), 3, 1))
     (write_dinov2(tmp_path) / "preprocessor_config.json").unlink()
-    with pytest.raises(ValueError, match="Cannot read the checkpoint's preprocessor_config.json"):
+    with pytest.raises(ValueError, match="has no preprocessor_config.json"):
         models.pretrained_vit(3, tmp_path)
     safetensors.numpy.save_file({"cls_token": np.zeros(1)}, tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match="timm's naming"):

@@ -73,8 +73,25 @@ def dense(params: Params, x: jax.Array) -> jax.Array:
     if "bias" in params:
         outputs += params["bias"][None]
     if adapter := params.get("kernel_lora"):
-        outputs += rows @ adapter["down"] @ adapter["up"]
+        low = rows @ adapter["down"]
+        outputs += low @ adapter["up"]
+        if outputs.dtype.itemsize < 4:  # a small change would be lost on a product once rounded
+            wide = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
+            exact = wide(rows, params["kernel"]) + wide(low, adapter["up"])
+            exact += params["bias"][None] if "bias" in params else 0
+            outputs = _with_value(outputs, jax.lax.stop_gradient(exact).astype(outputs.dtype))
     return outputs.reshape(*x.shape[:-1], -1)
+
+
+@jax.custom_jvp
+def _with_value(x: jax.Array, value: jax.Array) -> jax.Array:
+    """`value`, with the derivative of `x`. So a backward pass keeps to 16-bit products."""
+    return value
+
+
+@_with_value.defjvp
+def _with_value_jvp(primals: Any, tangents: Any) -> Any:
+    return _with_value(*primals), tangents[0]
 
 
 def layer_norm(params: Params, x: jax.Array, epsilon: float) -> jax.Array:

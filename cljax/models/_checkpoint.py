@@ -2,17 +2,27 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from cljax._errors import InputError
-from cljax.models._hub import CONFIG, INDEX, Weights, find, locate, tensors_or_index
-
-RESNET18 = "timm/resnet18.a1_in1k"
-_PLAIN_RESNETS = RESNET18, "timm/resnet18.tv_in1k"  # their configs hold only timm's defaults
+from cljax.models._hub import (
+    CONFIG,
+    INDEX,
+    PREPROCESSOR,
+    Weights,
+    find,
+    is_on_hub,
+    locate,
+    tensors_or_index,
+)
 
 
 def tensor_files(weights: Weights) -> list[Path]:
@@ -50,20 +60,60 @@ def read_settings(weights: Weights, name: str) -> dict[str, Any]:
     return _read_json(locate(weights, name))
 
 
-def timm_config(weights: Weights) -> dict[str, Any]:
-    """The config that timm saves beside a ResNet. It is empty if there is none."""
-    known = str(weights).partition("@")[0] in _PLAIN_RESNETS
-    if known or (file := find(weights, CONFIG)) is None:
-        return {}
-    config = _read_json(file)
-    return config if config.keys() & {"architecture", "pretrained_cfg", "model_args"} else {}
+def resnet_settings(weights: Weights) -> tuple[dict[str, Any], dict[str, Any]]:
+    """timm's config beside a ResNet, and any preprocessor's. What is absent is empty."""
+    if _is_plain_resnet(weights):
+        return {}, {}
+    files = find(weights, CONFIG), find(weights, PREPROCESSOR)
+    config, preprocessor = (_read_json(file) if file else {} for file in files)
+    timms = config.keys() & {"architecture", "pretrained_cfg", "model_args"}
+    return config if timms else {}, preprocessor
+
+
+def _is_plain_resnet(weights: Weights) -> bool:
+    """Whether it names one of timm's own ResNet-18s, which all take ImageNet's normalisation."""
+    return str(weights).startswith("timm/resnet18.") and not os.path.exists(weights)
 
 
 def check_supported(config: Mapping[str, Any], supported: Mapping[str, Any], name: str) -> None:
     """Refuses a config that gives one of these keys another value. It may leave them out."""
     for key, value in supported.items():
-        if config.get(key, value) != value:
-            raise InputError(f"{name} has {key}={config[key]!r}. It must be {value!r}.")
+        if config.get(key) not in (value, None):
+            raise InputError(f"{name} has {key}={config[key]!r}. cljax supports only {value!r}.")
+
+
+def check_plain(config: Mapping[str, Any], weights: Weights) -> None:
+    """Refuses quantisation, custom code and unmerged adapters, and warns of dropout."""
+    check_supported(config, {"quantization_config": None}, name := str(weights))
+    check_supported(config, {"transformers_weights": tensors_or_index(weights).name}, name)
+    if not is_on_hub(weights) and find(weights, "adapter_config.json"):
+        raise InputError(
+            f"{name} has an adapter of PEFT beside its weights. Save the model after its "
+            "merge_and_unload, or move adapter_config.json away to do without it."
+        )
+    if any(key.startswith("AutoModel") for key in config.get("auto_map") or ()):
+        raise InputError(
+            f"{name} runs code of its own, which cljax cannot. If that changes nothing, remove "
+            f"auto_map from a copy's {CONFIG}."
+        )
+    for key, rate in config.items():
+        if "drop" in key and isinstance(rate, float) and rate > 0:
+            warnings.warn(f"{name} has {key}={rate}, but cljax trains it with none.", stacklevel=3)
+
+
+def check_all_read(left: Iterable[str], harmless: str, misfit: str) -> None:
+    """Refuses tensors that the network has no place for, unless they match `harmless`."""
+    if more := [name for name in left if not re.search(harmless, name)]:
+        raise InputError(f"{misfit}: it also has {min(more)}, which would go unused.")
+
+
+def pop_tensor(tensors: dict[str, np.ndarray], name: str, misfit: str) -> np.ndarray:
+    """Takes it out, so that what is left has not been read."""
+    if name not in tensors:
+        raise InputError(f"{misfit}: it has no {name}.")
+    if not jnp.issubdtype(dtype := tensors[name].dtype, jnp.floating):
+        raise InputError(f"{misfit}: {name} is {dtype}. cljax reads no quantised weights.")
+    return tensors.pop(name)
 
 
 def is_transformer(weights: Weights) -> bool:

@@ -19,6 +19,7 @@ from cljax.models._attention import attend, dense
 from cljax.models._llama_config import Architecture
 from cljax.models._llama_files import parameter_shapes, write_checkpoint
 from cljax.models._model import Model, Output
+from cljax.models._tokenizer import write_byte_tokenizer
 
 
 def decoder(
@@ -68,7 +69,12 @@ def decoder(
             [_drawn(k, path, like, depth) for k, (path, like) in zip(keys, shapes, strict=True)],
         )
 
-    return network(architecture, init, functools.partial(write_checkpoint, config), remat)
+    def save(params: Params, folder: Path) -> None:
+        write_checkpoint(config, params, folder)
+        if vocabulary == BYTES.vocabulary:
+            write_byte_tokenizer(folder)
+
+    return network(architecture, init, save, remat)
 
 
 def network(

@@ -6,6 +6,7 @@ import itertools
 import os
 import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,12 +18,12 @@ from cljax._errors import InputError
 from cljax._files import cache_folder, staged
 from cljax.data import Dataset, Spec, prefetch
 from cljax.data._dataset import check_fits, inputs_of, pieces, replaced
-from cljax.data._normalize import scale_and_shift
+from cljax.data._normalize import IMAGENET, scale_and_shift
 from cljax.data._resize import resize
 from cljax.data._task import Source
-from cljax.models._checkpoint import is_transformer
+from cljax.models._checkpoint import is_transformer, tensor_files
 from cljax.models._frozen import trained_part
-from cljax.models._hub import CONFIG, locate
+from cljax.models._hub import CONFIG, Weights, locate
 from cljax.models._model import Model
 from cljax.models._preprocessing import Preprocessing, pretrained_preprocessing
 from cljax.models._pretrained_resnet import WEIGHTS, pretrained_resnet18
@@ -33,7 +34,7 @@ _PIXELS_A_BATCH = 2**19
 
 def pretrained_features(
     dataset: Dataset,
-    weights: str | os.PathLike[str] = WEIGHTS,
+    weights: Weights = WEIGHTS,
     *,
     image_size: int | None = 224,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -47,7 +48,7 @@ def pretrained_features(
       image_size: The side at which the network sees an image. None is a transformer's own. The
         ResNet's images are resized bicubically.
       cache_dir: By default `cljax/features` in the user's cache. A file there is named by a hash
-        of the images, the weights and the size, so it never serves for others.
+        of the images, the weights' content and the preprocessing, so it never serves for others.
       progress: Whether extraction shows a bar.
     """
     x = dataset.x_train
@@ -55,21 +56,22 @@ def pretrained_features(
         raise InputError(f"Features need grey or RGB images, got {x.dtype} {x.shape[1:]}.")
     wanted, parts = pretrained_preprocessing(weights, image_size), inputs_of(dataset)
     check_fits(2**11 * wanted.size**2, f"A batch at {wanted.size} pixels", "Lower image_size")
-    digest = hashlib.sha256(locate(weights).read_bytes())
+    digest = hashlib.sha256()
+    for file in tensor_files(weights):
+        digest.update(file.read_bytes())
     if transformer := is_transformer(weights):
         model = pretrained_vit(1, weights, image_size=image_size, frozen=True)
-        digest.update(repr(tuple(wanted)).encode() + locate(weights, CONFIG).read_bytes())
+        steps = wanted[:-1] if wanted.fit == "resize" else tuple(wanted)
+        digest.update(repr(steps).encode() + locate(weights, CONFIG).read_bytes())
     else:
         model = pretrained_resnet18(1, weights, frozen=True)
+        digest.update(b"" if wanted.normalization == IMAGENET else repr(wanted).encode())
     digest.update(f"{(sum(map(len, parts.values())), *x.shape[1:])} {wanted.size}".encode())
     for piece in (piece for part in parts.values() for piece in pieces(part)):
         digest.update(piece.tobytes())
     folder = cache_folder(cache_dir, "features")
     cached = folder / f"{digest.hexdigest()[:32]}.npz"
-    try:
-        with np.load(cached) as stored:
-            features = stored["features"]
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile):  # absent, or damaged
+    if (features := _stored(cached, sum(map(len, parts.values())))) is None:
         with contextlib.ExitStack() as stack:
             try:
                 partial = stack.enter_context(staged(cached))
@@ -79,6 +81,16 @@ def pretrained_features(
             np.savez(partial, features=features)
     cut = np.split(features, np.cumsum([len(part) for part in parts.values()])[:-1])
     return replaced(dataset, on_host=False, **dict(zip(parts, cut, strict=True)))
+
+
+def _stored(file: Path, examples: int) -> np.ndarray | None:
+    """None if it is absent or damaged."""
+    # A damaged archive fails in many ways. NumPy checks its sum only if it reads to the end.
+    with contextlib.suppress(Exception), zipfile.ZipFile(file) as archive:
+        if archive.testzip() is None:
+            features = np.lib.format.read_array(archive.open("features.npy"))
+            return features if features.shape[:-1] == (examples,) else None
+    return None
 
 
 def _extract(

@@ -12,7 +12,8 @@ Weights: TypeAlias = str | os.PathLike[str]
 
 TENSORS, CONFIG = "model.safetensors", "config.json"
 INDEX = f"{TENSORS}.index.json"  # of a checkpoint in several files
-PREPROCESSOR, TOKENIZER = "preprocessor_config.json", "tokenizer.json"
+PREPROCESSOR = "preprocessor_config.json"
+TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 
 
 def locate(weights: Weights, name: str = TENSORS) -> Path:
@@ -39,15 +40,17 @@ def find(weights: Weights, name: str) -> Path | None:
         return Path(huggingface_hub.hf_hub_download(repository, name, revision=commit))
     except Exception as error:  # the client lets its HTTP library's own through
         local = isinstance(error, errors.LocalEntryNotFoundError)
+        cause = (error.__cause__ or error) if local else error
         if isinstance(error, errors.EntryNotFoundError) and not local:
             return None
-        cause = (error.__cause__ or error) if local else error
+        if _status(cause) == 404 and cached_commit(weights):  # a mirror may not say what is missing
+            return None
         raise InputError(_explain(cause, repository, revision, name)) from None
 
 
 def tensors_or_index(weights: Weights) -> Path:
     """The file with all tensors, or else the index of their shards."""
-    cached = _first_cached(weights, TENSORS, INDEX) if is_on_hub(weights) else None
+    cached = first_cached(weights, TENSORS, INDEX) if is_on_hub(weights) else None
     return cached or find(weights, TENSORS) or find(weights, INDEX) or locate(weights)
 
 
@@ -68,17 +71,12 @@ def is_on_hub(weights: Weights) -> bool:
 
 def cached_commit(weights: Weights) -> str | None:
     """The commit of a repository's files in the cache, from which any others must come too."""
-    file = _first_cached(weights, CONFIG, TENSORS, INDEX)
+    file = first_cached(weights, CONFIG, TENSORS, INDEX)
     return file.parent.name if file else None
 
 
-def is_transformer(weights: Weights) -> bool:
-    from cljax.models import _checkpoint
-
-    return _checkpoint.is_transformer(weights)
-
-
-def _first_cached(weights: Weights, *names: str) -> Path | None:
+def first_cached(weights: Weights, *names: str) -> Path | None:
+    """The first of a repository's files that needs no download."""
     found = (_look_up(weights, name) for name in names)
     return next((Path(file) for file in found if isinstance(file, str)), None)
 
@@ -113,7 +111,7 @@ def _explain(error: BaseException, repository: str, revision: str, name: str) ->
     from huggingface_hub import errors
 
     page, log_in = f"https://huggingface.co/{repository}", "set HF_TOKEN to your access token"
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = _status(error)
     if isinstance(error, errors.GatedRepoError):
         return f"{repository} is gated. Accept its terms at {page}, and {log_in}."
     if isinstance(error, errors.RepositoryNotFoundError):
@@ -127,6 +125,8 @@ def _explain(error: BaseException, repository: str, revision: str, name: str) ->
             f"give a commit, a tag or a branch from {page}."
         )
     failed = f"Cannot download {name} of {repository}"
+    if status == 404:
+        return f"{failed}: it was not found (404). Check the spelling, and the files at {page}."
     if status in (401, 403):
         return f"{failed}: access is denied ({status}). Check that HF_TOKEN may read {page}."
     if status is not None:
@@ -137,3 +137,7 @@ def _explain(error: BaseException, repository: str, revision: str, name: str) ->
     if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
         return f"{failed} into the cache ({first_line(error)}). Set HF_HOME to another folder."
     return f"{failed}: Hugging Face cannot be reached ({first_line(error)}). {offline}"
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)

@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from cljax.models._checkpoint import is_transformer, tensor_files, tensor_names, timm_config
+from cljax.models._checkpoint import is_transformer, resnet_settings, tensor_files, tensor_names
 from cljax.models._hub import (
     CONFIG,
     PREPROCESSOR,
@@ -31,7 +31,7 @@ def weights_identity(weights: Weights) -> dict[str, str]:
         others = [CONFIG, PREPROCESSOR]
     else:
         others = []
-        parts.append(json.dumps(timm_config(weights), sort_keys=True))
+        parts.append(json.dumps(resnet_settings(weights), sort_keys=True))
     parts += [_sha256(file, on_hub) for name in others if (file := find(weights, name))]
     checksum = {"checksum": hashlib.sha256(" ".join(parts).encode()).hexdigest()}
     return checksum | {"revision": str(cached_commit(weights))} if on_hub else checksum

@@ -12,10 +12,11 @@ from flax import traverse_util
 from cljax._arrays import describe_shapes, same_shapes
 from cljax._errors import InputError
 from cljax._types import Params
-from cljax.models._checkpoint import read_tensors
+from cljax.models._checkpoint import check_all_read, pop_tensor, read_tensors
 from cljax.models._hub import CONFIG, TENSORS, Weights
 from cljax.models._llama_config import Architecture
 
+_TABLE, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _UNITS = {
     "embedding": "model.embed_tokens",
     "attention_norm": "input_layernorm",
@@ -54,18 +55,23 @@ def parameter_shapes(architecture: Architecture) -> Params:
 
 
 def read_checkpoint(weights: Weights, architecture: Architecture) -> Params:
-    """In float32, whatever the files hold."""
-    tensors = read_tensors(weights)
+    """In float32, whatever the files hold.
+
+    As in transformers, a stored head that differs from the embedding is not tied to it, whatever
+    the config says. The parameters then have a "head".
+    """
+    tensors, misfit = read_tensors(weights), f"{weights} does not fit its {CONFIG}"
+    if architecture.tied and _HEAD in tensors:
+        if np.array_equal(tensors[_HEAD], tensors.setdefault(_TABLE, tensors[_HEAD])):
+            del tensors[_HEAD]
+        else:
+            architecture = architecture._replace(tied=False)
     params = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), parameter_shapes(architecture))
-    misfit = f"{weights} does not fit its {CONFIG}"
     for name, place in _views(params):
-        if name not in tensors:
-            raise InputError(f"{misfit}: it has no {name}.")
-        if tensors[name].shape != place.shape:
-            raise InputError(f"{misfit}: {name} is {tensors[name].shape}, not {place.shape}.")
-        place[...] = tensors.pop(name)
-    if more := [name for name in tensors if ".layers." in name and "rotary" not in name]:
-        raise InputError(f"{misfit}: it also has {min(more)}.")
+        if (x := pop_tensor(tensors, name, misfit)).shape != place.shape:
+            raise InputError(f"{misfit}: {name} is {x.shape}, not {place.shape}.")
+        place[...] = x
+    check_all_read(tensors, r"rotary_emb\.(inv_freq|cos_cached|sin_cached)$", misfit)
     return params
 
 

@@ -2,14 +2,16 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import traverse_util
 
 from cljax import _checks
+from cljax._arrays import floats_as
 from cljax._errors import InputError
 from cljax._types import Params, PyTree, Scalar
 from cljax.data import Spec
@@ -37,6 +39,9 @@ def with_lora(
     A learner's parameters are then the adapters and the head alone, and so are its Fishers, anchors
     and teachers. `up` starts at 0, so the network starts as it was. A kernel with more axes counts
     as a matrix from all the others to its last.
+
+    Sixteen bits cannot hold W plus a small change. So the network runs in float32, even under
+    `bfloat16=True`, unless its layers add all adapters themselves, as the transformers' blocks do.
 
     >>> from cljax import data, models
     >>> spec = data.Spec(jnp.zeros(64), num_classes=10, num_tasks=5)
@@ -79,22 +84,39 @@ def with_lora(
         merged = _merged({k: x for k, x in params.items() if k not in apart}, scale)
         return merged | {k: _scaled(x, scale) for k, x in params.items() if k in apart}
 
-    def on_merged(fn: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda params, *rest: fn(adapted(params), *rest)
+    def wide_enough(params: Params, *rest: Any) -> tuple[Any, ...]:
+        """The arguments, in float32 if an adapter would be merged into a narrower matrix."""
+        flat = traverse_util.flatten_dict(params)
+        merged = (flat[path] for path in paths if path[0] not in apart and path in flat)
+        narrow = any(x.dtype.itemsize < 4 for x in merged)
+        return floats_as(jnp.float32, (params, *rest)) if narrow else (params, *rest)
 
-    def one_layer(layer: Layer, params: Params, *rest: Any) -> Any:
-        own = adapted({k: x for k, x in params.items() if k == layer.name})
-        return layer.apply(_merged(params, None) | own, *rest)
+    def apply(params: Params, state: PyTree, inputs: PyTree, *rest: Any) -> Any:
+        params, inputs = wide_enough(params, inputs)
+        return _keeping_types(state, *model.apply(adapted(params), state, inputs, *rest))
+
+    def activations(params: Params, state: PyTree, inputs: PyTree, task: jax.Array) -> Any:
+        params, inputs = wide_enough(params, inputs)
+        return model.activations(adapted(params), state, inputs, task)  # type: ignore[misc]
+
+    def one_layer(layer: Layer, params: Params, state: PyTree, x: Any, keys: Any) -> Any:
+        params, x = wide_enough(params, x)
+        own = adapted({k: v for k, v in params.items() if k == layer.name})
+        return _keeping_types(state, *layer.apply(_merged(params, None) | own, state, x, keys))
 
     layers = model.layers and tuple(
         layer._replace(apply=functools.partial(one_layer, layer)) for layer in model.layers
     )
-    activations = model.activations and on_merged(model.activations)
     whole = model.save
     save = whole and (lambda params, folder: whole(_merged(params, scale), folder))
-    return Model(
-        init, on_merged(model.apply), layers, activations, model.frozen, model.stacked, save
-    )
+    inner = model.activations and activations
+    return Model(init, apply, layers, inner, model.frozen, model.stacked, save)
+
+
+def _keeping_types(before: PyTree, output: Any, state: PyTree) -> tuple[Any, PyTree]:
+    """A pass in float32 must not widen running statistics that the model keeps in 16 bits."""
+    narrow = any(getattr(x, "itemsize", 4) == 2 for x in jax.tree.leaves(before))
+    return output, optax.tree.cast_like(state, before) if narrow else state
 
 
 def _adapter(key: jax.Array, matrix: jax.Array, rank: int) -> dict[str, jax.Array]:

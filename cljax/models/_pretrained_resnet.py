@@ -1,7 +1,6 @@
 """The ImageNet ResNet-18, with weights in timm's and torchvision's naming."""
 
-import os
-from pathlib import Path
+import re
 
 import jax
 import jax.numpy as jnp
@@ -13,33 +12,43 @@ from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._adapters import from_linen
-from cljax.models._checkpoint import read_tensors
+from cljax.models._checkpoint import (
+    check_all_read,
+    check_plain,
+    check_supported,
+    pop_tensor,
+    read_tensors,
+    resnet_settings,
+)
 from cljax.models._frozen import with_frozen
-from cljax.models._hub import locate
-from cljax.models._images import check_images
+from cljax.models._hub import Weights
 from cljax.models._model import Model
+from cljax.models._preprocessing import pretrained_preprocessing
 from cljax.models._resnet import resnet18
 
 WEIGHTS = "timm/resnet18.a1_in1k"
 _HEAD = "layers_10"
 _NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+_SUPPORTED = {"global_pool": "avg", "in_chans": 3, "output_stride": 32, "act_layer": "relu"}
+_FOR_TRAINING = "num_classes", "zero_init_last", "drop_rate", "drop_path_rate", "drop_block_rate"
 
 
 def pretrained_resnet18(
     num_classes: int,
-    weights: str | os.PathLike[str] = WEIGHTS,
+    weights: Weights = WEIGHTS,
     *,
     statistics: str = "running",
     frozen: bool = False,
 ) -> Model:
     """`resnet18(stem="imagenet")` whose `init` gives trained weights under a new, random head.
 
-    It expects inputs as `normalize="imagenet"` makes them.
+    Its stream needs `normalize="imagenet"`, or for other weights what `pretrained_preprocessing`
+    says. `init` refuses a stream that was made without `normalize=`.
 
     Args:
       num_classes: The number of outputs.
       weights: A `.safetensors` file, a folder that holds `model.safetensors`, or else the name of
-        a repository on Hugging Face, which is downloaded once.
+        a repository on Hugging Face, which is downloaded once. `NAME@REVISION` pins one.
       statistics: As in `resnet18`.
       frozen: Whether all but the head is frozen and held once, as by `with_frozen`. The stored
         statistics are among that, so "running" then means "frozen".
@@ -47,14 +56,15 @@ def pretrained_resnet18(
     _checks.flag("frozen", frozen)
     statistics = "frozen" if frozen and statistics == "running" else statistics
     model = from_linen(resnet18(num_classes, stem="imagenet", statistics=statistics))
-    file = locate(weights)
+    _check_config(weights)
     image = Spec(np.zeros((32, 32, 3), np.float32), num_classes, 1)
     params, state = jax.eval_shape(model.init, jax.random.key(0), image)
     del params[_HEAD]
-    stored = _read(file, {"params": params, **state})
+    stored = _read(weights, {"params": params, **state})
+    preprocessing = pretrained_preprocessing(weights)
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
-        check_images(spec)
+        preprocessing.check(spec)
         params, state = model.init(key, spec)
         if frozen:
             return params, state
@@ -69,18 +79,26 @@ def pretrained_resnet18(
     return with_frozen(model._replace(init=init), variables.pop("params"), variables)
 
 
-def _read(file: Path, shapes: PyTree) -> dict[tuple[str, ...], np.ndarray]:
+def _check_config(weights: Weights) -> None:
+    """Other networks of timm have the same tensors, such as that with blurred pooling."""
+    config, _ = resnet_settings(weights)
+    architecture, arguments = config.get("architecture", "resnet18"), config.get("model_args") or {}
+    if not re.fullmatch(r"([a-z]+_)?resnet18(_v1b)?(\..*)?", str(architecture)):
+        raise InputError(f"{weights} is not a ResNet-18: its architecture is {architecture!r}.")
+    others = dict.fromkeys(arguments.keys() - set(_FOR_TRAINING))
+    check_supported(config | arguments, others | _SUPPORTED, str(weights))
+    check_plain(arguments, weights)
+
+
+def _read(weights: Weights, shapes: PyTree) -> dict[tuple[str, ...], np.ndarray]:
     """The tensor for each path of `shapes`."""
-    tensors, found = read_tensors(file), {}
+    tensors, found, misfit = read_tensors(weights), {}, f"{weights} is not a ResNet-18"
     for path, wanted in traverse_util.flatten_dict(shapes).items():
-        if (name := _torch_name(*path[1:])) not in tensors:
-            raise InputError(f"{file} is not a ResNet-18: it has no {name}.")
-        x = tensors[name]
+        x = pop_tensor(tensors, name := _torch_name(*path[1:]), misfit)
         found[path] = x.transpose(2, 3, 1, 0) if x.ndim == 4 else x
         if found[path].shape != wanted.shape:
-            raise InputError(f"{file} is not a ResNet-18: its {name} has the shape {x.shape}.")
-    if deeper := [name for name in tensors if name.startswith("layer") and name[7] > "1"]:
-        raise InputError(f"{file} is not a ResNet-18: it also has {min(deeper)}.")
+            raise InputError(f"{misfit}: its {name} has the shape {x.shape}.")
+    check_all_read(tensors, r"^fc\.|\.num_batches_tracked$", misfit)
     return found
 
 

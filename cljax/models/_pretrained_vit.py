@@ -13,10 +13,16 @@ from cljax._types import Params
 from cljax.data import Spec
 from cljax.models._adapters import widened
 from cljax.models._attention import dense
-from cljax.models._checkpoint import check_supported, read_settings, read_tensors
+from cljax.models._checkpoint import (
+    check_all_read,
+    check_plain,
+    check_supported,
+    pop_tensor,
+    read_settings,
+    read_tensors,
+)
 from cljax.models._frozen import initial_params, with_frozen
-from cljax.models._hub import CONFIG, Weights, locate
-from cljax.models._images import check_images
+from cljax.models._hub import CONFIG, Weights
 from cljax.models._model import Model
 from cljax.models._preprocessing import pretrained_preprocessing
 from cljax.models._transformer import block_name, encoder
@@ -40,6 +46,9 @@ _UNITS = {  # a block's, by our names
     },
 }
 _SUPPORTED = {"hidden_act": "gelu", "qkv_bias": True, "use_swiglu_ffn": False, "num_channels": 3}
+_SUPPORTED |= {"apply_layernorm": True}
+# Heads that read the features, and the token that hides a patch in pretraining.
+_HARMLESS = r"^(pooler|classifier|decoder)\.|^embeddings\.mask_token$"
 
 
 def pretrained_vit(
@@ -52,13 +61,15 @@ def pretrained_vit(
     """A ViT or a DINOv2 whose `init` gives trained weights under a new head.
 
     It takes grey or RGB images of any size, and resizes each batch itself, so streams and buffers
-    keep theirs small. They must be normalised as `pretrained_preprocessing` says. The features are
-    the class token's, after the last normalisation. There is no dropout.
+    keep theirs small. They must be normalised as `pretrained_preprocessing` says, and `init`
+    refuses a stream that was made without `normalize=`. The features are the class token's, after
+    the last normalisation. There is no dropout.
 
     Args:
       num_classes: The number of outputs.
       weights: A folder with `model.safetensors`, `config.json` and `preprocessor_config.json`, or
-        else the name of a repository on Hugging Face, which is downloaded once.
+        else the name of a repository on Hugging Face, which is downloaded once. `NAME@REVISION`
+        pins one.
       image_size: The side at which the network sees an image. By default the checkpoint's own.
       frozen: Whether all but the head is frozen and held once, as by `with_frozen`.
     """
@@ -79,7 +90,7 @@ def pretrained_vit(
         return jnp.concatenate([first, tokens], 1) + _resized(params["positions"], side)[None]
 
     def init_body(key: jax.Array, spec: Spec) -> Params:
-        check_images(spec)
+        preprocessing.check(spec)
         return widened(initial_params(stored, frozen), spec.inputs)
 
     sizes = {"depth": config["num_hidden_layers"], "heads": config["num_attention_heads"]}
@@ -103,18 +114,18 @@ def _read_config(weights: Weights) -> dict[str, Any]:
             "format of transformers, and ResNet-18 in timm's."
         )
     check_supported(config, _SUPPORTED, str(weights))
+    check_plain(config, weights)
     usual = {"num_hidden_layers": 12, "num_attention_heads": 12}  # a file may leave these out
     return usual | {"layer_norm_eps": 1e-12 if kind == "vit" else 1e-6} | config
 
 
 def _read_body(weights: Weights, config: dict[str, Any]) -> Params:
-    file, kind, depth = locate(weights), config["model_type"], config["num_hidden_layers"]
-    tensors = {name.removeprefix(f"{kind}."): x for name, x in read_tensors(file).items()}
+    kind, depth = config["model_type"], config["num_hidden_layers"]
+    tensors = {name.removeprefix(f"{kind}."): x for name, x in read_tensors(weights).items()}
+    misfit, shapes = f"{weights} does not fit its {CONFIG}", jax.tree.map(np.shape, tensors)
 
     def tensor(name: str) -> np.ndarray:
-        if name not in tensors:
-            raise InputError(f"{file} does not fit its {CONFIG}: it has no {name}.")
-        return tensors.pop(name).astype(np.float32, copy=False)
+        return pop_tensor(tensors, name, misfit).astype(np.float32, copy=False)
 
     def unit(name: str) -> dict[str, np.ndarray]:
         weight, bias = tensor(f"{name}.weight"), tensor(f"{name}.bias")
@@ -136,6 +147,27 @@ def _read_body(weights: Weights, config: dict[str, Any]) -> Params:
         "positions": tensor("embeddings.position_embeddings")[0],
     }
     blocks = {block_name(i): block(f"encoder.layer.{i}") for i in range(depth)}
-    if more := [name for name in tensors if name.startswith("encoder.")]:
-        raise InputError(f"{file} does not fit its {CONFIG}: it also has {min(more)}.")
-    return {"embedding": embedding, **blocks, "norm": unit("layernorm")}
+    body = {"embedding": embedding, **blocks, "norm": unit("layernorm")}
+    check_all_read(tensors, _HARMLESS, misfit)
+    _check_sizes(config, shapes, misfit)
+    return body
+
+
+def _check_sizes(config: dict[str, Any], shapes: dict[str, Any], misfit: str) -> None:
+    """The network takes its sizes from the tensors, so the config must state no others."""
+    width, channels, *patch = shapes["embeddings.patch_embeddings.projection.weight"]
+    patches, heads = shapes["embeddings.position_embeddings"][1] - 1, config["num_attention_heads"]
+    sides = [np.ravel(config.get(key, 0)) for key in ("image_size", "patch_size")]
+    if any(map(np.ptp, [patch, *sides])) or math.isqrt(patches) ** 2 != patches or channels != 3:
+        raise InputError(f"{misfit}: cljax needs square patches of a square RGB image.")
+    units = _ATTENTION["query"], _UNITS[config["model_type"]]["expand"]
+    queries, hidden = (shapes[f"encoder.layer.0.{unit}.weight"][0] for unit in units)
+    if not isinstance(heads, int) or heads < 1 or queries % heads:
+        raise InputError(f"{misfit}: {heads!r} heads cannot share a width of {queries}.")
+    found = {"hidden_size": width, "patch_size": patch[0], "head_dim": queries // heads}
+    found |= {"intermediate_size": hidden} if config["model_type"] == "vit" else {}
+    if config["model_type"] == "dinov2" and int(width * config.get("mlp_ratio", 0)) != hidden:
+        found["mlp_ratio"] = hidden / width
+    for key, size in found.items():
+        if np.any(np.not_equal(config.get(key) or size, size)):
+            raise InputError(f"{misfit}: its {key} is {size}, not {config[key]}.")
