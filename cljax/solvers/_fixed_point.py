@@ -12,12 +12,11 @@ from cljax._arrays import (
     drop_weak_types,
     length,
     same_shapes,
-    select,
     take,
 )
 from cljax._errors import InputError
 from cljax._types import PyTree, Scalar
-from cljax.solvers._derivative import with_derivative
+from cljax.solvers._derivative import Ending, with_derivative
 from cljax.solvers._iteration import Solution, iterate
 from cljax.solvers._linear import Options
 
@@ -44,8 +43,9 @@ def fixed_point(
     Derivatives with respect to `args`, and to anything `f` closes over, come from the implicit
     function theorem: (I − ∂f/∂x) dx = ∂f/∂θ dθ. They work in both modes and to any order, in memory
     that does not depend on the number of steps. A slow or expanding map's system goes to a Krylov
-    method. Where its true residual stays large, or the map is singular or nearly so, the derivative
-    is NaN. Matrix products in `f` default to full precision.
+    method. The derivative is NaN where the iteration has not converged, where that system is not
+    solved, and where the map is singular or nearly so. A solution that `jnp.where` leaves out does
+    not spoil the others'. Matrix products in `f` default to full precision.
 
     >>> solution = fixed_point(lambda x, a: a * jnp.cos(x), 0.0, 1.0)
     >>> round(float(solution.value), 4), bool(solution.converged)
@@ -55,21 +55,24 @@ def fixed_point(
       f: Returns a pytree with the structure and shapes of `x0`.
       x0: The first guess. No derivative flows to it.
       *args: Passed on to `f`.
-      tol: Stop once ‖f(x) − x‖ ≤ tol · max(1, ‖x‖). The default is ε^¾ for the type of x: 6e-6 in
-        float32, 2e-12 in float64.
+      tol: Stop once ‖f(x) − x‖ ≤ tol · max(1, ‖x‖). By default the error is judged instead, which
+        for a map of slope ρ is that residual over 1 − ρ. The solver aims for a relative error of
+        ε^¾: 6e-6 in float32, 2e-12 in float64. Where rounding or `max_steps` stops it short of
+        that, it has converged if the error is within ε^0.4: 2e-3, or 5e-7.
       max_steps: The most evaluations of `f`. Reaching it is no error: read `converged`.
       damping: The share of the old iterate to keep, x ← f(x) + damping · (x − f(x)). It tames an
         iteration that overshoots.
       anderson: How many past steps Anderson acceleration mixes. 0 is plain iteration.
       per_example: The leading axis of every leaf counts examples that `f` treats independently.
-        Each stops on its own, and one that does not converge gets a derivative of 0.
+        Each stops on its own.
       quorum: With `per_example`, stop once this share of the examples has converged or overflowed.
-      mask: With `per_example`, the examples that count. The others stay at `x0`, unconverged.
+      mask: With `per_example`, the examples that count. The others stay at `x0`, unconverged,
+        with a derivative of 0.
       stragglers: With `per_example`, once no more than this many examples are left, `f` gets only
         that many rows, of x and of every leaf of `args`. From 16 up, it narrows once more, to a
         quarter. It saves work and changes no result.
       watch: Picks the part of x on which convergence is judged. By default, all of it.
-      strict: If False, a derivative that cannot be found is 0 and not NaN. With `per_example`, one
+      strict: If False, a derivative that would be NaN is 0. With `per_example`, one
         example then cannot spoil a sum over them all.
       axis_name: A mapped axis over which the examples are spread, for counting the quorum.
       krylov: How many directions the derivative's Krylov method keeps, each two copies of x. By
@@ -98,6 +101,7 @@ def fixed_point(
     if stragglers and any(jnp.shape(a)[:1] != (length(x0),) for a in jax.tree.leaves(args)):
         raise InputError("With stragglers, every leaf of args needs one row an example.")
     eps = max(float(jnp.finfo(leaf.dtype).eps) for leaf in jax.tree.leaves(x0))
+    by_error = tol is None
     tol = eps**0.75 if tol is None else tol
     _checks.number("tol", tol)
     damping = damping if isinstance(damping, float | int) else jax.lax.stop_gradient(damping)
@@ -106,6 +110,8 @@ def fixed_point(
         undifferentiated,
         x0,
         tol=tol,
+        eps=eps,
+        by_error=by_error,
         max_steps=max_steps,
         damping=damping,
         anderson=anderson,
@@ -117,17 +123,14 @@ def fixed_point(
         narrow=[n for n in narrow if 0 < n < length(x0)],
     )
 
-    # An example that is left out is linearised at x0, since f may overflow where it ended.
-    solved = found.converged if per_example else jnp.array(True)
-    point = select(solved, found.value, x0)
-
     def error(x: PyTree) -> PyTree:
-        return jax.tree.map(jnp.subtract, select(solved, apply(x), point), x)
+        return jax.tree.map(jnp.subtract, apply(x), x)
 
     tol = tol if isinstance(tol, float | int) else jax.lax.stop_gradient(tol)
-    options = Options(tol, eps, max_steps, damping, krylov, axis_name)
-    root = with_derivative(error, point, int(per_example), strict, options)
-    return found._replace(value=select(solved, root, found.value))
+    options = Options(tol, eps, by_error, max_steps, damping, krylov, axis_name)
+    failed = ~found.converged if mask is None else ~found.converged & jnp.asarray(mask, bool)
+    ending = Ending(found.value, x0, found.converged, failed)
+    return found._replace(value=with_derivative(error, ending, strict, options))
 
 
 def _start(f: Callable[[PyTree], PyTree], x0: PyTree, per_example: bool) -> PyTree:

@@ -10,6 +10,7 @@ from cljax._arrays import select, take
 from cljax._devices import sum_over_devices
 from cljax._types import PyTree, Scalar
 from cljax.solvers._anderson import accelerate, empty_history
+from cljax.solvers._verdict import judge, no_trend, norm
 
 
 class Solution(NamedTuple):
@@ -17,7 +18,8 @@ class Solution(NamedTuple):
 
     Attributes:
       value: The last x, shaped like `x0`.
-      converged: Whether the residual came within `tol`.
+      converged: Whether the error that the residual implies is small, or with a `tol` whether the
+        residual came within it.
       steps: How often `f` was evaluated.
       residual: ‖f(x) − x‖ / max(1, ‖x‖) at the last evaluation.
     """
@@ -28,16 +30,11 @@ class Solution(NamedTuple):
     residual: jax.Array
 
 
-def norm(tree: PyTree, lanes: int) -> jax.Array:
-    """The Euclidean norm over all but the first `lanes` axes."""
-    squares = [jnp.sum(abs(x) ** 2, tuple(range(lanes, x.ndim))) for x in jax.tree.leaves(tree)]
-    return jnp.sqrt(sum(squares))
-
-
 class _Loop(NamedTuple):
     solution: Solution
     active: jax.Array
     history: PyTree
+    trend: PyTree
 
 
 def iterate(
@@ -45,6 +42,8 @@ def iterate(
     x0: PyTree,
     *,
     tol: Scalar,
+    eps: float,
+    by_error: bool,
     max_steps: int,
     damping: Scalar,
     anderson: int,
@@ -58,7 +57,8 @@ def iterate(
     """The loop. An example that has stopped keeps its value, so others do not affect it.
 
     `f_on(rows)` gives f for some rows alone, or with None for all. Once no more examples are left
-    than the next number of `narrow`, the loop goes on with so many rows.
+    than the next number of `narrow`, the loop goes on with so many rows. With `by_error`, `tol`
+    is for the error that the residual implies.
     """
     watched = watch or (lambda x: x)
     zero = jnp.zeros_like(norm(x0, lanes))
@@ -69,39 +69,47 @@ def iterate(
     def until(fewest: int, f: Callable[[PyTree], PyTree], loop: _Loop) -> _Loop:
         """Goes on to the quorum, or until no device has more than `fewest` examples left."""
 
-        def judge(loop: _Loop) -> tuple[_Loop, jax.Array]:
+        def counted_up(loop: _Loop) -> tuple[_Loop, jax.Array]:
             left = loop.active.sum()
             counts = left, jnp.sum(loop.solution.steps >= max_steps), jnp.int32(left > fewest)
             left, late, crowded = sum_over_devices(counts, axis_name)
             return loop, (left > (1 - quorum) * examples) & (late == 0) & (crowded > 0)
 
         # The verdict is carried, since a condition under `vmap` may hold no collective.
-        return jax.lax.while_loop(lambda c: c[1], lambda c: judge(body(f, c[0])), judge(loop))[0]
+        return jax.lax.while_loop(lambda c: c[1], lambda c: counted_up(body(f, c[0])), counted_up(loop))[0]
 
     def body(f: Callable[[PyTree], PyTree], loop: _Loop) -> _Loop:
-        old, history = loop.solution, loop.history
+        old, history, trend = loop.solution, loop.history, loop.trend
         x = old.value
         fx = jax.tree.map(lambda y, x: jnp.asarray(y, x.dtype), f(x), x)
         change = jax.tree.map(jnp.subtract, fx, x)
-        residual = norm(watched(change), lanes) / jnp.maximum(1, norm(watched(x), lanes))
+        size, x_size = norm(watched(change), lanes), norm(watched(x), lanes)
+        residual = size / jnp.maximum(1, x_size)
         finite = jnp.isfinite(residual) & jnp.isfinite(norm(watched(fx), lanes))
         residual = jnp.where(finite, residual, jnp.inf).astype(zero.dtype)
-        close = residual <= tol
+        close = done = residual <= tol
+        step, stride = fx, None
         if not plain:
             step = jax.tree.map(lambda y, d: (y - damping * d).astype(y.dtype), fx, change)
-            if anderson:
-                step, history = accelerate(step, change, history, old.steps > 0)
-            fx = select(close, fx, step)
+        if anderson:
+            step, history = accelerate(step, change, history, old.steps > 0)
+            stride = norm(watched(jax.tree.map(jnp.subtract, step, x)), lanes)
+        if by_error:
+            trend, close, done = judge(
+                trend, watched(change), size, x_size, stride, tol=tol, eps=eps, damping=damping
+            )
+            close &= finite
         new = Solution(
-            value=select(loop.active & finite, fx, x),
-            converged=old.converged | (loop.active & close),
+            value=select(loop.active & finite, fx if plain else select(close & done, fx, step), x),
+            converged=jnp.where(loop.active, close, old.converged),
             steps=old.steps + loop.active,
             residual=jnp.where(loop.active, residual, old.residual),
         )
-        return _Loop(new, loop.active & finite & ~close, history)
+        return _Loop(new, loop.active & finite & ~done, history, trend)
 
     start = Solution(x0, zero != 0, zero.astype(jnp.int32), zero + jnp.inf)
-    loop = _Loop(start, counted, empty_history(x0, anderson, lanes) if anderson else ())
+    history = empty_history(x0, anderson, lanes) if anderson else ()
+    loop = _Loop(start, counted, history, no_trend(watched(x0), lanes) if by_error else ())
 
     def finish(loop: _Loop, rows: jax.Array | None, sizes: Sequence[int]) -> Solution:
         loop = until(sizes[0] if sizes else 0, f_on(rows), loop)

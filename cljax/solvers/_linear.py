@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from cljax._arrays import select
 from cljax._devices import sum_over_devices
 from cljax._types import Scalar
+from cljax.solvers._verdict import negligible
 
 Product = Callable[[jax.Array], jax.Array]  # t to A t, both [example, entry]
 
@@ -16,12 +17,14 @@ _MOST_PLAIN_STEPS, _FEWEST_KRYLOV_STEPS = 200, 100
 _BASIS_ENTRIES, _FEWEST_DIRECTIONS = 2**18, 16
 _MOST_AIM, _MOST_RESIDUAL = 1e-3, 1e-2  # whatever the type, and whatever the tolerance
 _MOST_ROUNDING = 5e-3  # ε ‖t‖ / ‖b‖, beyond which A is singular as far as its type can tell
+_MOST_ERROR = 2e-2  # relative to t
 _MOST_DRIFT = 0.1  # of A t, across the error that the fixed point may have
 
 
 class Options(NamedTuple):
     tol: Scalar
     eps: float
+    by_error: bool  # whether to judge the error that a residual implies
     max_steps: int
     damping: Scalar
     directions: int | None
@@ -34,6 +37,7 @@ class _Guess(NamedTuple):
     t: jax.Array
     residual: jax.Array
     found: jax.Array
+    reach: jax.Array  # the most that A⁻¹ has been seen to stretch a direction
 
 
 class _Search(NamedTuple):
@@ -45,6 +49,7 @@ class _Search(NamedTuple):
     sources: jax.Array  # [direction, example, entry]
     images: jax.Array  # A · sources, orthonormal
     gain: jax.Array  # the most that A has stretched a direction
+    reach: jax.Array  # and A⁻¹
 
 
 def solve(
@@ -70,12 +75,14 @@ def _iterate(product: Product, b: jax.Array, options: Options) -> _Guess:
         residual = b - product(t)
         # Each entry is excused its own rounding, and no other's.
         excess = _norm(jax.nn.relu(abs(residual) - _rounding(options) * abs(t)))
-        found = excess <= _aim(options)
-        new = select(old.active, (t, residual, found), old[2:])
-        return _Guess(old.active & ~found & jnp.isfinite(excess), old.steps + 1, *new)
+        found = excess <= _aim(options, t)
+        stuck = (excess <= _aim(options)) & (_norm(residual) >= _norm(old.residual))
+        new = select(old.active, (t, residual, found), old[2:5])
+        goes_on = old.active & ~found & ~stuck & jnp.isfinite(excess)
+        return _Guess(goes_on, old.steps + 1, *new, old.reach)
 
     done = _norm(b) == 0
-    start = _Guess(~done, jnp.int32(0), jnp.zeros_like(b), b, done)
+    start = _Guess(~done, jnp.int32(0), jnp.zeros_like(b), b, done, jnp.zeros_like(_norm(b)))
     return _while_active(step, start, min(options.max_steps, _MOST_PLAIN_STEPS), options)
 
 
@@ -93,13 +100,17 @@ def _refine(
         size, before, rounding = _norm(residual), _norm(old.residual), options.eps * _norm(last.t)
         found = size <= tol + jnp.minimum(4 * (1 + last.gain) * rounding, most_rounding)
         found &= (rounding <= most_rounding) & (_norm(nearby(last.t) - image) <= _MOST_DRIFT)
+        reach = jnp.maximum(old.reach, last.reach)
+        if options.by_error:
+            found &= reach * (size + rounding / 2) <= max(_MOST_ERROR, most_rounding) * _norm(last.t)
         better = old.active & ((size < before) | found)
-        goes_on = old.active & (size < before / 2) & (size > _aim(options))
-        return _Guess(goes_on, last.steps + 1, *select(better, (last.t, residual, found), old[2:]))
+        goes_on = old.active & (size < before / 2) & (size > _aim(options, last.t))
+        new = select(better, (last.t, residual, found), old[2:5])
+        return _Guess(goes_on, last.steps + 1, *new, reach)
 
     useful = guess.found | (_norm(guess.residual) < 1)
     t, residual = select(useful, (guess.t, guess.residual), (jnp.zeros_like(b), b))
-    start = _Guess(~guess.found, jnp.int32(0), t, residual, guess.found)
+    start = _Guess(~guess.found, jnp.int32(0), t, residual, guess.found, guess.reach)
     return _while_active(search, start, most_steps, options)
 
 
@@ -112,7 +123,7 @@ def _krylov(product: Product, guess: _Guess, most_steps: int, options: Options) 
     examples, entries = guess.t.shape
     room = max(_FEWEST_DIRECTIONS, _BASIS_ENTRIES // (examples * entries))
     kept = min(entries, options.directions or room)
-    goal = jnp.maximum(_aim(options) / 2, _rounding(options) * _norm(guess.residual))
+    floor = _rounding(options) * _norm(guess.residual)
 
     def step(old: _Search) -> _Search:
         source, image = old.direction, product(old.direction)
@@ -126,21 +137,23 @@ def _krylov(product: Product, guess: _Guess, most_steps: int, options: Options) 
         along = jnp.sum(image.conj() * old.residual, -1, keepdims=True)
         size = _norm(residual := old.residual - along * image)
         falls = size < 0.9 * _norm(old.residual)
-        place = old.steps % kept
+        place, t = old.steps % kept, old.t + along * source
         return _Search(
-            active=new & (size > goal),
+            active=new & (size > jnp.maximum(_aim(options, t) / 2, floor)),
             steps=old.steps + 1,
-            t=old.t + along * source,
+            t=t,
             residual=residual,
             direction=select(falls, residual / _nonzero(size)[:, None], image),
             sources=old.sources.at[place].set(source),
             images=old.images.at[place].set(image),
             gain=jnp.where(old.active, jnp.maximum(old.gain, stretch), old.gain),
+            reach=jnp.maximum(old.reach, _norm(source)),
         )
 
     size = _norm(guess.residual)
     empty = jnp.broadcast_to(jnp.zeros_like(guess.t), (kept, examples, entries))
-    start = _Search(*guess[:4], guess.residual / _nonzero(size)[:, None], empty, empty, 0 * size)
+    direction = guess.residual / _nonzero(size)[:, None]
+    start = _Search(*guess[:4], direction, empty, empty, 0 * size, 0 * size)
     return _while_active(step, start, most_steps, options)
 
 
@@ -158,9 +171,15 @@ def _while_active(
     return jax.lax.while_loop(lambda c: c[1], lambda c: judged(step(c[0])), judged(start))[0]
 
 
-def _aim(options: Options) -> jax.Array:
-    """A loose tolerance would hide a slow direction, which holds little of b and much of t."""
-    return jnp.clip(options.tol, _rounding(options), min(options.eps**0.75, _MOST_AIM))
+def _aim(options: Options, t: jax.Array | None = None) -> jax.Array:
+    """A loose tolerance would hide a slow direction, which holds little of b and much of t.
+
+    To judge the error of a `t`, the residual must come down to the rounding in that t.
+    """
+    aim = jnp.clip(options.tol, _rounding(options), min(options.eps**0.75, _MOST_AIM))
+    if t is None or not options.by_error:
+        return aim
+    return jnp.minimum(aim, negligible(options.eps) * jnp.maximum(1, _norm(t)))
 
 
 def _rounding(options: Options) -> float:
