@@ -89,7 +89,7 @@ def write_json(values: Mapping[str, Any], path: epath.Path) -> None:
     lines = [f" {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in values.items()]
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
         partial.replace(path)
     except Exception as error:  # a cloud's client has errors of its own
         with contextlib.suppress(Exception):

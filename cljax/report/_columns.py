@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from cljax._spelling import one_line
+
 
 def text_table(rows: Sequence[Mapping[str, str]], first: Iterable[str] = ()) -> str:
     return aligned(filled_columns(rows, first))
@@ -15,6 +17,7 @@ def filled_columns(rows: Sequence[Mapping[str, str]], first: Iterable[str] = ())
 
 
 def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    rows = [list(map(one_line, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 
     def line(row: Sequence[str]) -> str:

@@ -1,14 +1,15 @@
 """Sorts runs into those that can be compared, and gives each a label of its own."""
 
-import collections
-from collections.abc import Iterable, Mapping, Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cljax.recipes._setting import spell
+from cljax.report._doubts import Run
 from cljax.report._results import config_for_title, is_from_python
+from cljax.report._streams import by_stream, stream_settings
 from cljax.report._table import part_trained, title
 
-# Runs that differ in one of these were scored on other examples.
-_TEST = ("benchmark", "scenario", "evaluate_on", "stream_seed", "angles")
 _MOST_SETTINGS = 4  # in a label. Runs that differ in more are told apart by their folders.
 
 
@@ -18,13 +19,10 @@ class Group(NamedTuple):
     sources: list[str]
 
 
-def compare(runs: Mapping[str, Mapping[str, Any]]) -> list[Group]:
+def compare(runs: Mapping[str, Run]) -> list[Group]:
     """`runs` are results by their files' names."""
-    sorted_out: dict[str, list[str]] = collections.defaultdict(list)
-    for source, run in runs.items():
-        sorted_out[_scored_on(run, runs.values()) + part_trained(run)].append(source)
     groups = []
-    for sources in sorted_out.values():
+    for sources in by_stream(runs):
         alike = [runs[source] for source in sources]
         config = config_for_title(alike)
         tasks = f"{len(alike[0]['classes'])} tasks{part_trained(alike[0])}"
@@ -33,34 +31,28 @@ def compare(runs: Mapping[str, Mapping[str, Any]]) -> list[Group]:
         labels = [_label(run, alike) for run in alike]
         labelled = dict(zip(_different(labels, sources), alike, strict=True))
         groups.append(Group(heading, labelled, sources))
-    headings = _different([g.heading for g in groups], [g.sources[0] for g in groups])
+    headings = [_heading(group, groups) for group in groups]
+    headings = _different(headings, [group.sources[0] for group in groups])
     return [g._replace(heading=heading) for g, heading in zip(groups, headings, strict=True)]
 
 
-def _scored_on(run: Mapping[str, Any], others: Iterable[Mapping[str, Any]]) -> str:
-    """A run from Python knows only its stream. It joins the command's runs on those examples."""
+def _heading(group: Group, groups: Sequence[Group]) -> str:
+    """With the settings in which the other streams of that heading differ."""
 
-    def examples(run: Mapping[str, Any]) -> tuple[Any, ...]:
-        return run.get("scored_checksum"), run["config"]["scenario"], _classes(run)
+    def settings(group: Group) -> dict[str, Any]:
+        return {k: x for run in group.runs.values() for k, x in stream_settings(run).items()}
 
-    if is_from_python(run):
-        alike = [x for x in others if examples(x) == examples(run) and not is_from_python(x)]
-        return _scored_on(alike[0], ()) if alike else repr(examples(run))
-    config = run["config"]
-    held = config["validation"] * (config["evaluate_on"] == "validation")
-    return repr(([config.get(k) for k in _TEST], _classes(run), run["data_checksum"], held))
+    own, others = settings(group), [settings(g) for g in groups if g.heading == group.heading]
+    names = [k for k in own if any(other.get(k, own[k]) != own[k] for other in others)]
+    return ", ".join([group.heading, *(f"{name}={spell(own[name])}" for name in names)])
 
 
-def _classes(run: Mapping[str, Any]) -> Any:
-    return run.get("classes_by_seed", [run["classes"]])
-
-
-def _label(run: Mapping[str, Any], others: Sequence[Mapping[str, Any]]) -> str:
-    """The method, and the settings in which other runs of it differ."""
+def _label(run: Run, others: Sequence[Run]) -> str:
+    """The method, and the settings, weights and code in which other runs of it differ."""
     own = run["config"]
     same = [other for other in others if other["config"]["method"] == own["method"]]
 
-    def differs(other: Mapping[str, Any], name: str) -> bool:
+    def differs(other: Run, name: str) -> bool:
         """A run from Python records only some settings, and may have made up these two."""
         recorded = name in other["config"] and name not in ("benchmark", "seeds")
         comparable = recorded or is_from_python(other) == is_from_python(run)
@@ -69,8 +61,18 @@ def _label(run: Mapping[str, Any], others: Sequence[Mapping[str, Any]]) -> str:
     names = [name for name in own if any(differs(other, name) for other in same)]
     if "preset" in names and len({other["config"]["preset"] for other in same}) == len(same):
         names = ["preset"]  # it stands for dozens of the others
-    shown = names if len(names) <= _MOST_SETTINGS else []
-    return " ".join([own["method"], *(f"{name}={own[name]}" for name in shown)])
+    shown = [f"{name}={own[name]}" for name in names] if len(names) <= _MOST_SETTINGS else []
+    twins = [_hashes(x) for x in same if not any(differs(x, k) for k in names if k != "seeds")]
+    hashes = [f"{k}:{x}" for k, x in _hashes(run).items() if any(t.get(k, x) != x for t in twins)]
+    return " ".join([own["method"], *shown, *hashes])
+
+
+def _hashes(run: Run) -> dict[str, str]:
+    """Short ones, of what a run depends on beside its settings and its data."""
+    hashes = {"weights": run["weights"]["checksum"]} if "weights" in run else {}
+    if "code" in run:
+        hashes["code"] = hashlib.sha256(repr(run["code"]).encode()).hexdigest()
+    return {name: value[:8] for name, value in hashes.items()}
 
 
 def _different(names: list[str], sources: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cljax._spelling import one_line
 from cljax.report._columns import aligned, filled_columns
 from cljax.report._compare import Group
 from cljax.report._doubts import MARK, budget_notes, doubts_of
@@ -26,16 +27,16 @@ def text(groups: Sequence[Group]) -> str:
     parts = (
         part
         for g in groups
-        for part in (g.heading, aligned(table_rows(g)), "\n".join(table_notes(g)))
+        for part in (one_line(g.heading), aligned(table_rows(g)), "\n".join(table_notes(g)))
     )
     return "\n\n".join(parts)
 
 
 def markdown(groups: Sequence[Group], figures: list[list[str]], unfinished: list[str]) -> str:
     parts = ["# Results"]
-    for group, files in zip(groups, figures, strict=True):
+    for group, stems in zip(groups, figures, strict=True):
         parts += [f"## {_markdown(group.heading)}", _markdown_table(table_rows(group))]
-        parts += [_markdown(" ".join(table_notes(group))), *(f"![]({file})" for file in files)]
+        parts += [_markdown(" ".join(table_notes(group))), *(f"![]({stem}.png)" for stem in stems)]
         for (label, run), source in zip(group.runs.items(), group.sources, strict=True):
             versions = ", ".join(map(" ".join, run["versions"].items()))
             origin = (
@@ -47,22 +48,26 @@ def markdown(groups: Sequence[Group], figures: list[list[str]], unfinished: list
     return "\n\n".join(parts) + "\n"
 
 
+def figures_in(page: str) -> list[str]:
+    """The stems of the figures that a page of `markdown` shows."""
+    return re.findall(r"^!\[\]\((.+)\.png\)$", page, re.MULTILINE)
+
+
 def spreadsheet(groups: Sequence[Group]) -> str:
     """Every metric in full, as the results have it."""
     rows = []
     for group in groups:
         for (label, run), source in zip(group.runs.items(), group.sources, strict=True):
-            row = {"stream": _cell(group.heading), "run": _cell(label), "file": _cell(source)}
-            row["seeds"] = str(len(run["config"]["seeds"]))
+            row: dict[str, Any] = {"stream": group.heading, "run": label, "file": source}
+            row["seeds"] = len(run["config"]["seeds"])
             for name, values in run["metrics"].items():
                 for kind, x in zip(("mean", "std"), mean_and_deviation(values), strict=True):
-                    row[_cell(f"{name}_{kind}")] = "" if np.isnan(x) else str(x)
+                    row[f"{name}_{kind}"] = None if np.isnan(x) else float(x)
             own = [*doubts_of(run), *budget_notes(group.runs), *tuning_notes({label: run})]
             rows.append(row | ({"warnings": " ".join(own)} if own else {}))
     names = list(dict.fromkeys(name for row in rows for name in row))
-    writer = csv.DictWriter(file := io.StringIO(), names, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
+    writer = csv.writer(file := io.StringIO(), lineterminator="\n")
+    writer.writerows(map(_cell, line) for line in [names, *(map(row.get, names) for row in rows)])
     return file.getvalue()
 
 
@@ -99,7 +104,7 @@ def table_notes(group: Group, seeds: str = "seeds") -> list[str]:
     """The first gives the units."""
     notes = (note for run in group.runs.values() for note in paper_figure(run)[1])
     units = [_UNITS.format(seeds), *{LOSS_UNITS for run in group.runs.values() if "loss" in run}]
-    return [*units, *cautions(group.runs), *dict.fromkeys(notes)]
+    return list(map(one_line, [*units, *cautions(group.runs), *dict.fromkeys(notes)]))
 
 
 def _markdown_table(rows: list[list[str]]) -> str:
@@ -108,9 +113,11 @@ def _markdown_table(rows: list[list[str]]) -> str:
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&#$~!]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_\[\]<>|&#$~!]", r"\\\g<0>", one_line(text))
 
 
-def _cell(text: str) -> str:
-    """A spreadsheet would take these for formulas."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+def _cell(value: Any) -> Any:
+    """Quotes what a spreadsheet would take for a formula, even one that parts cells at ";"."""
+    if not isinstance(value, str):
+        return value
+    return re.sub(r'(^|;)(?=[ "]*[-=+@＝＋－＠])', r"\1'", one_line(value))

@@ -9,8 +9,9 @@ from cljax import methods
 from cljax.data import Stream
 from cljax.methods._prompts.prompted import VOTE_LEAKS
 from cljax.recipes._general import GENERAL, RESNETS
+from cljax.recipes._rate_search import has_rate
 from cljax.recipes._setting import Config, spell
-from cljax.recipes._validation import why_not
+from cljax.recipes._validation import has_effect, why_not
 from cljax.training import Result
 from cljax.training._doubts import class_doubts, stream_doubts
 from cljax.training._evaluate import held_out
@@ -39,15 +40,16 @@ def doubts_to_store(config: Config, stream: Stream, info: Mapping[str, Any]) -> 
     votes = (value for name, value in config.items() if name.rpartition(".")[2] == "vote")
     if any(votes) and (_has_part(config, "l2p") or _has_part(config, "dualprompt")):
         doubts.append(VOTE_LEAKS)
-    if config.get("reader") == 1 and len(stream.spec.inputs.shape) == 1:
-        source = stream.train._source
-        if source.scale is not None and (source.scale.size == 1 or source.pixels is not None):
-            doubts.append("With reader=1, a table's columns are not scaled each by its own range.")
     return doubts
 
 
-def first_task_doubts(stream: Stream, result: Result, can_search: bool) -> list[str]:
-    """A doubt if the first stage got under a quarter of the way from a constant answer to 100%."""
+def first_task_doubts(
+    stream: Stream, result: Result, can_search: bool, config: Config | None = None
+) -> list[str]:
+    """A doubt if the first stage got under a quarter of the way from a constant answer to 100%.
+
+    `can_search` says that the method has a rate, and that no search has chosen it.
+    """
     if not stream.problem.has_classes:
         return []
     tasks, first = held_out(stream, result.evaluate_on), list(stream.schedule[0])
@@ -58,7 +60,12 @@ def first_task_doubts(stream: Stream, result: Result, can_search: bool) -> list[
     accuracy = np.mean(np.asarray(result.accuracy)[:, 0, first] if learnt is None else learnt[:, 0])
     if constant == 1 or not accuracy < constant + (1 - constant) / 4:
         return []
-    advice = "--tune-rate searches for a better rate" if can_search else "It may need more epochs"
+    advice = "Check that the inputs tell the classes apart, or try another method"
+    if can_search:
+        advice = "--tune-rate searches for a better rate"
+    elif config and has_rate(config):
+        unit = "steps" if config["steps"] else "epochs"
+        advice = f"It may need more {unit}" if has_effect(unit, config, stream) else advice
     return [
         f"The first task was barely learnt: {accuracy:.0%}, where a constant answer scores "
         f"{constant:.0%}. {advice}."
@@ -126,6 +133,8 @@ def _budget(run: Run) -> dict[str, str]:
         idle = whole and name in ("width", "depth") and why_not(name, config, GENERAL[name].applies)
         if name in config and not idle and not (entry and name in entry.fixed):
             budget[name] = spell(config[name])
+    if "weights" in budget and "weights" in run:
+        budget["weights"] += f" of checksum {run['weights']['checksum'][:8]}"
     sizes = [value for name, value in config.items() if name.endswith("buffer_size")]
     return budget | ({"buffer_size": spell(sizes[0])} if sizes else {})
 

@@ -1,11 +1,11 @@
 """A comparison as LaTeX tables that can go into a paper as they are."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
+from cljax._spelling import GREEK, one_line
 from cljax.report._compare import Group
 from cljax.report._documents import table_notes, table_rows
 from cljax.report._doubts import MARK, Run, doubts_of
@@ -20,17 +20,14 @@ _SPELLED = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
     "±": r"$\pm$",
     "×": r"$\times$",
     "−": "$-$",
     **{special: f"\\{special}" for special in "&%$#_{}"},
 }
 # pdfLaTeX has Greek only as mathematics, and names such as "EWC, λ = 100" are common.
-_SPELLED |= {
-    letter: f"$\\{name.capitalize() if letter.isupper() else name}$"
-    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-    for name in [unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")]
-}
+_SPELLED |= {letter: f"$\\{name}$" for letter, name in GREEK.items()}
 
 
 def latex(groups: Sequence[Group]) -> str:
@@ -106,5 +103,5 @@ def _means(cells: Sequence[str]) -> np.ndarray:
 
 
 def _escaped(text: str) -> str:
-    spelled = "".join(_SPELLED.get(letter, letter) for letter in " ".join(text.split()))
-    return re.sub("-(?=-)", "-{}", spelled)  # or a flag's two hyphens would become a dash
+    spelled = "".join(_SPELLED.get(letter, letter) for letter in one_line(text))
+    return re.sub(r"([-',])(?=\1)", r"\1{}", spelled)  # or two hyphens would become a dash

@@ -1,6 +1,5 @@
 """The figures of a run and of a report. Tasks and stages count from 0, as everywhere else."""
 
-import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,9 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cljax.report._doubts import Run
+from cljax.report._figure_files import remove_figures, write_figure
 from cljax.report._losses import task_names
 from cljax.report._results import begun, config_for_title, evaluated_stages
-from cljax.report._style import MANY, STYLE, band, legend_below, line, look, panels, thinned
+from cljax.report._style import MANY, STYLE, band, legend_below, line, look, panels, thinned, wrapped
 from cljax.report._table import title
 
 Runs = Mapping[str, Run]  # results by label, all of one stream
@@ -29,22 +29,20 @@ _BY_STAGE = {
 
 @rc_context(STYLE)
 def save_figures(runs: Runs, folder: epath.Path, prefix: str = "", skip: str = "") -> list[str]:
-    """Draws all that the runs have data for, and gives the PNGs' names. Each has a PDF beside it.
+    """Draws all that the runs have data for, and gives the stems of the files' names.
 
-    A PDF has no title, since a paper gives it a caption.
+    An earlier call's figure that these runs have no data for is removed.
     """
-    heading, files = textwrap.fill(title(config_for_title(runs.values())), 44), []
+    stems = []
     for name, (draw, has_data) in _FIGURES.items():
         if name == skip or not any(map(has_data, runs.values())):
+            remove_figures(folder, prefix + name)
             continue
         figure = draw({label: run if has_data(run) else {} for label, run in runs.items()})
-        with (folder / f"{prefix}{name}.pdf").open("wb") as file:
-            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
-        figure.suptitle(heading)
-        files.append(f"{prefix}{name}.png")
-        with (folder / files[-1]).open("wb") as file:
-            figure.savefig(file, format="png", dpi=240)
-    return files
+        heading = wrapped(title(config_for_title(runs.values())))
+        write_figure(figure, heading, folder, prefix + name)
+        stems.append(prefix + name)
+    return stems
 
 
 def accuracy_figure(runs: Runs) -> Figure:

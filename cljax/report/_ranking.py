@@ -7,11 +7,12 @@ from cljax.recipes._setting import spell
 from cljax.report._columns import text_table
 from cljax.report._doubts import MARK
 from cljax.report._numbers import plus_minus
+from cljax.report._streams import SETTINGS
 from cljax.report._table import over_seeds, title
 
-_SCORED = ["data", "label", "tasks", "first_task", "class_order", "angles", "schedule"]
-_SCORED += ["context", "test_share", "eval_only", "anchored", "text_field"]
-_SCORED += ["stream_seed", "validation", "blur", "disjoint_share", "blurred_share", "blur_width"]
+# A sweep may tune these, since the same examples are scored whatever they are.
+_TUNABLE = "per_class", "normalize", "image_size", "features", "weights"
+_SCORED = ["data", *(name for name in SETTINGS if name not in _TUNABLE)]
 
 
 def ranking(

@@ -37,6 +37,7 @@ def describe(
 ) -> dict[str, Any]:
     """A result as strict JSON."""
     metrics, gaps = _measure(config, result)
+    finished = not np.isnan(result.accuracy).any()
     curves, limited = result.curves, dict[str, Any]()
     if result.evaluated is not None:
         limited = {"format": LIMITED_FORMAT, "evaluated": result.evaluated}
@@ -48,11 +49,12 @@ def describe(
         {
             "format": FORMAT,
             "config": config,
-            "finished": not np.isnan(result.accuracy).any(),
+            "finished": finished,
             "error": error,
             "warnings": doubts_to_store(config, stream, result.info),
             "classes": stream.classes,
             "schedule": stream.schedule,
+            **({"trained_checksum": _trained_checksum(stream)} if finished else {}),
             "accuracy": result.accuracy,
             **limited,
             "initial_accuracy": result.initial_accuracy,
@@ -74,6 +76,14 @@ def scored_checksum(stream: Stream, evaluate_on: str) -> str:
     source = tasks._source
     examples = source.inputs, source.host, source.pixels, source.targets
     return digest(tasks._labels, tasks._rows, examples)
+
+
+def _trained_checksum(stream: Stream) -> str:
+    """Tells which examples each task trains on, however a schedule groups or repeats the tasks."""
+    tasks = stream.train
+    owners, rows = np.asarray(tasks._owners, np.int64), np.asarray(tasks._rows)
+    real = np.arange(rows.shape[1]) < np.array(tasks.sizes)[:, None]
+    return digest(np.unique((owners << 32 | rows)[real]))
 
 
 def describe_trial(config: Mapping[str, Any], stream: Stream, trial: Trial) -> dict[str, Any]:

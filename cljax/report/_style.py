@@ -8,12 +8,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from cljax._spelling import one_line
 from cljax.report._numbers import mean_and_deviation
 
 COLUMN = 3.25  # inches, as in ICML's and CVPR's two columns
 MANY = 30  # points, beyond which a line has only a few markers
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with $ in it is still a name
+    "text.usetex": False,  # whatever the user's matplotlibrc says
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 7.5,
     "axes.titlesize": 8,
@@ -38,6 +40,11 @@ def look(series: int) -> dict[str, Any]:
     return {name: own[series % len(own)] for name, own in kinds.items()}
 
 
+def wrapped(text: str, columns: int = 1) -> str:
+    """To fit one of so many panels side by side."""
+    return textwrap.fill(one_line(text), 44 // columns)
+
+
 def band(by_seed: np.ndarray, most: float = np.inf) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean, and one deviation below and above it, cut off where no value can lie.
 
@@ -55,7 +62,7 @@ def line(
     mean, low, high = band(by_seed, most)
     axes.fill_between(x, low, high, color=look(series)["color"], alpha=0.2, linewidth=0)
     sparse = None if len(x) <= MANY else (len(x) * series // 29 % (len(x) // 5), len(x) // 5)
-    axes.plot(x, mean, **look(series), markevery=sparse, label=textwrap.fill(label, 44))
+    axes.plot(x, mean, **look(series), markevery=sparse, label=wrapped(label))
 
 
 def thinned(x: np.ndarray, by_seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +79,7 @@ def panels(titles: Collection[str], columns: int, height: float) -> tuple[Figure
     figure = Figure(figsize=(COLUMN, 0.2 + height * rows), layout="constrained")
     for i, title in enumerate(titles):
         axes = figure.add_subplot(rows, columns, i + 1)
-        axes.set_title(textwrap.fill(title, 44 // columns))
+        axes.set_title(wrapped(title, columns))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     return figure, figure.axes
 

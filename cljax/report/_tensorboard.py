@@ -1,5 +1,7 @@
 """Saved runs as TensorBoard's event files, with one of its runs for each seed."""
 
+import contextlib
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,6 +12,8 @@ import numpy as np
 from etils import epath
 
 from cljax._errors import InputError
+from cljax._files import in_bucket
+from cljax._spelling import one_line
 from cljax.report._compare import Group
 from cljax.report._doubts import Run
 from cljax.report._losses import task_names
@@ -25,13 +29,20 @@ def require_tensorboard() -> None:
         raise InputError("--tensorboard needs TensorBoard: pip install tensorboard") from None
 
 
+def remove_events(folder: epath.Path) -> None:
+    """Removes an earlier report's, and the folders that held nothing else."""
+    for old in list(folder.glob(f"*/*/*/{_FILE}")) if folder.exists() else []:
+        old.unlink()
+        for place in [] if in_bucket(folder) else old.parents[:4]:
+            with contextlib.suppress(OSError):
+                os.rmdir(place)
+
+
 def save_events(groups: Sequence[Group], folder: epath.Path) -> None:
-    """In STREAM/RUN/seed-N. They replace those of an earlier report, so no point comes twice."""
+    """In STREAM/RUN/seed-N. The folders are numbered, since two names may be spelt alike there."""
     from tensorboard.compat.proto import event_pb2
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-    for old in list(folder.glob(f"*/*/*/{_FILE}")):
-        old.unlink()
     for i, group in enumerate(groups, 1):
         for j, (label, run) in enumerate(group.runs.items(), 1):
             home = folder / _safe(f"{i}-{group.heading}") / _safe(f"{j}-{label}")
@@ -40,7 +51,7 @@ def save_events(groups: Sequence[Group], folder: epath.Path) -> None:
                     writer = EventFileWriter(scratch)
                     for tag, step, value in _points(run, row):
                         event = event_pb2.Event(step=step)
-                        event.summary.value.add(tag=tag, simple_value=value)
+                        event.summary.value.add(tag=one_line(tag), simple_value=value)
                         writer.add_event(event)
                     writer.close()
                     place = home / _safe(f"seed-{row if seed is None else seed}")

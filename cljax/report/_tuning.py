@@ -20,7 +20,7 @@ _BESIDE_THE_POINT |= {"seeds", "validation", "stream_seed", "on_host"}
 
 def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
     """For runs that are given by label. A paper's settings have a note of their own."""
-    searched, untuned, departing = [], [], dict[str, list[str]]()
+    searched, untuned, departing = [], dict[str, list[str]](), dict[str, list[str]]()
     for label, run in runs.items():
         config = run["config"]
         if search := run.get("rate_search"):
@@ -28,15 +28,15 @@ def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
         elif is_from_python(run) or _has_a_presets_cell(config) or _has_nothing_to_tune(config):
             continue
         elif config.get("preset") or not tuned_values(*_names(config)):
-            untuned.append(label)
+            can_search = is_registered(config["method"]) and has_rate(upgrade(config))
+            untuned.setdefault("--tune-rate and " * can_search + "cljax sweep", []).append(label)
         elif changed := _departures(config):
             departing.setdefault(", ".join(changed), []).append(label)
     notes = []
     if searched:
         notes.append(f"Rates searched on the first two tasks: {', '.join(searched)}.")
-    if untuned:
-        see = "cljax sweep" if searched else "--tune-rate and cljax sweep"
-        rows = ", ".join(untuned)
+    for see, labels in untuned.items():
+        rows = ", ".join(labels)
         notes.append(f"The defaults are not tuned for this benchmark: {rows}. See {see}.")
     return notes + [
         f"The defaults were tuned with other values of {changed}: {', '.join(labels)}."

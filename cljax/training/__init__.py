@@ -1,6 +1,7 @@
 """Runs a method over a stream: `train` is a pure function, and `run` drives it from the host."""
 
 from cljax.training._checkpoint.store import Checkpoints
+from cljax.training._compile_cache import cache_compilations
 from cljax.training._confusion import confusion_matrix
 from cljax.training._cost.cost import Cost, cost
 from cljax.training._curves import Curves
@@ -8,7 +9,6 @@ from cljax.training._evaluate import evaluate
 from cljax.training._hypergradient import Hypergradient, hypergradient
 from cljax.training._messages import ConvergenceWarning, DivergenceError
 from cljax.training._monitor import Monitor
-from cljax.training._parallel.compiler import cache_compilations
 from cljax.training._parallel.hosts import join_hosts
 from cljax.training._parallel.shard import shard
 from cljax.training._plasticity import plasticity

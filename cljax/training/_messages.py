@@ -63,14 +63,27 @@ def stage_name(stream: Stream, stage: int) -> str:
     return name if tasks == (stage,) else f"{name} (stage {stage})"
 
 
-def divergence(last: Outcome, seeds: list[int], stream: Stream, stage: int, total: int) -> str:
+def divergence(
+    last: Outcome, seeds: list[int], stream: Stream, stage: int, total: int, state: Any, moved: bool
+) -> str:
+    """`moved` says whether the stage changed any of the `state`'s parameters.
+
+    The state of a mechanism that solves for its outputs may say `why_not_finite()` itself.
+    """
     i = int(np.where(last.failed_at < 0, total + 1, last.failed_at).argmin())
     step = int(last.failed_at[i])
     what = f"loss at step {step}" if step < total else f"output after step {total - 1}, the last,"
-    return (
-        f"With seed {seeds[i]}, the {what} of {stage_name(stream, stage)} is NaN or infinite. "
-        "Try a lower learning rate or a weaker penalty."
-    )
+    solving = [x for x in getattr(state, "mechanisms", {}).values() if hasattr(x, "why_not_finite")]
+    if solving and step >= total:
+        advice = solving[0].why_not_finite()
+    elif stage == step == 0 < total:
+        advice = "No step came before it, so check the inputs' scale, the model and the loss."
+    elif moved:
+        advice = "Try a lower learning rate or a weaker penalty."
+    else:
+        advice = "No weight has moved, so check the inputs' scale and the method's own settings."
+    where = stage_name(stream, stage)
+    return f"With seed {seeds[i]}, the {what} of {where} is NaN or infinite. {advice}"
 
 
 def warn_of_low_convergence(last: Outcome, seeds: list[int], stream: Stream, stage: int) -> None:

@@ -150,11 +150,19 @@ class Runner:
         if (scope := self.stages.scope) and scope.rows[stage] >= 0 and not failed:
             self.rows[:, scope.rows[stage]] = self.lanes.fetch([part.row for part in evaluation])
         if failed:
-            total = self.stages.totals[stage]
-            message = _messages.divergence(last, self.seeds, self.shared.stream, stage, total)
+            total, stream = self.stages.totals[stage], self.shared.stream
+            moved = self._has_moved([part.state for part in progress] if stopped else ended)
+            message = _messages.divergence(last, self.seeds, stream, stage, total, ended[0], moved)
             raise _messages.DivergenceError(message, self._result())
         self.state = ended
         return last
+
+    def _has_moved(self, states: Parts) -> bool:
+        """Whether any parameter differs from the stage's start. A state of the user's own may."""
+        if not hasattr(states[0], "params"):
+            return True
+        pair = (self.lanes.fetch([part.params for part in own]) for own in (self.state, states))
+        return not all(map(np.array_equal, *map(jax.tree.leaves, pair)))
 
     def _calls(self, stage: int) -> Iterator[Call]:
         """Those that remain. Inputs on the host are read on a thread, one call ahead."""

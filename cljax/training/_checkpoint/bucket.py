@@ -12,7 +12,7 @@ _LAST = "_CHECKPOINT_METADATA"  # a bucket cannot rename a folder, so this marks
 
 def download(bucket: epath.Path, local: epath.Path) -> None:
     """The latest checkpoint, if there is one."""
-    if whole := [folder for folder in _numbered(bucket) if (folder / _LAST).exists()]:
+    if whole := [folder for folder in numbered(bucket) if (folder / _LAST).exists()]:
         _copy(whole[-1], local / whole[-1].name)
 
 
@@ -21,7 +21,7 @@ def upload(checkpoint: epath.Path, bucket: epath.Path) -> None:
     if (target := bucket / checkpoint.name).exists():  # from an upload that was cut off
         _remove(target)
     _copy(checkpoint, target)
-    for folder in _numbered(bucket):
+    for folder in numbered(bucket):
         if folder.name != checkpoint.name:
             _remove(folder)
 
@@ -32,11 +32,12 @@ def adopt_local_copy(bucket: epath.Path) -> None:
     if (local / "run.json").exists() and not (bucket / "run.json").exists():
         bucket.mkdir(parents=True, exist_ok=True)
         _copy(local / "run.json", bucket / "run.json")
-        for checkpoint in _numbered(local)[-1:]:
+        for checkpoint in numbered(local)[-1:]:
             upload(checkpoint, bucket)
 
 
-def _numbered(folder: epath.Path) -> list[epath.Path]:
+def numbered(folder: epath.Path) -> list[epath.Path]:
+    """A folder's checkpoints, the latest last."""
     return sorted((p for p in folder.iterdir() if p.name.isdecimal()), key=lambda p: int(p.name))
 
 

@@ -14,7 +14,7 @@ from cljax._versions import build, versions
 from cljax.data import Stream
 from cljax.methods import Method
 from cljax.training._checkpoint.bucket import adopt_local_copy
-from cljax.training._checkpoint.fingerprint import digest, traced_method
+from cljax.training._checkpoint.fingerprint import digest, traced_measures, traced_method
 from cljax.training._checkpoint.store import FORMAT, Checkpoints, about
 from cljax.training._parallel.placement import Placement
 from cljax.training._stage import Stages
@@ -33,8 +33,7 @@ def describe(
     """`run.json`."""
     run: dict[str, Any] = {"seeds": seeds, "steps": stages.totals, "schedule": stream.schedule}
     run |= {"batch_size": stages.batch_sizes, "evaluate_on": stages.evaluate_on}
-    if stages.recorder:
-        monitor = stages.recorder.monitor
+    if monitor := stages.recorder.monitor if stages.recorder else None:
         run["monitor"] = monitor.every, monitor.around, monitor.examples, monitor.future
     later = {"no_boundaries": not stages.boundaries, "no_shuffle": not stages.batches.shuffles}
     later |= {"eval_online": stages.online, "diagnose": stages.diagnose is not None}
@@ -46,6 +45,7 @@ def describe(
     if checkpoints.config is None:
         run |= {"data": _data_digest(stream), "scenario": stream.scenario}
         run |= {"method": traced_method(method, stream.spec)}
+        run |= {"metric": traced_measures(method, stream.spec, monitor, stages.diagnose)}
         run |= {} if by_seed is None else {"data_by_seed": digest(by_seed)}
     made_by = {"versions": versions(), "build": build()}
     return _files.plain({"format": FORMAT, "run": run, "config": checkpoints.config, **made_by})
@@ -88,8 +88,9 @@ def _check_same(
     if old.get("build") != build():
         unchecked = [name for name in config if name not in old_config and config[name] is not None]
         config = {name: value for name, value in config.items() if name not in unchecked}
-        if old["run"].get("method") != run.get("method"):
-            run, unchecked = run | {"method": old["run"].get("method")}, [*unchecked, "method"]
+        traced = {name: old["run"].get(name) for name in ("method", "metric")}
+        unchecked += [name for name, value in traced.items() if value and value != run.get(name)]
+        run = run | traced
         if "data" in run and stream.validation is not None:  # a file's own was once left unread
             without = _data_digest(dataclasses.replace(stream, validation=None))
             run = run | {"data": without} if old["run"].get("data") == without else run

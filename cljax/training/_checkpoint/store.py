@@ -18,8 +18,9 @@ from cljax._types import PyTree
 from cljax.data import Spec
 from cljax.methods import Method
 from cljax.methods._core.frozen import split_frozen
-from cljax.training._checkpoint import bucket
+from cljax.training._checkpoint import bucket, checksums
 from cljax.training._checkpoint.fingerprint import digest, frozen_weights
+from cljax.training._checkpoint.migration import filled_in
 from cljax.training._parallel.placement import Placement
 
 FORMAT = 1
@@ -38,7 +39,7 @@ class Checkpoints:
 
     It saves after each stage, within one every so often, and on SIGTERM, after which the process
     exits with status 143. Of more than 20 stages, at most 20 evenly spaced ones end with a save. A
-    folder that holds another run, or is in use, is refused.
+    folder that holds another run, is in use, or has a file whose checksum differs is refused.
 
     Args:
       path: On a disk, or under gs://, s3:// or az://. Several processes must all see it.
@@ -113,8 +114,8 @@ class Store:
         with _reading(self.path):
             stored = self._manager.item_metadata(number)[name].tree
             stored = {key: _form(x) for key, x in stored.items()}
-        if partial:
-            wanted = {key: x for key, x in wanted.items() if key in stored}
+        added = filled_in(wanted, stored)
+        wanted = {k: x for k, x in wanted.items() if k in stored or not (partial or k in added)}
         for key in sorted(wanted if partial else {*stored, *wanted}):
             forms = stored.get(key, "nothing"), _form(wanted[key]) if key in wanted else "nothing"
             if forms[0] != forms[1]:
@@ -123,6 +124,7 @@ class Store:
         restore = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=partial)
         with _reading(self.path):
             found = self._manager.restore(number, args=ocp.args.Composite(**{name: restore}))[name]
+        found |= added
         return jax.tree.map_with_path(lambda path, x: found.get(_name(path), x), like)
 
     def _on_host(self, x: Any) -> Any:
@@ -136,8 +138,9 @@ class Store:
         number = 0 if (latest := self._manager.latest_step()) is None else latest + 1
         try:
             self._manager.save(number, args=args, custom_metadata=position._asdict())
+            checksums.record(saved := self._manager.directory / str(number))
             if _files.in_bucket(self.path):
-                bucket.upload(self._manager.directory / str(number), self.path)
+                bucket.upload(saved, self.path)
         except Exception as error:  # tensorstore and each cloud's client have their own
             why, kept = first_line(error), "" if latest is None else " The last one is whole."
             raise OSError(f"Cannot save a checkpoint in {self.path}: {why}.{kept}") from error
@@ -174,6 +177,8 @@ def opened(
             except Exception as error:
                 raise OSError(f"Cannot fetch {path}: {first_line(error)}. Try again.") from error
         with _reading(path):
+            for latest in bucket.numbered(local)[-1:]:  # before Orbax reads or removes anything
+                checksums.verify(latest)
             manager = ocp.CheckpointManager(local, options=options, item_handlers=handlers)
         yield Store(path, stack.enter_context(manager), placement)
 

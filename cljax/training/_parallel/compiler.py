@@ -1,11 +1,10 @@
-"""Compiles a program with the options that suit it, and keeps programs between processes."""
+"""Compiles a program with the options that suit it."""
 
 import os
 from typing import Any
 
 import jax
 
-from cljax._files import locate
 from cljax.training._memory import equations, size_of
 
 _SMALL = 2**20  # bytes: a loop over fewer takes less time than handing half of it to another core
@@ -16,25 +15,6 @@ _QUICKLY = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_spli
 _BARELY = {"xla_backend_optimization_level": 1}
 # The default order of work starts all that it can, and so holds up to twice the memory.
 _LEAN = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
-
-
-def cache_compilations(folder: str | os.PathLike[str] | None = None) -> None:
-    """Keeps up to 1 GiB of compiled programs on disk, so that a later process only traces.
-
-    Call it before anything is compiled. With several processes, all must share the folder.
-
-    Args:
-      folder: By default JAX's own, if `JAX_COMPILATION_CACHE_DIR` names one, and else
-        `cljax/compiled` in the user's cache, which the command uses too.
-    """
-    import pooch
-
-    if folder is None and jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
-    path = pooch.os_cache("cljax") / "compiled" if folder is None else locate(folder)
-    jax.config.update("jax_compilation_cache_dir", str(path))
-    jax.config.update("jax_compilation_cache_max_size", 2**30)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def is_small(jaxpr: Any) -> bool:
