@@ -1,6 +1,8 @@
 """The `cljax` command."""
 
 import argparse
+import codecs
+import io
 import logging
 import re
 import sys
@@ -8,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cljax._errors import InputError, first_line
+from cljax._spelling import in_ascii
 from cljax.cli._parser import parse
 
 __all__ = ["main"]
@@ -16,6 +19,7 @@ _NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command on `argv`, or on the process's own words, and gives its exit status."""
+    _print_in_any_encoding()
     args = parse(sys.argv[1:] if argv is None else list(argv))
     log = logging.getLogger("cljax")  # downloads announce themselves here
     log.handlers, log.propagate = [logging.StreamHandler()], False
@@ -44,6 +48,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print("cljax: Terminated, and saved. The same command resumes.", file=sys.stderr)
         return 143
+
+
+def _print_in_any_encoding() -> None:
+    """Spells out what a terminal or a pipe cannot take, such as λ on Windows."""
+
+    def spelled(error: Any) -> tuple[str, int]:
+        return in_ascii(error.object[error.start]), error.start + 1
+
+    codecs.register_error("cljax", spelled)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="cljax")
 
 
 def _hide_abandoned_reads(unraisable: Any) -> None:

@@ -1,6 +1,7 @@
 """Reads `--config`."""
 
 import dataclasses
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ class ConfigFile:
 
 
 def read(path: Path) -> ConfigFile:
-    """TOML has no null, so "none" stands for it. Paths of data and plug-ins start at the file."""
+    """TOML has no null, so "none" stands for it. Relative paths start at the file."""
     path = path.expanduser()
     try:
         tables = tomllib.loads(path.read_text("utf-8-sig"))
@@ -52,6 +53,8 @@ def read(path: Path) -> ConfigFile:
     names = {name: ",".join(texts(name)) or None for name in NAMES}
     if isinstance(values.get("data"), str):
         values["data"] = beside(values["data"])
+    if isinstance(weights := values.get("weights"), str) and _is_path(weights, path.parent):
+        values["weights"] = os.path.abspath(path.parent / Path(weights).expanduser())
     return ConfigFile(names, values, plugins)
 
 
@@ -59,6 +62,11 @@ def setting_name(written: str) -> str:
     """Hyphens may stand for underscores, except in a method's name before a dot."""
     part, dot, name = written.rpartition(".")
     return part + dot + name.replace("-", "_")
+
+
+def _is_path(weights: str, folder: Path) -> bool:
+    """Whether it names weights on the disk, as seen from `folder`, and none on Hugging Face."""
+    return (folder / weights).exists() or weights.startswith((".", "~")) or weights.endswith(".safetensors")
 
 
 def _is_plain(value: Any) -> bool:

@@ -3,6 +3,7 @@
 import logging
 import operator
 import shutil
+import tempfile
 from pathlib import Path
 
 import jax
@@ -11,14 +12,24 @@ from etils import epath
 from cljax import models
 from cljax._types import Params
 from cljax.cli._jobs import Job
+from cljax.models._hub import TOKENIZER_CONFIG
 
 
 def export_seeds(job: Job, params: Params, beside: epath.Path, replace: bool) -> None:
-    """Each seed's model, in a folder of its own. One that is there stays, unless it is outdated."""
+    """Each seed's model, in a folder of its own. One that is there stays, unless it is outdated.
+
+    One that lacks its tokenizer is completed.
+    """
     for i, seed in enumerate(job.config["seeds"]):
         folder = Path(beside, f"model-seed-{seed}")
         if replace and folder.exists():
             shutil.rmtree(folder)
+        own = jax.tree.map(operator.itemgetter(i), params)
         if not folder.exists():
-            models.export(job.plan.model, jax.tree.map(operator.itemgetter(i), params), folder)
+            models.export(job.plan.model, own, folder)
+        elif not (folder / TOKENIZER_CONFIG).exists():
+            with tempfile.TemporaryDirectory(prefix=".", dir=beside) as scratch:
+                models.export(job.plan.model, own, whole := Path(scratch, folder.name))
+                for file in sorted(whole.iterdir(), key=lambda x: x.name == TOKENIZER_CONFIG):
+                    file.replace(folder / file.name)
         logging.getLogger("cljax").info("%s's model is in %s", job.config["method"], folder)

@@ -31,6 +31,7 @@ def tell_of_data(config: Config, streams: Streams) -> None:
         f"Found in {config['data'] or name}:",
         f"  classes    {len(classes)}, with their training examples: {', '.join(listed)}",
         f"  examples   {sizes}",
+        f"  tasks      {_tasks(stream)}",
         f"  inputs     shape {stream.spec.inputs.shape}, {_scaling(stream)}",
         sep="\n",
         flush=True,
@@ -51,6 +52,13 @@ def _tell_of_text(config: Config, stream: data.Stream) -> None:
         rows.append(["", name, role, *(f"{n:,}" for n in counts), passes])
     unit = f"sequences of {config['context']:,} tokens, from a vocabulary of {stream.num_classes:,}"
     print(f"Found in {config['data']}, in {unit}:", aligned(rows, 3), sep="\n", flush=True)
+
+
+def _tasks(stream: data.Stream) -> str:
+    if len(stream.classes) == 1:
+        return "1, so nothing can be forgotten. --benchmark permuted-custom makes several"
+    sizes = dict.fromkeys(str(len(classes)) for classes in stream.classes)
+    return f"{len(stream.classes)}, of {' or '.join(sizes)} classes"
 
 
 def _scaling(stream: data.Stream) -> str:

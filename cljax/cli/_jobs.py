@@ -9,9 +9,17 @@ from etils import epath
 from cljax import data
 from cljax._errors import InputError
 from cljax._files import locate, plain
-from cljax.cli._earlier import OTHER, Earlier, command_record, earlier, likeness, tell_of_other
+from cljax.cli._dependencies import Dependencies
+from cljax.cli._earlier import (
+    OTHER,
+    Earlier,
+    command_record,
+    earlier,
+    likeness,
+    tell_of_outdated,
+    why_outdated,
+)
 from cljax.cli._folder import Folder, default_folder, default_folders
-from cljax.cli._own_code import code_hash, has_own_code, same_code
 from cljax.cli._requests import Request
 from cljax.recipes._build import Plan, dry_run
 from cljax.recipes._stored import format_1_config
@@ -26,15 +34,19 @@ class Job(NamedTuple):
     to_train_on: data.Stream | list[data.Stream]  # that one, or each seed's own
     plan: Plan
     checksum: str  # of the data
-    code: dict[str, str]  # a hash of the user's own, if any
-    rate_search: dict[str, Any] | None = None  # what --tune-rate found
+    dependencies: dict[str, Any]  # hashes of its pretrained weights and of the user's own code
+    rate_search: dict[str, Any] | None = None  # what the search found
+
+    @property
+    def code(self) -> dict[str, str]:
+        return self.dependencies.get("code", {})
 
     @property
     def identity(self) -> dict[str, Any]:
         return plain(self.config | {"data_checksum": self.checksum})
 
     def as_stored(self, request: Request) -> Earlier:
-        return earlier(self.config, self.checksum, command_record(request, self.code))
+        return earlier(self.config, self.checksum, command_record(request, self.dependencies))
 
 
 class Jobs:
@@ -42,15 +54,16 @@ class Jobs:
 
     def __init__(self, streams: Streams) -> None:
         self.streams = streams
+        self._dependencies = Dependencies()
         self._built: dict[str, Job] = {}
 
     def of(self, config: dict[str, Any]) -> Job:
         if (key := repr(sorted(plain(config).items()))) not in self._built:
             stream = self.streams.stream(config)
             plan = dry_run(config, stream)
-            code = {"run": code_hash(plan.method, stream.spec)} if has_own_code(config) else {}
+            dependencies = self._dependencies.of(config, stream, plan)
             streams, checksum = self.streams.to_train_on(config), self.streams.checksum(config)
-            self._built[key] = Job(config, stream, streams, plan, checksum, code)
+            self._built[key] = Job(config, stream, streams, plan, checksum, dependencies)
         return self._built[key]
 
 
@@ -60,27 +73,29 @@ def locate_runs(
     """The folder, and the configs to run: those that it has stored, or else today's."""
     today = [request.config for request in requests]
     methods = [config["method"] for config in today]
-    candidates = []
+    candidates, taken = [], []
     for path in default_folders(today, kind) if out is None else [locate(out)]:
         # A folder that cannot be read is no candidate. If it is the one to use, `claim` says why.
         with contextlib.suppress(InputError, OSError):
             stored = _stored_runs(Folder(path, methods), requests, None if out else kind)
+            taken += [path] if any(stored) else []
             ranks = [likeness(r, run) for r, run in zip(requests, stored, strict=True) if run]
             candidates += [(max(ranks), path, stored)] if ranks and max(ranks) < OTHER else []
     others = []
     for _, path, stored in sorted(candidates, key=lambda candidate: candidate[0]):
         configs = [run.config if run else config for run, config in zip(stored, today, strict=True)]
-        changes = (_change(run, jobs.of(run.config), path) for run in stored if run)
+        pairs = zip(stored, requests, strict=True)
+        changes = (_change(run, request, jobs, path) for run, request in pairs if run)
         if out is not None or not (change := next(filter(None, changes), None)):
             return path, configs
         others.append((path, change))
     if out is not None:
         return locate(out), today
     for path, change in others[-1:]:
-        tell_of_other(path, change)
+        tell_of_outdated(path, change)
     built = [jobs.of(config) for config in today]
-    code = [job.code for job in built] if any(job.code for job in built) else None
-    return default_folder([job.identity for job in built], kind, code), today
+    more = [job.code for job in built] if any(job.code for job in built) else None
+    return default_folder([job.identity for job in built], kind, more, taken), today
 
 
 def _stored_runs(
@@ -105,7 +120,6 @@ def _stored_runs(
     return [run or earlier(config, checksum, {}) for run, config in zip(runs, old, strict=True)]
 
 
-def _change(stored: Earlier, job: Job, path: epath.Path) -> str | None:
-    if stored.checksum != job.checksum:
-        return "data"
-    return None if same_code(stored.command, job.code, path) else "code of your own"
+def _change(stored: Earlier, request: Request, jobs: Jobs, path: epath.Path) -> str | None:
+    job = jobs.of(stored.config)
+    return why_outdated(stored, job.as_stored(request), job.stream, path)

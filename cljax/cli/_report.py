@@ -16,10 +16,11 @@ from cljax.report._compare import compare
 from cljax.report._latex import latex
 from cljax.report._naming import ordered, renamed
 from cljax.report._results import is_from_python, load
-from cljax.report._tensorboard import require_tensorboard, save_events
+from cljax.report._tensorboard import remove_events, require_tensorboard, save_events
 
 
 def report_command(args: argparse.Namespace) -> int:
+    from cljax.report._figure_files import remove_figures
     from cljax.report._plot import save_figures
 
     if args.tensorboard:
@@ -35,7 +36,11 @@ def report_command(args: argparse.Namespace) -> int:
 
     (out := locate(args.out)).mkdir(parents=True, exist_ok=True)
     figures = [save_figures(g.runs, out, f"report-{i}-") for i, g in enumerate(groups, 1)]
-    (out / "report.md").write_text(_documents.markdown(groups, figures, unfinished), "utf-8")
+    before = page.read_bytes() if (page := out / "report.md").exists() else b""
+    shown = _documents.figures_in(before.decode("utf-8", "replace"))
+    remove_figures(out, "report-*", [stem for own in figures for stem in own], shown)
+    remove_events(out / "tensorboard")
+    page.write_text(_documents.markdown(groups, figures, unfinished), "utf-8")
     (out / "report.tex").write_text(latex(groups), "utf-8")
     (out / "report.csv").write_text(_documents.spreadsheet(groups), "utf-8")
     print(f"{_documents.text(groups)}\n\nTables and figures: {out}")

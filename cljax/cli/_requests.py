@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
     config: dict[str, Any]  # with today's defaults
     given: dict[str, Any] | None  # the settings that the user gave; None if a file gave them all
-    rate_search: dict[str, Any] | None = None  # what --tune-rate found; empty until it has
+    rate_search: dict[str, Any] | None = None  # its `tasks`, and once it has run, what it found
 
 
 def requests(
@@ -50,6 +50,11 @@ def requests(
         seeds = {key: value for key, value in given.items() if key == "seeds"}
         made.append(Request(override(config, settings) | seeds, given))
     return made
+
+
+def names_methods(args: argparse.Namespace) -> bool:
+    """Whether the user chose them, by name or by a preset."""
+    return bool(args.method or _names(args)["method"] or _names(args)["preset"])
 
 
 def flag_settings(args: argparse.Namespace) -> dict[str, Any]:
@@ -87,11 +92,11 @@ def repeated(args: argparse.Namespace) -> tuple[Request, dict[str, Any]]:
     given |= _share_of(config, flag_settings(args), [config])
     given |= {name: value for name, value in _names(args).items() if value}
     _check_consent(stored, given, args.modules)
-    free = "data", "eval_metrics"
+    free = "data", "weights", "eval_metrics"
     if other := [k for k in given if k not in free and not same_value(given[k], stored[k])]:
         raise InputError(
             f"--repeat takes its settings from the file, which has another {other[0]}. Only --data "
-            "may differ."
+            "and weights may differ, if they have moved."
         )
     settings = {k: value for k, value in (stored | given).items() if k not in (*NAMES, "seeds")}
     seeds = {"seeds": seed_list(stored["seeds"])}

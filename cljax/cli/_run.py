@@ -20,7 +20,8 @@ from cljax._errors import InputError
 from cljax._files import locate, plain, write_json
 from cljax._locks import locked
 from cljax.cli import _rates, _requests, _warnings
-from cljax.cli._earlier import tell_of_kept_values
+from cljax.cli._comparison import run_requests
+from cljax.cli._earlier import as_described, tell_of_kept_values, why_outdated
 from cljax.cli._export import export_seeds
 from cljax.cli._folder import Folder
 from cljax.cli._found import tell_of_data
@@ -30,6 +31,8 @@ from cljax.cli._requests import Request
 from cljax.cli._side_by_side import train_all
 from cljax.models._export import check_export
 from cljax.recipes._build import check_before_reading
+from cljax.recipes._corrections import corrections_since
+from cljax.recipes._fitted import fitted
 from cljax.recipes._rate_search import has_rate
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import check_effect
@@ -42,7 +45,7 @@ from cljax.training._checkpoint.store import about
 from cljax.training._memory import check_state
 from cljax.training._parallel.placement import Placement
 
-_COMPARISON = ("efc", "sgd", "slda")
+_SAME_READING = {"same_reading": True}  # or `why_outdated` would have refused the stored run
 
 
 def run_command(args: argparse.Namespace) -> int:
@@ -78,8 +81,7 @@ def _prepare(args: argparse.Namespace, lock: contextlib.ExitStack) -> tuple[list
     jobs, found = Jobs(streams := Streams(args.data_dir)), None
     with failing_together(args):
         requests = _checked_requests(args, jobs)
-        if args.tune_rate:
-            requests = _rates.asking_for_search(requests, streams, args)
+        requests = _rates.asking_for_search(requests, streams, args)
         if leads():
             kind = "repeat" if args.repeat else "tuned" if args.tune_rate else ""
             path, configs = locate_runs(requests, jobs, args.out, kind)
@@ -90,9 +92,9 @@ def _prepare(args: argparse.Namespace, lock: contextlib.ExitStack) -> tuple[list
         folder = Folder(locate(path), [config["method"] for config in configs])
         if leads():
             lock.enter_context(locked(folder.path))
-            if args.tune_rate:
-                requests, chosen = _rates.searched(folder, requests, chosen, jobs, args)
-            folder.claim([job.as_stored(r) for job, r in zip(chosen, requests, strict=True)])
+            requests, chosen = _rates.searched(folder, requests, chosen, jobs, args)
+            runs = [job.as_stored(r) for job, r in zip(chosen, requests, strict=True)]
+            folder.claim(runs, [job.stream for job in chosen])
             tell_of_kept_values(folder.path, requests, [job.config for job in chosen])
             tell_of_data(configs[0], streams)
     return chosen, folder
@@ -100,12 +102,13 @@ def _prepare(args: argparse.Namespace, lock: contextlib.ExitStack) -> tuple[list
 
 def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
     request, repeated = _requests.repeated(args) if args.repeat else (None, {})
-    requests = [request] if request else _requests.requests(args, _COMPARISON)
+    requests = [request] if request else run_requests(args)
     placement = Placement(args.devices, args.spread, len(requests[0].config["seeds"]))
     number("--checkpoint-every", args.checkpoint_every)
     memory(args)
     for config, *_ in requests:
         check_before_reading(config)
+    requests = [r._replace(config=fitted(r.config, jobs.streams)) for r in requests]
     for config, given, _ in requests:
         with _warnings.held(f"{config['method']}: "):
             check_effect([config], jobs.of(config).stream, refuse=given is not None)
@@ -113,15 +116,21 @@ def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
             check_export(jobs.of(config).plan.model, args.out or "runs")
         check_state(jobs.of(config).plan.outline.state, len(config["seeds"]), placement)
     if repeated:
-        job = jobs.of(requests[0].config)
-        if repeated["data_checksum"] != job.checksum:
-            raise InputError(f"The data is not that of {args.repeat}: its checksum differs.")
-        if repeated.get("code", job.code) != job.code:
-            message = (
-                f"Your own code, or the version of cljax or JAX, is not that of {args.repeat}."
-            )
-            warnings.warn(message, stacklevel=1)
+        _check_repeatable(args.repeat, repeated, requests[0], jobs.of(requests[0].config))
     return requests
+
+
+def _check_repeatable(where: str, results: dict[str, Any], request: Request, job: Job) -> None:
+    stored = as_described(results, results["data_checksum"])
+    if why := why_outdated(stored, job.as_stored(request), job.stream, where):
+        remedy = "Leave out --repeat to train on what is here"
+        revision = results.get("weights", {}).get("revision")
+        if revision and revision != job.dependencies["weights"].get("revision"):
+            name = str(results["config"]["weights"]).partition("@")[0]
+            remedy = f"Add --set weights={name}@{revision}"
+        raise InputError(f"{where} {why}. {remedy}.")
+    for correction in corrections_since(results | _SAME_READING):
+        warnings.warn(f"The figures will differ from those of {where}: {correction}", stacklevel=1)
 
 
 def _confusions(job: Job, states: Any) -> list[jax.Array]:
@@ -145,18 +154,19 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
     resumes = leads() and not args.no_checkpoint and folder.checkpoint(name).exists()
     begun = about(folder.checkpoint(name)) if resumes else None  # `claim` has checked it
     inherited = first_release_doubts(config) if begun and "build" not in begun else []
+    inherited += corrections_since(begun | _SAME_READING) if begun else []
     started = time.monotonic() - (earlier.get("seconds", 0) if resumes else 0)
     placement = Placement(args.devices, args.spread, len(config["seeds"]))
     source: dict[str, Any] = {"data_checksum": job.checksum, "placement": placement.describe()}
     source |= {"scored_checksum": scored_checksum(stream, config["evaluate_on"])}
     if isinstance(job.to_train_on, list):
         source |= {"classes_by_seed": plain([own.classes for own in job.to_train_on])}
-    source |= {"code": job.code} if job.code else {}
+    source |= job.dependencies
     source |= {"rate_search": job.rate_search} if job.rate_search else {}
 
     def unlearnt(result: training.Result) -> list[str]:
         can_search = has_rate(config) and not job.rate_search
-        return first_task_doubts(stream, result, can_search)
+        return first_task_doubts(stream, result, can_search, config)
 
     def keep(result: Any, error: str | None = None, cost: Any = None) -> dict[str, Any]:
         """A run that starts afresh replaces finished results only once it has finished itself."""
@@ -202,6 +212,7 @@ def _train(folder: Folder, args: argparse.Namespace, job: Job, check: Any) -> di
             export_seeds(job, states.params, folder.results_file(name).parent, replace=trained)
     if not trained and earlier.get("cost"):  # with the versions and the device that made them
         logging.getLogger("cljax").info("%s had finished. Another --out trains it again.", name)
+        earlier |= _SAME_READING
         doubts = [*doubts_of(earlier), *doubts_to_store(config, stream, result.info)]
         doubts += unlearnt(result)
         return earlier | {"warnings": list(dict.fromkeys(doubts))}

@@ -19,7 +19,9 @@ from cljax.cli._machine import failing_together, from_leader, leads, memory
 from cljax.cli._requests import Request
 from cljax.cli._sweep_file import SweepFile
 from cljax.recipes._config import override
+from cljax.recipes._fitted import fitted
 from cljax.recipes._objective import parse
+from cljax.recipes._rate_search import lacks_a_tuned_rate
 from cljax.recipes._setting import spell
 from cljax.recipes._stream import Streams
 from cljax.recipes._sweep import Sweep, checked_points
@@ -57,7 +59,7 @@ def _sweep(args: argparse.Namespace, lock: contextlib.ExitStack) -> int:
 
     if file:
         tell_of_kept_values(file.path, [request], [config])
-        tell_of_data(override(config, points[0]), streams)
+        tell_of_data(fitted(override(config, points[0]), streams), streams)
     if sweep:
         sweep.run(keep, memory=memory(args), devices=args.devices, progress=config["method"])
     if not file:
@@ -100,6 +102,8 @@ def _run_command(
         words += [f"--{flag}", config[flag]] if config[flag] else []
     words += ["--data-dir", str(args.data_dir)] if args.data_dir else []
     kept = {name: value for name, value in config.items() if value != plain(request.config[name])}
+    if lacks_a_tuned_rate(config):  # or the run would search for another
+        kept["learning_rate"] = config["learning_rate"]
     for name, value in {**kept, **(request.given or {}), **best}.items():
         if name not in ("seeds", "evaluate_on", "validation"):
             words += ["--set", f"{name}={spell(value)}"]

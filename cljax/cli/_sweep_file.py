@@ -6,21 +6,33 @@ from typing import Any
 
 from etils import epath
 
+from cljax import data
 from cljax._errors import InputError
 from cljax._files import damaged, locate, plain, read_json, write_json
-from cljax.cli._earlier import OTHER, Earlier, command_record, earlier, likeness, tell_of_other
+from cljax.cli._dependencies import Dependencies, has_own_code, has_weights
+from cljax.cli._earlier import (
+    OTHER,
+    Earlier,
+    as_described,
+    command_record,
+    earlier,
+    likeness,
+    tell_of_outdated,
+    why_outdated,
+)
 from cljax.cli._folder import check_same, default_folder, default_folders
-from cljax.cli._own_code import code_hash, has_own_code, same_code
 from cljax.cli._requests import Request
-from cljax.recipes._build import build_method
+from cljax.recipes._build import dry_run
 from cljax.recipes._config import override
+from cljax.recipes._fitted import fitted
 from cljax.recipes._general import GENERAL
-from cljax.recipes._network import make_model
 from cljax.recipes._objective import parse
 from cljax.recipes._stored import without_later_settings
 from cljax.recipes._stream import Streams
 from cljax.report._results import FORMAT, provenance
 from cljax.training._sweep import rank
+
+_BY_POINT = ("data", "weights", "code")  # a record has these for each model and stream in its grid
 
 
 class SweepFile:
@@ -47,14 +59,16 @@ class SweepFile:
         self.trials: list[dict[str, Any]] = []
         self._found = self._read()
         if old := self._found:
-            check_same(self.path, "sweep", stored := _earlier(old), self._run)
+            check_same(
+                self.path, "sweep", stored := _earlier(old), self._run, self._stream(self.config)
+            )
             if changed := [name for name in self._plan if old.get(name) != self._plan[name]]:
                 what = {"swept": "grid over other settings"}.get(changed[0], changed[0])
                 raise InputError(
                     f"{self.path} holds a sweep with another {what}. Choose another --out."
                 )
-            code = (stored.command.get("code") or {}) | self._run.command["code"]
-            command = stored.command and stored.command | {"code": code}
+            hashes = {k: stored.command.get(k, {}) | self._run.command[k] for k in _BY_POINT}
+            command = stored.command and stored.command | hashes
             self._run, self.trials = self._run._replace(command=command), old["trials"]
 
     def pending(self) -> list[dict[str, Any]]:
@@ -78,29 +92,27 @@ class SweepFile:
         return found
 
     def _locate(self, out: str | None) -> tuple[epath.Path, dict[str, Any]]:
-        today, candidates = self._request.config, []
+        today, candidates, outdated = self._request.config, [], {}
         for folder in default_folders([today], "sweep") if out is None else [locate(out)]:
             with contextlib.suppress(InputError, OSError):
                 old = read_json(file := folder / "sweep.json", "config", FORMAT)
                 if all(old.get(name) == value for name, value in self._plan.items()):
                     candidates.append((likeness(self._request, _earlier(old)), file, _earlier(old)))
-        changed = None
         for alike, file, stored in sorted(candidates, key=lambda candidate: candidate[0]):
             if alike == OTHER:
                 break
-            now = self._describe(stored.config)
-            same = stored.checksum == now.checksum
-            if out is not None or (same and same_code(stored.command, now.command["code"], file)):
+            now, stream = self._describe(stored.config), self._stream(stored.config)
+            if out is not None or not (why := why_outdated(stored, now, stream, file)):
                 return file, stored.config
-            changed = file, "code of your own" if same else "data"
+            outdated[file.parent] = why
         if out is not None:
             return locate(out) / "sweep.json", today
-        if changed:
-            tell_of_other(*changed)
+        for folder, why in list(outdated.items())[-1:]:
+            tell_of_outdated(folder, why)
         run = self._describe(today)
         named = self._identity(run._replace(config=without_later_settings(run.config)))
         named |= {"code": run.command["code"]} if run.command["code"] else {}
-        return default_folder([today], "sweep", named) / "sweep.json", today
+        return default_folder([today], "sweep", named, outdated) / "sweep.json", today
 
     def _identity(self, run: Earlier) -> dict[str, Any]:
         checksum = {"data_checksum": run.checksum} if run.checksum else {}
@@ -108,26 +120,33 @@ class SweepFile:
 
     def _describe(self, config: dict[str, Any]) -> Earlier:
         if (key := repr(sorted(plain(config).items()))) not in self._described:
-            own_file = config["data"] is not None  # which may change
+            own_file = config["data"] is not None
             checksum = self._streams.checksum(config) if own_file else None
-            command = command_record(self._request, self._code(config))
+            command = command_record(self._request, self._dependencies(config))
             self._described[key] = earlier(config, checksum, command)
         return self._described[key]
 
-    def _code(self, config: dict[str, Any]) -> dict[str, str]:
-        """A hash of the user's own, for each model and stream in the grid."""
-        shaping = ["model", *(name for name, setting in GENERAL.items() if setting.group == "data")]
-        hashes: dict[str, str] = {}
-        for point in self._points:
-            part = {name: value for name, value in point.items() if name in shaping}
-            if repr(part) not in hashes and has_own_code(base := override(config, part)):
-                stream = self._streams.stream(base)
-                model = make_model(base, stream.num_classes, stream.spec)
-                hashes[repr(part)] = code_hash(
-                    build_method(base, stream.num_classes, model), stream.spec
-                )
-        return hashes
+    def _stream(self, config: dict[str, Any]) -> data.Stream:
+        return self._streams.stream(override(config, self._points[0]))
+
+    def _dependencies(self, config: dict[str, Any]) -> dict[str, Any]:
+        shaping = ["model", "eval_metrics", *(k for k, s in GENERAL.items() if s.group == "data")]
+        parts = [{k: value for k, value in point.items() if k in shaping} for point in self._points]
+        found: dict[str, Any] = {key: {} for key in _BY_POINT}
+        dependencies = Dependencies()
+        for name, part in {repr(part): part for part in parts}.items():
+            own = fitted(override(config, part), self._streams)
+            found["data"][name] = self._streams.checksum(own)
+            if has_weights(own) or has_own_code(own):
+                stream = self._streams.stream(own)
+                record = dependencies.of(own, stream, dry_run(own, stream))
+                if "code" in record:
+                    found["code"][name] = "".join(record["code"].values())
+                    found["source"] = record["source"]
+                if "weights" in record:
+                    found["weights"][name] = record["weights"]
+        return found
 
 
 def _earlier(stored: Mapping[str, Any]) -> Earlier:
-    return earlier(stored["config"], stored.get("data_checksum"), stored.get("command"))
+    return as_described(stored, stored.get("data_checksum"))

@@ -10,14 +10,16 @@ from cljax import _checks, data, methods, models, training
 from cljax._errors import InputError
 from cljax.methods._core.hooks import why_boundaries
 from cljax.recipes._benchmarks import TEXT
+from cljax.recipes._fitted import fitted, with_steps
 from cljax.recipes._general import GENERAL
 from cljax.recipes._measure import make_monitor, measure
 from cljax.recipes._methods import mechanisms_by_entry
 from cljax.recipes._network import check_model, make_model
 from cljax.recipes._optimizer import DECAYS, make_decay, make_optimizer
-from cljax.recipes._setting import Config
+from cljax.recipes._setting import Config, is_auto
 from cljax.recipes._stored import upgrade
-from cljax.recipes._text import check_text
+from cljax.recipes._stream import Streams
+from cljax.recipes._text import MOST_STEPS, check_text
 from cljax.recipes._validation import check_effect, check_requirements, check_values
 from cljax.training._evaluate import held_out
 from cljax.training._memory import check_arrays, check_size, size_of
@@ -38,6 +40,8 @@ def make_method(config: Config, num_classes: int, spec: data.Spec | None = None)
     check_requirements(config, "data", "model", "optimiser")
     check_values(config, "model", "optimiser")
     check_text(config)
+    if is_auto(config["steps"]):  # a schedule spans them
+        config = fitted(config, Streams(None)) if config["data"] else _with_most_steps(config)
     method = build_method(config, num_classes, make_model(config, num_classes, spec))
     check_effect([config], refuse=False)
     return method
@@ -50,6 +54,7 @@ def training_options(config: Config, stream: data.Stream) -> dict[str, Any]:
     """
     config = upgrade(config)
     check_requirements(config, "evaluation")
+    config = with_steps(config, stream) if config["data"] else _with_most_steps(config)
     options = _options(config, stream)
     check_effect([config], stream, refuse=False)
     return options
@@ -62,7 +67,7 @@ def check_before_reading(config: Config) -> None:
     check_text(config)
     check_requirements(config, *groups)
     check_model(config)
-    reason = why_boundaries(_mechanisms(config))
+    reason = why_boundaries(_mechanisms(_with_most_steps(config)))
     if reason and not config["boundaries"]:
         raise InputError(f"With boundaries=false, {config['method']} cannot run. {reason}")
     make_optimizer(config, models.identity(1))
@@ -107,6 +112,7 @@ class Plan(NamedTuple):
 
 def dry_run(config: Config, stream: data.Stream) -> Plan:
     """Builds a run, and raises now what would go wrong in starting or measuring it."""
+    config = with_steps(config, stream)
     model = make_model(config, stream.num_classes, stream.spec)
     method, options = (
         build_method(config, stream.num_classes, model),
@@ -121,6 +127,11 @@ def dry_run(config: Config, stream: data.Stream) -> Plan:
     check_arrays(traced.jaxpr, "One of the model's arrays")
     jax.eval_shape(lambda result: measure(config, result), outline)
     return Plan(model, method, options, outline)
+
+
+def _with_most_steps(config: Config) -> Config:
+    """Where there is no data for "auto" to follow."""
+    return {**config, "steps": MOST_STEPS} if is_auto(config["steps"]) else config
 
 
 def _mechanisms(config: Config) -> list[methods.Mechanism]:

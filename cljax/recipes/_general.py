@@ -16,7 +16,7 @@ from cljax.optim._cyclic import MODES
 from cljax.recipes import _when
 from cljax.recipes._benchmarks import KINDS, TEXT
 from cljax.recipes._optimizer import DECAYS
-from cljax.recipes._setting import Config, Setting, choice, count, number, optional
+from cljax.recipes._setting import Config, Setting, choice, count, number, optional, or_auto
 
 RESNETS = ("resnet18", "pretrained")
 _PRETRAINED_ONLY = ("normalize", "pretrained"), ("backbone", "shared")
@@ -87,19 +87,17 @@ _DATA = [
         own_data=True,
     ),
     Setting(
-        "reader",
-        2,
-        "how your data is read and scaled: 2, or 1 to repeat runs stored without this setting",
-        number(least=1, most=2),
+        "keep_columns",
+        None,
+        "columns of your table that are inputs, although they look like identifiers",
         kinds=KINDS,
         own_data=True,
-        before=1,
     ),
     Setting(
         "tasks",
         5,
-        "how many tasks (all but rotated), or the classes in each, such as 6,2,2 (split)",
-        _check_tasks,
+        "how many tasks, or auto (all but rotated); or the classes in each, such as 6,2,2 (split)",
+        or_auto(_check_tasks),
         kinds=("split", "permuted", "blurry"),
     ),
     Setting(
@@ -162,7 +160,7 @@ _DATA = [
     Setting(
         "test_share",
         0.1,
-        "the share of each task's documents to test on (text)",
+        "the share of each task's text to test on, unless it has its own test split (text)",
         number(positive=True, most=0.9),
         kinds=(TEXT,),
     ),
@@ -226,7 +224,7 @@ _DATA = [
     Setting(
         "weights",
         WEIGHTS,
-        "a pretrained ResNet-18, ViT, DINOv2 or Llama: a folder, a file or a Hugging Face name",
+        "a pretrained ResNet-18, ViT, DINOv2 or Llama: a path, or Hugging Face's NAME[@REVISION]",
         requires=(
             "pretrained, or features=true",
             lambda c: c["model"] == "pretrained" or c["features"],
@@ -636,7 +634,7 @@ _TRAINING = [
     Setting(
         "shuffle",
         True,
-        "false keeps the order of each task's examples",
+        "false keeps the order of each task's examples, and holds the last ones out",
         flag,
         applies=[
             (
@@ -690,8 +688,8 @@ _TRAINING = [
     Setting(
         "steps",
         None,
-        "training steps for each task, instead of epochs",
-        optional(count()),
+        "training steps for each task, instead of epochs; auto follows the size of a text",
+        or_auto(optional(count())),
         implies=_replaces("steps", "epochs"),
     ),
 ]

@@ -6,23 +6,30 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from cljax import data, methods, training
 from cljax._errors import InputError
+from cljax.recipes._benchmarks import TEXT, parse_benchmark
 from cljax.recipes._build import build_method, check_before_reading, dry_run
 from cljax.recipes._config import override
+from cljax.recipes._fitted import fitted
 from cljax.recipes._general import GENERAL
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import as_released, upgrade
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import has_effect
+from cljax.training._stage import Stages
 
 RATES = ("learning_rate", "peak_rate")  # the settings that a multiplier changes
 _MULTIPLIERS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 _BEYOND = {0.1: (0.003, 0.01, 0.03), 30.0: (100.0, 300.0, 1000.0)}  # tried if that edge wins
 _SEED = 100  # not among those that runs usually report
-_TASKS = 2
+# On how many tasks it trains. Unless a user asks, no later task may decide the first's rate.
+BY_DEFAULT, ASKED_FOR = 1, 2
+_TUNED_DATA = ("digits", "mnist")
+_MOST_STEPS, _MOST_FLOPS = 200_000, 2e12  # of a cheap search: a minute or so on two cores
 
 
 class RateSearch(NamedTuple):
@@ -31,6 +38,7 @@ class RateSearch(NamedTuple):
     multiplier: float
     multipliers: list[float]
     scores: list[float]  # NaN where training diverged
+    tasks: int
 
 
 def tune_rate(
@@ -50,12 +58,36 @@ def tune_rate(
     config = upgrade(config)
     check_before_reading(config)
     if has_rate(config):
-        config |= multiplied(config, search_rate(config, Streams(data_dir), progress).multiplier)
+        streams = Streams(data_dir)
+        search = search_rate(fitted(config, streams), streams, progress)
+        config |= multiplied(config, search.multiplier)
     return as_released(config["method"], config)
 
 
 def has_rate(config: Config) -> bool:
     return any(config[name] for name in RATES) and has_effect("learning_rate", config)
+
+
+def lacks_a_tuned_rate(config: Config) -> bool:
+    """Whether its default was chosen on other inputs. A preset's and a text's suit their own."""
+    kind, name = parse_benchmark(config["benchmark"])
+    borrowed = name not in _TUNED_DATA or config["features"]
+    return borrowed and kind != TEXT and config["preset"] is None and has_rate(config)
+
+
+def is_cheap(config: Config, streams: Streams) -> bool:
+    """Whether a search on the first task is. That is counted, so every machine decides alike."""
+    try:
+        config, stream = searched_part(config, streams, BY_DEFAULT)
+        plan = dry_run(config, stream)
+    except InputError:  # the run itself is sound, so there are too few examples to hold some out
+        return False
+    stages = Stages(plan.method, stream, **plan.options)
+    if (steps := len(_MULTIPLIERS) * sum(stages.totals)) > _MOST_STEPS:
+        return False
+    state = jax.tree.map(jnp.zeros_like, plan.outline.state)
+    cost = training.cost(plan.method, state, stream, max(stages.batch_sizes))
+    return steps * cost.flops_per_step <= _MOST_FLOPS
 
 
 def multiplied(config: Config, multiplier: float) -> dict[str, float]:
@@ -64,10 +96,10 @@ def multiplied(config: Config, multiplier: float) -> dict[str, float]:
 
 
 def search_rate(
-    config: Config, streams: Streams, progress: bool | str, **options: Any
+    config: Config, streams: Streams, progress: bool | str, tasks: int = ASKED_FOR, **options: Any
 ) -> RateSearch:
     """`options` are those of `training.sweep`."""
-    config, stream = searched_part(config, streams)
+    config, stream = searched_part(config, streams, tasks)
     plan = dry_run(config, stream)
 
     def make(multiplier: Any) -> methods.Method:
@@ -92,18 +124,21 @@ def search_rate(
     if best in (min(scores), max(scores)):
         warnings.warn(
             f"The best multiplier of {method}'s rate, {best:g}, is at the edge of the search. A "
-            "better one may lie beyond: give the rate that it found, and search again.",
+            "better one may lie beyond: give the rate that it found, with --tune-rate.",
             stacklevel=1,
         )
-    return RateSearch(best, sorted(scores), [scores[m] for m in sorted(scores)])
+    return RateSearch(best, sorted(scores), [scores[m] for m in sorted(scores)], tasks)
 
 
-def searched_part(config: Config, streams: Streams) -> tuple[dict[str, Any], data.Stream]:
-    """A search's config and stream: two tasks, scored on validation data, with no curves."""
+def searched_part(
+    config: Config, streams: Streams, tasks: int = ASKED_FOR
+) -> tuple[dict[str, Any], data.Stream]:
+    """A search's config and stream: the first tasks, scored on validation data, with no curves."""
     unwatched = {k: s.default for k, s in GENERAL.items() if s.group == "evaluation"}
     config = override({**config, **unwatched}, {"evaluate_on": "validation"})
     stream = streams.stream(config)
-    first = list(dict.fromkeys(task for stage in stream.schedule for task in stage))[:_TASKS]
+    tasks = ASKED_FOR if len(stream.schedule[0]) > 1 else tasks  # both are the first stage's
+    first = list(dict.fromkeys(task for stage in stream.schedule for task in stage))[:tasks]
     stages = next(i for i, stage in enumerate(stream.schedule) if first[-1] in stage) + 1
     if np.ndim(config["batch_size"]):
         config["batch_size"] = config["batch_size"][:stages]

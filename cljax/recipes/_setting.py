@@ -13,6 +13,7 @@ from cljax.recipes._benchmarks import KINDS, TEXT
 Config: TypeAlias = Mapping[str, Any]
 Check: TypeAlias = Callable[[str, Any], None]
 NAMES = ("method", "benchmark", "scenario", "preset", "seeds")  # the keys that are not settings
+AUTO = "auto"  # a value that follows the data, once that has been read
 _DEFAULT: Any = object()
 
 
@@ -60,6 +61,10 @@ def same_value(value: Any, other: Any) -> bool:
     return not is_traced((value, other)) and plain(value) == plain(other)
 
 
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == AUTO
+
+
 def spell(value: Any) -> str:
     """As `--set` would take it."""
     if isinstance(value, list | tuple):
@@ -89,3 +94,7 @@ def choice(*known: str) -> Check:
 
 def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
+
+
+def or_auto(check: Check) -> Check:
+    return lambda name, value: None if is_auto(value) else check(name, value)

@@ -17,6 +17,7 @@ from cljax.recipes._general import GENERAL, with_implications
 from cljax.recipes._methods import is_registered, key_of
 from cljax.recipes._setting import Config, Setting, same_value
 
+_REMOVED = ("reader",)  # it chose between two readings of a user's files
 _FORMAT_1_CHOICES = {
     "model": ("mlp", "convnet", "resnet18", "pretrained", "identity"),
     "backbone": ("trained", "frozen"),
@@ -26,8 +27,9 @@ _FORMAT_1_CHOICES = {
 def upgrade(config: Config) -> dict[str, Any]:
     """Its own values, and for each setting added since, the one that leaves the run as it was."""
     config = set_apart(config["method"], config)
-    absent = {name: s.when_absent for name, s in _records(config).items() if name not in config}
-    return {**config, **absent}
+    records = _records(config)
+    kept = {k: value for k, value in config.items() if k in records or k not in _REMOVED}
+    return kept | {name: s.when_absent for name, s in records.items() if name not in config}
 
 
 def without_later_settings(config: Config) -> dict[str, Any]:

@@ -9,11 +9,11 @@ from cljax import _checks, data, models
 from cljax._errors import InputError
 from cljax._files import on_disk
 from cljax.data._builders import shuffled_classes
+from cljax.data._corpus import is_corpus
 from cljax.data._dataset import replaced
-from cljax.data._documents import is_corpus
 from cljax.data._read import read_files
 from cljax.data._sources import BUILT_IN
-from cljax.data._stack import PARTS
+from cljax.data._stream import PARTS, scaled_by_first_stage
 from cljax.models._checkpoint import is_transformer
 from cljax.recipes._benchmarks import CUSTOM, TEXT, parse_benchmark
 from cljax.recipes._general import GENERAL
@@ -155,7 +155,7 @@ def _streams_of(config: Config, dataset: data.Dataset) -> list[data.Stream]:
     def sharing(stream: data.Stream) -> data.Stream:
         pairs = {name: (getattr(stream, name), getattr(first, name)) for name in PARTS}
         parts = {k: own and own.replace(_source=x._source) for k, (own, x) in pairs.items()}
-        return dataclasses.replace(stream, **parts)
+        return scaled_by_first_stage(dataclasses.replace(stream, **parts))
 
     return [first, *map(sharing, streams)]  # one copy of the inputs, however many seeds
 
@@ -196,7 +196,8 @@ def scheduled(stream: data.Stream, schedule: Any) -> data.Stream:
     if isinstance(schedule, str):
         _checks.choice("schedule", schedule, ("joint", "cumulative"))
         return stream.joint() if schedule == "joint" else stream.cumulative()
-    return stream if schedule is None else stream.reschedule(schedule)
+    # A run starts from nothing, so no task that its schedule leaves out has been learnt.
+    return stream if schedule is None else scaled_by_first_stage(stream.reschedule(schedule))
 
 
 def _key(config: Config, without: tuple[str, ...] = ()) -> str:

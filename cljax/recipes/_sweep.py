@@ -13,6 +13,7 @@ from cljax._errors import InputError
 from cljax.recipes._build import Plan, build_method, check_before_reading, dry_run
 from cljax.recipes._config import by_key, override
 from cljax.recipes._defaults import records_of
+from cljax.recipes._fitted import fitted
 from cljax.recipes._objective import make_objective, parse
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import as_released, upgrade
@@ -128,7 +129,7 @@ class Sweep:
     def _train(
         self, points: list[Point], traced: list[str], plan: Plan, keep: Any, options: Any
     ) -> None:
-        config = override(self._config, points[0])
+        config = fitted(override(self._config, points[0]), self._streams)
         stream: data.Stream = self._streams.stream(config)
 
         def make(**settings: Any) -> methods.Method:
