@@ -59,7 +59,9 @@ def blurry(
     order, rng = shuffled_classes(dataset, seed), seeded(seed, 4)
     num_tasks = task_count(num_tasks, len(order), "class")
     if num_tasks > len(order):
-        raise InputError(f"{len(order)} classes cannot be split into {num_tasks} tasks. Choose fewer.")
+        raise InputError(
+            f"{len(order)} classes cannot be split into {num_tasks} tasks. Choose fewer."
+        )
     places, disjoint = np.arange(len(order)), round(disjoint_share * len(order))
     homes = (2 * places + 1) * num_tasks // (2 * len(order))
     if blur == "si":

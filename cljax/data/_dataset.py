@@ -203,7 +203,9 @@ def check_width(x: Any, name: str) -> None:
     if x.dtype.kind in "iu" and (narrow := jax.dtypes.canonicalize_dtype(x.dtype)) != x.dtype:
         beyond = [v for v in (x.min(), x.max()) if v.astype(narrow) != v]
         if beyond:
-            raise InputError(f"{name} holds {beyond[0]}, which does not fit {narrow}. Scale it down.")
+            raise InputError(
+                f"{name} holds {beyond[0]}, which does not fit {narrow}. Scale it down."
+            )
 
 
 def check_fits(size: int, what: str, remedy: str = _MAP_IT) -> None:

@@ -3,6 +3,7 @@
 import collections
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,10 +16,11 @@ from cljax.data._dataset import Dataset, inputs_of, map_inputs, pieces, replaced
 from cljax.data._folders import Prepare, Reading, read_folders
 from cljax.data._image_layout import has_images
 from cljax.data._named_arrays import array_files, name_a_dataset, read_archive, read_mapped
-from cljax.data._parts import part_named, visible
+from cljax.data._parts import PARTS, is_holdout, part_named, visible
 from cljax.data._resize import resized
 
-_TABLES = (".csv", ".tsv", ".tab", ".txt", ".data")
+_TABLES = (".csv", ".tsv", ".parquet", ".pq")
+_MAYBE_TABLES = (".tab", ".txt", ".data", ".dat")  # in a folder, these may be anything
 _ADVICE = {
     **dict.fromkeys((".xlsx", ".xls", ".xlsm", ".ods", ".numbers"), "Save the sheet as CSV"),
     ".npy": "It is one array. Name a folder with x.npy and y.npy, or save both in an .npz",
@@ -49,12 +51,16 @@ def read(
         such as `models.pretrained_preprocessing(weights).of_picture`.
       on_host: Whether images are decoded and resized a batch at a time, whenever they are read.
         Those that would fill half of the memory always are. Index such inputs to get an array.
+      keep_columns: A table's columns that are inputs, though they look like identifiers or a split.
       shuffle: False says that the examples are in order of time, so that the last are held out.
     """
     _checks.flag("on_host", on_host)
     if prepare and image_size is not None:
         raise InputError("Give image_size or prepare, not both.")
-    return read_files(path, image_size, label, prepare, 0 if on_host else None, shuffle=shuffle)
+    most = 0 if on_host else None
+    return read_files(
+        path, image_size, label, prepare, most, keep_columns=keep_columns, shuffle=shuffle
+    )
 
 
 def read_files(
@@ -74,12 +80,15 @@ def read_files(
         raise InputError(f"There is no {path}.")
     arrays = array_files(path)
     tables = _tables(path) if not name_a_dataset(arrays, label) else {}
+    if keep_columns and not tables:
+        raise InputError(f"keep_columns is for a table, and {path} is none.")
     if arrays and not tables and (name_a_dataset(arrays, label) or not has_images(path)):
         dataset = read_mapped(path, arrays, label, shuffle)
     elif tables:
         from cljax.data._tables import read_tables  # pyarrow is slow to import
 
-        dataset = read_tables(tables, label)
+        kept = [keep_columns] if isinstance(keep_columns, str) else keep_columns or ()
+        dataset = read_tables(tables, label, [str(name).strip() for name in kept], shuffle)
     elif path.is_dir():
         if label is not None:
             raise InputError(f"The labels of {path} are its folders' names. Leave label out.")
@@ -94,20 +103,26 @@ def read_files(
     return resized(replaced(dataset, _origin="files"), image_size, most_bytes)
 
 
-def _tables(path: Path) -> dict[str, Path]:
-    """By part. In a folder, their names must say which, unless there is only one."""
+def _tables(path: Path) -> dict[Path, str]:
+    """With their parts, training's first. In a folder, names say which, unless there is one."""
     if not path.is_dir():
-        return {"train": path} if _suffix(path) in _TABLES else {}
-    files = [file for file in visible(path) if _suffix(file) in _TABLES[:2]]
+        return {path: "train"} if _suffix(path) in _TABLES + _MAYBE_TABLES else {}
+    files = [file for file in visible(path) if _suffix(file) in _TABLES]
     if not files or has_images(path):
         return {}
-    named = [(part, file) for file in files if (part := part_named(file.name))]
-    if len(files) > 1 and ("train" not in dict(named) or len(dict(named)) < len(named)):
+    if len(files) == 1:
+        return {files[0]: "train"}
+    named = {file: part for part in PARTS for file in files if part_named(file.name) == part}
+    held = [file for file in files if file not in named and is_holdout(file.name)]
+    if held and "test" not in named.values():
+        raise InputError(f"{held[0]} may be for tests or for validation. Name it test or val.")
+    wholes = {re.sub(r"-\d+-of-\d+", "", file.name) for file in named}  # shards count as one
+    if "train" not in named.values() or len(wholes) > len(set(named.values())):
         raise InputError(
             f"{path} has the tables {', '.join(file.name for file in files[:5])}. Name one of "
             "them, or keep one train.csv and one test.csv there."
         )
-    return dict(named) if len(files) > 1 else {"train": files[0]}
+    return named
 
 
 def _suffix(file: Path) -> str:

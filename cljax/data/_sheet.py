@@ -1,4 +1,4 @@
-"""A table's named columns, from one file or from a file for each part."""
+"""A table's named columns, from one file or from several."""
 
 import re
 import unicodedata
@@ -10,44 +10,59 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cljax._errors import InputError
-from cljax.data._cells import Column, as_column, read_cells
+from cljax.data._column import Column
+from cljax.data._delimited import read_cells
+from cljax.data._parquet import read_parquet
 
-_MISSING = r"^(|\?|n/?a|nan|null|<na>|#[a-z/0]+[!?]|#n/a)$"
+_HEAD = 200  # rows of numbers that show whether the first is a header
 
 
 class Sheet(NamedTuple):
     """The rows that hold anything, without the header."""
 
     columns: dict[str, Column]
-    files: np.ndarray  # [row]: the path that it is from
+    paths: list[Path]
+    files: np.ndarray  # [row]: which of the paths it is from
     numbers: np.ndarray  # [row]: its number there, as a spreadsheet shows it
-    delimiter: str
+    delimiter: str = ","
+    has_header: bool = True
 
     def place(self, name: str, row: int) -> str:
-        return f"{self.files[row]}, row {self.numbers[row]}, column {name!r}"
+        return f"{self.paths[self.files[row]]}, row {self.numbers[row]}, column {name!r}"
+
+    def refuse(self, name: str, faulty: np.ndarray, why: str) -> None:
+        """Names the first of a column's cells in the rows that are `faulty`, if there is one."""
+        if len(rows := np.flatnonzero(faulty)):
+            text = self.columns[name].cell(rows[0])
+            cell = repr(text[:40]) if text else "an empty cell"
+            more = f" It is one of {len(rows)} such cells." if len(rows) > 1 else ""
+            raise InputError(f"{self.place(name, rows[0])}: {cell} {why}.{more}")
 
 
 def read_sheet(path: Path, label: str | None) -> Sheet:
     """Without a header, the columns are `column1`, `column2` and so on."""
-    cells, delimiter, first = read_cells(path)
+    if path.suffix.lower() in (".parquet", ".pq"):
+        named = read_parquet(path)
+        _check_size(path, rows := len(named[0][1]) if named else 0, len(named))
+        return Sheet(_by_name(named, path), [path], np.zeros(rows, int), np.arange(rows) + 1)
+    cells, numbers, delimiter, misfit = read_cells(path)
     filled = np.stack([pc.not_equal(column, "").to_numpy(False) for column in cells])
     filled[:, : np.argmax(filled.sum(0) > 1) * (len(cells) > 2)] = False  # a title has one cell
-    rows = np.flatnonzero(filled.any(0))
-    if len(rows) < 3 or filled.any(1).sum() < 2:
-        raise InputError(
-            f"{path} needs rows of examples, with a label and at least one other column. Part the "
-            "cells by commas, semicolons or tabs."
-        )
-    whole = {i: as_column(cells[i]).rows(rows) for i in np.flatnonzero(filled.any(1))}
-    header = _has_header(list(whole.values()), label)
-    columns: dict[str, Column] = {}
-    for i, column in whole.items():
-        name = unicodedata.normalize("NFC", column.cell(0)) if header else f"column{i + 1}"
-        name = name.removeprefix("# ") or f"Unnamed: {i}"  # as NumPy writes a header, and pandas
-        if name in columns:
-            raise InputError(f"{path} has two columns named {name!r}. Rename or remove one.")
-        columns[name] = column.rows(np.arange(header, len(rows)))
-    return Sheet(columns, np.full(len(rows) - header, path), first + rows[header:], delimiter)
+    _check_size(path, len(kept := np.flatnonzero(filled.any(0))), filled.any(1).sum())
+    whole = {int(i): cells[i] for i in np.flatnonzero(filled.any(1))}
+    if len(kept) < len(numbers):
+        whole = {i: column.take(kept) for i, column in whole.items()}
+    header = int(_has_header(list(whole.values()), label))
+    if misfit and not header:
+        raise misfit
+
+    def name(i: int) -> str:
+        given = whole[i][0].as_py() if header else f"column{i + 1}"
+        return given.removeprefix("# ") or f"Unnamed: {i}"  # as NumPy writes a header, and pandas
+
+    columns = _by_name([(name(i), column[header:]) for i, column in whole.items()], path)
+    numbers = numbers[kept[header:]]
+    return Sheet(columns, [path], np.zeros_like(numbers), numbers, delimiter, bool(header))
 
 
 def joined(sheets: list[Sheet]) -> Sheet:
@@ -56,37 +71,52 @@ def joined(sheets: list[Sheet]) -> Sheet:
     for other in sheets:
         if odd := first.columns.keys() ^ other.columns.keys():
             raise InputError(
-                f"Only one of {first.files[0]} and {other.files[0]} has the column {min(odd)!r}. "
+                f"Only one of {first.paths[0]} and {other.paths[0]} has the column {min(odd)!r}. "
                 "Give them the same ones."
             )
-    parts = ([sheet.columns[name] for sheet in sheets] for name in first.columns)
-    columns = [as_column(pa.concat_arrays([c.texts.take(c.places) for c in own])) for own in parts]
-    files, numbers = (np.concatenate([sheet[i] for sheet in sheets]) for i in (1, 2))
-    return Sheet(dict(zip(first.columns, columns, strict=True)), files, numbers, first.delimiter)
+
+    def column(name: str) -> Column:
+        own = [sheet.columns[name].cells for sheet in sheets]
+        if len({cells.type for cells in own}) > 1:
+            own = [cells.cast(pa.string()).fill_null("") for cells in own]
+        return Column(pa.concat_arrays(own))
+
+    return first._replace(
+        columns={name: column(name) for name in first.columns},
+        paths=[sheet.paths[0] for sheet in sheets],
+        files=np.concatenate([sheet.files + i for i, sheet in enumerate(sheets)]),
+        numbers=np.concatenate([sheet.numbers for sheet in sheets]),
+    )
 
 
-def is_text(column: Column) -> bool:
-    """A column whose filled cells are mostly numbers is one of numbers, with faults."""
-    words = ~column.numeric & ~missing(column)
-    outnumbered = column.numeric[column.places].sum() < words[column.places].sum()
-    return outnumbered and column.numeric.sum() <= max(10, words.sum())
+def _check_size(path: Path, rows: int, columns: int) -> None:
+    if rows < 2 or columns < 2:
+        raise InputError(
+            f"{path} needs rows of examples, with a label and at least one other column. Part the "
+            "cells by commas, semicolons, tabs or spaces."
+        )
 
 
-def missing(column: Column) -> np.ndarray:
-    """[text]: whether it is empty, or one of the usual marks for no value."""
-    return pc.match_substring_regex(column.texts, _MISSING, ignore_case=True).to_numpy(False)
+def _by_name(named: list[tuple[str, pa.Array]], path: Path) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for name, cells in named:
+        if (name := unicodedata.normalize("NFC", name)) in columns:
+            raise InputError(f"{path} has two columns named {name!r}. Rename or remove one.")
+        columns[name] = Column(cells)
+    return columns
 
 
-def _has_header(columns: list[Column], label: str | None) -> int:
-    """1 if a first cell is unlike the rest of its column, or the cells count the columns."""
-    tops = [column.cell(0) for column in columns]
-    for column, top in zip(columns, tops, strict=True):
-        if column.numeric[column.places[0]]:
-            continue
+def _has_header(columns: list[pa.Array], label: str | None) -> bool:
+    """Whether a first cell is unlike the rest of its column, or the cells count the columns."""
+    tops = Column(pa.concat_arrays([cells[:1] for cells in columns]))
+    texts = tops.cells.to_pylist()
+    for place in np.flatnonzero(~tops.numeric[tops.places]):
+        if texts[place] == label or not Column(columns[place][1:_HEAD]).is_text:
+            return True
+        column = Column(columns[place])
         alone = (column.places == column.places[0]).sum() == 1
-        few_valued = 2 * len(column.texts) <= len(column.places) + 2
-        if top == label or not is_text(column) or (alone and few_valued):
-            return 1
-    counted = [str(i) for i in range(len(tops) + 1)]
-    named = any(re.fullmatch("(?i)labels?|target|class", top) for top in tops)
-    return int(named or tops in (counted[:-1], counted[1:]))
+        if alone and 2 * len(column.texts) <= len(column.places) + 2:
+            return True
+    counted = [str(i) for i in range(len(texts) + 1)]
+    named = any(re.fullmatch("(?i)labels?|target|class", top) for top in texts)
+    return named or texts in (counted[:-1], counted[1:])
