@@ -39,6 +39,13 @@ def ranks_within(groups: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.zeros_like(groups, jnp.int32).at[order].set(ranks.astype(jnp.int32))
 
 
+def sizes_of_groups(groups: jax.Array) -> jax.Array:
+    """For each entry, how many have its value."""
+    ordered = jnp.sort(groups)
+    ends = [jnp.searchsorted(ordered, groups, side) for side in ("left", "right")]
+    return (ends[1] - ends[0]).astype(jnp.int32)
+
+
 def exact_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
     """`a @ b` in full precision, which is not a GPU's or a TPU's default."""
     return jnp.matmul(a, b, precision="highest")

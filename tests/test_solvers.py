@@ -112,6 +112,8 @@ def test_examples_stop_on_their_own_and_failures_get_no_gradient(x64):
     assert found.converged.tolist() == [True, True, False, False]
     assert found.steps[3] < found.steps[0] < found.steps[1] < found.steps[2] == 100
     gradient = jax.grad(lambda rates: solve(rates).value.sum())(rates)
+    np.testing.assert_allclose(gradient, [1 / 0.81, 4, np.nan, np.nan])
+    gradient = jax.grad(lambda rates: solve(rates, strict=False).value.sum())(rates)
     close(gradient, np.array([1 / 0.81, 4, 0, 0]))
     early = solve(rates, quorum=0.75)
     assert early.steps.max() == found.steps[1] and (early.value[:2] == found.value[:2]).all()

@@ -66,7 +66,11 @@ def setting_name(written: str) -> str:
 
 def _is_path(weights: str, folder: Path) -> bool:
     """Whether it names weights on the disk, as seen from `folder`, and none on Hugging Face."""
-    return (folder / weights).exists() or weights.startswith((".", "~")) or weights.endswith(".safetensors")
+    return (
+        (folder / weights).exists()
+        or weights.startswith((".", "~"))
+        or weights.endswith(".safetensors")
+    )
 
 
 def _is_plain(value: Any) -> bool:

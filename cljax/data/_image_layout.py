@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -102,12 +102,10 @@ def _refuse_splits_as_classes(root: Path) -> None:
 def _classes(part: Path) -> Labelled:
     if not (classes := _folders(part)):
         raise InputError(f"{part} must hold a folder of images for each class.")
-    below = Counter(name for folder in classes for name in _names_in(folder))
-    if len(shared := sorted(n for n in below if below[n] > 1 and not part_named(n))) > 1:
-        raise InputError(
-            f"The classes may be the folders in {part} ({classes[0].name}, {classes[1].name}), or "
-            f"those in each of them ({shared[0]}, {shared[1]}). {_ARRANGE}."
-        )
+    if nested := [folder for folder in classes if not all(map(part_named, _names_in(folder)))]:
+        names = ", ".join(folder.name for folder in classes[:4])
+        message = "The classes are the folders in %s (%s), not those in %s. %s."
+        _log.warning(message, part, names, nested[0].name, _ARRANGE)
     files: Labelled = {}
     skipped = [path for path in visible(part) if not path.is_dir() and not _is_list(path)]
     for folder in classes:

@@ -1,6 +1,7 @@
 """A data set's training, validation and test parts, and their usual names on disk."""
 
 import dataclasses
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -45,9 +46,10 @@ def visible(folder: Path) -> list[Path]:
 
 
 def with_validation(dataset: Dataset, read: Callable[[], Any]) -> Dataset:
-    """Adds the inputs and labels that `read` gives."""
+    """Adds the inputs and labels that `read` gives. If they are faulty, a run can do without."""
     try:
         x, y = read()
         return dataclasses.replace(dataset, x_validation=x, y_validation=y, channels=None)
     except InputError as error:
-        raise InputError(f"The validation split is faulty. {error}") from None
+        logging.getLogger("cljax").warning("The validation split is not used. %s", error)
+        return dataset

@@ -106,7 +106,16 @@ class Batch(NamedTuple):
     extras: PyTree = None
 
 
-def mask_of(batch: Batch) -> jax.Array:
+def completed(batch: Batch, current: ArrayLike = 0) -> Batch:
+    """With a task and a mask for each example. Without tasks, they are of the `current` one."""
+    size, labels = length(batch.inputs), jnp.asarray(batch.labels)
+    if labels.shape[:1] != (size,):
+        raise InputError(f"{size} inputs need labels of shape ({size},), not {labels.shape}.")
+    task = jnp.asarray(current if batch.task is None else batch.task, jnp.int32)
+    return batch._replace(labels=labels, task=jnp.broadcast_to(task, (size,)), mask=_mask_of(batch))
+
+
+def _mask_of(batch: Batch) -> jax.Array:
     """A user's mask as one boolean for each example."""
     size, given = length(batch.inputs), True if batch.mask is None else batch.mask
     traced = is_traced(given)

@@ -120,6 +120,8 @@ def hcadam(
     ) -> tuple[Params, optax.OptState]:
         count = _moments(state).count
         proposal, state = adam.update(updates, state, params, **extra)
+        if extra.get("moments_only"):  # for `with_ages`
+            return proposal, state
         step, first, second = correct(proposal, params, count, **{"grad": updates, **extra})
         old = _moments(state)
         new = old._replace(

@@ -10,10 +10,11 @@ from cljax import _checks, data, methods, models, training
 from cljax._errors import InputError
 from cljax.methods._core.hooks import why_boundaries
 from cljax.recipes._benchmarks import TEXT
+from cljax.recipes._combination import beside, check_parts
 from cljax.recipes._fitted import fitted, with_steps
 from cljax.recipes._general import GENERAL
 from cljax.recipes._measure import make_monitor, measure
-from cljax.recipes._methods import mechanisms_by_entry
+from cljax.recipes._methods import entries_of, mechanisms_by_entry
 from cljax.recipes._network import check_model, make_model
 from cljax.recipes._optimizer import DECAYS, make_decay, make_optimizer
 from cljax.recipes._setting import Config, is_auto
@@ -135,8 +136,9 @@ def _with_most_steps(config: Config) -> Config:
 
 
 def _mechanisms(config: Config) -> list[methods.Mechanism]:
+    check_parts(parts := entries_of(config["method"]))
     by_entry = mechanisms_by_entry(config)
-    mechanisms = [mechanism for own in by_entry.values() for mechanism in own]
+    mechanisms = [beside(parts, mechanism) for own in by_entry.values() for mechanism in own]
     for name, own in by_entry.items():
         for reading in ("trajectory", "eval_plasticity"):
             if config[reading] is not None and any(m.model for m in own):

@@ -7,6 +7,7 @@ from typing import Any
 
 from cljax import methods
 from cljax.recipes._benchmarks import CUSTOM, TEXT, benchmark_defaults, parse_benchmark
+from cljax.recipes._combination import shared_defaults
 from cljax.recipes._general import GENERAL
 from cljax.recipes._methods import entries_of, keyed, own_settings
 from cljax.recipes._presets import PRESETS
@@ -52,7 +53,7 @@ def default_config(
     config |= {name: setting.default for name, setting in own_settings(method).items()}
     config |= paper.protocol.get((benchmark, scenario), {}) if paper else {}
     for entry in entries:
-        config |= keyed(method, entry, entry.defaults)
+        config |= keyed(method, entry, shared_defaults(entry, entries, entry.defaults))
     for entry in entries:
         if paper is None:
             config |= keyed(method, entry, _tuned(entry, benchmark, scenario))
@@ -69,13 +70,16 @@ def tuned_values(method: str, benchmark: str, scenario: str) -> dict[str, Any]:
 def _tuned(entry: methods.Entry, benchmark: str, scenario: str) -> dict[str, Any]:
     """Own data borrows from the digits, and other benchmarks from MNIST's of their kind.
 
-    A blurry one counts as split.
+    A blurry one counts as split. Split-MNIST lends nothing in Domain-IL, where its best rates are
+    those that barely learn.
     """
     if benchmark == TEXT:
         return _TUNED_ON_TEXT.get(entry.name, {})
     benchmark = benchmark.replace("blurry-", "split-", 1)
     own = tuned_values(entry.name, benchmark.replace(f"-{CUSTOM}", "-digits"), scenario)
-    borrowed = tuned_values(entry.name, f"{parse_benchmark(benchmark)[0]}-mnist", scenario)
+    kind = parse_benchmark(benchmark)[0]
+    lender = "digits" if (kind, scenario) == ("split", "domain") else "mnist"
+    borrowed = tuned_values(entry.name, f"{kind}-{lender}", scenario)
     return own or {**entry.untuned, **borrowed}
 
 

@@ -153,7 +153,7 @@ _VIT |= {"backbone": "shared", "statistics": "frozen"}
 _PYCIL = {"class_order": "pycil", "augment": "crop-flip"}
 _CLASS_IL = "split-cifar100", "class"
 _UNAUGMENTED = _VIT | {"augment": None}
-_L2P = {"prompt_scale": 1.0, "prompt_origin": "zero", "read": "prompts"}
+_L2P = {"prompt_scale": 0.01, "prompt_origin": "zero", "read": "prompts"}
 _CODA = {"batch_size": 128, "epochs": 20, "lr_schedule": "cosine", "class_order": "sorted"}
 _ADAPTED: dict[str, Any] = {
     "random_features": 10_000,

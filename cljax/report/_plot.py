@@ -13,7 +13,17 @@ from cljax.report._doubts import Run
 from cljax.report._figure_files import remove_figures, write_figure
 from cljax.report._losses import task_names
 from cljax.report._results import begun, config_for_title, evaluated_stages
-from cljax.report._style import MANY, STYLE, band, legend_below, line, look, panels, thinned, wrapped
+from cljax.report._style import (
+    MANY,
+    STYLE,
+    band,
+    legend_below,
+    line,
+    look,
+    panels,
+    thinned,
+    wrapped,
+)
 from cljax.report._table import title
 
 Runs = Mapping[str, Run]  # results by label, all of one stream

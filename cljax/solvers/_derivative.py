@@ -56,7 +56,8 @@ def with_derivative(
 
         held = functools.partial(residual, jax.lax.stop_gradient(arrays))
         last, other = join(ending.value), join(ending.start)
-        if strict:  # a gate that is shut at the start would stop a NaN, but f may overflow at the end
+        # A gate that is shut at the start would stop a NaN, but f may overflow at the end.
+        if strict:
             other = select(jnp.isfinite(held(last)).all(1) & ending.failed.reshape(-1), last, other)
         point = select(solved, join(values[1]), other)
 

@@ -76,7 +76,9 @@ def iterate(
             return loop, (left > (1 - quorum) * examples) & (late == 0) & (crowded > 0)
 
         # The verdict is carried, since a condition under `vmap` may hold no collective.
-        return jax.lax.while_loop(lambda c: c[1], lambda c: counted_up(body(f, c[0])), counted_up(loop))[0]
+        return jax.lax.while_loop(
+            lambda c: c[1], lambda c: counted_up(body(f, c[0])), counted_up(loop)
+        )[0]
 
     def body(f: Callable[[PyTree], PyTree], loop: _Loop) -> _Loop:
         old, history, trend = loop.solution, loop.history, loop.trend

@@ -102,7 +102,8 @@ def _refine(
         found &= (rounding <= most_rounding) & (_norm(nearby(last.t) - image) <= _MOST_DRIFT)
         reach = jnp.maximum(old.reach, last.reach)
         if options.by_error:
-            found &= reach * (size + rounding / 2) <= max(_MOST_ERROR, most_rounding) * _norm(last.t)
+            error = reach * (size + rounding / 2)
+            found &= error <= max(_MOST_ERROR, most_rounding) * _norm(last.t)
         better = old.active & ((size < before) | found)
         goes_on = old.active & (size < before / 2) & (size > _aim(options, last.t))
         new = select(better, (last.t, residual, found), old[2:5])

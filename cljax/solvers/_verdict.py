@@ -83,7 +83,7 @@ def judge(
 
     halved = size <= old.first / 2
     overdue = ~halved & (old.length >= old.patience)
-    # A mean just within rounding may be a drift of one last digit a step, unless halvings led there.
+    # A mean just within rounding may be a drift of a last digit a step, unless halvings led there.
     level = overdue & (total <= old.length * rounding * jnp.where(old.doubt == 0, 1, 0.25))
     least = _ratio(moved, jnp.where(halved, fall, abs(fall) + rounding))
     gain = jnp.maximum(old.gain, jnp.where(halved | overdue, least, 0))

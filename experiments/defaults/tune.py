@@ -65,7 +65,10 @@ def variants(method: str, target: Target) -> dict[str, Settings]:
 
     DER and GCR store logits of classes not yet seen, so it matters whether those were trained.
     With ten classes in a task, EFC's batches miss their quorum and take all of `max_steps`.
+    HCGD's feedback changes Adam's steps however low its own rate is, so it may be better left out.
     """
+    if method == "hcgd" and target.benchmark == "split-mnist" and target.scenario != "class":
+        return {method: {}, f"{method}, no feedback": {"hcgd_feedback": False}}
     if method in ("der", "derpp", "gcr") and target.scenario == "class":
         return {method: {"active_classes": "seen"}, f"{method}, all": {"active_classes": "all"}}
     capped = method == "efc" and not target.benchmark.startswith("split")

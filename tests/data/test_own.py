@@ -157,13 +157,18 @@ def test_split_folders_under_their_usual_names_beside_a_stray_array(folders, tmp
     ("labels", "message"),
     [
         (["a/cats", "a/dogs", "b/cats", "b/dogs"], "(a, b), not those in a"),
-        (["train", "train", "test", "test"], "sound like splits"),
         (["cat", "cat", "Cat", "Cat"], "'Cat' and 'cat' are read as two classes"),
     ],
 )
 def test_folders_that_may_not_be_the_classes_get_a_message(labels, message, tmp_path, caplog):
     write(tmp_path, X[:4], labels)
     assert len(data.read(tmp_path).classes) == 2 and message in caplog.text
+
+
+def test_splits_are_not_taken_for_classes(tmp_path):
+    write(tmp_path, X[:4], ["train", "train", "test", "test"])
+    with pytest.raises(ValueError, match="sounds like a split, and would be a class"):
+        data.read(tmp_path)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, float])
@@ -178,12 +183,12 @@ def test_each_column_of_a_table_keeps_its_own_scale_when_permuted(dtype):
 def test_images_of_every_mode_and_size_become_one_kind(tmp_path):
     grey, clear = Image.new("L", (9, 70), 100), Image.new("RGBA", (5, 5), (255, 0, 0, 0))
     deep = Image.fromarray(np.full((3, 4), 100 * 257, np.uint16))
-    write(tmp_path, [grey, grey.convert("P"), grey.convert("RGBA"), deep], ["train"] * 4)
-    write(tmp_path, [grey.convert("CMYK")], ["train"], ".JPG")
-    write(tmp_path, [clear, clear], ["plane"] * 2)
+    write(tmp_path, [grey, grey.convert("P"), grey.convert("RGBA"), deep], ["train/train"] * 4)
+    write(tmp_path, [grey.convert("CMYK")], ["train/train"], ".JPG")
+    write(tmp_path, [clear, clear], ["train/plane", "test/plane"])
     dataset = data.read(tmp_path)
-    assert dataset.x_train.shape == (5, 32, 32, 1) and dataset.classes == ["plane", "train"]
-    close(dataset.x_train.mean((1, 2, 3)), np.array([255, 100, 100, 100, 100]), 0.01)
+    assert dataset.x_train.shape == (6, 32, 32, 1) and dataset.classes == ["plane", "train"]
+    close(dataset.x_train.mean((1, 2, 3)), np.array([255] + [100] * 5), 0.01)
 
 
 def test_a_photograph_is_turned_upright(tmp_path):
@@ -281,8 +286,10 @@ def test_faults_in_given_tasks(train, test, options, message):
 
 def test_data_sets_that_each_count_from_0_can_have_heads_of_their_own():
     tasks = [(np.eye(3)[Y], Y), (np.eye(3)[1 - Y % 2], Y % 2)]
-    with pytest.warns(UserWarning, match="separate_heads=True"):
-        assert data.from_tasks(tasks, tasks, scenario="task").num_classes == 3
+    for scenario in ("task", "class"):
+        with pytest.raises(ValueError, match="separate_heads=True"):
+            data.from_tasks(tasks, tasks, scenario=scenario)
+    assert data.from_tasks(tasks, tasks, scenario="task", separate_heads=False).num_classes == 3
     stream = data.from_tasks(tasks, tasks, scenario="task", separate_heads=True)
     assert (stream.outputs, stream.classes) == (((0, 1, 2), (3, 4)), ((0, 1, 2), (0, 1)))
     method = methods.learner(models.mlp(5, ()), optax.sgd(1.0))

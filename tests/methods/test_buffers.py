@@ -136,3 +136,34 @@ def test_the_settings_of_clipping_and_dropout_take_effect():
     close(moves(clip_norm=0.01), optax.tree.scale(0.01 / optax.tree.norm(plain), plain), 1e-6)
     moved = (np.mean(x["layers_1"]["bias"] != 0) for x in (moves(dropout=0.5), plain))
     assert 0.3 < np.divide(*moved) < 0.7
+
+
+@pytest.mark.parametrize("kind", [methods.Reservoir, BalancedReservoir])
+def test_a_batch_needs_no_mask_and_no_task(kind):
+    x, y = np.arange(3.0)[:, None], np.array([0, 1, 0])
+    buffer = kind.empty(4, data.Spec(x[0], 2, 1)).add(data.Batch(x, y), KEY)
+    assert buffer.examples.mask.tolist() == [True] * 3 + [False]
+    assert buffer.examples.inputs[:3].tolist() == x.tolist()
+
+
+def test_a_mask_is_no_weight():
+    batch = data.Batch(np.ones((4, 1), "f"), np.arange(4) % 2, mask=[0.1, 1, 1, 1])
+    method = methods.learner(models.mlp(2, ()), optax.sgd(0.1))
+    state = method.init(KEY, spec := data.Spec(batch.inputs[0], 2, 1))
+    with pytest.raises(ValueError, match="true or false.* 0.1"):
+        method.step(state, batch, KEY)
+    with pytest.raises(ValueError, match="true or false"):
+        jax.jit(method.step)(state, batch._replace(mask=np.array(batch.mask)), KEY)
+    with pytest.raises(ValueError, match="true or false"):
+        methods.Reservoir.empty(4, spec).add(batch, KEY)
+
+
+@pytest.mark.parametrize("greedy", [False, True])
+def test_tasks_that_share_a_class_divide_its_room(greedy):
+    buffer = BalancedReservoir.empty(24, data.Spec(np.zeros(1), 2, 3))
+    add = jax.jit(lambda buffer, batch, key: buffer.add(batch, key, greedy=greedy))
+    for step in range(12):
+        batch = data.Batch(np.zeros((50, 1)), 1 * (np.arange(50) % 5 == 0), step // 4)
+        buffer = add(buffer, batch, jax.random.key(step))
+    groups = buffer.examples.labels + 2 * buffer.examples.task
+    assert np.bincount(groups).tolist() == [4] * 6 and buffer.counts.tolist() == [12, 12]

@@ -7,7 +7,7 @@ import optax
 import pytest
 from helpers import KEY, blobs, close, compiled
 from scipy.spatial import distance
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
 
 from cljax import data, methods, models, training
 from cljax.methods._closed_form.ranpac import held_out_errors
@@ -117,3 +117,44 @@ def test_the_solves_ask_for_full_precision():
         text = jax.jit(method.end_task).lower(state, task, KEY).as_text()
         products = [line for line in text.splitlines() if "dot_general" in line]
         assert products and all("HIGHEST" in line for line in products)
+
+
+def test_ranpac_on_more_rows_than_features_is_scikit_learns_best_ridge():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(700, 3))
+    y = (x[:, 0] + 3 * rng.normal(size=700) > 0).astype(int)
+    own = fitted(methods.ranpac(60), (x, y))[1].mechanisms["ranpac"]
+    h = np.maximum(x @ np.asarray(own.projection), 0)
+    close(own.head, Ridge(float(own.ridge), fit_intercept=False).fit(h, np.eye(2)[y]).coef_.T, 1e-7)
+    best = RidgeCV(10.0 ** np.arange(-2, 8), fit_intercept=False).fit(h, np.eye(2)[y]).alpha_
+    assert best / 100 <= own.ridge <= best * 100
+
+
+def test_fecam_is_exact_for_classes_that_span_chunks_or_are_absent():
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.repeat([0, 2, 3, 5], [256, 300, 2, 211]))
+    x = rng.normal(size=(len(y), 3)) + y[:, None]
+    own = fitted(methods.fecam(), (x, y))[1].mechanisms["fecam"]
+    z = x / np.linalg.norm(x, axis=1, keepdims=True)
+    assert own.counts.tolist() == np.bincount(y).tolist() and not own.whitening[1].any()
+    for c in np.unique(y):
+        close(own.scatter[c], np.cov(z[y == c].T) * ((y == c).sum() - 1))
+        assert own.whitening[c].any()
+
+
+@pytest.mark.parametrize("make", [methods.ncm, methods.fecam, lambda: methods.ranpac(200)])
+def test_a_tasks_end_holds_no_features_for_each_row(make):
+    def planned(rows):
+        method = methods.learner(models.identity(2), optax.sgd(0.0), make())
+        task = data.Task.from_arrays(np.zeros((rows, 100), np.float16), np.arange(rows) % 2)
+        state = jax.eval_shape(method.init, KEY, data.Spec(np.zeros(100, np.float16), 2, 1))
+        program = jax.jit(method.end_task).lower(state, task, KEY).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    assert planned(150_000) - planned(50_000) < 100_000 * 100  # a quarter of the features
+
+
+def test_a_singular_ranpac_is_told_of_its_ridge():
+    with jax.enable_x64(False), pytest.raises(training.DivergenceError, match="at this ridge"):
+        method = methods.learner(models.identity(6), optax.sgd(0.0), methods.ranpac(99, 1e-20))
+        training.run(method, data.split(blobs(), 1), steps=1)

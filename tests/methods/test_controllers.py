@@ -157,10 +157,12 @@ def test_the_one_shot_solve_is_the_linear_system_written_out(gain, slope):
     j = np.hstack([between[2] @ between[1], between[2], np.eye(3)])
     r, p = slope * np.hstack(rs[1:]), special.softmax(rs[-1])
     aim = RATE * (np.eye(3)[Y[0]] - p) - j @ (np.hstack(gammas) * r)
-    u = np.linalg.solve((j * r) @ j.T + 0.0017 * np.eye(3), aim)
-    close((found.control[0], np.hstack(found.signals)[0]), (u, j.T @ u))
+    routes = j * np.where(r < 0, -1, 1)
+    assert (rs[-1] < 0).any()
+    u = np.linalg.solve((j * r) @ routes.T + 0.0017 * np.eye(3), aim)
+    close((found.control[0], np.hstack(found.signals)[0]), (u, routes.T @ u))
     if gain == "exp":
-        close(found.activities[-1][0], output(j.T @ u, X[0]))
+        close(found.activities[-1][0], output(routes.T @ u, X[0]))
 
 
 def implicit_update(beta, batch, axis_name=None):

@@ -164,3 +164,23 @@ def test_gpm_and_gem_refuse_what_they_cannot_do():
         started(methods.learner(convolved, optax.sgd(0.1), methods.gpm()), 2)
     with pytest.raises(InputError, match="For 2 tasks, gem needs a buffer_size of at least 2"):
         started(methods.learner(models.mlp(2), optax.sgd(0.1), methods.gem(1)), 2)
+
+
+def test_gpm_takes_a_threshold_for_each_layer():
+    stream = data.split(blobs(), 3)
+
+    def ranks(threshold):
+        method = methods.learner(models.mlp(6, (7,)), optax.sgd(0.1), methods.gpm(threshold))
+        state = jax.jit(method.end_task)(method.init(KEY, stream.spec), stream.train[0], KEY)
+        return [round(float(jnp.trace(x))) for x in state.mechanisms["gpm"].projectors.values()]
+
+    assert ranks((0.0, 0.99)) == [0, ranks(0.99)[1]]
+    with pytest.raises(InputError, match="3 values, for 2 dense layers"):
+        ranks([0.95, 0.99, 0.99])
+
+
+def test_mir_scores_its_candidates_in_full_precision():
+    method = methods.learner(models.mlp(2, (3,)), optax.sgd(0.1), methods.mir(11))
+    text = jax.jit(method.step).lower(started(method, 2), batch_of([0, 1, 0]), KEY).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line and "<11x" in line]
+    assert len(products) == 4 and all("HIGHEST" in line for line in products)

@@ -6,7 +6,7 @@ import pytest
 from flax import linen as nn
 from helpers import KEY, batch_of, close, compiled, constant_logits, started
 
-from cljax import InputError, data, methods, models
+from cljax import InputError, data, methods, models, optim
 
 pytestmark = pytest.mark.usefixtures("x64")
 STILL = optax.sgd(0.0)
@@ -115,3 +115,87 @@ def test_l2_init_by_hand_and_its_anchor_never_moves():
     state = started(method, 2, [0, 1])._replace(params=jnp.full(2, 3.0))
     state, _ = method.step(state, batch_of([0, 1]), KEY)
     close((state.params, state.mechanisms["l2_init"]), (np.full(2, 2.9), np.ones(2)))
+
+
+def test_cbp_leaves_a_units_mean_output_in_the_next_bias():
+    method = compiled(methods.learner(models.mlp(2, (2,)), STILL, methods.cbp(0.5, 2)))
+    state = with_units(method, [0.5, 3.0], [2.0, 1.0])
+    for _ in range(3):
+        state, _ = method.step(state, ONES, KEY)
+    assert unread(state) == [0]
+    close(state.params["layers_3"]["bias"], np.array([1.0, -1.0]))
+    close(method.predict(state, ONES.inputs)[0], np.array([4.0, -4.0]))
+
+
+def renewing(name):
+    """It renews the less useful of two units in the 40th step, and none for long after."""
+    return methods.cbp(0.01, 39) if name == "cbp" else methods.redo(0.9, every=40)
+
+
+@pytest.mark.parametrize(
+    ("name", "optimizer"),
+    [
+        ("cbp", optax.adam(1e-3)),
+        ("redo", optax.adam(1e-3)),
+        ("redo", optax.chain(optax.clip(0.3), optax.adamw(1e-3, 0.5, 0.9, weight_decay=0.5))),
+        ("cbp", optax.inject_hyperparams(optax.adamax)(1e-3)),
+    ],
+)
+def test_a_renewed_unit_steps_as_under_a_new_optimiser_and_the_others_go_on(name, optimizer):
+    gradient = {"layers_1": {"kernel": np.ones((1, 2)), "bias": np.ones(2)}}
+    gradient["layers_3"] = {"kernel": np.ones((2, 2)), "bias": np.ones(2)}
+
+    def gradient_at(number):
+        return optax.tree.scale(0.2 + 0.1 * jnp.sin(number), gradient)
+
+    script = methods.Mechanism(
+        "script",
+        init=lambda spec, context: jnp.zeros(()),
+        gradients=lambda number, _, step: gradient_at(number),
+        observe=lambda number, step: number + 1,
+    )
+    method = compiled(methods.learner(models.mlp(2, (2,)), optimizer, script, renewing(name)))
+    state = with_units(method, [0.5, 9.0], [0.5, 9.0])
+    if name == "cbp":
+        state.mechanisms["cbp"][0] = state.mechanisms["cbp"][0]._replace(owed=jnp.array(0.99))
+    for _ in range(40):
+        state, _ = method.step(state, ONES, KEY)
+    assert unread(state) == [0]
+
+    def optax_alone(opt_state, params=state.params):
+        for number in range(40, 45):
+            updates, opt_state = optimizer.update(gradient_at(number), opt_state, params)
+            params = optax.apply_updates(params, updates)
+        return params
+
+    new, old = optax_alone(optimizer.init(state.params)), optax_alone(state.opt_state)
+    for _ in range(5):
+        state, _ = method.step(state, ONES, KEY)
+    for unit, expected in enumerate([new, old]):
+        for pick in (lambda p: p["layers_1"], lambda p: p["layers_3"]["kernel"].T):
+            close(*jax.tree.map(lambda x, i=unit: x[..., i], (pick(state.params), pick(expected))))
+
+
+def test_a_renewed_units_step_is_the_rate_under_hcgd_too():
+    optimizer = optim.hcadam(optax.adam(1e-3), rate=1e-9)
+    method = compiled(methods.learner(models.mlp(2, (2,)), optimizer, renewing("redo")))
+    state, batch = with_units(method, [0.5, 9.0], [0.05, 0.1]), ONES
+    for _ in range(40):
+        state, _ = method.step(state, batch, KEY)
+    state.params["layers_1"]["kernel"] = abs(state.params["layers_1"]["kernel"])  # so it fires
+    state, _ = method.step(state, batch, KEY)
+    close(abs(state.params["layers_3"]["kernel"][0]) * 1e3, np.ones(2), 1e-3)
+
+
+@pytest.mark.parametrize("name", ["cbp", "redo"])
+def test_a_renewed_units_normalisation_is_new_too(name):
+    model = nn.Sequential([nn.Dense(2), nn.BatchNorm(), nn.relu, nn.Dense(2)])
+    mechanism = methods.cbp(0.5, 0) if name == "cbp" else methods.redo(0.1, every=1)
+    method = compiled(methods.learner(model, STILL, mechanism))
+    state = started(method, 2, [0, 1])
+    state.params["layers_1"] = {"scale": jnp.array([0.1, 2.0]), "bias": jnp.array([-9.0, 9.0])}
+    worn = jax.tree.map(lambda x: x + 3, state.model_state)
+    state, _ = method.step(state._replace(model_state=worn), ONES, KEY)
+    close(state.params["layers_1"], {"scale": np.array([1, 2.0]), "bias": np.array([0, 9.0])})
+    mean, variance = jax.tree.leaves(state.model_state)
+    assert (mean[0], variance[0]) == (0, 1) and min(mean[1], variance[1]) > 2

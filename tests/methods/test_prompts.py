@@ -9,7 +9,7 @@ import optax
 import pytest
 from helpers import KEY, blobs, close, compiled
 
-from cljax import cli, data, methods, models
+from cljax import cli, data, methods, models, recipes
 from cljax.methods._prompts import prompted
 from cljax.methods._prompts.coda_prompt import component_weights
 from cljax.models import Layer, Model, Output
@@ -159,3 +159,13 @@ def test_the_command_runs_them_and_marks_a_vote(tiny_vit, tmp_path, capsys):
     assert f"* l2p: {prompted.VOTE_LEAKS}" in capsys.readouterr().out
     results = json.loads((tmp_path / "coda-prompt/results.json").read_text())
     assert results["finished"] and prompted.VOTE_LEAKS not in results["warnings"]
+
+
+@pytest.mark.parametrize("name", ["l2p", "dualprompt"])
+def test_the_papers_preset_starts_prompts_and_keys_as_the_authors_code_does(name):
+    config = recipes.configure(name, "split-cifar100", preset="vit")
+    entry = methods.registry()[name]
+    mechanism = entry.factory(**{key: config[key] for key in entry.settings})
+    method = methods.learner(spy(5), optax.sgd(1.0), mechanism)
+    for x in method.init(KEY, data.Spec(np.zeros(2), 2, 10)).params["prompts"].values():
+        assert 0 <= x.min() < 0.002 and 0.008 < x.max() < 0.01

@@ -1,18 +1,26 @@
 """FeCAM: a Mahalanobis distance for each class (Goswami et al., 2023, arXiv:2309.14062)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from cljax import _checks, losses
-from cljax._arrays import exact_matmul, unit_rows
+from cljax._arrays import exact_matmul, take, unit_rows
+from cljax._batching import when
+from cljax._devices import gather_examples, shard_batch
 from cljax._types import Params, Scalar
 from cljax.data import Spec, Task
 from cljax.data._dataset import check_fits
 from cljax.methods._closed_form.entries import WITHOUT_TRAINING
 from cljax.methods._core import Context, Entry, Mechanism
-from cljax.methods.parts._features import features_of, hold_statistics, task_examples, zero_means
+from cljax.methods.parts._features import (
+    CHUNK,
+    features_at,
+    features_of,
+    hold_statistics,
+    zero_means,
+)
 from cljax.models import Output
 
 
@@ -23,6 +31,9 @@ class Gaussians(NamedTuple):
     means: jax.Array
     scatter: jax.Array  # Σ (z − mean)(z − mean)ᵀ
     whitening: jax.Array  # W, where W Wᵀ is the inverse of the correlation matrix
+
+    def why_not_finite(self) -> str:
+        return "One of fecam's matrices is singular. Raise shrinkage, or lower off_diagonal."
 
 
 def fecam(shrinkage: Scalar = 1.0, off_diagonal: Scalar = 0.0) -> Mechanism:
@@ -58,30 +69,45 @@ def fecam(shrinkage: Scalar = 1.0, off_diagonal: Scalar = 0.0) -> Mechanism:
         return jax.scipy.linalg.solve_triangular(factor, identity, lower=True).T
 
     def end_task(state: Gaussians, task: Task, context: Context) -> tuple[Gaussians, Params]:
-        examples = task_examples("fecam", task, context)
-        z = unit_rows(examples.features)
+        # Examples are read in the order of their classes, a chunk at a time. A run is those of one
+        # class within one chunk, so the work grows with the examples plus the classes.
+        classes = len(state.counts)
+        labels = gather_examples(jnp.where(task.mask, task.labels, classes), context.axis_name)
+        order, chunk = jnp.argsort(labels, stable=True), min(CHUNK, len(labels))
+        labels = labels[order]
+        ends = jnp.searchsorted(labels, jnp.arange(classes), "right")
+        cuts = jnp.sort(jnp.concatenate([jnp.arange(0, len(labels), chunk), ends]))
 
-        def merged(old: Gaussians, members: jax.Array) -> Gaussians:
-            new = members.sum()
-            mean = exact_matmul(members, z) / jnp.maximum(new, 1)
-            centred, count = members[:, None] * (z - mean[None]), old.counts + new.astype(jnp.int32)
-            share, shift = new / jnp.maximum(count, 1), mean - old.means
-            between = old.counts * share * jnp.outer(shift, shift)
-            scatter = old.scatter + exact_matmul(centred.T, centred) + between
-            return Gaussians(count, old.means + share * shift, scatter, whitening(scatter))
+        def add(held: tuple[Gaussians, jax.Array], run: tuple[jax.Array, ...]) -> tuple[Any, None]:
+            (state, z), (start, stop) = held, run
+            places = start // chunk * chunk + jnp.arange(chunk)
+            real, label = (
+                (start < stop) & (start < ends[-1]),
+                jnp.minimum(labels[start], classes - 1),
+            )
 
-        def one_class(pair: tuple[Gaussians, jax.Array]) -> Gaussians:
-            return jax.lax.cond(pair[1].any(), merged, lambda old, _: old, *pair)
+            def read() -> jax.Array:
+                rows = order[shard_batch(places) % len(order)]
+                return unit_rows(features_at("fecam", task, rows, context))
 
-        return jax.lax.map(
-            one_class, (state, examples.members(len(state.counts)).T)
-        ), context.params
+            z, old = when(real & (start % chunk == 0), read, z), take(state, label)
+            members = ((places >= start) & (places < stop)).astype(z.dtype)
+            new = when(real, lambda: _merged(old, z, members), old)
+            done = real & (stop == ends[label])
+            new = new._replace(whitening=when(done, lambda: whitening(new.scatter), old.whitening))
+            return (jax.tree.map(lambda x, row: x.at[label].set(row), state, new), z), None
+
+        z = jnp.zeros((chunk, state.means.shape[1]), state.means.dtype)
+        return jax.lax.scan(add, (state, z), (cuts[:-1], cuts[1:]))[0][0], context.params
 
     def readout(state: Gaussians, output: Output, context: Context) -> jax.Array:
         z = unit_rows(features_of("fecam", output))
 
         def distances(own: Gaussians) -> jax.Array:
-            return jnp.sum(exact_matmul(z - own.means[None], own.whitening) ** 2, 1)
+            def squares() -> jax.Array:
+                return jnp.sum(exact_matmul(z - own.means[None], own.whitening) ** 2, 1)
+
+            return when(own.counts > 0, squares, jnp.zeros_like(z[:, 0]))
 
         return losses.mask_logits(-jax.lax.map(distances, state).T, state.counts > 0)
 
@@ -93,6 +119,17 @@ def fecam(shrinkage: Scalar = 1.0, off_diagonal: Scalar = 0.0) -> Mechanism:
         readout=readout,
         needs_classes=True,
     )
+
+
+def _merged(old: Gaussians, z: jax.Array, members: jax.Array) -> Gaussians:
+    """One class's, with the rows of `z` for which `members` is 1."""
+    new = members.sum()
+    mean = exact_matmul(members, z) / jnp.maximum(new, 1)
+    centred, count = members[:, None] * (z - mean[None]), old.counts + new.astype(jnp.int32)
+    share, shift = new / jnp.maximum(count, 1), mean - old.means
+    between = old.counts * share * jnp.outer(shift, shift)
+    scatter = old.scatter + exact_matmul(centred.T, centred) + between
+    return Gaussians(count, old.means + share * shift, scatter, old.whitening)
 
 
 ENTRIES = [

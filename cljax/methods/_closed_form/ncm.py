@@ -7,7 +7,7 @@ from cljax._types import Params
 from cljax.data import Spec, Task
 from cljax.methods._closed_form.entries import WITHOUT_TRAINING
 from cljax.methods._core import Context, Entry, Mechanism
-from cljax.methods.parts._features import features_of, hold_statistics, task_examples, zero_means
+from cljax.methods.parts._features import features_of, hold_statistics, sum_over_task, zero_means
 from cljax.models import Output
 
 
@@ -22,7 +22,8 @@ def ncm() -> Mechanism:
         return zero_means("ncm", spec, context)
 
     def end_task(sums: jax.Array, task: Task, context: Context) -> tuple[jax.Array, Params]:
-        return sums + task_examples("ncm", task, context).sums(len(sums)), context.params
+        new = sum_over_task("ncm", lambda examples: examples.sums(len(sums)), task, context)
+        return sums + new, context.params
 
     def readout(sums: jax.Array, output: Output, context: Context) -> jax.Array:
         return exact_matmul(unit_rows(features_of("ncm", output)), unit_rows(sums).T)

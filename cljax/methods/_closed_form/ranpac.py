@@ -1,14 +1,15 @@
 """RanPAC: a ridge regression on random features (McDonnell et al., 2023, arXiv:2307.02251)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from cljax import _checks
 from cljax._arrays import exact_matmul, ranks_within
-from cljax._devices import example_keys
+from cljax._devices import example_keys, gather_examples
 from cljax._errors import InputError
 from cljax._types import Params, PyTree, Scalar
 from cljax.data import Batch, Spec, Task
@@ -16,10 +17,19 @@ from cljax.data._dataset import check_fits
 from cljax.methods._closed_form.entries import WITHOUT_TRAINING
 from cljax.methods._core import Context, Entry, Mechanism, conditions
 from cljax.methods.parts import select_exemplars
-from cljax.methods.parts._features import features_of, task_examples, zero_means
+from cljax.methods.parts._features import (
+    Examples,
+    features_at,
+    features_of,
+    in_chunks,
+    sum_over_task,
+    task_examples,
+    zero_means,
+)
 from cljax.models import Output
 
 _RIDGES = 10.0 ** np.arange(-8, 9)
+_MOST_HELD = 8192  # examples that choose the ridge, so that memory does not grow with a task
 
 
 class RanPACState(NamedTuple):
@@ -29,6 +39,9 @@ class RanPACState(NamedTuple):
     head: jax.Array
     ridge: jax.Array  # the head's λ
     begun: jax.Array  # whether the first task has
+
+    def why_not_finite(self) -> str:
+        return "ranpac's Gram matrix is singular at this ridge. Raise it, or leave it to be chosen."
 
 
 def ranpac(
@@ -45,8 +58,8 @@ def ranpac(
     Args:
       random_features: The columns of W. It keeps their square in numbers.
       ridge: λ. By default each task chooses a power of ten from 1e-8 to 1e8: the one whose fit to
-        four fifths of that task has the least squared error on the rest. Powers that would be lost
-        in the rounding of Σ HᵀH are left out.
+        four fifths of that task has the least squared error on the rest, which is cut to 8,192
+        examples. Powers that would be lost in the rounding of Σ HᵀH are left out.
       adapt_steps: Before the first task's features are taken, the model trains on it for so many
         steps, with the learner's optimiser. Give it adapters with `models.with_lora`.
       adapt_batch_size: The examples that each of those steps draws.
@@ -83,14 +96,25 @@ def ranpac(
         return jax.tree.map(lambda _: ~state.begun if adapt_steps else False, tree)
 
     def end_task(state: RanPACState, task: Task, context: Context) -> tuple[RanPACState, Params]:
-        examples = task_examples("ranpac", task, context)
-        h = jax.nn.relu(exact_matmul(examples.features, state.projection))
-        y = examples.members(state.cross.shape[1])
-        gram, cross = state.gram + exact_matmul(h.T, h), state.cross + exact_matmul(h.T, y)
-        chosen = ridge
+        def expanded(examples: Examples) -> tuple[jax.Array, jax.Array]:
+            h = jax.nn.relu(exact_matmul(examples.features, state.projection))
+            return h, examples.members(state.cross.shape[1])
+
+        labels, mask = gather_examples((task.labels, task.mask), context.axis_name)
+        held = _a_fifth(mask, context.key)
+        if len(mask) <= random_features:
+            h, y = expanded(task_examples("ranpac", task, context))
+            own, errors = _products(h, y), held_out_errors(h, y, held)
+        else:
+            own = sum_over_task("ranpac", lambda x: _products(*expanded(x)), task, context)
+            rows = jnp.flatnonzero(held, size=min(-(-len(held) // 5), _MOST_HELD), fill_value=-1)
+            z = in_chunks(lambda at: features_at("ranpac", task, rows[at], context), len(rows))
+            h, y = expanded(Examples(z, labels[rows], rows >= 0))
+            square, right = optax.tree.sub(own, _products(h, y))
+            errors = _errors_by_ridge(square, h, right, y)
+        gram, cross, chosen = state.gram + own[0], state.cross + own[1], ridge
         if chosen is None:
             lost = jnp.finfo(gram.dtype).eps * jnp.trace(gram)
-            errors = held_out_errors(h, y, _a_fifth(examples.mask, context.key))
             ridges = jnp.asarray(_RIDGES, gram.dtype)
             best = jnp.argmin(jnp.where((ridges < lost) | jnp.isnan(errors), jnp.inf, errors))
             chosen = jnp.where(ridges[-1] < lost, lost, ridges[best])
@@ -114,30 +138,35 @@ def ranpac(
 
 
 def held_out_errors(h: jax.Array, y: jax.Array, held: jax.Array) -> jax.Array:
-    """For each ridge, the squared error on the `held` rows of a fit to the others.
+    """For each ridge, the squared error on the `held` rows of a fit to the others, through HHᵀ."""
+    (fitted, tested), (aims, truths) = (
+        (jnp.where(held[:, None], 0, x), jnp.where(held[:, None], x, 0)) for x in (h, y)
+    )
+    square, left = (exact_matmul(rows, fitted.T) for rows in (fitted, tested))
+    return _errors_by_ridge(square, left, aims, truths)
 
-    One eigendecomposition serves all ridges: of HᵀH or of HHᵀ, whichever is smaller.
-    """
-    fitted, tested = jnp.where(held[:, None], 0, h), jnp.where(held[:, None], h, 0)
-    if len(h) < h.shape[1]:
-        square, left, right = exact_matmul(fitted, fitted.T), exact_matmul(tested, fitted.T), y
-    else:
-        square, left, right = exact_matmul(fitted.T, fitted), tested, exact_matmul(fitted.T, y)
+
+def _errors_by_ridge(square: jax.Array, left: jax.Array, right: jax.Array, y: jax.Array) -> Any:
+    """‖left (square + λI)⁻¹ right − y‖² for each ridge λ, from one eigendecomposition."""
     values, vectors = jnp.linalg.eigh(square)
-    right = jnp.where(held[:, None], 0, right) if len(h) < h.shape[1] else right
     left, right = exact_matmul(left, vectors), exact_matmul(vectors.T, right)
 
     def error(ridge: jax.Array) -> jax.Array:
         predicted = exact_matmul(left, right / (jnp.maximum(values, 0) + ridge)[:, None])
-        return jnp.sum((predicted - y) ** 2, where=held[:, None])
+        return jnp.sum((predicted - y) ** 2)
 
-    return jax.lax.map(error, jnp.asarray(_RIDGES, h.dtype))
+    return jax.lax.map(error, jnp.asarray(_RIDGES, y.dtype))
+
+
+def _products(h: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return exact_matmul(h.T, h), exact_matmul(h.T, y)
 
 
 def _a_fifth(mask: jax.Array, key: jax.Array) -> jax.Array:
-    """Of the examples, at random, and at least one."""
+    """Of the examples, at random: at least one, and at most `_MOST_HELD`."""
     noise = jax.vmap(jax.random.bits)(example_keys(key, jnp.cumsum(mask)))
-    return mask & (ranks_within(mask.astype(jnp.int32), noise) % 5 == 0)
+    ranks = ranks_within(mask.astype(jnp.int32), noise)
+    return mask & (ranks % 5 == 0) & (ranks < 5 * _MOST_HELD)
 
 
 _ADAPTS = conditions.nonzero("adapt_steps")
@@ -153,5 +182,6 @@ ENTRIES = [
         | {"lr_schedule": conditions.never("methods that train on every task")},
         small={"model": "mlp", "random_features": 16, "ridge": 3.0}
         | {"adapt_steps": 2, "adapt_batch_size": 6},
+        discards_steps=True,
     )
 ]

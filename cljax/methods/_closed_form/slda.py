@@ -29,6 +29,9 @@ class SLDAState(NamedTuple):
     stale: jax.Array  # whether examples have come since
     fourier: Any  # frequencies and phases, or None
 
+    def why_not_finite(self) -> str:
+        return "slda's covariance is singular or has overflowed. Raise shrinkage, or scale inputs."
+
 
 def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar = 1.0) -> Mechanism:
     """Predicts the class whose mean is nearest under one shared covariance, with equal priors.

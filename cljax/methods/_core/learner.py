@@ -16,6 +16,7 @@ from cljax._batching import in_any_lane
 from cljax._errors import InputError
 from cljax._types import Params, PyTree
 from cljax.data import Batch, Problem, Spec, Task
+from cljax.data._task import completed
 from cljax.methods._core import hooks
 from cljax.methods._core.checks import check_logits, check_problem, check_separable
 from cljax.methods._core.classes import NO_TASK, Classes, with_classes_in, with_classes_of
@@ -153,7 +154,7 @@ class _Learner:
         self, state: State, batch: Batch, key: jax.Array, *, axis_name: str | None = None
     ) -> tuple[State, dict[str, jax.Array]]:
         state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
-        batch = _complete(batch, jnp.maximum(state.task, 0))
+        batch = completed(batch, jnp.maximum(state.task, 0))
         state = self._with_new_classes(state, batch, axis_name)
         state, info = self._updates(state, frozen, batch, key, axis_name)
         # Before any task has begun no output is active, and a loss could pass for a true one.
@@ -251,7 +252,7 @@ class _Learner:
         last: Any = True,
     ) -> tuple[State, dict[str, jax.Array]]:
         """One update. `last` says whether it is the last on its batch."""
-        batch, narrow = _complete(batch, jnp.maximum(state.task, 0)), None
+        batch, narrow = completed(batch, jnp.maximum(state.task, 0)), None
         if self.bfloat16:
             weights = frozen or self.model.frozen
             weights = weights and (floats_as(jnp.bfloat16, weights[0]), weights[1])
@@ -307,13 +308,3 @@ class _Learner:
 
         start = drop_weak_types((params, model_state, self.optimizer.init(params)))
         return jax.lax.scan(step, start, jnp.arange(steps))[0][:2]
-
-
-def _complete(batch: Batch, current: jax.Array) -> Batch:
-    size, labels = length(batch.inputs), jnp.asarray(batch.labels)
-    if labels.shape[:1] != (size,):
-        raise InputError(f"{size} inputs need labels of shape ({size},), not {labels.shape}.")
-    task = jnp.asarray(current if batch.task is None else batch.task, jnp.int32)
-    mask = jnp.asarray(True if batch.mask is None else batch.mask, bool)
-    task, mask = (jnp.broadcast_to(x, (size,)) for x in (task, mask))
-    return batch._replace(labels=labels, task=task, mask=mask)

@@ -36,6 +36,8 @@ class Entry:
       small: Values for `testing.check_method`, which trains a tiny network by SGD at a rate of 0.1.
       needs_transformer: Whether the model must have blocks that take a prefix, as for prompts.
         That tiny network is then a transformer.
+      discards_steps: Whether it keeps a step from moving the weights, so that it cannot join a
+        method that learns in its steps.
     """
 
     name: str
@@ -49,6 +51,7 @@ class Entry:
     untuned: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     small: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     needs_transformer: bool = False
+    discards_steps: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:

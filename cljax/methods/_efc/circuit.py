@@ -10,7 +10,7 @@ from cljax import _checks
 from cljax._arrays import select
 from cljax._errors import InputError
 from cljax._types import Params, PyTree, Scalar
-from cljax.methods.parts._layers import through
+from cljax.methods.parts._layers import is_by_layer, through
 from cljax.models import Layer
 from cljax.models._frozen import trained_part
 
@@ -113,14 +113,6 @@ class Circuit:
     def all_signed(self, activities: Arrays, drives: Arrays) -> Arrays:
         return tuple(map(self.signed, range(len(drives)), activities, drives))
 
-    def has_signed_units(self) -> jax.Array:
-        """[example]: whether a hidden activity is negative, or would be for a response of −1."""
-        found = jnp.zeros_like(self.free.overflow)
-        for block, v, r in list(zip(self.blocks, self.free.v, self.free.r, strict=True))[:-1]:
-            least = jnp.minimum(r, block.activation(-jnp.ones_like(v)))
-            found |= (least < 0).reshape(len(r), -1).any(1)
-        return found
-
     def silence(self) -> Arrays:
         """Learning signals of 0."""
         return jax.tree.map(jnp.zeros_like, self.free.r)
@@ -162,10 +154,6 @@ def blocks(model: Any, params: Params, state: PyTree, inputs: jax.Array) -> list
 
 def pull_back(f: Callable[[PyTree], PyTree], x: PyTree, cotangent: PyTree) -> PyTree:
     return jax.vjp(f, x)[1](cotangent)[0]
-
-
-def is_by_layer(beta: Any) -> bool:
-    return isinstance(beta, list | tuple) or getattr(beta, "ndim", 0) == 1
 
 
 def _by_layer(beta: Any, layers: int) -> Sequence[Scalar]:

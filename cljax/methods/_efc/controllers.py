@@ -113,10 +113,9 @@ def one_shot(circuit: Circuit, goal: Goal, leak: Scalar, mask: jax.Array | None)
     jacobian = jnp.where(goal.active[:, :, None], _jacobian(pull, z), 0)
     gammas = circuit.first[1], *(circuit.respond(i + 1, r)[1] for i, r in enumerate(free.r[:-1]))
     reach = jacobian * GAINS[circuit.gain] * _join(circuit.all_signed(free.r, free.r))[:, None]
-    # A negative logit's gain works against u, and can make the system indefinite. Its signal is
-    # turned round, except in the authors' networks, which keep their step.
-    turned = (z < 0) & circuit.has_signed_units()[:, None]
-    signs = _join((*map(jnp.ones_like, free.r[:-1]), jnp.where(turned, -1, 1).astype(z.dtype)))
+    # A negative logit's gain works against u, and can make the system indefinite, so its signal
+    # is turned round.
+    signs = _join((*map(jnp.ones_like, free.r[:-1]), jnp.where(z < 0, -1, 1).astype(z.dtype)))
     routes = jacobian * signs[:, None]
     system = jnp.einsum("bcn,bdn->bcd", reach, routes) + leak * _identity(z)
     aim = goal.target - goal.softmax(z) - _times(reach, _join(gammas))

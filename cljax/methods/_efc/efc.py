@@ -9,11 +9,12 @@ from cljax._types import Params, Scalar
 from cljax.curvature._examples import KINDS
 from cljax.data import Task
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods._efc.circuit import GAINS, is_by_layer
+from cljax.methods._efc.circuit import GAINS
 from cljax.methods._efc.controllers import CONTROLLERS
 from cljax.methods._efc.equilibrium import Equilibrium, efc_equilibrium, efc_gradient, nudged
 from cljax.methods.parts import Anchor
 from cljax.methods.parts._anchor import direction_and_norm
+from cljax.methods.parts._layers import is_by_layer
 
 
 def efc(

@@ -92,7 +92,7 @@ def efc_equilibrium(
       is a Gauss–Newton step, and takes a backward pass for each class.
     - "one-shot", with no loop: ψ_l = J_lᵀ u, where J_l = ∂r_L/∂r_l without control, k is the gain's
       slope at 0, and (k Σ J_l diag(s_l r_l) J_lᵀ + leak · I) u = t − p − k Σ J_l (γ_l s_l r_l).
-      Where hidden units can be negative, a negative logit's ψ is −u, and its left-hand r is `|r|`.
+      Unlike in the authors' code, a negative logit's ψ is −u, and its left-hand r is `|r|`.
 
     A unit is an entry of the last axis: a neuron, or a convolution's channel. σ is every layer
     without parameters that follows, up to the first that changes the shape, such as a pool. Layers

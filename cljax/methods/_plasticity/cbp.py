@@ -11,7 +11,7 @@ from cljax._batching import when
 from cljax._types import Params, Scalar
 from cljax.data import Spec
 from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods._plasticity.units import activities, hidden_layers, renewed, touched
+from cljax.methods._plasticity.units import activities, hidden_layers, renewal_hooks, renewed
 
 
 class Units(NamedTuple):
@@ -20,6 +20,7 @@ class Units(NamedTuple):
     utility: jax.Array
     age: jax.Array  # in steps. It is 0 just after a replacement.
     owed: jax.Array  # the part of a replacement that is not due yet
+    mean: jax.Array  # a running one, of h
 
 
 def cbp(replacement_rate: Scalar = 1e-4, maturity: int = 100, decay: Scalar = 0.99) -> Mechanism:
@@ -27,12 +28,13 @@ def cbp(replacement_rate: Scalar = 1e-4, maturity: int = 100, decay: Scalar = 0.
 
     A unit's utility is a running mean of `|h|` × its mean `|outgoing weight|`, corrected for age.
     A new one has fresh incoming weights from the model's initialiser, no bias and no outgoing
-    weights, and the optimiser forgets its moments.
+    weights. The next layer's bias takes over the old one's mean output. The optimiser, and any
+    normalisation after the unit, start afresh for it.
 
     Args:
       replacement_rate: ρ: the share of the mature units that a step replaces. Fractions add up.
       maturity: The steps for which a unit is safe.
-      decay: η, of the running mean.
+      decay: η, of the running means.
     """
     _checks.number("replacement_rate", replacement_rate, most=1)
     _checks.count("maturity", maturity, least=0)
@@ -41,12 +43,14 @@ def cbp(replacement_rate: Scalar = 1e-4, maturity: int = 100, decay: Scalar = 0.
     def init(spec: Spec, context: Context) -> list[Units]:
         def new(kernel: jax.Array) -> Units:
             zeros = jnp.zeros(kernel.shape[-1], jnp.promote_types(kernel.dtype, jnp.float32))
-            return Units(zeros, zeros.astype(jnp.int32), zeros[0])
+            return Units(zeros, zeros.astype(jnp.int32), zeros[0], zeros)
 
         return [new(context.params[x.feeder]["kernel"]) for x in hidden_layers("cbp", context)]
 
-    def aged(units: Units, contribution: jax.Array) -> Units:
+    def aged(units: Units, contribution: jax.Array, h: jax.Array) -> tuple[Units, jax.Array]:
+        """Gives each unit's mean too, from before its replacement."""
         utility = decay * units.utility + (1 - decay) * contribution
+        mean = decay * units.mean + (1 - decay) * h
         mature = (age := jnp.minimum(units.age, LAST - 1) + 1) > maturity
         due, owed = jnp.divmod(units.owed + replacement_rate * mature.sum(), 1)
 
@@ -55,18 +59,18 @@ def cbp(replacement_rate: Scalar = 1e-4, maturity: int = 100, decay: Scalar = 0.
             return mature & (jnp.argsort(jnp.argsort(corrected)) < due)
 
         kept = ~when(due > 0, least_useful, jnp.zeros_like(mature))
-        return Units(kept * utility, kept * age, owed)
+        return Units(kept * utility, kept * age, owed, kept * mean), mean / (1 - decay**age)
 
     def correct(state: list[Units], step: Step) -> tuple[list[Units], Params]:
         layers = hidden_layers("cbp", step)
         reach = (abs(layer.outgoing(step.params)).mean((0, 2)) for layer in layers)
-        state = list(map(aged, state, map(jnp.multiply, activities(layers, step), reach)))
-        return state, renewed(layers, [units.age == 0 for units in state], step)
+        sizes, signed = activities(layers, step)
+        found = list(map(aged, state, map(jnp.multiply, sizes, reach), signed))
+        state, means = [units for units, _ in found], [mean for _, mean in found]
+        return state, renewed(layers, [units.age == 0 for units in state], step, means)
 
-    def reset(state: list[Units], step: Step) -> Params:
-        return touched(hidden_layers("cbp", step), [units.age == 0 for units in state], step.params)
-
-    return Mechanism("cbp", init=init, correct=correct, reset=reset)
+    hooks = renewal_hooks("cbp", lambda state: [units.age for units in state])
+    return Mechanism("cbp", init=init, correct=correct, **hooks)
 
 
 ENTRIES = [

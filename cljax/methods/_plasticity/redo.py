@@ -6,20 +6,22 @@ import jax
 import jax.numpy as jnp
 
 from cljax import _checks
+from cljax._arrays import LAST
 from cljax._types import Params, Scalar
 from cljax.data import Spec
 from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods._plasticity.units import activities, hidden_layers, renewed, touched
+from cljax.methods._plasticity.units import activities, hidden_layers, renewal_hooks, renewed
 
 
 class ReDoState(NamedTuple):
     steps: jax.Array  # since the last check
     activity: list[jax.Array]  # by layer, summed over the window
     recycled: list[jax.Array]  # by layer, in the latest step
+    age: list[jax.Array]  # by layer: the steps since then, or the largest int32
 
 
 def redo(threshold: Scalar = 0.1, every: int = 1000, window: int = 10) -> Mechanism:
-    """Every so often, renews the units that are nearly silent, as `cbp` renews its own.
+    """Every so often, renews the units that are nearly silent, as `cbp` does, but for its bias.
 
     Args:
       threshold: τ. A unit is dormant if its mean `|h|` is at most τ times its layer's mean.
@@ -33,20 +35,21 @@ def redo(threshold: Scalar = 0.1, every: int = 1000, window: int = 10) -> Mechan
     def init(spec: Spec, context: Context) -> ReDoState:
         kernels = [context.params[x.feeder]["kernel"] for x in hidden_layers("redo", context)]
         zeros = [jnp.zeros(x.shape[-1], x.dtype) for x in kernels]
-        return ReDoState(jnp.int32(0), zeros, [x > 0 for x in zeros])
+        ages = [jnp.full(len(x), LAST, jnp.int32) for x in zeros]
+        return ReDoState(jnp.int32(0), zeros, [x > 0 for x in zeros], ages)
 
     def correct(state: ReDoState, step: Step) -> tuple[ReDoState, Params]:
         layers, steps = hidden_layers("redo", step), state.steps + 1
         goes_on = state.steps > max(every - window, 0)
-        pairs = zip(state.activity, activities(layers, step), strict=True)
+        pairs = zip(state.activity, activities(layers, step)[0], strict=True)
         activity = [jnp.where(goes_on, old, 0) + new for old, new in pairs]
         dormant = [(steps == every) & (x <= threshold * x.mean()) for x in activity]
-        return ReDoState(steps % every, activity, dormant), renewed(layers, dormant, step)
+        ages = jax.tree.map(
+            lambda x, new: ~new * (jnp.minimum(x, LAST - 1) + 1), state.age, dormant
+        )
+        return ReDoState(steps % every, activity, dormant, ages), renewed(layers, dormant, step)
 
-    def reset(state: ReDoState, step: Step) -> Params:
-        return touched(hidden_layers("redo", step), state.recycled, step.params)
-
-    return Mechanism("redo", init=init, correct=correct, reset=reset)
+    return Mechanism("redo", init=init, correct=correct, **renewal_hooks("redo", lambda x: x.age))
 
 
 ENTRIES = [Entry("redo", "ReDo: renews dormant units", redo, small={"threshold": 0.8, "every": 2})]

@@ -27,15 +27,14 @@ def l2p(
     """Puts the prompts whose keys are closest to an example's query before its tokens.
 
     Only the prompts, their keys and the head train. Use `active_classes="task"`, and restart the
-    optimiser at each task. The paper has `prompt_scale=1, prompt_origin="zero", read="prompts"`,
-    which fails on DINOv2.
+    optimiser at each task. The authors' code has `prompt_origin="zero", read="prompts"`.
 
     Args:
       pool_size: How many prompts all tasks share.
       prompt_length: The tokens in each.
       chosen: How many an example takes.
       key_pull: The loss falls by this times the sum of the chosen keys' cosines with the query.
-      prompt_scale: Prompts start uniform within ± this of their origin.
+      prompt_scale: Prompts start uniform from their origin to this above it.
       prompt_origin: "zero", or the mean token of a "blank" input. DINOv2's tokens share an offset,
         and prompts that lack it ruin its features.
       read: What the head reads: the mean output of the "prompts", or that of the "class" token.
@@ -52,9 +51,9 @@ def l2p(
 
     def init_prompts(key: jax.Array, spec: Spec, blank: jax.Array, features: int) -> Params:
         one, two = jax.random.split(key)
-        tokens = prompt_scale * prompted.uniform(one, pool_size, prompt_length, len(blank))
+        tokens = prompted.uniform(one, (pool_size, prompt_length, len(blank)), prompt_scale)
         tokens = blank[None, None] + tokens if prompt_origin == "blank" else tokens
-        return {"tokens": tokens, "keys": prompted.uniform(two, pool_size, features)}
+        return {"tokens": tokens, "keys": prompted.uniform(two, (pool_size, features))}
 
     def choose(pool: Params, queries: jax.Array, *_: Any) -> prompted.Prompts:
         scores = prompted.cosines(queries, pool["keys"])

@@ -150,5 +150,6 @@ def check_vote(vote: bool) -> None:
         warnings.warn(f"{VOTE_LEAKS} The accuracy is then not Class-IL's.", stacklevel=1)
 
 
-def uniform(key: jax.Array, *shape: int) -> jax.Array:
-    return jax.random.uniform(key, shape, jnp.float32, -1, 1)
+def uniform(key: jax.Array, shape: tuple[int, ...], scale: Any = 0.01) -> jax.Array:
+    """From [0, scale). The default is that of the authors' code, for prompts and for keys."""
+    return scale * jax.random.uniform(key, shape, jnp.float32)

@@ -1,6 +1,6 @@
 """Gradient projection memory (Saha, Garg and Roy, 2021, arXiv:2103.09762)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from cljax._types import Params, PyTree, Scalar
 from cljax.data import Spec, Task
 from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
 from cljax.methods.parts import select_exemplars
-from cljax.methods.parts._layers import layer_inputs, weighted_layers
+from cljax.methods.parts._layers import is_by_layer, layer_inputs, weighted_layers
 
 
 class GPMState(NamedTuple):
@@ -21,7 +21,7 @@ class GPMState(NamedTuple):
     old: jax.Array  # [class]: those of the finished tasks
 
 
-def gpm(threshold: Scalar = 0.95, examples: int = 300) -> Mechanism:
+def gpm(threshold: Scalar | Sequence[Scalar] = 0.95, examples: int = 300) -> Mechanism:
     """Moves each dense layer only at right angles to the inputs that earlier tasks gave it.
 
     At a task's end a layer's basis M gains the fewest singular vectors with which it holds a share
@@ -30,10 +30,13 @@ def gpm(threshold: Scalar = 0.95, examples: int = 300) -> Mechanism:
     The head is free for new classes. Normalisations stay as the first task left them.
 
     Args:
-      threshold: ε, up to 1.
+      threshold: ε, up to 1, or one for each dense layer. On MNIST the authors have 0.95, 0.99 and
+        0.99.
       examples: Of each task, whose inputs are collected.
     """
-    _checks.number("threshold", threshold, most=1)
+    by_layer: Any = threshold if is_by_layer(threshold) else None
+    for one in [threshold] if by_layer is None else by_layer:
+        _checks.number("threshold", one, most=1)
     _checks.count("examples", examples)
 
     def init(spec: Spec, context: Context) -> GPMState:
@@ -43,6 +46,10 @@ def gpm(threshold: Scalar = 0.95, examples: int = 300) -> Mechanism:
         matrices = sum(x.ndim > 1 for x in jax.tree.leaves(context.params))
         if not dense or matrices > len(dense):
             raise InputError("gpm needs a flax Sequential whose only matrices are dense layers'.")
+        if by_layer is not None and len(by_layer) != len(dense):
+            raise InputError(
+                f"threshold has {len(by_layer)} values, for {len(dense)} dense layers."
+            )
         rows = {name: _stacked(layer) for name, layer in dense.items()}
         empty = {name: jnp.zeros((len(x), len(x)), x.dtype) for name, x in rows.items()}
         return GPMState(empty, jnp.zeros(spec.num_classes, bool))
@@ -66,11 +73,12 @@ def gpm(threshold: Scalar = 0.95, examples: int = 300) -> Mechanism:
     def end_task(state: GPMState, task: Task, context: Context) -> tuple[GPMState, Params]:
         batch = select_exemplars(task, examples, context.key, context.axis_name).examples
         inputs, projectors = layer_inputs(context, batch.inputs, batch.task), {}
-        for place, name in weighted_layers(context.model, context.params).items():
+        for i, (place, name) in enumerate(weighted_layers(context.model, context.params).items()):
             x = inputs[place].reshape(len(batch.mask), -1, inputs[place].shape[-1])
             x = jnp.pad(x, [(0, 0), (0, 0), (0, "bias" in context.params[name])], constant_values=1)
             x = jax.lax.collapse(jnp.where(batch.mask[:, None, None], x, 0), 0, 2)
-            projectors[name] = extended(state.projectors[name], x, threshold)
+            share = threshold if by_layer is None else by_layer[i]
+            projectors[name] = extended(state.projectors[name], x, share)
         return GPMState(projectors, context.classes.seen), context.params
 
     return Mechanism("gpm", init=init, trainable=trainable, correct=correct, end_task=end_task)

@@ -59,7 +59,8 @@ def cclis(
     the class of i. The weights w undo the buffer's bias toward examples near other classes.
 
     At a task's end the probe is fitted to the backbone's features of that task and the buffer, and
-    a class-balanced buffer is drawn from both. Within a task, the nearest prototype predicts.
+    a buffer is drawn from both. Each is balanced by class, and within a class by task. During a
+    task, the nearest prototype predicts.
 
     Args:
       buffer_size: How many examples are kept.
@@ -121,7 +122,8 @@ def cclis(
         own = gather_examples((task.labels, task.owners, task.mask), context.axis_name)
         labels, tasks, mask = concatenate((buffer.labels, buffer.task, buffer.mask), own)
         plain = _outputs(buffer, task, context, None)
-        probe = fit_probe(plain.features, labels, context.classes.of(tasks), mask, probe_steps)
+        active = context.classes.of(tasks)
+        probe = fit_probe(plain.features, labels, active, mask, probe_steps, tasks)
 
         cosines = plain.logits[None]
         if context._augment is not None:
@@ -130,7 +132,9 @@ def cclis(
         g = proposal(cosines / temperature, labels, mask, seen)
         # The largest of log g plus Gumbel noise are a draw from g without replacement.
         noise = jax.vmap(jax.random.gumbel)(example_keys(draw, jnp.arange(len(g))))
-        ranks = ranks_within(jnp.where(mask, labels, LAST), -jnp.log(jnp.where(mask, g, 1)) - noise)
+        groups = jnp.where(mask, labels + len(seen) * tasks, LAST)
+        ranks = ranks_within(groups, -jnp.log(jnp.where(mask, g, 1)) - noise)
+        ranks = ranks_within(jnp.where(mask, labels, LAST), ranks)  # a class's tasks take turns
         kept = jnp.argsort(jnp.where(mask, ranks, LAST), stable=True)[:buffer_size]
         stored = take(buffer._replace(extras=None), jnp.minimum(kept, buffer_size - 1))
         fresh = packed(fetch_examples(task, kept - buffer_size, context.axis_name), stored)

@@ -38,14 +38,15 @@ def gdumb(
     """Keeps the first examples of each class, and trains a fresh network on those alone.
 
     A step only fills the memory, and its move of the weights is undone. A class that is short of
-    its share takes a random slot of the largest. At each task's end the weights are drawn anew and
-    trained with the learner's optimiser and augmentation.
+    its share takes a random slot of the largest, and so does a task within a class. At each task's
+    end the weights are drawn anew and trained with the learner's optimiser and augmentation.
 
     Args:
       retrain_steps: Of that training, which passes over the memory in a new order each time.
       replay_size: The size of its batches.
       retrain_every: Also trains after every so many batches, and so needs no boundaries. The
-        model's running statistics cannot be trained in a step, so it must have none.
+        model's running statistics cannot be trained in a step, so it must have none. With no task
+        to tell a class's examples apart, it keeps a uniform sample of them, and not the first.
 
     The other arguments are those of `er`.
     """
@@ -77,7 +78,7 @@ def gdumb(
 
     def correct(state: GDumbState, step: Step) -> tuple[GDumbState, Params]:
         new = step.original._replace(extras=None)
-        memory = state.memory.add(new, step.key, step.axis_name, greedy=True)
+        memory = state.memory.add(new, step.key, step.axis_name, greedy=retrain_every is None)
         came = memory.offered > state.memory.offered
         state = GDumbState(memory, state.batches + came)
         still = optax.tree.sub(step.params, step.update)
@@ -114,5 +115,6 @@ ENTRIES = [
         },
         defaults={"epochs": 1},
         small={"retrain_steps": 5},
+        discards_steps=True,
     )
 ]

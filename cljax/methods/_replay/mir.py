@@ -56,7 +56,9 @@ def mir(
         pool = unpacked(take(stored.examples, slots))
 
         def loss_at(params: Params) -> jax.Array:
-            return step.loss(step.forward(pool.inputs, pool.task, params).logits, pool)
+            # A step moves the loss by less than a default product on an accelerator resolves.
+            with jax.default_matmul_precision("highest"):
+                return step.loss(step.forward(pool.inputs, pool.task, params).logits, pool)
 
         gradient = loss_gradient(step, step.batch, dropout)
         ahead = optax.tree.add_scale(step.params, -virtual_rate, gradient)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax._arrays import length
+from cljax._arrays import LAST, length, sizes_of_groups
 from cljax._devices import gather_examples
 from cljax._errors import InputError
 from cljax._types import PyTree
 from cljax.data import Batch, Spec
+from cljax.data._task import completed
 from cljax.methods.parts._reservoir import Reservoir, written
 
 
@@ -17,7 +18,8 @@ class BalancedReservoir(NamedTuple):
     """A `Reservoir` in which the largest class makes room, so that a rare one keeps all it has.
 
     Every example draws a lot, and a class gives up its highest. A class that has lost an example
-    never grows again, so each holds a uniform sample of its own.
+    never grows again, so each holds a uniform sample of its own. Where tasks share a class, as in
+    Domain-IL, they divide its room in the same way.
 
     Attributes:
       examples: A slot for each stored example. The filled ones come first.
@@ -46,26 +48,39 @@ class BalancedReservoir(NamedTuple):
         self, batch: Batch, key: jax.Array, axis_name: str | None = None, *, greedy: bool = False
     ) -> "BalancedReservoir":
         """As `Reservoir.add`. If `greedy`, a class that has its share keeps the ones it has."""
-        batch, capacity = gather_examples(batch, axis_name), length(self.examples)
+        batch, capacity = gather_examples(completed(batch), axis_name), length(self.examples)
         numbers = self.offered + jnp.cumsum(batch.mask, dtype=jnp.int32) - 1
         drawn = (jax.random.bits(key, numbers.shape, jnp.uint32) >> 1).astype(jnp.int32)
+        classes, places = len(self.counts), jnp.arange(capacity)
+
+        def groups_of(examples: Batch) -> jax.Array:
+            """A group is a class within a task."""
+            groups = examples.labels.astype(jnp.int32) + classes * examples.task
+            return jnp.where(examples.mask, groups, -1)
 
         def offer(held: tuple[jax.Array, ...], example: tuple[jax.Array, ...]) -> tuple[Any, Any]:
-            (labels, lots, counts), (label, lot, number, real) = held, example
+            (labels, groups, sizes, lots, counts), (label, group, lot, number) = held, example
+            has_room, size = number < capacity, jnp.sum(groups == group, dtype=jnp.int32)
             loser = jnp.where(counts[label] + 1 >= counts.max(), label, counts.argmax())
-            own = jnp.where(labels == loser, lots, -1)
-            highest, has_room = own.max(), number < capacity
-            slot = jnp.where(own == highest, jnp.arange(capacity), capacity).min()
-            enters = real & (has_room | (loser != label) | ((lot < highest) & (not greedy)))
+            rivals = jnp.where(labels == loser, sizes, -1)
+            within = (loser == label) & (size + 1 >= rivals.max())
+            own = jnp.where(jnp.where(within, groups == group, rivals == rivals.max()), lots, -1)
+            slot = jnp.where(own == own.max(), places, capacity).min()
+            enters = (group >= 0) & (has_room | ~within | ((lot < own.max()) & (not greedy)))
             slot = jnp.where(enters, jnp.where(has_room, number, slot), capacity)
-            classes = jnp.arange(len(counts))
-            counts += enters * ((classes == label) * 1 - ((classes == loser) & ~has_room))
-            stays = jnp.arange(capacity) != slot
-            return (jnp.where(stays, labels, label), jnp.where(stays, lots, lot), counts), slot
+            evicts, stays = enters & ~has_room, places != slot
+            left = jnp.where(evicts, groups[jnp.minimum(slot, capacity - 1)], LAST)
+            groups = jnp.where(stays, groups, group)
+            sizes = jnp.where(groups == group, size + enters, sizes) - (groups == left)
+            counts += enters & (jnp.arange(classes) == label)
+            counts -= evicts & (jnp.arange(classes) == loser)
+            labels, lots = jnp.where(stays, labels, label), jnp.where(stays, lots, lot)
+            return (labels, groups, sizes, lots, counts), slot
 
-        held = jax.tree.map(jnp.asarray, (self.examples.labels, self.lots, self.counts))
-        new = batch.labels.astype(jnp.int32), drawn, numbers, batch.mask
-        (_, lots, counts), slots = jax.lax.scan(offer, held, new)
+        groups = groups_of(self.examples)
+        held = self.examples.labels, groups, sizes_of_groups(groups), self.lots, self.counts
+        new = batch.labels.astype(jnp.int32), groups_of(batch), drawn, numbers
+        (*_, lots, counts), slots = jax.lax.scan(offer, jax.tree.map(jnp.asarray, held), new)
         return BalancedReservoir(
             written(self.examples, batch, slots), numbers[-1] + 1, lots, counts
         )

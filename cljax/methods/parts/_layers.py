@@ -22,6 +22,11 @@ def weighted_layers(model: Any, params: Params) -> dict[int, Any]:
     }
 
 
+def is_by_layer(setting: Any) -> bool:
+    """Whether it has a value for each layer, and not one for all."""
+    return isinstance(setting, list | tuple) or getattr(setting, "ndim", 0) == 1
+
+
 def through(layers: Sequence[Layer], params: Params, state: PyTree, x: PyTree) -> jax.Array:
     """`x` after these layers, in evaluation mode."""
     for layer in layers:

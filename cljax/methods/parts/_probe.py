@@ -5,19 +5,28 @@ import jax.numpy as jnp
 import optax
 
 from cljax import losses
+from cljax._arrays import sizes_of_groups
 
 
 def fit_probe(
-    z: jax.Array, labels: jax.Array, active: jax.Array, mask: jax.Array, steps: int
+    z: jax.Array,
+    labels: jax.Array,
+    active: jax.Array,
+    mask: jax.Array,
+    steps: int,
+    tasks: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """Fits a linear head to fixed features: a softmax regression in which classes weigh the same.
 
     It gives the kernel and the bias. `z` and `active` are [example, feature] and [example, class].
     It takes `steps` of Nesterov's method from 0. Features are centred and scaled to a mean square
-    norm of 1, which bounds the curvature by ½, so that one rate suits any features.
+    norm of 1, which bounds the curvature by ½, so that one rate suits any features. With each
+    example's task, `tasks` weigh the same within a class.
     """
-    counts = jnp.zeros(active.shape[1], z.dtype).at[labels].add(mask.astype(z.dtype))
-    weights = jnp.where(mask, 1 / jnp.maximum(counts[labels], 1), 0)
+    groups = labels if tasks is None else labels + active.shape[1] * tasks
+    weights = mask.astype(z.dtype) / sizes_of_groups(jnp.where(mask, groups, -1))
+    totals = jnp.zeros(active.shape[1], z.dtype).at[labels].add(weights)
+    weights = jnp.where(mask, weights / jnp.maximum(totals[labels], 1), 0)
     weights, z = weights / weights.sum(), jnp.where(mask[:, None], z, 0)
     mean = weights @ z
     variance = weights @ jnp.sum((z - mean[None]) ** 2, 1)

@@ -10,6 +10,7 @@ from cljax._devices import count_devices, example_positions, gather_examples
 from cljax._types import PyTree
 from cljax.data import Batch, Spec
 from cljax.data._problem import zero_labels
+from cljax.data._task import completed
 from cljax.methods.parts._bytes import empty_bytes, packed, unpacked
 
 
@@ -48,7 +49,7 @@ class Reservoir(NamedTuple):
 
     def add(self, batch: Batch, key: jax.Array, axis_name: str | None = None) -> "Reservoir":
         """Offers the unmasked examples of `batch`, as if one after another."""
-        batch = gather_examples(batch, axis_name)
+        batch = gather_examples(completed(batch), axis_name)
         capacity = length(self.examples)
         number = self.offered + jnp.cumsum(batch.mask, dtype=jnp.int32) - 1
         drawn = jax.random.randint(key, number.shape, 0, number + 1, jnp.int32)

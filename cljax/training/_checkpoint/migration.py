@@ -8,7 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 # By a pattern of their names, the value with which a run goes on as it did before.
-_ADDED = {r"mechanisms:redo:age:\d+": 2**31 - 1}  # no unit has been renewed
+_ADDED = {
+    r"mechanisms:redo:age:\d+": 2**31 - 1,  # no unit has been renewed
+    r"mechanisms:cbp:\d+:mean": 0,
+}
 
 
 def filled_in(wanted: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
