@@ -22,6 +22,7 @@ from cljax.cli._earlier import (
 from cljax.cli._folder import Folder, default_folder, default_folders
 from cljax.cli._requests import Request
 from cljax.recipes._build import Plan, dry_run
+from cljax.recipes._fitted import fitted
 from cljax.recipes._stored import format_1_config
 from cljax.recipes._stream import Streams
 
@@ -58,6 +59,8 @@ class Jobs:
         self._built: dict[str, Job] = {}
 
     def of(self, config: dict[str, Any]) -> Job:
+        """Its config has a number for each setting that was "auto"."""
+        config = fitted(config, self.streams)
         if (key := repr(sorted(plain(config).items()))) not in self._built:
             stream = self.streams.stream(config)
             plan = dry_run(config, stream)
@@ -73,12 +76,11 @@ def locate_runs(
     """The folder, and the configs to run: those that it has stored, or else today's."""
     today = [request.config for request in requests]
     methods = [config["method"] for config in today]
-    candidates, taken = [], []
+    candidates = []
     for path in default_folders(today, kind) if out is None else [locate(out)]:
         # A folder that cannot be read is no candidate. If it is the one to use, `claim` says why.
         with contextlib.suppress(InputError, OSError):
             stored = _stored_runs(Folder(path, methods), requests, None if out else kind)
-            taken += [path] if any(stored) else []
             ranks = [likeness(r, run) for r, run in zip(requests, stored, strict=True) if run]
             candidates += [(max(ranks), path, stored)] if ranks and max(ranks) < OTHER else []
     others = []
@@ -95,7 +97,7 @@ def locate_runs(
         tell_of_outdated(path, change)
     built = [jobs.of(config) for config in today]
     more = [job.code for job in built] if any(job.code for job in built) else None
-    return default_folder([job.identity for job in built], kind, more, taken), today
+    return default_folder([job.identity for job in built], kind, more, dict(others)), today
 
 
 def _stored_runs(

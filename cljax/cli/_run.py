@@ -32,7 +32,6 @@ from cljax.cli._side_by_side import train_all
 from cljax.models._export import check_export
 from cljax.recipes._build import check_before_reading
 from cljax.recipes._corrections import corrections_since
-from cljax.recipes._fitted import fitted
 from cljax.recipes._rate_search import has_rate
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import check_effect
@@ -80,7 +79,7 @@ def _prepare(args: argparse.Namespace, lock: contextlib.ExitStack) -> tuple[list
     """Builds and checks every job, so that no mistake waits until another has trained."""
     jobs, found = Jobs(streams := Streams(args.data_dir)), None
     with failing_together(args):
-        requests = _checked_requests(args, jobs)
+        requests, repeated = _checked_requests(args, jobs)
         requests = _rates.asking_for_search(requests, streams, args)
         if leads():
             kind = "repeat" if args.repeat else "tuned" if args.tune_rate else ""
@@ -93,6 +92,8 @@ def _prepare(args: argparse.Namespace, lock: contextlib.ExitStack) -> tuple[list
         if leads():
             lock.enter_context(locked(folder.path))
             requests, chosen = _rates.searched(folder, requests, chosen, jobs, args)
+            if search := repeated.get("rate_search"):  # which chose the rate that is repeated
+                chosen = [job._replace(rate_search=search) for job in chosen]
             runs = [job.as_stored(r) for job, r in zip(chosen, requests, strict=True)]
             folder.claim(runs, [job.stream for job in chosen])
             tell_of_kept_values(folder.path, requests, [job.config for job in chosen])
@@ -100,7 +101,8 @@ def _prepare(args: argparse.Namespace, lock: contextlib.ExitStack) -> tuple[list
     return chosen, folder
 
 
-def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
+def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> tuple[list[Request], Any]:
+    """Also gives the results that `--repeat` names, which are otherwise empty."""
     request, repeated = _requests.repeated(args) if args.repeat else (None, {})
     requests = [request] if request else run_requests(args)
     placement = Placement(args.devices, args.spread, len(requests[0].config["seeds"]))
@@ -108,7 +110,7 @@ def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
     memory(args)
     for config, *_ in requests:
         check_before_reading(config)
-    requests = [r._replace(config=fitted(r.config, jobs.streams)) for r in requests]
+    requests = [r._replace(config=jobs.of(r.config).config) for r in requests]
     for config, given, _ in requests:
         with _warnings.held(f"{config['method']}: "):
             check_effect([config], jobs.of(config).stream, refuse=given is not None)
@@ -117,7 +119,7 @@ def _checked_requests(args: argparse.Namespace, jobs: Jobs) -> list[Request]:
         check_state(jobs.of(config).plan.outline.state, len(config["seeds"]), placement)
     if repeated:
         _check_repeatable(args.repeat, repeated, requests[0], jobs.of(requests[0].config))
-    return requests
+    return requests, repeated
 
 
 def _check_repeatable(where: str, results: dict[str, Any], request: Request, job: Job) -> None:

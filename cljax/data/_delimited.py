@@ -22,8 +22,8 @@ from cljax.data._dataset import check_fits
 
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=[\r\n])')
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**22
-_SNIFF = """SELECT Delimiter FROM sniff_csv(
-    ?, strict_mode = false, comment = '', null_padding = true, all_varchar = true, max_line_size = ?)"""
+_SNIFF = """SELECT Delimiter FROM sniff_csv(?, strict_mode = false, comment = '',
+    null_padding = true, all_varchar = true, max_line_size = ?)"""
 
 
 class Cells(NamedTuple):

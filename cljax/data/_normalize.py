@@ -15,7 +15,7 @@ Normalization: TypeAlias = bool | str | Sequence[Any]
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _RESOLUTION = 2**-13  # of a deviation: the coarsest rounding that a column may suffer
-_LEAST_PIXELS = 16  # columns, for a table to be taken for flattened images
+LEAST_PIXELS = 16  # columns, for a table to be taken for flattened images
 
 
 def is_measured(x: Any, normalize: Normalization) -> bool:
@@ -104,7 +104,7 @@ def _column_moments(x: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.nda
     # magnify a later class's strokes by thousands, so they get that of a typical pixel.
     span = high.max() - low.min()
     full = high - low > 0.9 * span
-    if full.sum() >= max(_LEAST_PIXELS, len(full) / 3):
+    if full.sum() >= max(LEAST_PIXELS, len(full) / 3):
         sparse = np.minimum(mean - low, high - mean) <= std
         std = np.where(sparse, np.maximum(std, np.median(std[full])), std)
     return mean, np.where(std > 0, std, 1)

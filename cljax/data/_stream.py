@@ -137,7 +137,6 @@ class Stream:
     _room: tuple[int, int] = struct.field(pytree_node=False, default=(0, 0))
     ordered: bool = struct.field(pytree_node=False, default=False)
     anchored: Tasks | None = None
-    _doubts: tuple[str, ...] = struct.field(pytree_node=False, default=())  # about its making
 
     @property
     def num_tasks(self) -> int:

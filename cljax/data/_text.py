@@ -21,6 +21,7 @@ from cljax.data._text_split import check_parts, split_text
 from cljax.data._tokens import BYTES, Tokenizer, check_tokenizer, with_start
 
 _MOST_BYTES = 2**28  # of tokens that are copied to the device
+_LONGEST_PADDING = 2**17  # tokens
 
 
 def text(
@@ -73,6 +74,7 @@ def text(
     check_tokenizer(tokenizer)
     cache = cache_folder(cache_dir, "text")
     files = task_files(corpus := on_disk(corpus))
+    _check_context(context, files)
     untrained, guarded = (_numbers(names, list(files)) for names in (eval_only, anchored))
     if len({*untrained, *guarded}) == len(files):
         raise InputError(
@@ -106,6 +108,16 @@ def text(
     described = "domain", names, (outputs,) * len(files), tuple((t,) for t in used)
     stream = Stream(parts[TRAIN], parts[TEST], parts.get(VALIDATION), *described)
     return stream.anchor(guarded) if guarded else stream
+
+
+def _check_context(context: int, files: dict[str, TaskFiles]) -> None:
+    """Each split of each task takes at least one row, however little of it is text."""
+    size = max(sum(file.path.stat().st_size for file in own.files) for own in files.values())
+    if context > max(size, _LONGEST_PADDING):
+        raise InputError(
+            f"A context of {context:,} is longer than any task, whose files have at most "
+            f"{size:,} bytes. Choose a shorter one."
+        )
 
 
 def _numbers(names: Sequence[str], known: list[str]) -> list[int]:

@@ -25,7 +25,7 @@ def split_text(
 ) -> tuple[list[Passages], list[np.ndarray]]:
     """The tasks, cut where they must be, and the number of each passage's part, or −1 for none.
 
-    A part that the user has given a task is kept. `shares` are by the parts' numbers, and an earlier
+    A part that the user has given a task is kept. `shares` are by the parts' numbers. An earlier
     one does not depend on a later. With no `seed`, the end of each task is held out.
     """
     drawn: dict[int, dict[int, np.ndarray]] = {}  # hashes, by part and task
@@ -129,7 +129,7 @@ def _choose(
 
 
 def _is_about(found: float, share: float) -> bool:
-    """For a tenth, 6% to 14%. A smaller share has fewer documents, so it varies by more of itself."""
+    """For a tenth, 6% to 14%. A smaller share has fewer documents, and varies more."""
     return abs(found - share) <= max(0.04, share / 4) and share / 4 <= found <= 4 * share
 
 

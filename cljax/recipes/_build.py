@@ -1,6 +1,6 @@
 """Makes the method and the training options that a config describes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -122,12 +122,22 @@ def dry_run(config: Config, stream: data.Stream) -> Plan:
     if augment := _augmentation(config):
         jax.eval_shape(augment, jax.random.key(0), stream.spec.inputs)
     stages = Stages(method, stream, **options)
+    _check_accumulate(config, stages.batch_sizes)
     traced, outline = jax.make_jaxpr(stages.outline, return_shape=True)(jax.random.key(0), stream)
     check_size(size_of(outline), "A state and its results", jax.device_count())
     check_size(max(stages.batch_sizes) * size_of(stream.spec.inputs), "A batch", jax.device_count())
     check_arrays(traced.jaxpr, "One of the model's arrays")
     jax.eval_shape(lambda result: measure(config, result), outline)
     return Plan(model, method, options, outline)
+
+
+def _check_accumulate(config: Config, batch_sizes: Sequence[int]) -> None:
+    replayed = [size for name, size in config.items() if name.endswith("replay_size") and size]
+    if config["accumulate"] > (most := max(*batch_sizes, *replayed, 1)):
+        raise InputError(
+            f"accumulate={config['accumulate']} asks for more parts than a batch has examples. "
+            f"Choose at most {most}."
+        )
 
 
 def _with_most_steps(config: Config) -> Config:

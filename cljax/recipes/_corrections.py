@@ -26,6 +26,26 @@ def _has(config: Config, *names: str) -> bool:
     return not set(names).isdisjoint(str(config["method"]).split("+"))
 
 
+def _sets(config: Config, name: str, value: Any) -> bool:
+    """Whether the method, or any of its parts, has this value."""
+    return any(key.rpartition(".")[2] == name and own == value for key, own in config.items())
+
+
+def _balances_shared_classes(config: Config) -> bool:
+    balances = _has(config, "gdumb", "cclis") or _sets(config, "buffer", "balanced")
+    return balances and config["scenario"] == "domain" and not _has(config, "agem", "retrain")
+
+
+def _cut_a_part_short(config: Config) -> bool:
+    joined = "+" in str(config["method"]) and _has(config, "ncm", "fecam", "ranpac", "slda")
+    trains = config.get("model") != "identity"
+    return joined and (config.get("steps") == 1 or (trains and config.get("learning_rate") == 0))
+
+
+def _merged_in_16_bits(config: Config) -> bool:
+    return bool(config.get("lora_rank") and config.get("bfloat16"))
+
+
 CORRECTIONS = [
     Correction(
         (0, 3),
@@ -36,8 +56,27 @@ CORRECTIONS = [
     ),
     Correction(
         (0, 3),
-        lambda c: _has(c, "gdumb") and c["scenario"] == "domain",
-        "filled this method's memory from the first task alone",
+        lambda c: c.get("features") and c.get("normalize") == "always" and not c.get("data"),
+        "scaled the features by later tasks",
+        in_reading=True,
+    ),
+    Correction((0, 3), _balances_shared_classes, "did not balance this method's memory by task"),
+    Correction((0, 3), _cut_a_part_short, "let one part of this method cut the other's training"),
+    Correction((0, 3), _merged_in_16_bits, "could round LoRA's change away in bfloat16"),
+    Correction(
+        (0, 3),
+        lambda c: _has(c, "efc") and _sets(c, "controller", "one-shot"),
+        "could turn the one-shot update round at negative logits",
+    ),
+    Correction(
+        (0, 3),
+        lambda c: _has(c, "cbp") or (_has(c, "redo") and c.get("optimizer") != "sgd"),
+        "did not renew a unit wholly",
+    ),
+    Correction(
+        (0, 3),
+        lambda c: _has(c, "l2p", "dualprompt"),
+        "did not start prompts and keys as their authors do",
     ),
 ]
 

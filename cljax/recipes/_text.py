@@ -5,6 +5,7 @@ from typing import Any
 
 from cljax import data, models
 from cljax._errors import InputError
+from cljax.data._dataset import check_fits
 from cljax.models._pretrained_decoder import architecture_of
 from cljax.recipes._benchmarks import TEXT
 from cljax.recipes._general import GENERAL
@@ -34,6 +35,9 @@ def check_text(config: Config) -> None:
             )
     if config["model"] == "pretrained":
         architecture_of(config["weights"]).check_length(config["context"])
+    if config["model"] in ("decoder", "pretrained"):
+        what = f"The attention of one head over a context of {config['context']:,}"
+        check_fits(4 * config["context"] ** 2, what, "Choose a shorter context")
 
 
 def text_stream(config: Config) -> data.Stream:
@@ -57,7 +61,7 @@ def text_stream(config: Config) -> data.Stream:
 
 
 def default_steps(config: Config, stream: data.Stream) -> int:
-    """The benchmark's steps for each stage, or as many fewer as keep a small one from overfitting."""
+    """The benchmark's steps for each stage, or fewer where a small one would overfit."""
     check_values(config, "training")
     passes = _PRETRAINED_PASSES if config["model"] == "pretrained" else _PASSES
     batches = min(

@@ -8,6 +8,7 @@ import numpy as np
 from cljax import methods
 from cljax.data import Stream
 from cljax.methods._prompts.prompted import VOTE_LEAKS
+from cljax.recipes._corrections import corrections_since
 from cljax.recipes._general import GENERAL, RESNETS
 from cljax.recipes._rate_search import has_rate
 from cljax.recipes._setting import Config, spell
@@ -73,11 +74,11 @@ def first_task_doubts(
 
 
 def doubts_of(run: Run) -> list[str]:
-    """A file that has none stored is from the first release, whose faults its config can show."""
+    """With the faults that were mended since. A file that stores none is of the first release."""
     if "warnings" in run:
-        return run["warnings"]
+        return list(dict.fromkeys([*run["warnings"], *corrections_since(run)]))
     config = run["config"]
-    doubts = class_doubts(run.get("classes", ()), config["scenario"])
+    doubts = class_doubts(run.get("classes", ()), config["scenario"]) + corrections_since(run)
     return doubts + _convergence_doubts(run.get("info", {})) + first_release_doubts(config)
 
 

@@ -7,7 +7,7 @@ from cljax.recipes._defaults import default_config, tuned_values
 from cljax.recipes._general import GENERAL, with_implications
 from cljax.recipes._methods import is_registered, own_settings
 from cljax.recipes._presets import PRESETS
-from cljax.recipes._rate_search import has_rate
+from cljax.recipes._rate_search import BY_DEFAULT, has_rate
 from cljax.recipes._setting import Config
 from cljax.recipes._stored import upgrade
 from cljax.report._doubts import Run
@@ -20,11 +20,13 @@ _BESIDE_THE_POINT |= {"seeds", "validation", "stream_seed", "on_host"}
 
 def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
     """For runs that are given by label. A paper's settings have a note of their own."""
-    searched, untuned, departing = [], dict[str, list[str]](), dict[str, list[str]]()
+    searched, untuned, departing = (dict[str, list[str]]() for _ in range(3))
     for label, run in runs.items():
         config = run["config"]
         if search := run.get("rate_search"):
-            searched.append(f"{label} {config['learning_rate']:g} (× {search['multiplier']:g})")
+            tasks = "task" if search.get("tasks") == BY_DEFAULT else "two tasks"
+            rate = f"{label} {config['learning_rate']:g} (× {search['multiplier']:g})"
+            searched.setdefault(tasks, []).append(rate)
         elif is_from_python(run) or _has_a_presets_cell(config) or _has_nothing_to_tune(config):
             continue
         elif config.get("preset") or not tuned_values(*_names(config)):
@@ -32,9 +34,7 @@ def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
             untuned.setdefault("--tune-rate and " * can_search + "cljax sweep", []).append(label)
         elif changed := _departures(config):
             departing.setdefault(", ".join(changed), []).append(label)
-    notes = []
-    if searched:
-        notes.append(f"Rates searched on the first two tasks: {', '.join(searched)}.")
+    notes = [f"Rates searched on the first {k}: {', '.join(own)}." for k, own in searched.items()]
     for see, labels in untuned.items():
         rows = ", ".join(labels)
         notes.append(f"The defaults are not tuned for this benchmark: {rows}. See {see}.")

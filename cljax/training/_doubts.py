@@ -13,7 +13,7 @@ from cljax.training._evaluate import held_out
 
 def stream_doubts(stream: Stream, evaluate_on: str) -> list[str]:
     if not stream.problem.has_classes:
-        return list(stream._doubts)
+        return []
     tasks, doubts = held_out(stream, evaluate_on), class_doubts(stream.outputs, stream.scenario)
     pairs = zip(jax.device_get(tasks._labels), stream.outputs, strict=True)
     if narrow := [t for t, (y, own) in enumerate(pairs) if len(np.unique(y)) == 1 < len(own)]:

@@ -24,13 +24,13 @@ NO_PROMPTS = "head"
 # The first point of each is as published. `backbone_scale` multiplies the prompts' rate.
 POINTS: dict[str, list[Settings]] = {
     "l2p": [
-        {"prompt_origin": "zero", "prompt_scale": 1.0, "read": "prompts"},
+        {"prompt_origin": "zero", "prompt_scale": 0.01, "read": "prompts"},
         *(
             {"prompt_origin": "blank", "prompt_scale": 0.01, "read": read, "backbone_scale": x}
             for read, x in [("prompts", 1.0), ("class", 1.0), ("class", 0.1)]
         ),
     ],
-    "dualprompt": [{}, *({"prompt_scale": 0.1, "backbone_scale": x} for x in (1.0, 10.0))],
+    "dualprompt": [{}, {"backbone_scale": 10.0}],
     "coda-prompt": [{}, {"backbone_scale": 10.0}],
 }
 ROWS = NO_PROMPTS, *POINTS

@@ -3,13 +3,14 @@
 import csv
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import blobs
 
 from cljax import cli, data, recipes
-from cljax.report._doubts import doubts_of, doubts_to_store
+from cljax.report._doubts import doubts_of, doubts_to_store, first_task_doubts
 from cljax.training._doubts import stream_doubts
 
 STORED = json.loads((Path(__file__).parents[1] / "stored/run/results.json").read_text())
@@ -79,9 +80,41 @@ def test_runs_that_trained_other_tasks_get_tables_of_their_own():
 
 
 def test_budgets_that_differ_are_named():
-    other = {"method": "sgd", "width": 77, "epochs": 33, "per_class": 5, "learning_rate": 0.5}
+    other = {"method": "sgd", "width": 77, "epochs": 33, "learning_rate": 0.5}
     page, rows = reported(({"depth": 1}, {}), (other | {"depth": 1}, {}))
     assert page.count("\n## ") == 1 and "Budgets differ" in page
-    for named in ("or 77 (sgd)", "or 33 (sgd)", "per_class is none (derpp) or 5 (sgd)"):
+    for named in ("or 77 (sgd)", "or 33 (sgd)"):
         assert named in rows[0]["warnings"]
     assert "learning_rate" not in rows[0]["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("per_class", 5), ("normalize", False), ("shuffle", False)]
+)
+def test_any_setting_of_the_stream_separates_tables(name, value):
+    page, _ = reported(({"shuffle": True}, {}), ({"shuffle": True, name: value}, {}))
+    assert page.count("\n## ") == 2
+
+
+def test_a_report_on_fewer_runs_leaves_no_figure_of_the_others():
+    blurry = {"benchmark": "blurry-digits"}
+    page, rows = reported(*((blurry | {"blurred_share": share}, {}) for share in (0, 1)))
+    assert page.count("\n## ") == 2 and rows[1]["stream"].endswith("blurred_share=1")
+    assert list(Path("report").glob("report-2-*"))
+    Path("report/report-2-mine.png").write_text("the user's own")
+    assert cli.main(["report", "runs/0"]) == 0
+    assert [file.name for file in Path("report").glob("report-2-*")] == ["report-2-mine.png"]
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@A1", "\t=1"])
+def test_no_cell_of_a_spreadsheet_is_a_formula(name):
+    _, (row,) = reported(({"method": name}, {"warnings": [f"{name} has a note"]}))
+    assert row["run"].startswith("'") and row["warnings"].startswith("'")
+
+
+def test_a_method_that_does_not_train_is_not_told_to_train_longer():
+    stream, config = data.split(blobs(), 2), recipes.configure("slda")
+    accuracy = np.full((1, 2, 2), 0.3)
+    result = SimpleNamespace(evaluate_on="test", accuracy=accuracy, learning_accuracy=None)
+    (doubt,) = first_task_doubts(stream, result, False, config)
+    assert "epochs" not in doubt and "tell the classes apart" in doubt

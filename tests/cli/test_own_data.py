@@ -6,10 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sample_files
-from helpers import close
 
 from cljax import cli, data, recipes
-from cljax.recipes._stored import format_1_config
 
 RNG = np.random.default_rng(0)
 TABLE = np.c_[RNG.integers(0, 2, (2000, 2)), RNG.integers(0, 256, (2000, 8))]
@@ -27,6 +25,7 @@ def test_a_table_is_scaled_by_column_and_the_command_says_what_it_found(file, ca
     np.savez("t.npz", x=TABLE, kind=KIND)
     np.savetxt("t.csv", np.c_[KIND, TABLE], "%d", ",", header="kind,a,b,c,d,e,f,g,h,i,j")
     words = ["run", "--method", "joint", "--data", file, "--tasks", "2", "--set", "label=kind"]
+    words += ["--set", "learning_rate=1e-3"]
     assert cli.main([*words, "--out", "out", "--no-checkpoint"]) == 0
     assert json.loads(Path("out/results.json").read_text())["metrics"]["average_accuracy"] == [1]
     count, out = round(0.8 * (KIND == 0).sum()), capsys.readouterr().out
@@ -35,15 +34,6 @@ def test_a_table_is_scaled_by_column_and_the_command_says_what_it_found(file, ca
         "shape (10,), scaled by column",
     ):
         assert said in out
-
-
-def test_a_run_stored_without_a_reader_keeps_its_scaling():
-    np.savez("t.npz", x=TABLE, y=KIND, x_val=TABLE, y_val=KIND)
-    names = {"method": "sgd", "benchmark": "permuted-custom", "scenario": "domain"}
-    config = recipes.configure(**format_1_config(names, {"data": "t.npz"}))
-    x = data.read("t.npz").x_train
-    inputs = recipes.make_stream(config).train[0].batch(np.arange(len(x))).inputs
-    close(inputs, (x - x.mean()) / x.std(), 1e-5)
 
 
 def test_validation_is_the_datas_own_unless_a_share_is_given():
@@ -82,3 +72,44 @@ def test_a_damaged_file_is_read_or_refused_in_one_line(file, tmp_path):
                 refused += 1
                 assert len(str(error).splitlines()) == 1 and Path(file).parts[0] in str(error)
     assert refused > 50
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "classes", "tasks"), [("ecoli.data", 8, 4), ("elec.csv.gz", 2, 1)]
+)
+def test_real_tables_run_with_no_setting_but_their_path(file, classes, tasks, reference_data):
+    words = ["run", "--data", str(reference_data / "tables" / file), "--method", "slda"]
+    assert cli.main([*words, "--out", "out", "--no-checkpoint"]) == 0
+    results = json.loads(Path("out/results.json").read_text())
+    assert (sum(map(len, results["classes"])), len(results["classes"])) == (classes, tasks)
+    assert results["metrics"]["average_accuracy"][0] > 0.55
+
+
+@pytest.mark.parametrize(("classes", "tasks"), [(2, 1), (3, 2), (8, 4), (40, 5)])
+def test_the_default_number_of_tasks_fits_the_classes(classes, tasks):
+    np.savez("t.npz", x=TABLE, y=np.arange(2000) % classes)
+    assert (
+        recipes.make_stream(recipes.configure("sgd", "split-custom", data="t.npz")).num_tasks
+        == tasks
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("x,y,z,activity\n" + "1.5,2.5,3.5,walk\n2.5,1.5,0.5,run\n" * 9, "label=COLUMN"),
+        ("a,split,y\n1,train,0\n2,holdout,1\n3,test,0\n", "row 3, column 'split'"),
+        ("a,split,y\n1,train,u\n2,train,v\n3,test,w\n", "'w' is a label that no training row"),
+    ],
+)
+def test_an_ambiguous_table_gets_one_line_and_nothing_is_written(rows, cause, capsys):
+    Path("t.csv").write_text(rows)
+    assert cli.main(["run", "--data", "t.csv"]) == 2
+    assert cause in (err := capsys.readouterr().err) and err.count("\n") == 1
+    assert not Path("runs").exists()
+
+
+def test_a_test_label_that_is_never_trained_on_is_shown():
+    with pytest.raises(ValueError, match=r"y_test\[1\] is the label 'owl'"):
+        data.Dataset(TABLE[:2], ["cat", "dog"], TABLE[:2], ["cat", "owl"])

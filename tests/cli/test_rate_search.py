@@ -10,7 +10,7 @@ import pytest
 from helpers import blobs
 
 from cljax import cli, data, recipes, training
-from cljax.recipes._rate_search import searched_part, steadiest
+from cljax.recipes._rate_search import is_cheap, lacks_a_tuned_rate, searched_part, steadiest
 from cljax.recipes._stream import Streams
 from cljax.report._doubts import first_task_doubts
 from cljax.report._tuning import tuning_notes
@@ -34,7 +34,8 @@ def results(folder):
 
 @pytest.mark.slow
 def test_the_warning_names_the_search_which_cures_it_and_is_not_repeated(capsys):
-    assert cli.main([*OWN, "--method", "sgd", "--out", "plain"]) == 0
+    assert cli.main([*OWN, "--method", "sgd", "--set", "learning_rate=1e-4", "--out", "plain"]) == 0
+    assert "rate_search" not in results("plain")
     out, err = capsys.readouterr()
     assert "sgd: The first task was barely learnt" in err and "* The first task" in out
     assert "--tune-rate searches" in out and "not tuned for this benchmark: sgd" in out
@@ -52,11 +53,31 @@ def test_the_warning_names_the_search_which_cures_it_and_is_not_repeated(capsys)
         assert cli.main(tuned) == 0 and "had finished" in capsys.readouterr().err
         assert cli.main(["run", "--repeat", str(folder / "sgd"), "--out", "again"]) == 0
         assert results("again")["accuracy"] == run["accuracy"]
+        assert results("again")["rate_search"] == run["rate_search"]
         # Neither kind of command takes the other's folder for its own.
         assert cli.main([*OWN, "--method", "sgd", "--tune-rate", "--out", "plain"]) == 2
         assert cli.main([*tuned[:-1], "--out", str(folder)]) == 2
     assert cli.main(["report", str(folder)]) == 0
     assert "Rates searched" in Path("report/report.csv").read_text()
+
+
+@pytest.mark.slow
+def test_own_data_gets_a_search_by_default_in_which_no_later_task_has_a_say(capsys):
+    assert cli.main([*OWN, "--method", "sgd", "--out", "first"]) == 0
+    assert "Rates searched on the first task: sgd" in capsys.readouterr().out
+    assert (first := results("first"))["accuracy"][0][0][0] > 0.9
+    spoilt = dict(np.load("own.npz"))
+    spoilt["x_train"][spoilt["y_train"] >= 4] *= 300
+    np.savez("own.npz", **spoilt)
+    assert cli.main([*OWN, "--method", "sgd", "--out", "second"]) == 0
+    assert (second := results("second"))["rate_search"] == first["rate_search"]
+    assert second["accuracy"][0][0][0] == first["accuracy"][0][0][0]
+
+
+def test_the_default_search_is_for_borrowed_rates_and_cheap_runs():
+    own = recipes.configure("sgd", "split-custom", data="own.npz", tasks=3)
+    assert lacks_a_tuned_rate(own) and not lacks_a_tuned_rate(recipes.configure("sgd"))
+    assert is_cheap(own, Streams(None)) and not is_cheap(own | {"epochs": 10**5}, Streams(None))
 
 
 @pytest.mark.slow

@@ -187,6 +187,7 @@ def test_todays_run_outlasts_new_defaults_and_a_new_reader(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     np.savez("own.npz", x=blobs(4).x_train, y=blobs(4).y_train)
     words = ["run", "--method", "sgd", "--data", "own.npz", "--tasks", "2", "--set", "depth=0"]
+    words += ["--set", "learning_rate=1e-3"]
     with monkeypatch.context() as patch:
         save = Checkpointer.maybe_save
         patch.setattr(
@@ -214,7 +215,7 @@ def test_todays_run_outlasts_new_defaults_and_a_new_reader(tmp_path, monkeypatch
 
 
 def test_files_are_read_as_the_stored_runs_on_them_were(tmp_path):
-    """A reader that changes needs a setting whose `before` keeps this way."""
+    """A reader that changes needs a line in `recipes/_readings.py`."""
     for name in sample_files.write(tmp_path):
         stored = format_1_config(
             {"method": "sgd", "benchmark": "split-custom", "scenario": "class"},

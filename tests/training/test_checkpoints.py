@@ -1,5 +1,6 @@
 """Runs that stop and go on."""
 
+import collections
 import dataclasses
 import functools
 import os
@@ -140,3 +141,41 @@ def test_a_task_is_added_to_a_restored_run(tmp_path):
         training.run(method, later, 2, state=state)
     with pytest.raises(ValueError, match="A given state"):
         training.train(method, later, KEY, state=state)
+
+
+def test_one_flipped_bit_in_any_file_is_refused(tmp_path):
+    method = methods.learner(models.mlp(6, ()), optax.sgd(0.1))
+    training.run(method, STREAM, steps=1, checkpoints=tmp_path, progress=False)
+    latest = max(tmp_path.glob("[0-9]*"), key=lambda folder: int(folder.name))
+    files = [file for file in latest.rglob("*") if file.is_file() and file.stat().st_size]
+    assert len(files) > 5
+    for file in files:
+        whole = file.read_bytes()
+        middle = len(whole) // 2
+        file.write_bytes(whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :])
+        with pytest.raises(ValueError, match="checksum"):
+            training.Checkpoints(tmp_path).restore(method, STREAM.spec)
+        file.write_bytes(whole)
+    assert training.Checkpoints(tmp_path).restore(method, STREAM.spec).task == 1
+
+
+@pytest.mark.parametrize(("name", "added"), [("cbp", "mean"), ("redo", "age")])
+def test_a_checkpoint_from_before_a_state_gained_arrays_opens(name, added, tmp_path):
+    mechanism = getattr(methods, name)()
+
+    def earlier_init(spec, context):
+        def without(own):
+            fields = {k: x for k, x in own._asdict().items() if k != added}
+            return collections.namedtuple("Earlier", fields)(**fields)
+
+        state = mechanism.init(spec, context)
+        return list(map(without, state)) if isinstance(state, list) else without(state)
+
+    then, now = (
+        methods.learner(models.mlp(6, (3,)), optax.adam(0.1), own)
+        for own in (methods.Mechanism(name, init=earlier_init), mechanism)
+    )
+    result = training.run(then, STREAM, steps=1, checkpoints=tmp_path, progress=False)
+    state = training.Checkpoints(tmp_path).restore(now, STREAM.spec)
+    close(state.params, result.state.params)
+    close(jax.tree.map(lambda x: x[0], state.mechanisms), now.init(KEY, STREAM.spec).mechanisms)

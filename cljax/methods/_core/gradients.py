@@ -127,9 +127,9 @@ def _in_parts(
     keys: dict[str, Any],
 ) -> Gradients:
     """Part j has every so-manyth example from the j-th, so each device has some of every part."""
-    parts = step._accumulate
     if listed := [name for name, own in batches.items() if isinstance(own, list)]:
         raise InputError(f"{listed[0]} samples several batches, so accumulate must be 1.")
+    parts = min(step._accumulate, max(map(length, batches.values())))  # more would be empty
 
     def targets(batch: Batch) -> jax.Array:
         return sum_over_devices(targets_in(batch, step.problem).sum(), step.axis_name)

@@ -10,6 +10,7 @@ from cljax.training._memory import equations, size_of
 _SMALL = 2**20  # bytes: a loop over fewer takes less time than handing half of it to another core
 _ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # These halve the compiler's time. They slow a small step by half, and a pass over a task by little.
+# With a transformer they can triple that time instead, on some machines, so it does without.
 _QUICKLY = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
 # LLVM's later passes take over a second for each random kernel of a convolution.
 _BARELY = {"xla_backend_optimization_level": 1}
@@ -23,13 +24,20 @@ def is_small(jaxpr: Any) -> bool:
     return all(size_of(x) <= _SMALL for x in made)
 
 
-def cpu_options(small: bool, steps: bool, brief: bool) -> dict[str, Any]:
+def attends(jaxpr: Any) -> bool:
+    """Whether it has a product for each example and each head, as attention does."""
+    products = (e for e in equations(jaxpr) if e.primitive.name == "dot_general")
+    return any(len(e.params["dimension_numbers"][1][0]) > 1 for e in products)
+
+
+def cpu_options(jaxpr: Any, steps: bool, brief: bool) -> dict[str, Any]:
     """`steps` and `brief` are a `Program`'s. Whatever `XLA_FLAGS` sets is left to it."""
+    small, quickly = is_small(jaxpr), {} if attends(jaxpr) else _QUICKLY
     options: dict[str, Any] = _LEAN | (_ONE_CORE if small else {})
     if not steps:
-        options |= _QUICKLY | (_BARELY if brief else {})
+        options |= quickly | (_BARELY if brief else {})
     elif brief and small:
-        options |= _QUICKLY
+        options |= quickly
     return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
 
 

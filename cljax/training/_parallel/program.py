@@ -114,8 +114,7 @@ class Program:
             return _Version(together, jitted, None, None, True)
         traced, options = jitted.trace(*args), {}
         if lanes.placement.on_cpu:
-            small = compiler.is_small(traced.jaxpr)
-            options = compiler.cpu_options(small, self._steps, self._brief)
+            options = compiler.cpu_options(traced.jaxpr, self._steps, self._brief)
         compiled = lanes.compilers.submit(compiler.compile_with, traced.lower(), options)
         calls_back = any(e.primitive.name in _CALLBACKS for e in equations(traced.jaxpr))
         return _Version(together, jitted, traced.out_info, compiled, calls_back)
