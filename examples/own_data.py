@@ -30,7 +30,7 @@ def example_table(folder: str) -> str:
 def main(path: str | None = None, label: str | None = None) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         dataset = data.read(path or example_table(folder), label=label)
-    stream = data.split(dataset, num_tasks=3, normalize="always")
+    stream = data.split(dataset, num_tasks=3)
     print("The classes of each task:", stream.classes)
 
     model, accuracies = models.mlp(stream.num_classes), {}

@@ -160,14 +160,14 @@ def task_count(given: Any, classes: int, scenario: str, first: int | None = None
     """What was `given`, unless that is `USUAL_TASKS` and the classes are too few for it.
 
     A task of one class has nothing to tell apart, unless earlier tasks' classes compete with it.
-    So only in Class-IL may the last task then have one.
+    So only in Class-IL may a task have one.
     """
     if given is not USUAL_TASKS:
         return given
     if first is not None:
         _checks.count("first_task", first)
     rest, extra = max(0, classes - (first or 0)), first is not None
-    if rest + extra >= given:
+    if rest >= (given - extra) * (1 if scenario == "class" else 2):
         return int(given)
     return max((rest + (scenario == "class")) // 2, rest > 0) + extra
 

@@ -76,7 +76,7 @@ def test_a_damaged_file_is_read_or_refused_in_one_line(file, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("file", "classes", "tasks"), [("ecoli.data", 8, 4), ("elec.csv.gz", 2, 1)]
+    ("file", "classes", "tasks"), [("ecoli.data", 8, 5), ("elec.csv.gz", 2, 1)]
 )
 def test_real_tables_run_with_no_setting_but_their_path(file, classes, tasks, reference_data):
     words = ["run", "--data", str(reference_data / "tables" / file), "--method", "slda"]
@@ -86,11 +86,16 @@ def test_real_tables_run_with_no_setting_but_their_path(file, classes, tasks, re
     assert results["metrics"]["average_accuracy"][0] > 0.55
 
 
-@pytest.mark.parametrize(("classes", "tasks"), [(2, 1), (3, 2), (8, 4), (40, 5)])
-def test_the_default_number_of_tasks_fits_the_classes(classes, tasks):
+@pytest.mark.parametrize(
+    ("classes", "scenario", "tasks"),
+    [(2, "class", 1), (3, "class", 2), (8, "class", 5), (7, "task", 3), (40, "domain", 5)],
+)
+def test_the_default_number_of_tasks_fits_the_classes(classes, scenario, tasks):
     np.savez("t.npz", x=TABLE, y=np.arange(2000) % classes)
     assert (
-        recipes.make_stream(recipes.configure("sgd", "split-custom", data="t.npz")).num_tasks
+        recipes.make_stream(
+            recipes.configure("sgd", "split-custom", scenario, data="t.npz")
+        ).num_tasks
         == tasks
     )
 
