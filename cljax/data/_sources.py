@@ -1,6 +1,7 @@
 """Data sets by name."""
 
 import difflib
+import importlib.util
 import os
 
 import numpy as np
@@ -33,6 +34,9 @@ def load(
     if image_size is not None:
         _checks.count("image_size", image_size)
     if name not in BUILT_IN:
+        if importlib.util.find_spec("tensorflow_datasets") is None:
+            unknown = _checks.unknown("data set", name, BUILT_IN)
+            raise InputError(f"{unknown} Others need TFDS, and so Python 3.14 or earlier.")
         from cljax.data import _tfds
 
         if _tfds.knows(name, folder):

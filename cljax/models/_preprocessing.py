@@ -161,7 +161,7 @@ def _normalization(settings: dict[str, Any], name: str) -> tuple[tuple[float, ..
     try:
         pair = [np.broadcast_to(x, 3) for x in stated if settings.get("do_normalize", True)]
         white = 1 if math.isclose(255 * factor, 1) else 255 * factor
-        mean, deviation = np.array(pair or [[0] * 3, [1] * 3], float) * (1 / white)
+        mean, deviation = np.stack(pair or [np.zeros(3), np.ones(3)]).astype(float) * (1 / white)
     except (TypeError, ValueError, ZeroDivisionError):
         mean = deviation = np.full(3, np.nan)
     if not (np.isfinite([mean, deviation]).all() and deviation.min() > 0):

@@ -170,7 +170,7 @@ def _stream_of(config: Config, dataset: data.Dataset) -> data.Stream:
         options["validation"] = 0.0
     else:
         dataset = replaced(dataset, x_validation=None, y_validation=None)
-    tasks = None if kind == "rotated" else num_tasks(config, dataset)
+    tasks: Any = None if kind == "rotated" else num_tasks(config, dataset)
     if kind == "split":
         order = config["class_order"]
         order = order.split(",") if isinstance(order, str) and "," in order else order

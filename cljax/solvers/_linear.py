@@ -12,6 +12,7 @@ from cljax._types import Scalar
 from cljax.solvers._verdict import negligible
 
 Product = Callable[[jax.Array], jax.Array]  # t to A t, both [example, entry]
+_Found = tuple[jax.Array, jax.Array, jax.Array]  # a guess's t, residual and verdict
 
 _MOST_PLAIN_STEPS, _FEWEST_KRYLOV_STEPS = 200, 100
 _BASIS_ENTRIES, _FEWEST_DIRECTIONS = 2**18, 16
@@ -77,7 +78,7 @@ def _iterate(product: Product, b: jax.Array, options: Options) -> _Guess:
         excess = _norm(jax.nn.relu(abs(residual) - _rounding(options) * abs(t)))
         found = excess <= _aim(options, t)
         stuck = (excess <= _aim(options)) & (_norm(residual) >= _norm(old.residual))
-        new = select(old.active, (t, residual, found), old[2:5])
+        new: _Found = select(old.active, (t, residual, found), old[2:5])
         goes_on = old.active & ~found & ~stuck & jnp.isfinite(excess)
         return _Guess(goes_on, old.steps + 1, *new, old.reach)
 
@@ -106,7 +107,7 @@ def _refine(
             found &= error <= max(_MOST_ERROR, most_rounding) * _norm(last.t)
         better = old.active & ((size < before) | found)
         goes_on = old.active & (size < before / 2) & (size > _aim(options, last.t))
-        new = select(better, (last.t, residual, found), old[2:5])
+        new: _Found = select(better, (last.t, residual, found), old[2:5])
         return _Guess(goes_on, last.steps + 1, *new, reach)
 
     useful = guess.found | (_norm(guess.residual) < 1)

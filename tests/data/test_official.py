@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import io
 import struct
+import sys
 import tarfile
 import threading
 
@@ -170,3 +171,9 @@ def test_real_mnist_has_its_known_counts_and_moments(reference_data):
     assert stream.test.sizes == (2115, 2042, 1874, 1986, 1983)
     black = stream.test[0].batch(np.arange(1)).inputs.min()
     assert black == pytest.approx(-0.1307 / 0.3081, abs=5e-4)
+
+
+def test_without_tfds_another_name_says_what_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
+    with pytest.raises(ValueError, match="Did you mean 'mnist'.* Python 3.14 or earlier"):
+        data.load("mnits")

@@ -255,3 +255,11 @@ def test_weight_decay_shrinks_a_finished_head_unless_it_is_held(held):
     start, middle, end = result.curves.record
     close(end[:, :2], middle[:, :2] * (1 if held else 0.99**50), 1e-5)
     assert abs(middle - start)[:, :2].min() > 0 and abs(end - middle)[:, 2:].min() > 0
+
+
+def test_more_parts_than_examples_cost_nothing_more():
+    def program(accumulate):
+        method = methods.learner(models.mlp(2, ()), optax.sgd(0.1), accumulate=accumulate)
+        return jax.jit(method.step).lower(started(method, 2), batch_of([0, 1, 0]), KEY).as_text()
+
+    assert program(10**6) == program(3) != program(2)

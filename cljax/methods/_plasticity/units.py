@@ -119,14 +119,14 @@ def by_weight(layers: list[Hidden], values: list[jax.Array], tree: PyTree, other
         for layer, units in zip(layers, values, strict=True):
             by_unit = x.ndim and x.shape[-1] % layer.width == 0
             if by_unit and names & {layer.feeder, *layer.between}:
-                return jnp.resize(units, x.shape[-1]).reshape(*[1] * (x.ndim - 1), -1)
+                return jnp.resize(units, x.shape[-1:]).reshape(*[1] * (x.ndim - 1), -1)
         return other
 
     def read(path: tuple[Any, ...], x: jax.Array) -> Any:
         names = [getattr(key, "key", None) for key in path]
         for layer, units in zip(layers, values, strict=True):
             if names == [layer.reader, "kernel"]:
-                return jnp.resize(units, x.shape[-2]).reshape(*[1] * (x.ndim - 2), -1, 1)
+                return jnp.resize(units, x.shape[-2:-1]).reshape(*[1] * (x.ndim - 2), -1, 1)
         return other
 
     return [jax.tree.map_with_path(fn, tree) for fn in (own, read)]

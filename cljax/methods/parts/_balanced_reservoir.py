@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax._arrays import LAST, length, sizes_of_groups
+from cljax._batching import when
 from cljax._devices import gather_examples
 from cljax._errors import InputError
 from cljax._types import PyTree
@@ -77,8 +78,11 @@ class BalancedReservoir(NamedTuple):
             labels, lots = jnp.where(stays, labels, label), jnp.where(stays, lots, lot)
             return (labels, groups, sizes, lots, counts), slot
 
-        groups = groups_of(self.examples)
-        held = self.examples.labels, groups, sizes_of_groups(groups), self.lots, self.counts
+        labels, groups = self.examples.labels, groups_of(self.examples)
+        latest = jnp.full_like(self.counts, -1).at[labels].max(groups)[labels]
+        shared = (self.examples.mask & (groups != latest)).any()  # or else no sort is needed
+        sizes = when(shared, lambda: sizes_of_groups(groups), jnp.asarray(self.counts)[labels])
+        held = labels, groups, sizes, self.lots, self.counts
         new = batch.labels.astype(jnp.int32), groups_of(batch), drawn, numbers
         (*_, lots, counts), slots = jax.lax.scan(offer, jax.tree.map(jnp.asarray, held), new)
         return BalancedReservoir(
