@@ -17,7 +17,7 @@ from sample_resnet import write_resnet
 from sample_weights import downloaded, write_llama
 
 from cljax import cli, data, testing
-from cljax.cli import _requests
+from cljax.cli import _rates, _requests
 from cljax.cli._parser import parse
 from cljax.data import _sources
 from cljax.methods._core.registry import _ENTRIES
@@ -100,6 +100,7 @@ def run_command(words, small_weights):
         return parse(argv)
     with (
         mock.patch.object(_requests, "requests", shrunk(_requests.requests)),
+        mock.patch.object(_rates, "is_cheap", lambda *_: False),  # as at the commands' true sizes
         mock.patch.object(_sources, "load_official", small_data_set),
         mock.patch.object(huggingface_hub, "try_to_load_from_cache", small_weights),
     ):

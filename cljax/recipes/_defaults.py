@@ -70,16 +70,17 @@ def tuned_values(method: str, benchmark: str, scenario: str) -> dict[str, Any]:
 def _tuned(entry: methods.Entry, benchmark: str, scenario: str) -> dict[str, Any]:
     """Own data borrows from the digits, and other benchmarks from MNIST's of their kind.
 
-    A blurry one counts as split. Split-MNIST lends nothing in Domain-IL, where its best rates are
-    those that barely learn.
+    A blurry one counts as split. In Domain-IL the digits stand in for Split-MNIST, whose best rates
+    barely learn.
     """
     if benchmark == TEXT:
         return _TUNED_ON_TEXT.get(entry.name, {})
     benchmark = benchmark.replace("blurry-", "split-", 1)
     own = tuned_values(entry.name, benchmark.replace(f"-{CUSTOM}", "-digits"), scenario)
     kind = parse_benchmark(benchmark)[0]
-    lender = "digits" if (kind, scenario) == ("split", "domain") else "mnist"
-    borrowed = tuned_values(entry.name, f"{kind}-{lender}", scenario)
+    borrowed = tuned_values(entry.name, f"{kind}-mnist", scenario)
+    if borrowed and (kind, scenario) == ("split", "domain"):
+        borrowed = tuned_values(entry.name, "split-digits", scenario)
     return own or {**entry.untuned, **borrowed}
 
 
