@@ -4,7 +4,8 @@ import argparse
 import warnings
 
 from cljax._errors import InputError
-from cljax.cli._requests import Request, names_methods, requests
+from cljax.cli import _requests
+from cljax.cli._requests import Request
 from cljax.recipes._build import check_before_reading
 from cljax.recipes._general import GENERAL
 from cljax.recipes._validation import check_effect
@@ -15,14 +16,14 @@ _WITHOUT_EFC = ("er", "sgd", "slda")
 
 def run_requests(args: argparse.Namespace) -> list[Request]:
     """A default method gives way if it cannot run with settings that plain training can."""
-    asked = requests(args, _USUAL)
-    if names_methods(args):
+    asked = _requests.requests(args, _USUAL)
+    if _requests.names_methods(args):
         return asked
     refusals = {request.config["method"]: _refusal(request) for request in asked}
     if refusals["sgd"] or any(refusals[r.config["method"]] and _is_meant(r) for r in asked):
         return asked
     if refusals.get("efc"):
-        asked = requests(args, _WITHOUT_EFC)
+        asked = _requests.requests(args, _WITHOUT_EFC)
     for method, why in refusals.items():
         if why:
             warnings.warn(f"{method} is left out of the default methods. {why}", stacklevel=1)

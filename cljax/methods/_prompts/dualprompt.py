@@ -20,7 +20,7 @@ def dualprompt(
     expert_blocks: int = 3,
     key_pull: Scalar = 1.0,
     *,
-    prompt_scale: Scalar = 0.01,
+    prompt_scale: Scalar = 1.0,
     vote: bool = False,
 ) -> Mechanism:
     """Joins a shared prefix to the first blocks' keys and values, and a task's own to the next.
@@ -33,7 +33,7 @@ def dualprompt(
       shared_blocks: How many blocks get the shared prefix.
       expert_blocks: How many after those get the expert's.
       key_pull: The weight of the loss 1 − cos(query, the task's key).
-      prompt_scale: Prefixes start uniform from 0 to this.
+      prompt_scale: Multiplies the prefixes' start, which the authors draw from [0, 0.01).
       vote: As in `l2p`.
     """
     _checks.count("prompt_length", prompt_length)
@@ -45,11 +45,10 @@ def dualprompt(
 
     def init_prompts(key: jax.Array, spec: Spec, blank: jax.Array, features: int) -> Params:
         keys, prefix = jax.random.split(key, 3), (2, prompt_length, len(blank))
+        experts = prompted.uniform(keys[1], (spec.num_tasks, expert_blocks, *prefix))
         return {
-            "shared": prompted.uniform(keys[0], (shared_blocks, *prefix), prompt_scale),
-            "experts": prompted.uniform(
-                keys[1], (spec.num_tasks, expert_blocks, *prefix), prompt_scale
-            ),
+            "shared": prompt_scale * prompted.uniform(keys[0], (shared_blocks, *prefix)),
+            "experts": prompt_scale * experts,
             "keys": prompted.uniform(keys[2], (spec.num_tasks, features)),
         }
 
