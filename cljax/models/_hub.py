@@ -29,8 +29,8 @@ def find(weights: Weights, name: str) -> Path | None:
         path = Path(str(weights)).expanduser()
         file = path / name if path.is_dir() else path if name == TENSORS else path.with_name(name)
         return file if file.exists() else None
-    if (cached := _look_up(weights, name)) is not None:
-        return Path(cached) if isinstance(cached, str) else None
+    if _look_up(weights, name) is not None:
+        return first_cached(weights, name)
     import huggingface_hub
     from huggingface_hub import errors
 
@@ -78,7 +78,7 @@ def cached_commit(weights: Weights) -> str | None:
 def first_cached(weights: Weights, *names: str) -> Path | None:
     """The first of a repository's files that needs no download."""
     found = (_look_up(weights, name) for name in names)
-    return next((Path(file) for file in found if isinstance(file, str)), None)
+    return next((Path(x) for x in found if isinstance(x, str) and os.path.exists(x)), None)
 
 
 def _look_up(weights: Weights, name: str) -> Any:
