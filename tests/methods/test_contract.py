@@ -93,7 +93,8 @@ def test_a_state_has_the_names_shapes_and_types_of_the_last_release(name):
 def test_it_trains_as_in_the_last_release(name):
     found = trajectories.trajectory(subject(name))
     for part, stored in TRAJECTORIES[name].items():
-        np.testing.assert_allclose(found[part], stored, rtol=1e-6, atol=1e-9)
+        # Weights are drawn in float32, which another version of XLA rounds differently.
+        np.testing.assert_allclose(found[part], stored, rtol=3e-5, atol=1e-8)
 
 
 def unseen_outputs(state):
