@@ -85,6 +85,7 @@ def build_method(
 
     A `model` or `augment` takes the place of the config's, and `adapt` may change each mechanism.
     """
+    config = _with_most_steps(config)
     mechanisms = list(map(adapt, _mechanisms(config)))
     model = make_model(config, num_classes) if model is None else model
     is_text = config["benchmark"] == TEXT
