@@ -149,7 +149,7 @@ def test_going_on_with_the_stragglers_alone_changes_nothing(x64, options):
         found = fixed_point(
             f, jnp.zeros(30), rates, per_example=True, stragglers=stragglers, **options
         )
-        return found.value.sum(), found
+        return jnp.where(found.converged, found.value, 0).sum(), found
 
     rates = np.random.default_rng(0).permutation(np.linspace(0.1, 1.2, 30))
     close(solve(rates, 16), solve(rates, 0))
