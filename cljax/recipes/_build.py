@@ -41,8 +41,8 @@ def make_method(config: Config, num_classes: int, spec: data.Spec | None = None)
     check_requirements(config, "data", "model", "optimiser")
     check_values(config, "model", "optimiser")
     check_text(config)
-    if is_auto(config["steps"]):  # a schedule spans them
-        config = fitted(config, Streams(None)) if config["data"] else _with_most_steps(config)
+    if is_auto(config["steps"]) and config["data"]:  # a schedule spans them
+        config = fitted(config, Streams(None))
     method = build_method(config, num_classes, make_model(config, num_classes, spec))
     check_effect([config], refuse=False)
     return method
