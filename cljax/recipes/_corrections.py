@@ -22,7 +22,8 @@ class Correction(NamedTuple):
     in_reading: bool = False
 
 
-def _has(config: Config, *names: str) -> bool:
+def has_part(config: Config, *names: str) -> bool:
+    """Whether the method is one of these, or joins one with others."""
     return not set(names).isdisjoint(str(config["method"]).split("+"))
 
 
@@ -32,12 +33,12 @@ def _sets(config: Config, name: str, value: Any) -> bool:
 
 
 def _balances_shared_classes(config: Config) -> bool:
-    balances = _has(config, "gdumb", "cclis") or _sets(config, "buffer", "balanced")
-    return balances and config["scenario"] == "domain" and not _has(config, "agem", "retrain")
+    balances = has_part(config, "gdumb", "cclis") or _sets(config, "buffer", "balanced")
+    return balances and config["scenario"] == "domain" and not has_part(config, "agem", "retrain")
 
 
 def _cut_a_part_short(config: Config) -> bool:
-    joined = "+" in str(config["method"]) and _has(config, "ncm", "fecam", "ranpac", "slda")
+    joined = "+" in str(config["method"]) and has_part(config, "ncm", "fecam", "ranpac", "slda")
     trains = config.get("model") != "identity"
     return joined and (config.get("steps") == 1 or (trains and config.get("learning_rate") == 0))
 
@@ -65,17 +66,17 @@ CORRECTIONS = [
     Correction((0, 3), _merged_in_16_bits, "could round LoRA's change away in bfloat16"),
     Correction(
         (0, 3),
-        lambda c: _has(c, "efc") and _sets(c, "controller", "one-shot"),
+        lambda c: has_part(c, "efc") and _sets(c, "controller", "one-shot"),
         "could turn the one-shot update round at negative logits",
     ),
     Correction(
         (0, 3),
-        lambda c: _has(c, "cbp") or (_has(c, "redo") and c.get("optimizer") != "sgd"),
+        lambda c: has_part(c, "cbp") or (has_part(c, "redo") and c.get("optimizer") != "sgd"),
         "did not renew a unit wholly",
     ),
     Correction(
         (0, 3),
-        lambda c: _has(c, "l2p", "dualprompt"),
+        lambda c: has_part(c, "l2p", "dualprompt"),
         "did not start prompts and keys as their authors do",
     ),
 ]

@@ -8,7 +8,7 @@ import numpy as np
 from cljax import methods
 from cljax.data import Stream
 from cljax.methods._prompts.prompted import VOTE_LEAKS
-from cljax.recipes._corrections import corrections_since
+from cljax.recipes._corrections import corrections_since, has_part
 from cljax.recipes._general import GENERAL, RESNETS
 from cljax.recipes._rate_search import has_rate
 from cljax.recipes._setting import Config, spell
@@ -32,14 +32,14 @@ def doubts_to_store(config: Config, stream: Stream, info: Mapping[str, Any]) -> 
     rates = config.get("learning_rate"), config.get("peak_rate")
     trains = any(rates) and (config.get("backbone") == "trained" or config.get("lora_rank"))
     if trains and config.get("model") != "identity" and config.get("depth") != 0:
-        for name in (name for name in ("slda", "ncm", "fecam") if _has_part(config, name)):
+        for name in (name for name in ("slda", "ncm", "fecam") if has_part(config, name)):
             doubts.append(f"The features train under {name}, so its old means no longer fit them.")
     if config.get("shuffle") is False and max(map(len, stream.schedule)) > 1:
         doubts.append(
             "With shuffle=false, a stage's tasks come one after another, and not together."
         )
     votes = (value for name, value in config.items() if name.rpartition(".")[2] == "vote")
-    if any(votes) and (_has_part(config, "l2p") or _has_part(config, "dualprompt")):
+    if any(votes) and has_part(config, "l2p", "dualprompt"):
         doubts.append(VOTE_LEAKS)
     return doubts
 
@@ -85,10 +85,10 @@ def doubts_of(run: Run) -> list[str]:
 def first_release_doubts(config: Config) -> list[str]:
     """For a run of which that release trained any part."""
     doubts = []
-    if _has_part(config, "efc") and config.get("activation") in ("tanh", "gelu"):
+    if has_part(config, "efc") and config.get("activation") in ("tanh", "gelu"):
         doubts.append("This EFC turned its update round at negative activities. Train it again.")
     drifts = config.get("model") in RESNETS and config.get("statistics") != "frozen"
-    if _has_part(config, "slda") and drifts:
+    if has_part(config, "slda") and drifts:
         doubts.append("Batch statistics moved the features under this slda. Train it again.")
     return doubts
 
@@ -145,7 +145,3 @@ def _convergence_doubts(info: Mapping[str, Any]) -> list[str]:
     if not (shares < LOW_CONVERGENCE).any():
         return []
     return [f"In one stage only {np.nanmin(shares):.0%} of the examples reached an equilibrium."]
-
-
-def _has_part(config: Config, name: str) -> bool:
-    return name in str(config["method"]).split("+")
