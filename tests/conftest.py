@@ -36,6 +36,15 @@ collect_ignore += ["record_timm.py", "record_transformers.py", "record_decoders.
 collect_ignore += ["record_release.py"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures and programs, so one worker gets them, unless they say."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    gc.freeze()  # all that was imported
+
+
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):
     """Any look-up of another host fails before a packet is sent."""
@@ -47,6 +56,14 @@ def loopback_only(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def bounded_memory():
+    """JAX keeps every program that it has made, which would come to 7 GB a worker."""
+    yield
+    jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture

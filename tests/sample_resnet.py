@@ -9,9 +9,9 @@ from cljax import models
 from cljax.models._pretrained_resnet import _torch_name
 
 
-def write_resnet(folder):
-    """A whole ResNet-18, as timm saves one."""
-    module, images = models.resnet18(1000, stem="imagenet"), np.zeros((1, 8, 8, 3), "f")
+def write_resnet(folder, filters=64):
+    """A ResNet-18, as timm saves one."""
+    module, images = models.resnet18(1000, filters, stem="imagenet"), np.zeros((1, 8, 8, 3), "f")
     shapes = traverse_util.flatten_dict(jax.eval_shape(module.init, jax.random.key(0), images))
     tensors = {"fc.bias": np.zeros(1000, "f"), "bn1.num_batches_tracked": np.array(7)}
     rng = np.random.default_rng(0)

@@ -1,6 +1,7 @@
 """Runs the manual's code, page by page, as docs/guides/contributing.md describes."""
 
 import argparse
+import functools
 import re
 import runpy
 import shlex
@@ -16,16 +17,19 @@ from PIL import Image
 from sample_resnet import write_resnet
 from sample_weights import downloaded, write_llama
 
-from cljax import cli, data, testing
+from cljax import cli, data, models, testing
 from cljax.cli import _rates, _requests
 from cljax.cli._parser import parse
 from cljax.data import _sources
 from cljax.methods._core.registry import _ENTRIES
+from cljax.models import _pretrained_resnet
 from cljax.recipes._config import override
 
 pytestmark = pytest.mark.slow
 WITH_CODE = [page for page in PAGES if {"python", "sh"} & dict(blocks(page)).keys()]
 TUTORIAL = "docs/tutorial/first-steps.md"
+FILTERS = 4  # of every ResNet
+LIMITS = {"tasks": 20, "batch_size": 16, "random_features": 64, "eval_plasticity": 16}
 
 
 def small_data_set(name, *_):
@@ -62,7 +66,8 @@ def users_folder(tmp_path, monkeypatch):
 def small_weights(tiny_vit, tmp_path_factory):
     """Stands for Hugging Face's cache, whatever model is asked for."""
     llama = write_llama(tmp_path_factory.mktemp("llama"), max_position_embeddings=2048)
-    folders = {"SmolLM": llama, "resnet": write_resnet(tmp_path_factory.mktemp("resnet"))}
+    resnet = write_resnet(tmp_path_factory.mktemp("resnet"), FILTERS)
+    folders = {"SmolLM": llama, "resnet": resnet}
 
     def cached(repository, file):
         folder = next((own for word, own in folders.items() if word in repository), tiny_vit)
@@ -76,8 +81,11 @@ def shrunk(requests):
         made = []
         for config, *rest in requests(*args):
             sizes = {"steps": 2, "epochs": None}
-            if isinstance(config.get("tasks"), int):
-                sizes["tasks"] = min(config["tasks"], 20)
+            for name, most in LIMITS.items():
+                if isinstance(config.get(name), int):
+                    sizes[name] = min(config[name], most)
+            if config["model"] == "resnet18":
+                sizes["filters"] = FILTERS
             if config.get("features") or "prompt" in config["method"]:
                 sizes["image_size"] = 8
             made.append(_requests.Request(override(config, sizes) | {"seeds": [0]}, *rest))
@@ -98,7 +106,9 @@ def run_command(words, small_weights):
     argv = words[programs.index("cljax") + 1 :]
     if "--distributed" in argv:  # which needs a cluster
         return parse(argv)
+    thin = functools.partial(models.resnet18, filters=FILTERS)
     with (
+        mock.patch.object(_pretrained_resnet, "resnet18", thin),
         mock.patch.object(_requests, "requests", shrunk(_requests.requests)),
         mock.patch.object(_rates, "is_cheap", lambda *_: False),  # as at the commands' true sizes
         mock.patch.object(_sources, "load_official", small_data_set),
@@ -126,7 +136,9 @@ def numbers(text):
     return [float(number) for number in re.findall(r"-?\d+\.?\d*", text)]
 
 
-@pytest.mark.parametrize("page", WITH_CODE)
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, marks=pytest.mark.xdist_group(page)) for page in WITH_CODE]
+)
 def test_a_pages_code_runs_and_prints_what_the_page_shows(
     page, users_folder, small_weights, capsys
 ):

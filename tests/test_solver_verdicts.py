@@ -17,7 +17,8 @@ VARIANTS = [{}, {"damping": 0.5}, {"anderson": 2}]
 
 def orders(*counts):
     spelt = ["".join(order) for n in counts for order in itertools.product(MODES, repeat=n)]
-    marked = [pytest.param(x, marks=[pytest.mark.slow] * (len(x) > 2)) for x in spelt]
+    quick = "f", "r", "rf"  # the last is jax.hessian's
+    marked = [pytest.param(x, marks=[] if x in quick else pytest.mark.slow) for x in spelt]
     return pytest.mark.parametrize("order", marked)
 
 

@@ -25,6 +25,15 @@ def figures(out):
     return [(own["accuracy"], own["info"]) for own in results]
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
 def test_methods_on_threads_stop_on_a_signal_and_end_as_in_turn(
     sent, status, tmp_path, monkeypatch

@@ -116,6 +116,7 @@ def test_a_stopped_command_resumes_in_its_folder_with_its_values(commands, later
     assert not [line for line in table.splitlines() if "novel" in line and line[0] in "#|"]
 
 
+@pytest.mark.slow
 def test_a_finished_command_is_found_and_repeated(commands, later_release, capsys):
     (folder,) = Path("runs").glob("split-digits-class-ewc-*")
     files = {file: file.read_bytes() for file in folder.glob("*.*")}

@@ -1,5 +1,6 @@
 """For every kind of data, nothing of the test set or of a later task reaches training."""
 
+import jax
 import numpy as np
 import pytest
 from helpers import close
@@ -36,7 +37,7 @@ def as_images(folder, x, y):
 
 
 def examples(tasks):
-    batches = [task.batch(np.arange(int(task.size))) for task in tasks]
+    batches = [jax.jit(data.Task.batch)(task, np.arange(int(task.size))) for task in tasks]
     x = np.concatenate([batch.inputs for batch in batches])
     return x.reshape(len(x), -1), np.concatenate([batch.labels for batch in batches])
 

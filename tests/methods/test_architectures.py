@@ -49,6 +49,7 @@ def test_pnns_old_logits_stay_bit_for_bit_even_if_the_task_returns():
     assert states[-1].mechanisms["pnn"].of_task.tolist() == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_pnn_follows_its_equation_in_a_batch_of_several_tasks():
     model = models.mlp(6, (5, 4))
     method, (*_, state) = stages(methods.learner(model, optax.sgd(0.1), methods.pnn()), STREAM)

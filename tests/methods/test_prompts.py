@@ -62,6 +62,7 @@ def test_each_example_chooses_its_prompts_and_a_vote_warns():
     close(method.predict(state, queries), np.array([[1, 2]] * 3))
 
 
+@pytest.mark.slow
 def test_l2p_reads_the_mean_of_its_closest_prompts_and_pulls_their_keys_alone():
     pool = {"keys": [[0, 5], [-1, 0], [3, 4]], "tokens": np.arange(12).reshape(3, 2, 2)}
     method, state = with_prompts(methods.l2p(3, 2, 2, key_pull=0.5, read="prompts"), 1, **pool)

@@ -33,6 +33,7 @@ def test_the_fisher_is_a_gaussians(kind, tol):
     close(found, x.T**2 @ squares / len(x), tol)
 
 
+@pytest.mark.slow
 def test_every_mechanism_trains_or_says_that_it_needs_classes():
     stream, refused = data.from_tasks(TASKS, TASKS, scenario="task", regression=True), set()
     for name, entry in methods.registry().items():

@@ -85,6 +85,7 @@ def test_a_sharded_solver_with_batch_statistics_equals_one_devices():
     close(four.state, one.state, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_sweep_deals_out_runs_that_the_devices_do_not_divide():
     def make(rate):
         return methods.learner(models.mlp(6, ()), optax.sgd(rate))

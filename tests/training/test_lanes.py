@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import blobs, close, constant_logits
+from helpers import KEY, blobs, close, constant_logits
 
 from cljax import data, methods, models, training
 from cljax._batching import in_any_lane
-from cljax.testing._subject import BATCH, Subject
+from cljax.testing._subject import BATCH, Subject, play
 from cljax.training import _sweep
 from cljax.training._cost.flops import count_flops
 from cljax.training._memory import equations
@@ -121,11 +121,23 @@ def test_a_flag_of_any_lane_is_not_batched_however_many_vmaps_there_are():
     assert both(jnp.arange(6).reshape(2, 3) == 4) and not both(jnp.zeros((2, 3), bool))
 
 
+def branches(subject):
+    def each_function(key):
+        method, calls = subject.build(), [*subject.calls[:2], subject.calls[-1]]
+        state = play(method, method.init(key, subject.stream.spec), calls)
+        return state, method.predict(state, calls[1][1].inputs, 0)
+
+    traced = jax.make_jaxpr(each_function)(KEY).jaxpr
+    return any(e.primitive.name in ("cond", "while") for e in equations(traced))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", methods.registry())
 def test_the_accelerators_path_does_little_more_arithmetic_than_the_cpus(name, x64, monkeypatch):
     monkeypatch.setattr(compiler, "compile_with", lambda *_: None)  # it only counts
     subject = Subject(name, {"max_steps": 3} if name == "efc" else {})  # so no seed waits
+    if name != "sgd" and not branches(subject):
+        pytest.skip("only a branch or a loop can do more under vmap, and it has none")
     stream, given = subject.stream, Given(np.arange(2, dtype=np.uint32), {}, None)
     stages = Stages(subject.build(), stream, batch_size=BATCH)
     with lanes.Lanes(Placement(None), PLENTY) as machine:

@@ -59,8 +59,9 @@ def numbered(*sizes):
     return data.from_tasks(tasks, tasks)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*class")
-@pytest.mark.parametrize("cuts", [(21, 40), pytest.param((3, 5, 6, 57), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cuts", [(21, 40), (3, 5, 6, 57)])
 def test_the_result_is_the_same_wherever_the_hidden_tasks_are_cut(cuts):
     whole = training.train(replay(), cut_at(), KEY, **ONLINE)
     pure = training.train(replay(), cut_at(*cuts), KEY, **ONLINE)
