@@ -24,7 +24,8 @@ from cljax.training._stage import Stages
 
 RATES = ("learning_rate", "peak_rate")  # the settings that a multiplier changes
 _MULTIPLIERS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
-_BEYOND = {0.1: (0.003, 0.01, 0.03), 30.0: (100.0, 300.0, 1000.0)}  # tried if that edge wins
+# What is tried next, if a multiplier wins at the edge.
+_BEYOND = {0.01: 0.003, 0.03: 0.01, 0.1: 0.03, 30.0: 100.0, 100.0: 300.0, 300.0: 1000.0}
 _SEED = 100  # not among those that runs usually report
 # On how many tasks it trains. Unless a user asks, no later task may decide the first's rate.
 BY_DEFAULT, ASKED_FOR = 1, 2
@@ -49,8 +50,8 @@ def tune_rate(
 ) -> dict[str, Any]:
     """Gives `config` with the learning rate that does best on the first two tasks: `--tune-rate`.
 
-    It tries six multiples of the config's rate on one seed, from 0.1 to 30, and three more past an
-    edge that wins. A score is the accuracy on the tasks so far, as a mean over the two tasks' ends,
+    It tries six multiples of the config's rate on one seed, from 0.1 to 30, and up to three more
+    while an edge wins. A score is the accuracy on the tasks so far, as a mean over their two ends,
     on the validation split or else on a tenth of the training set. Each is averaged with its
     neighbours', which counts against a rate next to one that fails. A config with no rate comes
     back as it was.
@@ -116,9 +117,10 @@ def search_rate(
 
     options |= plan.options | {"objective": objective, "progress": progress}
     scores = scores_of(_MULTIPLIERS)
-    if (best := steadiest(scores)) in _BEYOND:
-        scores |= scores_of(_BEYOND[best])
-    best, method = steadiest(scores), config["method"]
+    # One at a time, since a rate that is far too high can keep a solver busy for minutes.
+    while (best := steadiest(scores)) in _BEYOND and _BEYOND[best] not in scores:
+        scores |= scores_of((_BEYOND[best],))
+    method = config["method"]
     if np.isnan(scores[best]):
         raise InputError(f"{method} diverged at every rate of the search. Check the inputs' scale.")
     if best in (min(scores), max(scores)):

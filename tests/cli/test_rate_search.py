@@ -10,7 +10,13 @@ import pytest
 from helpers import blobs
 
 from cljax import cli, data, recipes, training
-from cljax.recipes._rate_search import is_cheap, lacks_a_tuned_rate, searched_part, steadiest
+from cljax.recipes._rate_search import (
+    is_cheap,
+    lacks_a_tuned_rate,
+    search_rate,
+    searched_part,
+    steadiest,
+)
 from cljax.recipes._stream import Streams
 from cljax.report._doubts import first_task_doubts
 from cljax.report._tuning import tuning_notes
@@ -121,6 +127,21 @@ def test_the_search_trains_the_first_two_tasks_of_any_schedule(method, settings,
 )
 def test_the_choice_counts_the_neighbours(scores, best):
     assert steadiest(dict(zip([0.1, 0.3, 1, 3, 10], scores, strict=True))) == best
+
+
+@pytest.mark.parametrize(
+    ("peak", "tried"), [(3, (0.1, 30)), (30, (0.1, 100)), (100, (0.1, 300)), (0.03, (0.01, 30))]
+)
+def test_the_search_goes_one_step_past_its_best(peak, tried):
+    def sweep(make, stream, grid, seeds, **options):
+        return [
+            types.SimpleNamespace(settings={"multiplier": x}, score=-abs(np.log(x / peak)))
+            for x in grid["multiplier"]
+        ]
+
+    with mock.patch.object(training, "sweep", sweep):
+        found = search_rate(recipes.configure("sgd"), Streams(None), progress=False)
+    assert found.multiplier == peak and (found.multipliers[0], found.multipliers[-1]) == tried
 
 
 def test_what_the_search_refuses_or_leaves_alone(capsys):

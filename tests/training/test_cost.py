@@ -39,6 +39,13 @@ def test_a_convolution_counts_the_same_in_both_forms():
         assert count_flops(lambda *a, f=form: f(*a, 2), x, kernel) == 2 * (2 * 4 * 4 * 4) * 27
 
 
+def test_what_nothing_reads_is_not_counted_inside_a_loop_either():
+    def work(x, turns):
+        return jax.lax.fori_loop(0, turns, lambda i, x: (x + x, x @ x)[0], x)
+
+    assert count_flops(work, jnp.ones((5, 5)), 3) == 3 * 25
+
+
 @pytest.mark.slow
 def test_an_mlp_costs_what_its_products_do_and_replay_doubles_that():
     plain, replay = cost(), cost(methods.er(100))

@@ -39,10 +39,13 @@ def count_flops(fn: Callable[..., Any], *args: Any) -> jax.Array:
     not known here counts as 0, with a warning.
     """
     traced = jax.make_jaxpr(fn)(*args)
-    jaxpr, _ = partial_eval.dce_jaxpr(
-        traced.jaxpr, [True] * len(traced.out_avals), instantiate=True
-    )
-    return _run(core.ClosedJaxpr(jaxpr, traced.consts), jax.tree.leaves(args))[1]
+    return _run(_without_dead_code(traced), jax.tree.leaves(args))[1]
+
+
+def _without_dead_code(program: Any) -> Any:
+    used = [True] * len(program.out_avals)
+    jaxpr, _ = partial_eval.dce_jaxpr(program.jaxpr, used, instantiate=True)
+    return core.ClosedJaxpr(jaxpr, program.consts)
 
 
 def _run(program: Any, args: Sequence[Any]) -> tuple[list[Any], jax.Array]:
@@ -101,12 +104,13 @@ def _scan(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
 def _while(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
     options = equation.params
     first, second = options["cond_nconsts"], options["cond_nconsts"] + options["body_nconsts"]
+    body = _without_dead_code(options["body_jaxpr"])  # JAX 0.10 does not look inside this loop
 
     def goes_on(state: tuple[list[Any], jax.Array]) -> jax.Array:  # by lane, under `vmap`
         return _run(options["cond_jaxpr"], [*inputs[:first], *state[0]])[0][0]
 
     def turn(state: tuple[list[Any], jax.Array]) -> tuple[list[Any], jax.Array]:
-        outputs, count = _run(options["body_jaxpr"], [*inputs[first:second], *state[0]])
+        outputs, count = _run(body, [*inputs[first:second], *state[0]])
         return select(goes_on(state), outputs, state[0]), state[1] + count
 
     start = inputs[second:], jnp.zeros((), jnp.float32)
