@@ -11,7 +11,7 @@ import numpy as np
 from cljax import data, recipes, training
 from cljax.recipes._stream import scheduled
 from experiments.common.records import Output, Records
-from experiments.common.runs import Settings, runner
+from experiments.common.runs import SEARCH_SEED, Settings, runner
 from experiments.common.search import tune_then_test, walk
 from experiments.defaults.tune import BOUNDS, GRIDS
 from experiments.pretrained.images import features_of, first_images, sized_records
@@ -57,9 +57,11 @@ def row(records: Records, name: str, protocol: str, features: Any, seeds: int) -
         return scheduled(stream_of(features(), protocol, bool(fixed)), config["schedule"])
 
     validate, test = (runner(config | {"evaluate_on": on}, None, stream) for on in _PARTS)
+    # A network may collapse on one seed and not on the next, so one seed cannot choose for it.
+    choosing = range(SEARCH_SEED, SEARCH_SEED + (seeds if fixed else 1))
     tune_then_test(
         records,
-        lambda point: figures(validate(point))["last"],
+        lambda point: np.mean([figures(validate(point, seed))["last"] for seed in choosing]),
         walk(values, BOUNDS if name == "slda" else None) if values else {},
         lambda point, seed: figures(test(point, seed)),
         seeds if fixed or name == "ranpac" else 1,  # the others draw nothing
