@@ -34,8 +34,9 @@ def read(path):
 
 
 def one_line(capsys):
-    (line,) = capsys.readouterr().err.splitlines()
-    return line
+    text = capsys.readouterr().err
+    assert len(text.splitlines()) == 1, text
+    return text
 
 
 @pytest.mark.slow
@@ -157,7 +158,8 @@ def test_each_damaged_file_of_a_checkpoint_is_named_or_not_needed(damage, capsys
     for i in (refused[0], refused[-1]):
         before = sorted(Path(str(i)).rglob("*"))
         assert cli.main(["run", "--repeat", str(STORED), "--out", str(i)]) == 2
-        assert "remove the checkpoint's folder" in one_line(capsys)
+        assert "remove the checkpoint's folder" in (line := one_line(capsys))
+        assert "while reading array" not in line  # Orbax's other reads would then print tracebacks
         assert sorted(Path(str(i)).rglob("*")) == before
 
 

@@ -32,6 +32,21 @@ def verify(checkpoint: epath.Path) -> None:
             raise ValueError(f"the checksum of {checkpoint.name}/{name} does not match")
 
 
+def read_if_unlisted(item: epath.Path) -> None:
+    """Raises if a file that holds an item's arrays is cut short or gone, and no list would show it.
+
+    Orbax would notice too, but it abandons its other reads, and each then prints a traceback.
+    """
+    import tensorstore
+
+    if not (item.parent / _FILE).exists():
+        files = {"driver": "file", "path": f"{item}/"}
+        store = tensorstore.KvStore.open({"driver": "ocdbt", "base": files}).result()
+        for key in store.list().result():
+            if not store.read(key).result().value:  # as it is where the file is gone
+                raise ValueError(f"the bytes of {key.decode()} are missing")
+
+
 def _crc32(file: Path) -> str:
     crc = 0
     with file.open("rb") as opened:

@@ -112,6 +112,7 @@ class Store:
 
         number, wanted = self._manager.latest_step(), arrays_by_path(like)
         with _reading(self.path):
+            checksums.read_if_unlisted(self._manager.directory / str(number) / name)
             stored = self._manager.item_metadata(number)[name].tree
             stored = {key: _form(x) for key, x in stored.items()}
         added = filled_in(wanted, stored)
