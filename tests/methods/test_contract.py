@@ -92,9 +92,10 @@ def test_a_state_has_the_names_shapes_and_types_of_the_last_release(name):
 @each([name for name in TRAJECTORIES if name not in CORRECTED])
 def test_it_trains_as_in_the_last_release(name):
     found = trajectories.trajectory(subject(name))
+    # Recorded with JAX 0.10. Weights are drawn in float32, which others round differently.
+    rtol, atol = (1e-6, 1e-9) if jax.__version__.startswith("0.10.") else (3e-5, 1e-8)
     for part, stored in TRAJECTORIES[name].items():
-        # Weights are drawn in float32, which another version of XLA rounds differently.
-        np.testing.assert_allclose(found[part], stored, rtol=3e-5, atol=1e-8)
+        np.testing.assert_allclose(found[part], stored, rtol=rtol, atol=atol)
 
 
 def unseen_outputs(state):
