@@ -196,7 +196,6 @@ def test_a_vit_is_read_from_shards_with_any_classifier_but_not_with_registers(vi
         models.pretrained_vit(3, vit)
 
 
-@pytest.mark.xdist_group("resnet")
 def test_a_resnet_takes_its_scaling_from_timms_config(resnet):
     before = weights_identity(resnet)
     edit(resnet / "config.json", pretrained_cfg={"mean": [0.5] * 3, "std": [0.25] * 3})
@@ -207,7 +206,6 @@ def test_a_resnet_takes_its_scaling_from_timms_config(resnet):
     close(inputs, expected.repeat(3, -1), 1e-5)
 
 
-@pytest.mark.xdist_group("resnet")
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -223,7 +221,6 @@ def test_another_network_with_a_resnets_tensors_is_refused(resnet, changes, mess
         models.pretrained_resnet18(3, resnet)
 
 
-@pytest.mark.xdist_group("resnet")
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
 def test_pixels_that_were_scaled_by_their_own_statistics_are_refused(kind, request):
     weights, digits = request.getfixturevalue(kind), data.load("digits")

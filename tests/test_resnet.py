@@ -108,7 +108,6 @@ def timms_weights():
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("resnet")
 @pytest.mark.parametrize("case", ["eval 224", "eval 10", "train 33"])
 def test_the_pretrained_features_are_timms(timms_weights, case):
     model = models.pretrained_resnet18(4, statistics="batch" if "train" in case else "running")
@@ -124,7 +123,6 @@ def folder(tmp_path_factory):
     return write_resnet(tmp_path_factory.mktemp("weights"))
 
 
-@pytest.mark.xdist_group("resnet")
 def test_other_files_are_refused(folder, tmp_path, monkeypatch):
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
     file = tmp_path / "other.safetensors"
@@ -161,7 +159,6 @@ def test_a_failed_download_gives_the_advice_for_working_offline(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("resnet")
 def test_features_are_extracted_once(folder, tmp_path, monkeypatch, capsys):
     x, y = RNG.integers(256, size=(5, 6, 6), dtype=np.uint8), np.arange(5) % 2
     options = {"image_size": 8, "cache_dir": tmp_path}
@@ -211,7 +208,6 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics_under_any_head():
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("resnet")
 def test_a_shared_backbone_predicts_as_the_whole_network_and_holds_the_head_alone(folder):
     settings = {"model": "pretrained", "weights": str(folder)}
     whole, shared = (

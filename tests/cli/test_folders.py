@@ -14,7 +14,6 @@ from cljax import _locks, cli, recipes, training
 from cljax.training._checkpoint import bucket, sigterm
 from cljax.training._checkpoint.checkpointer import Checkpointer
 
-pytestmark = pytest.mark.xdist_group("folders")
 STORED = Path(__file__).parents[1] / "stored" / "run"
 SMALL = ["--method", "sgd", "--tasks", "2", "--epochs", "1", "--set", "depth=0"]
 

@@ -15,7 +15,6 @@ from helpers import blobs, close
 
 from cljax import cli
 
-pytestmark = pytest.mark.xdist_group("own")
 NAME = "=a_b|<i>50%&{$x$}.npz"
 FLAGS = ["--method", "er", "--tasks", "2", "--seeds", "2", "--epochs", "20", "--set", "depth=1"]
 FLAGS += ["--set", "eval_every=5", "--set", "learning_rate=0.01"]

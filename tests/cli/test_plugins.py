@@ -16,7 +16,6 @@ from cljax.methods._core.registry import _ENTRIES
 from cljax.methods._families import BUILT_IN
 from cljax.recipes import _plugins
 
-pytestmark = pytest.mark.xdist_group("plugins")
 SMALL = "--tasks 2 --epochs 1 --set per_class=16"
 PLUGIN = """
 from flax import linen as nn

@@ -24,7 +24,6 @@ from cljax.report import _results
 from cljax.training._checkpoint import sigterm
 from cljax.training._checkpoint.checkpointer import Checkpointer
 
-pytestmark = pytest.mark.xdist_group("stored")
 STORED = Path(__file__).parents[1] / "stored"
 # The settings that format 1 lacked, each at the value that leaves a run as it was.
 LATER = {"first_task": None, "confusion": False, "milestones": None, "step_factor": 0.1, "novel": 1}

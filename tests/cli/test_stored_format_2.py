@@ -14,7 +14,6 @@ from cljax import cli, recipes, training
 from cljax.methods._core.registry import _ENTRIES
 from cljax.report import _plot
 
-pytestmark = pytest.mark.xdist_group("stored 0.2")
 ARCHIVE = Path(__file__).parents[1] / "stored" / "0.2" / "commands.tar.gz"
 
 

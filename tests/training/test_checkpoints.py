@@ -19,7 +19,6 @@ from helpers import KEY, blobs, close, constant_logits
 from cljax import data, methods, models, training
 from cljax.training import _runner
 
-pytestmark = pytest.mark.xdist_group("checkpoints")
 STREAM = data.split(blobs(), 2)
 MODEL = nn.Sequential([nn.Dense(5), nn.BatchNorm(), nn.Dropout(0.2), nn.Dense(6)])
 METHOD = methods.learner(MODEL, optax.adam(0.05), methods.si(), methods.derpp(5))

@@ -15,7 +15,7 @@ from cljax import data, methods, models, training
 from cljax.training import _runner
 from cljax.training._parallel.placement import Placement
 
-pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.xdist_group("devices")]
+pytestmark = pytest.mark.usefixtures("x64")
 SEEDS = [5, 1, 2, 0]
 
 
