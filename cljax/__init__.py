@@ -11,6 +11,7 @@ from cljax._errors import InputError
 
 if TYPE_CHECKING:
     from cljax import (
+        checks,
         curvature,
         data,
         function_space,
@@ -25,11 +26,13 @@ if TYPE_CHECKING:
         solvers,
         testing,
         training,
+        typing,
     )
 
 __version__ = "0.3.0"
 __all__ = [
     "InputError",
+    "checks",
     "curvature",
     "data",
     "function_space",
@@ -44,6 +47,7 @@ __all__ = [
     "solvers",
     "testing",
     "training",
+    "typing",
 ]
 
 

@@ -9,12 +9,13 @@ from jax.extend import core
 
 from cljax._devices import shard_batch
 from cljax._errors import InputError
-from cljax._types import PyTree
+from cljax.typing import PyTree
 
-LAST = 2**31 - 1  # a rank or a group that sorts after all real ones
+MAX_INT32 = 2**31 - 1  # a rank or a group that sorts after all real ones
 
 
 def length(tree: PyTree) -> int:
+    """Counts a batch's examples: the leading axis of its first leaf."""
     return len(jax.tree.leaves(tree)[0])
 
 
@@ -24,50 +25,51 @@ def is_traced(tree: PyTree) -> bool:
 
 
 def take(tree: PyTree, index: jax.Array | slice | int | None) -> PyTree:
+    """Indexes the leading axis of every leaf."""
     return jax.tree.map(lambda x: jnp.asarray(x)[index], tree)
 
 
 def concatenate(first: PyTree, second: PyTree) -> PyTree:
-    """The examples of both, in the types of the first."""
+    """Joins two batches, in the dtypes of the first."""
     return jax.tree.map(lambda a, b: jnp.concatenate([a, b.astype(a.dtype)]), first, second)
 
 
 def ranks_within(groups: jax.Array, values: jax.Array) -> jax.Array:
-    """Each entry's place in its group, from the lowest value up. Ties keep their order."""
+    """Ranks each entry within its group, from the lowest value up. Ties keep their order."""
     order = jnp.lexsort((values, groups))
     ranks = jnp.arange(len(order)) - jnp.searchsorted(groups[order], groups[order])
     return jnp.zeros_like(groups, jnp.int32).at[order].set(ranks.astype(jnp.int32))
 
 
 def sizes_of_groups(groups: jax.Array) -> jax.Array:
-    """For each entry, how many have its value."""
+    """Counts, for each entry, how many have its value."""
     ordered = jnp.sort(groups)
     ends = [jnp.searchsorted(ordered, groups, side) for side in ("left", "right")]
     return (ends[1] - ends[0]).astype(jnp.int32)
 
 
 def exact_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    """`a @ b` in full precision, which is not a GPU's or a TPU's default."""
+    """Computes `a @ b` in full precision, which is not a GPU's or a TPU's default."""
     return jnp.matmul(a, b, precision="highest")
 
 
 def unit_rows(x: jax.Array) -> jax.Array:
-    """Of length 1 along the last axis. A row of 0 stays 0."""
+    """Scales to length 1 along the last axis. A row of 0 stays 0."""
     return x * jax.lax.rsqrt(jnp.sum(x * x, -1, keepdims=True) + 1e-12)
 
 
 def select(mask: jax.Array, yes: PyTree, no: PyTree) -> PyTree:
-    """`jnp.where` on pytrees, with the mask lined up against each leaf's leading axes."""
-    return jax.tree.map(lambda a, b: jnp.where(leading(mask, a), a, b), yes, no)
+    """Applies `jnp.where` to pytrees, with the mask lined up against each leaf's leading axes."""
+    return jax.tree.map(lambda a, b: jnp.where(expand_like(mask, a), a, b), yes, no)
 
 
-def leading(values: jax.Array, leaf: jax.Array) -> jax.Array:
+def expand_like(values: jax.Array, leaf: jax.Array) -> jax.Array:
     """Reshapes `values` to broadcast against the leading axes of `leaf`."""
     return values.reshape(values.shape + (1,) * (jnp.ndim(leaf) - values.ndim))
 
 
-def blank(tree: PyTree, axes: tuple[int, ...] = ()) -> PyTree:
-    """Arrays of the leaves' shapes after `axes`: NaN, or 0 in a type that has none."""
+def nans_like(tree: PyTree, axes: tuple[int, ...] = ()) -> PyTree:
+    """Makes arrays of the leaves' shapes after `axes`: NaN, or 0 in a dtype that has none."""
 
     def one(x: jax.Array) -> jax.Array:
         fill = jnp.nan if jnp.issubdtype(x.dtype, jnp.inexact) else 0
@@ -107,7 +109,7 @@ def chunked_sum(fn: Callable[[jax.Array, jax.Array], PyTree], size: int, chunk: 
 
 
 def drop_weak_types(tree: PyTree) -> PyTree:
-    """Arrays whose types a loop or a second call will not change, which would compile anew."""
+    """Fixes weak dtypes, which a loop or a second call would change and so compile anew."""
     arrays = jax.tree.map(jnp.asarray, tree)
     return jax.tree.map(lambda x: x.astype(x.dtype) if x.weak_type else x, arrays)
 
@@ -127,17 +129,18 @@ def same_shapes(first: PyTree, second: PyTree) -> bool:
 
 
 def same_form(new: PyTree, old: PyTree, what: str) -> PyTree:
-    """`new` in the types of `old`, or an error if a shape has changed."""
+    """Casts `new` to the dtypes of `old`, and raises if a shape has changed."""
     if not same_shapes(new, old):
         before, after = describe_shapes(old), describe_shapes(new)
         raise InputError(f"{what} must keep its structure and shapes: {before} became {after}.")
     return jax.tree.map(lambda x, like: jnp.asarray(x).astype(jnp.result_type(like)), new, old)
 
 
-def waiting_for(value: jax.Array, mask: jax.Array) -> jax.Array:
-    """`mask`, computed after `value` is, which must not be −∞.
+def with_dependency(value: jax.Array, mask: jax.Array) -> jax.Array:
+    """Makes the mask depend on the value, so that XLA updates a buffer in place.
 
-    XLA copies an array before writing to it, unless the write follows from all its readers.
+    XLA copies an array before a write that does not depend on all its readers. The value must not
+    be −∞.
     """
     return mask & (value != -jnp.inf)
 

@@ -11,31 +11,34 @@ import jax.numpy as jnp
 import optax
 from jax.custom_batching import custom_vmap
 
-from cljax._types import PyTree
+from cljax.typing import PyTree
 
 
 @custom_vmap
-def in_any_lane(flag: jax.Array) -> jax.Array:
-    """`flag`, or under `vmap` whether any lane has it, which is not batched."""
+def any_under_vmap(flag: jax.Array) -> jax.Array:
+    """Gives `flag`, or under `vmap` whether any lane has it. `cond` then runs only one branch."""
     return flag
 
 
-@in_any_lane.def_vmap
+@any_under_vmap.def_vmap
 def _over_lanes(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return in_any_lane(flags.any(0) if batched[0] else flags), False
+    return any_under_vmap(flags.any(0) if batched[0] else flags), False
 
 
 def when(due: jax.Array, compute: Callable[[], PyTree], otherwise: PyTree) -> PyTree:
-    """`compute()` in the types of `otherwise`, if it is due. It runs only if some lane's is."""
+    """Gives `compute()` if it is due, and else `otherwise`, whose dtypes it takes.
+
+    Unlike `jax.lax.cond`, it skips the work under `vmap` too, unless some lane needs it.
+    """
 
     def chosen() -> PyTree:
         return optax.tree.where(due, optax.tree.cast_like(compute(), otherwise), otherwise)
 
-    return jax.lax.cond(in_any_lane(due), chosen, lambda: otherwise)
+    return jax.lax.cond(any_under_vmap(due), chosen, lambda: otherwise)
 
 
-def same_in_all_lanes(fn: Callable[..., PyTree], lane: PyTree, *shared: Any) -> PyTree:
-    """For each leaf of `fn(lane, *shared)`, whether it is free of `lane`. It only traces.
+def unbatched_leaves(fn: Callable[..., PyTree], lane: PyTree, *shared: Any) -> PyTree:
+    """Marks the leaves of `fn(lane, *shared)` that do not depend on `lane`. It only traces.
 
     The leaves of `lane` come with a leading axis, as for `vmap`.
     """

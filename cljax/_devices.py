@@ -7,7 +7,7 @@ with sharded inputs.
 import jax
 import jax.numpy as jnp
 
-from cljax._types import PyTree
+from cljax.typing import PyTree
 
 BATCH_AXIS = "batch"  # of the mesh that `training.shard` makes current
 

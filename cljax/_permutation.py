@@ -37,3 +37,12 @@ def mixed(salt: jax.Array, number: jax.Array) -> jax.Array:
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         x = (x ^ x >> shift) * np.uint32(factor)
     return x ^ x >> 16
+
+
+def reshuffled_index(key: jax.Array, positions: jax.Array, size: jax.Array) -> jax.Array:
+    """Gives the index at each position of endless epochs over `range(size)`, each in a new order.
+
+    `size` may be traced, as the fill of a buffer is.
+    """
+    epochs, places = jnp.divmod(positions, size)
+    return shuffled(places, size, mixed(jax.random.bits(key, (), jnp.uint32), epochs))

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax._errors import InputError
-from cljax._types import Scalar
+from cljax.typing import Scalar
 
 __all__ = ["cross_entropy", "distillation", "mask_logits", "squared_error"]
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
+from cljax.methods._prompts.prompted import cosines
 from helpers import KEY, close
 from jax.test_util import check_grads
 from PIL import Image
@@ -13,7 +14,6 @@ from sample_files import smooth_picture
 from sample_weights import DEVIATION, MEAN, downloaded, write_dinov2
 
 from cljax import data, methods, models, recipes
-from cljax.methods._prompts.prompted import cosines
 from cljax.models import _attention
 
 RECORDED = json.loads(Path(__file__).with_name("transformers.json").read_text())

@@ -9,9 +9,10 @@ from typing import Any
 
 from cljax import methods
 from cljax.data._sources import BUILT_IN as DATA_SETS
-from cljax.methods._core.hooks import why_boundaries
+from cljax.methods._core.boundaries import why_boundaries
 from cljax.methods._families import BUILT_IN
-from cljax.recipes._benchmarks import CUSTOM, TEXT, parse_benchmark
+from cljax.recipes._benchmarks import benchmark_of
+from cljax.recipes._benchmarks.benchmark import CUSTOM
 from cljax.recipes._config import resolve_names
 from cljax.recipes._methods import make_mechanisms
 from cljax.recipes._presets import PRESETS
@@ -20,13 +21,6 @@ from cljax.recipes._validation import has_effect
 from cljax.report._table import title
 
 _SCREEN = 80  # columns
-KINDS_EXPLAINED = {
-    "split": "each task has some of the classes",
-    "permuted": "each task has all the examples, with its own order of pixels",
-    "rotated": "each task has all the images, turned by its own angle",
-    "blurry": "like split, with classes that overlap in time and no boundaries",
-    TEXT: "a language model learns each file or folder of --data in turn",
-}
 
 
 def explain_method(entry: methods.Entry, plugins: Sequence[str]) -> str:
@@ -68,34 +62,30 @@ def explain_preset(name: str) -> str:
 
 
 def explain_benchmark(name: str) -> str:
-    config, (kind, dataset) = resolve_names("sgd", name, None, None), parse_benchmark(name)
+    config, benchmark = resolve_names("sgd", name, None, None), benchmark_of(name)
     sizes = "tasks", "angles", "context", "model", "width", "depth", "batch_size", "epochs", "steps"
-    known = dataset in (*DATA_SETS, CUSTOM)
+    dataset = benchmark.dataset
+    source = dataset if dataset in DATA_SETS else f"{dataset}, if TFDS has it"
     facts = {
-        "data": "yours"
-        if dataset == CUSTOM
-        else dataset
-        if known
-        else f"{dataset}, if TFDS has it",
+        "data": "yours" if dataset == CUSTOM else source,
         "scenario": config["scenario"],
         "defaults": _values({size: config[size] for size in sizes if config.get(size)}),
         "try": f"cljax run --benchmark {name}" + " --data PATH" * (dataset == CUSTOM),
     }
-    return f"{_filled(f'Benchmark {name}: {KINDS_EXPLAINED[kind]}')}\n{glossary(facts)}"
+    return f"{_filled(f'Benchmark {name}: {benchmark.summary}')}\n{glossary(facts)}"
 
 
 def explain_setting(setting: Setting) -> str:
-    conditions = filter(None, [*setting.applies, setting.requires])
     facts = {
         "default": f"{spell(setting.default)}, unless a benchmark or a method has another",
-        "is for": "; ".join(dict.fromkeys(words for words, _ in conditions)),
+        "is for": "; ".join(dict.fromkeys(words for words, _ in setting.applies)),
         "others": f"cljax list {setting.group}",
     }
     return f"{_filled(f'Setting {setting.name}: {setting.help}')}\n{glossary(facts)}"
 
 
 def glossary(rows: Mapping[str, str], indent: int = 2, width: int | None = None) -> str:
-    """Terms, each with its text wrapped in a second column. One with no text is left out."""
+    """Lists terms, each with its text wrapped in a second column. One with no text is left out."""
     terms = {" " * indent + term: text for term, text in rows.items() if text}
     margin = " " * (width or min(max(map(len, terms), default=0) + 2, 28))
     lines = []
@@ -122,7 +112,7 @@ def _filled(text: str, first: str = "", later: str = "") -> str:
 
 
 def _prose(thing: Any) -> str:
-    """Its docstring, wrapped for a screen. Equations and examples keep their lines."""
+    """Wraps a docstring for a screen. Equations and examples keep their lines."""
     parts = []
     for paragraph in (inspect.getdoc(thing) or "").split("\n\n"):
         if paragraph.startswith("Args:"):

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from cljax import methods
 from cljax._errors import InputError
 from cljax.cli._explain import (
-    KINDS_EXPLAINED,
     explain_benchmark,
     explain_method,
     explain_preset,
@@ -17,11 +16,14 @@ from cljax.cli._explain import (
 from cljax.cli._parser import suggestion
 from cljax.data._sources import BUILT_IN as DATA_SETS
 from cljax.methods._families import BUILT_IN, FAMILIES
-from cljax.recipes._benchmarks import BENCHMARKS, CUSTOM, KINDS, TEXT
-from cljax.recipes._general import GENERAL
+from cljax.recipes._benchmarks import EXAMPLES, KINDS
+from cljax.recipes._benchmarks.benchmark import CUSTOM
 from cljax.recipes._presets import PRESETS
+from cljax.recipes._sections import GENERAL
 
 _PLUG_INS = "plug-ins"
+_PREFIXES = [name for name, kind in KINDS.items() if kind.takes_dataset]
+_WHOLE_NAMES = [name for name in KINDS if name not in _PREFIXES]
 
 
 def list_command(args: argparse.Namespace) -> int:
@@ -34,7 +36,7 @@ def _overview() -> str:
     users = {entry.name: entry.summary for entry in families.pop(_PLUG_INS, [])}
     rows = {name: " ".join(entry.name for entry in own) for name, own in families.items()}
     rest = {
-        "benchmarks": f"{', '.join(f'{kind}-' for kind in KINDS)} and a data set; or {TEXT}",
+        "benchmarks": f"{'-, '.join(_PREFIXES)}- and a data set; or {' '.join(_WHOLE_NAMES)}",
         "data sets": f"{' '.join(DATA_SETS)} {CUSTOM}",
         "presets": " ".join(PRESETS),
         "settings": " ".join(_groups()),
@@ -46,7 +48,7 @@ def _overview() -> str:
 
 
 def _about(name: str, plugins: list[str]) -> str:
-    """All that has this name: `efc` is both a method and a preset."""
+    """Explains all that has this name: `efc` is both a method and a preset."""
     families, groups = _families(), _groups()
     tables = {
         "methods": [_family(*pair) for pair in families.items()],
@@ -58,19 +60,19 @@ def _about(name: str, plugins: list[str]) -> str:
     tables |= {key: [_family(key, entries)] for key, entries in families.items()}
     tables |= {key: [_group(key)] for key in groups}
     tables["seeds"] = ["--seeds N runs seeds 0 to N - 1. --set seeds=[3,4] or [3] names others."]
-    tables |= dict.fromkeys([*KINDS, *DATA_SETS, CUSTOM], tables["benchmarks"])
+    tables |= dict.fromkeys([*_PREFIXES, *DATA_SETS, CUSTOM], tables["benchmarks"])
     entries = methods.registry()
     name = name if name in entries else name.lower().removesuffix("-")
     found = [explain_method(entries[name], plugins)] if name in entries else []
     found += [explain_preset(name)] if name in PRESETS else []
     found += tables.get(name, [])
-    if name == TEXT or name.startswith(tuple(f"{kind}-" for kind in KINDS)):
+    if name in _WHOLE_NAMES or name.startswith(tuple(f"{kind}-" for kind in _PREFIXES)):
         found.append(explain_benchmark(name))
     owners = [entry for entry in entries.values() if name in entry.settings]
     found += [explain_setting(GENERAL[name])] if name in GENERAL and name not in groups else []
     found += [_own_settings(owners, name)] if owners else []
     if not found:
-        known = [*entries, *PRESETS, *tables, *GENERAL, *BENCHMARKS]
+        known = [*entries, *PRESETS, *tables, *GENERAL, *EXAMPLES]
         raise InputError(f"Unknown name {name!r}. {suggestion(name, known, 'See cljax list.')}")
     return "\n\n".join(found)
 
@@ -92,9 +94,9 @@ def _family(name: str, entries: Iterable[methods.Entry]) -> str:
 
 
 def _benchmarks() -> str:
-    rows = KINDS_EXPLAINED | {
+    rows = {name: kind.summary for name, kind in KINDS.items()} | {
         "data sets": f"{', '.join(DATA_SETS)}, any image set of TFDS, or {CUSTOM} with --data",
-        "examples": " ".join(BENCHMARKS),
+        "examples": " ".join(EXAMPLES),
     }
     return f"Benchmarks: a kind of stream, a hyphen and a data set\n{glossary(rows)}"
 

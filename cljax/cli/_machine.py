@@ -2,23 +2,19 @@
 
 import argparse
 import contextlib
-import json
 import math
 import re
 from typing import Any
 
-import jax
-import numpy as np
-from jax.experimental import multihost_utils
-
-from cljax._checks import number
 from cljax._errors import InputError
+from cljax._jobs.job import Workplace
+from cljax.checks import number
 from cljax.training import cache_compilations, join_hosts
-from cljax.training._parallel.placement import Placement
+from cljax.training._parallel.hosts import Hosts
 
 
 def set_up(args: argparse.Namespace) -> None:
-    """Before JAX starts a back end."""
+    """It must come before JAX starts a back end."""
     local_devices = _local_devices(args)
     if args.distributed is not None:
         # No default cache: only the first process would write it, and the others wait for that one.
@@ -28,34 +24,34 @@ def set_up(args: argparse.Namespace) -> None:
         cache_compilations()
 
 
-def memory(args: argparse.Namespace) -> int | None:
-    """`--memory`, checked, in bytes."""
-    if args.memory is None:
-        return None
-    number("--memory", args.memory, positive=True)
-    return math.ceil(args.memory * 2**30)
+def workplace(args: argparse.Namespace) -> Workplace:
+    """Reads the flags that change no result."""
+    memory, every = args.memory, getattr(args, "checkpoint_every", None)
+    if memory is not None:
+        number("--memory", memory, positive=True)
+    if every is not None:
+        number("--checkpoint-every", every)
+    return Workplace(
+        data_dir=args.data_dir,
+        out=args.out,
+        devices=args.devices,
+        spread=getattr(args, "spread", None),
+        memory=memory and math.ceil(memory * 2**30),
+        distributed=args.distributed is not None,
+        checkpoint_every=None if getattr(args, "no_checkpoint", False) else every,
+    )
 
 
-def leads() -> bool:
-    """Whether this is the process that writes and prints."""
-    return jax.process_index() == 0
+def is_leader() -> bool:
+    """Whether this is the process that prints."""
+    return Hosts.of_all_devices().is_leader
 
 
 def failing_together(args: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
     """If one process fails within it, all do."""
     if args.command not in ("run", "sweep"):  # the others start no back end
         return contextlib.nullcontext()
-    return Placement(jax.devices()).failing_together()
-
-
-def from_leader(value: Any) -> Any:
-    """The first process's plain JSON, in every process."""
-    if jax.process_count() == 1:
-        return value
-    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
-    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(text))))
-    text = multihost_utils.broadcast_one_to_all(np.resize(text, size))
-    return json.loads(np.asarray(text, np.uint8).tobytes())
+    return Hosts.of_all_devices().failing_together()
 
 
 def _cluster(where: str) -> tuple[Any, ...]:

@@ -5,12 +5,8 @@ import os
 import sys
 
 from cljax import methods
-from cljax._errors import InputError
-from cljax.methods._families import BUILT_IN
-from cljax.recipes._methods import entries_of
 from cljax.recipes._plugins import load_entry_points, load_plugin
-from cljax.recipes._setting import Config
-from cljax.recipes._validation import entry_faults
+from cljax.recipes._validation import check_entry
 
 
 def load(args: argparse.Namespace) -> list[str]:
@@ -23,10 +19,6 @@ def load(args: argparse.Namespace) -> list[str]:
     before = set(methods.registry())
     modules = [load_plugin(name) for name in args.plugins]
     for name, entry in methods.registry().items():
-        if name not in before and (faults := entry_faults(entry)):
-            raise InputError(faults[0])
+        if name not in before:
+            check_entry(entry)
     return modules
-
-
-def users_entries(config: Config) -> list[methods.Entry]:
-    return [entry for entry in entries_of(config["method"]) if entry.name not in BUILT_IN]

@@ -5,38 +5,34 @@ import ast
 import itertools
 import os
 import shlex
-from typing import Any, NamedTuple
+from typing import Any
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax._files import locate, on_disk
+from cljax._store.identity import Request
+from cljax._store.loading import load_results
+from cljax._store.results import is_from_python
 from cljax.cli._config_file import NAMES, setting_name
-from cljax.recipes._benchmarks import CUSTOM, TEXT
+from cljax.recipes._benchmarks import benchmark_of
+from cljax.recipes._benchmarks.benchmark import CUSTOM
 from cljax.recipes._config import by_key, find_key, override, resolve_names
-from cljax.recipes._general import GENERAL
 from cljax.recipes._methods import is_registered, scenarios_of
 from cljax.recipes._presets import PRESETS
+from cljax.recipes._sections import GENERAL
 from cljax.recipes._setting import Config, same_value, spell
-from cljax.recipes._stored import upgrade
-from cljax.report._results import is_from_python, load
-from cljax.training._run import seed_list
+from cljax.training._seeds import seed_list
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_ON_TEXT = "sgd", "er"  # in place of a command's default methods
-
-
-class Request(NamedTuple):
-    """One method's run, as the command asks for it."""
-
-    config: dict[str, Any]  # with today's defaults
-    given: dict[str, Any] | None  # the settings that the user gave; None if a file gave them all
-    rate_search: dict[str, Any] | None = None  # its `tasks`, and once it has run, what it found
 
 
 def requests(
-    args: argparse.Namespace, default_methods: tuple[str, ...], swept: tuple[str, ...] = ()
+    args: argparse.Namespace, default_methods: tuple[str, ...] = (), swept: tuple[str, ...] = ()
 ) -> list[Request]:
-    """One for each method that the arguments name. A grid wins over the config file."""
+    """Makes one for each method that the arguments name, or else `default_methods` or the usual.
+
+    A grid wins over the config file.
+    """
     layers = _absolute(args.file.settings), flag_settings(args)
     defaults = _default_configs(args, layers[0] | layers[1], default_methods)
     made = []
@@ -68,7 +64,7 @@ def flag_settings(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def repeated(args: argparse.Namespace) -> tuple[Request, dict[str, Any]]:
-    """The run that `--repeat` names, and its results. Only the user's own words import code."""
+    """Reads the run that `--repeat` names. Only the user's own words import code."""
     path = locate(args.repeat)
     if not (file := path / "results.json" if path.is_dir() else path).exists():
         inside = [f" such as {file}" for file in sorted(path.glob("*/results.json"))]
@@ -76,17 +72,16 @@ def repeated(args: argparse.Namespace) -> tuple[Request, dict[str, Any]]:
             f"There is no {file}. --repeat takes a run's results{''.join(inside[:1])}."
         )
     try:
-        results = load(file)
+        results = load_results(file)
     except InputError as error:
         raise InputError(f"--repeat takes a run's results.json. {error}") from None
     if is_from_python(results):
         raise InputError(f"{path} was saved from Python, so only its own script can repeat it.")
-    old = results["config"]
-    if not is_registered(str(old["method"])):
+    stored = results["config"]
+    if not is_registered(str(stored["method"])):
         raise InputError(
-            f"That run's method {old['method']!r} is not registered. Give its --plugin too."
+            f"That run's method {stored['method']!r} is not registered. Give its --plugin too."
         )
-    stored = upgrade(old)
     config = resolve_names(*(stored.get(name) for name in NAMES))  # type: ignore[arg-type]
     given = _share_of(config, _absolute(args.file.settings), [config])
     given |= _share_of(config, flag_settings(args), [config])
@@ -125,9 +120,9 @@ def _default_configs(
 ) -> list[dict[str, Any]]:
     method, benchmark, scenario, preset = _names(args).values()
     usual = "split-digits" if settings.get("data") is None else f"split-{CUSTOM}"
-    names = list(_ON_TEXT[: len(default_methods)] if benchmark == TEXT else default_methods)
+    names = list(default_methods or benchmark_of(benchmark or usual).default_methods)
     if preset is not None:
-        _checks.choice("preset", preset, PRESETS)
+        checks.choice("preset", preset, PRESETS)
         (usual, _), cells = next(iter(PRESETS[preset].cells.items()))
         names = list(cells)
     if method or args.method:
@@ -154,7 +149,7 @@ def _share_of(config: Config, settings: Config, configs: list[dict[str, Any]]) -
 
 
 def _absolute(settings: Config) -> dict[str, Any]:
-    """So that the run can be repeated from anywhere."""
+    """Makes the data's path absolute, so that the run can be repeated from anywhere."""
     if settings.get("data") is None:
         return dict(settings)
     return {**settings, "data": os.path.abspath(on_disk(str(settings["data"])))}

@@ -7,68 +7,40 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from cljax import training
 from cljax._errors import InputError
 from cljax._files import plain
-from cljax._locks import locked
-from cljax.cli import _requests, _warnings
+from cljax._jobs.sweep import StoredSweep
+from cljax._store.identity import Request
+from cljax.cli import _machine, _requests, _warnings
 from cljax.cli._config_file import NAMES
-from cljax.cli._earlier import tell_of_kept_values
-from cljax.cli._found import tell_of_data
-from cljax.cli._machine import failing_together, from_leader, leads, memory
-from cljax.cli._requests import Request
-from cljax.cli._sweep_file import SweepFile
 from cljax.recipes._config import override
-from cljax.recipes._fitted import fitted
 from cljax.recipes._objective import parse
 from cljax.recipes._rate_search import lacks_a_tuned_rate
 from cljax.recipes._setting import spell
-from cljax.recipes._stream import Streams
-from cljax.recipes._sweep import Sweep, checked_points
-from cljax.recipes._validation import check_effect
+from cljax.recipes._sweep import checked_points
 from cljax.report._ranking import ranking
-from cljax.report._results import describe_trial
 
 _ON_VALIDATION = {"evaluate_on": "validation"}
 
 
 def sweep_command(args: argparse.Namespace) -> int:
-    with contextlib.ExitStack() as lock:
-        return _sweep(args, lock)
-
-
-def _sweep(args: argparse.Namespace, lock: contextlib.ExitStack) -> int:
-    streams, file, work = Streams(args.data_dir), None, None
-    with _warnings.held():
-        with failing_together(args):
-            request, points = _checked_request(args)
-            if leads():
-                file = SweepFile(request, points, args.objective, streams, args.out)
-                work = plain([file.config, file.pending()])
-        config, pending = from_leader(work)
-        with failing_together(args):
-            sweep = Sweep(config, pending, args.objective, streams) if pending else None
-            if sweep and file:
-                lock.enter_context(locked(file.path.parent, "sweep"))
-                file.check_unchanged()
-
-    def keep(trial: training.Trial) -> None:
-        if file:
-            own = override(config, trial.settings)
-            file.add(describe_trial(own, streams.stream(own), trial))
-
-    if file:
-        tell_of_kept_values(file.path, [request], [config])
-        tell_of_data(fitted(override(config, points[0]), streams), streams)
-    if sweep:
-        sweep.run(keep, memory=memory(args), devices=args.devices, progress=config["method"])
-    if not file:
+    with contextlib.ExitStack() as locks:
+        with _warnings.held():
+            with _machine.failing_together(args):
+                place, (request, points) = _machine.workplace(args), _checked_request(args)
+            sweep = StoredSweep(request, points, args.objective, place)
+            sweep.prepare(locks)
+        if sweep.file and (found := sweep.describe_data()):
+            print(found, flush=True)
+        sweep.train()
+    if not sweep.file:
         return 0
-    print(f"\n{ranking(config, parse(args.objective), file.trials)}\n\nResults: {file.path}")
-    if file.trials[0]["score"] is None:
+    config, trials = sweep.config, sweep.file.trials
+    print(f"\n{ranking(config, parse(args.objective), trials)}\n\nResults: {sweep.file.path}")
+    if trials[0]["score"] is None:
         print("cljax: Every setting diverged or has no value of the objective.", file=sys.stderr)
         return 1
-    print(f"To test the best: {_run_command(args, request, config, file.trials[0]['settings'])}")
+    print(f"To test the best: {_run_command(args, request, config, trials[0]['settings'])}")
     return 0
 
 
@@ -77,7 +49,6 @@ def _checked_request(args: argparse.Namespace) -> tuple[Request, list[dict[str, 
         raise InputError("A sweep ranks on validation data. Test its winner with cljax run.")
     if not args.grid:
         raise InputError("A sweep needs a grid, such as --grid learning_rate=1e-4,1e-3.")
-    memory(args)
     parse(args.objective)
     grid = _requests.grid(args)
     (config, given, _), *others = _requests.requests(args, ("sgd",), tuple(grid))
@@ -87,7 +58,6 @@ def _checked_request(args: argparse.Namespace) -> tuple[Request, list[dict[str, 
     points = checked_points(request.config, grid)
     if twice := points[0].keys() & (given or {}).keys():
         raise InputError(f"{min(twice)} is given twice. List all its values in one --grid.")
-    check_effect([override(request.config, point) for point in points], refuse=True)
     return request, points
 
 

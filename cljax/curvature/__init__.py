@@ -1,7 +1,16 @@
 """Fisher information, as a diagonal, a matrix or a product, and how far two curvatures agree."""
 
 from cljax.curvature._alignment import alignment
-from cljax.curvature._diagonal import diagonal_fisher
-from cljax.curvature._full import fisher_product, full_fisher
+from cljax.curvature._diagonal import diagonal_fisher, mean_absolute_gradient
+from cljax.curvature._examples import FISHER_KINDS
+from cljax.curvature._full import fisher_product, full_fisher, full_fisher_size
 
-__all__ = ["alignment", "diagonal_fisher", "fisher_product", "full_fisher"]
+__all__ = [
+    "FISHER_KINDS",
+    "alignment",
+    "diagonal_fisher",
+    "fisher_product",
+    "full_fisher",
+    "full_fisher_size",
+    "mean_absolute_gradient",
+]

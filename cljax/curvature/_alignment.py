@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from cljax._errors import InputError
-from cljax._types import PyTree
+from cljax.typing import PyTree
 
 
 def alignment(first: PyTree, second: PyTree) -> jax.Array:

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from cljax._arrays import leading, take
+from cljax._arrays import expand_like, take
 from cljax._devices import as_varying
-from cljax._types import Params, PyTree
 from cljax.curvature._examples import Examples, chunk_for
+from cljax.typing import Params, PyTree
 
 
 def diagonal_fisher(
@@ -87,9 +87,12 @@ def mean_absolute_gradient(
     fn: Callable[[Params, jax.Array], jax.Array],
     params: Params,
     mask: jax.Array,
-    axis_name: str | None,
+    axis_name: str | None = None,
 ) -> Params:
-    """Of the scalar `fn(params, [place])`, over the places in `mask`, at the Fisher's cost."""
+    """Averages the absolute gradient of each example's scalar `fn(params, [index])`.
+
+    It covers the indices in `mask`, at the cost of `diagonal_fisher`.
+    """
     examples = Examples(mask, None, "exact", None, mask, axis_name)
     params = as_varying(params, axis_name)
 
@@ -141,7 +144,7 @@ def _add(total: Any, term: Any, weight: jax.Array) -> Any:
 def _sum(squares: Any, counted: jax.Array) -> jax.Array:
     """Sums a chunk's squared gradients over the examples that count."""
     if not isinstance(squares, _Outer):
-        return jnp.sum(squares, 0, where=leading(counted, squares))
+        return jnp.sum(squares, 0, where=expand_like(counted, squares))
     a, d = (jnp.where(counted[:, None], x, 0) for x in (squares.fixed, squares.varying))
     product = jnp.einsum("ni,nj->ij", a, d, precision="highest")
     return product.reshape(squares.layout.shape).transpose(squares.layout.axes)

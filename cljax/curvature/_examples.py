@@ -5,13 +5,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
+from cljax import checks
 from cljax._arrays import chunked_sum, length, take
 from cljax._devices import example_positions, sum_over_devices
 from cljax._errors import InputError
-from cljax._types import PyTree
+from cljax.typing import PyTree
 
-KINDS = ("empirical", "sampled", "exact")
+FISHER_KINDS = ("empirical", "sampled", "exact")
 MOST_EXAMPLES = 1024  # in a chunk, by default
 _MOST_NUMBERS = 2**24  # in a chunk's per-example gradients, by default
 
@@ -27,7 +27,7 @@ class Examples:
         axis_name: str | None,
         regression: bool = False,
     ) -> None:
-        _checks.choice("kind of Fisher", kind, KINDS)
+        checks.choice("kind of Fisher", kind, FISHER_KINDS)
         if kind == "empirical" and labels is None:
             raise InputError("The empirical Fisher needs labels.")
         if kind == "sampled" and key is None:
@@ -54,7 +54,7 @@ class Examples:
 
     def mean(self, total: Callable[[jax.Array, jax.Array], PyTree], chunk_size: int) -> PyTree:
         """`total(index, counted)` sums over a chunk."""
-        _checks.count("chunk_size", chunk_size)
+        checks.count("chunk_size", chunk_size)
         sums = chunked_sum(
             lambda index, valid: total(index, valid & self._counted[index]), self.size, chunk_size
         )

@@ -10,8 +10,8 @@ from jax.flatten_util import ravel_pytree
 from cljax._arrays import select, take
 from cljax._devices import as_varying
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.curvature._examples import MOST_EXAMPLES, Examples, chunk_for
+from cljax.typing import Params, PyTree
 
 _MOST_PARAMETERS = 2**16  # the matrix then takes 17 GB in float32
 
@@ -37,7 +37,7 @@ def full_fisher(
     [[0.25, -0.25], [-0.25, 0.25]]
     """
     examples = Examples(inputs, labels, kind, key, mask, axis_name)
-    count_parameters(params)
+    full_fisher_size(params)
     params = as_varying(jax.tree.map(jnp.asarray, params), axis_name)
 
     def gradients(index: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -105,8 +105,8 @@ def fisher_product(
     return examples.mean(total, chunk_size)
 
 
-def count_parameters(params: Params) -> int:
-    """Refuses too many for a matrix."""
+def full_fisher_size(params: Params) -> int:
+    """Gives the side of the full Fisher of `params`, and refuses one that is too large."""
     size = sum(jnp.size(leaf) for leaf in jax.tree.leaves(params))
     if size > _MOST_PARAMETERS:
         raise InputError(

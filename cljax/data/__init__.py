@@ -5,6 +5,7 @@ from cljax.data._blurry import blurry
 from cljax.data._builders import permuted, rotated, split
 from cljax.data._dataset import Dataset
 from cljax.data._given import from_tasks
+from cljax.data._layout import Layout
 from cljax.data._prefetch import prefetch
 from cljax.data._problem import Problem
 from cljax.data._read import read
@@ -19,6 +20,7 @@ from cljax.data._tokens import Tokenizer
 __all__ = [
     "Batch",
     "Dataset",
+    "Layout",
     "Problem",
     "Spec",
     "Stream",

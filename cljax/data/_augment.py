@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 
 # From RGB to luma and two axes of colour (NTSC).
@@ -19,7 +19,7 @@ def crop_and_flip(key: jax.Array, image: jax.Array, padding: int = 4) -> jax.Arr
     What comes into view is 0, which after normalisation is the mean colour.
     """
     _check(image)
-    _checks.count("padding", padding, least=0)
+    checks.count("padding", padding, least=0)
     shift, mirror = jax.random.split(key)
     row, column = jax.random.randint(shift, (2,), 0, 2 * padding + 1, jnp.int32)
     padded = jnp.pad(image, ((padding, padding), (padding, padding), (0, 0)))
@@ -35,7 +35,7 @@ def simclr(key: jax.Array, image: jax.Array, least_area: float = 0.2) -> jax.Arr
     clip, and take black to be −2, as it nearly is after normalisation.
     """
     _check(image)
-    _checks.number("least_area", least_area, positive=True, most=1)
+    checks.number("least_area", least_area, positive=True, most=1)
     draws, mirror = jax.random.split(key)
     area, ratio, row, column, jitter, grey, *amounts = jax.random.uniform(draws, (10,), jnp.float32)
     stretch = jnp.exp((ratio - 0.5) * math.log(4 / 3) * jnp.array([1, -1]))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax.data._builders import USUAL_TASKS, seeded, shuffled_classes, split, task_count
 from cljax.data._dataset import Dataset
@@ -49,11 +49,11 @@ def blurry(
       seed: Decides all of it.
       **options: `validation`, `per_class`, `normalize` and `dtype`, as in `split`.
     """
-    _checks.choice("blur", blur, BLURS)
-    _checks.count("num_tasks", num_tasks)
-    _checks.number("disjoint_share", disjoint_share, most=1)
-    _checks.number("blurred_share", blurred_share, most=1)
-    _checks.number("blur_width", blur_width, positive=True)
+    checks.choice("blur", blur, BLURS)
+    checks.count("num_tasks", num_tasks)
+    checks.number("disjoint_share", disjoint_share, most=1)
+    checks.number("blurred_share", blurred_share, most=1)
+    checks.number("blur_width", blur_width, positive=True)
     if (scenario := options.pop("scenario", "class")) != "class":
         raise InputError(f"A blurry stream's scenario is class, not {scenario}.")
     order, rng = shuffled_classes(dataset, seed), seeded(seed, 4)

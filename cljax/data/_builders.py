@@ -9,9 +9,9 @@ import numpy as np
 from jax.typing import DTypeLike
 from PIL import Image
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
-from cljax.data._dataset import Dataset, check_fits, replaced
+from cljax.data._dataset import Dataset, replaced
 from cljax.data._holdout import TRAINING, hold_out, rows_by_value
 from cljax.data._normalize import Normalization
 from cljax.data._storage import sources_of
@@ -67,7 +67,7 @@ def split(
     """
     order: Any = dataset.classes
     if isinstance(class_order, str):
-        _checks.choice("class_order", class_order, ("sorted", "shuffled", "pycil"))
+        checks.choice("class_order", class_order, ("sorted", "shuffled", "pycil"))
         order = np.random.RandomState(1993).permutation(order) if class_order == "pycil" else order
         order = shuffled_classes(dataset, seed) if class_order == "shuffled" else order
     else:
@@ -102,12 +102,12 @@ def permuted(
     gives one order for each task. In Task-IL and Class-IL each task has outputs of its own. The
     other arguments are those of `split`.
     """
-    _checks.count("num_tasks", num_tasks)
+    checks.count("num_tasks", num_tasks)
     shape = dataset.x_train.shape
     size = math.prod(shape[1:3] if len(shape) == 4 else shape[1:])
     if permutations is None:
         examples = len(dataset.y_train) + len(dataset.y_test)
-        check_fits(24 * int(num_tasks) * (examples + size), f"{num_tasks:,} tasks", "Choose fewer")
+        checks.fits(24 * int(num_tasks) * (examples + size), f"{num_tasks:,} tasks", "Choose fewer")
         drawn = [seeded(seed, 2, task).permutation(size) for task in range(1, num_tasks)]
         pixels = np.stack([np.arange(size), *drawn])
     elif len(permutations) and all(sorted(p) == list(range(size)) for p in permutations):
@@ -165,7 +165,7 @@ def task_count(given: Any, classes: int, scenario: str, first: int | None = None
     if given is not USUAL_TASKS:
         return given
     if first is not None:
-        _checks.count("first_task", first)
+        checks.count("first_task", first)
     rest, extra = max(0, classes - (first or 0)), first is not None
     if rest >= (given - extra) * (1 if scenario == "class" else 2):
         return int(given)
@@ -176,7 +176,7 @@ def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
     """For each task."""
     if isinstance(tasks, list | tuple | np.ndarray) and np.ndim(tasks):
         for count in tasks:
-            _checks.count("A task's number of classes", count)
+            checks.count("A task's number of classes", count)
         if first is not None:
             raise InputError("Give first_task or a list of each task's classes, not both.")
         if sum(tasks) != classes:
@@ -185,12 +185,12 @@ def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
                 "leave classes out, list the others as the class_order."
             )
         return list(tasks)
-    _checks.count("num_tasks", tasks)
+    checks.count("num_tasks", tasks)
     if tasks > classes:
         raise InputError(f"{classes} classes cannot be split into {tasks} tasks. Choose fewer.")
     if first is None:
         return [len(part) for part in np.array_split(range(classes), tasks)]
-    _checks.count("first_task", first)
+    checks.count("first_task", first)
     if first > classes - tasks + 1 or (tasks == 1 and first < classes):
         raise InputError(
             f"A first_task of {first} leaves {classes - first} of {classes} classes for "
@@ -200,7 +200,7 @@ def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
 
 
 def seeded(seed: int, *purpose: int) -> np.random.Generator:
-    _checks.seed("seed", seed)
+    checks.seed("seed", seed)
     return np.random.default_rng([seed, *purpose])
 
 
@@ -215,8 +215,8 @@ def _stream(
     seed: int,
     dtype: DTypeLike,
 ) -> Stream:
-    _checks.choice("scenario", scenario, SCENARIOS)
-    _checks.number("validation", validation, most=0.9)
+    checks.choice("scenario", scenario, SCENARIOS)
+    checks.number("validation", validation, most=0.9)
     outputs, first = [], 0
     for own in classes:
         outputs.append(tuple(range(first, first + len(own))))
@@ -275,7 +275,7 @@ def _by_task(
 
 def _limited(labels: np.ndarray, used: np.ndarray, per_class: int, seed: int) -> np.ndarray:
     """Marks at most so many of each class's `used` examples, at random."""
-    _checks.count("per_class", per_class)
+    checks.count("per_class", per_class)
     order = seeded(seed, 3).permutation(np.flatnonzero(used))
     known, places = np.unique(labels[order], return_inverse=True)
     kept = np.zeros_like(used)

@@ -10,9 +10,8 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax.data._holdout import TRAINING, hold_out, numbered
 from cljax.data._labels import as_array, of_one_kind, one_each
@@ -66,10 +65,10 @@ class Dataset:
     def __post_init__(self) -> None:
         on_host = isinstance(self.x_train, np.memmap | LazyImages)
         on_host = on_host if self.on_host is None else self.on_host
-        _checks.flag("on_host", on_host)
-        _checks.flag("shuffle", self.shuffle)
+        checks.flag("on_host", on_host)
+        checks.flag("shuffle", self.shuffle)
         if self.channels is not None:
-            _checks.choice("channels", self.channels, ("first", "last"))
+            checks.choice("channels", self.channels, ("first", "last"))
         if self.x_test is None and self.y_test is None:
             x, y = self._part(self.x_train, self.y_train, "")
             if not isinstance(x, LazyImages):
@@ -208,17 +207,13 @@ def check_width(x: Any, name: str) -> None:
             )
 
 
-def check_fits(size: int, what: str, remedy: str = _MAP_IT) -> None:
-    if size > (memory := psutil.virtual_memory().total):
-        raise InputError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and this machine has "
-            f"{memory / 2**30:.1f}. {remedy}."
-        )
+def check_fits(size: int, what: str) -> None:
+    checks.fits(size, what, _MAP_IT)
 
 
 def check_batch_fits(shape: tuple[int, ...]) -> None:
     """Images are evaluated 512 at a time."""
-    check_fits(512 * math.prod(shape), f"A batch of {shape[0]} × {shape[1]}", "Lower image_size")
+    checks.fits(512 * math.prod(shape), f"A batch of {shape[0]} × {shape[1]}", "Lower image_size")
 
 
 def pieces(x: np.ndarray, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:

@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax import _checks
-from cljax._arrays import LAST, describe_examples, is_traced, length
+from cljax import checks
+from cljax._arrays import MAX_INT32, describe_examples, is_traced, length
 from cljax._errors import InputError
-from cljax._types import PyTree
 from cljax.data._dataset import check_inputs, check_width
 from cljax.data._labels import as_array, one_each
 from cljax.data._problem import Problem, with_outputs
 from cljax.data._stream import Stream, Tasks, stack_tasks
 from cljax.data._task import SCENARIOS, Source, stated_problem
+from cljax.typing import PyTree
 
 Examples: TypeAlias = tuple[PyTree, Any]
 
@@ -58,12 +58,12 @@ def from_tasks(
       classes: The labels of each task. By default, those that its examples have, so it is needed
         only if those are traced.
     """
-    _checks.choice("scenario", scenario, SCENARIOS)
+    checks.choice("scenario", scenario, SCENARIOS)
     problem = stated_problem(problem or Problem.classification(), regression)
     if not problem.has_classes and scenario == "class":
         raise InputError(f"A {problem.name} has no classes. Its scenario is domain or task.")
     if separate_heads is not None:
-        _checks.flag("separate_heads", separate_heads)
+        checks.flag("separate_heads", separate_heads)
     if separate_heads and (scenario == "domain" or not problem.has_classes):
         raise InputError("separate_heads is for classes, with the scenario task or class.")
     parts = {}
@@ -141,7 +141,7 @@ def _renumber(
             # A traced label that is not among them cannot be refused, so it makes the loss NaN.
             tasks[i] = (
                 x,
-                numpy.where(numpy.isin(y, own), starts[i] + numpy.searchsorted(own, y), LAST),
+                numpy.where(numpy.isin(y, own), starts[i] + numpy.searchsorted(own, y), MAX_INT32),
             )
     return [tuple(range(starts[i], starts[i + 1])) for i in range(len(classes))]
 
@@ -181,7 +181,7 @@ def _checked(task: Any, name: str, problem: Problem) -> Examples:
                 "regression=True, or problem=Problem.sequence(...) or Problem.multi_label()."
             )
         y = one_each(task[1], length(inputs), f"{name}'s labels")
-        if y.dtype.kind != "i" or y.min() < 0 or y.max() > LAST:
+        if y.dtype.kind != "i" or y.min() < 0 or y.max() > MAX_INT32:
             raise InputError(f"{name}'s labels must count from 0, unless regression=True.")
         return inputs, y.astype(np.int32)
     y = _array(task[1], f"{name}'s targets")

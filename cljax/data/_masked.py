@@ -7,11 +7,6 @@ import jax.numpy as jnp
 import optax
 
 
-def real_tokens(batch: Any) -> jax.Array:
-    """[example, position], for a sequence."""
-    return batch.mask[:, None] & (batch.labels >= 0)
-
-
 def mean_over_real(values: jax.Array, labels: jax.Array) -> jax.Array:
     """Each example's mean over the labels that are not negative, and 0 if it has none."""
     return jnp.sum(values, -1, where=labels >= 0) / jnp.maximum(count_real(labels), 1)

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from cljax import _checks
-from cljax._types import PyTree
+from cljax import checks
+from cljax.typing import PyTree
 
 _END = object()
 
@@ -27,7 +27,7 @@ def prefetch(
       ahead: How many are read before they are asked for.
       sharding: Where each array goes. If it spans processes, each yields its own part of a batch.
     """
-    _checks.count("ahead", ahead)
+    checks.count("ahead", ahead)
     source = iter(batches)
 
     def put(x: Any) -> jax.Array:

@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, losses
+from cljax import checks, losses
+from cljax._arrays import over_positions
 from cljax._errors import InputError
 from cljax.data import _masked
-
-_TOKENS_AT_ONCE, _LOGITS_AT_ONCE = 2**12, 2**26
+from cljax.data._layout import Layout
+from cljax.data._token_layout import TokenLayout
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         if self.likelihood is not None:
-            _checks.choice("likelihood", self.likelihood, ("categorical", "gaussian"))
+            checks.choice("likelihood", self.likelihood, ("categorical", "gaussian"))
         for name in ("label_shape", "logits_shape"):
             if not isinstance(shape := getattr(self, name), tuple):
                 raise InputError(f"{name} must be a tuple, got {shape!r}.")
@@ -86,8 +87,8 @@ class Problem:
 
         The loss is the cross-entropy and the score is the accuracy, both over the real tokens.
         """
-        _checks.count("length", length)
-        _checks.count("vocabulary", vocabulary)
+        checks.count("length", length)
+        checks.count("vocabulary", vocabulary)
         shapes = (length,), "int32", (length, vocabulary)
         return cls(
             "sequence",
@@ -124,21 +125,27 @@ class Problem:
         counted = self.count is not None and len(self.label_shape) == 1
         return self.likelihood == "categorical" and counted
 
+    @property
+    def layout(self) -> Layout:
+        """How its logits are reduced, distilled and stored."""
+        return TokenLayout(*self.logits_shape) if self.is_sequence else Layout()
 
-def targets_in(batch: Any, problem: Problem | None) -> jax.Array:
-    """How many of each example's targets count: none if it is masked."""
-    if problem is None or problem.count is None:
-        return batch.mask
-    return jnp.where(batch.mask, problem.count(batch.labels), 0)
+    @property
+    def metrics(self) -> dict[str, Callable[[jax.Array, Any, Any], jax.Array]]:
+        """What is measured after each stage, by name. Each is called as `score` is."""
+        loss = {} if self.count is None else {"loss": self.prediction_loss}
+        return {"accuracy": self.score, **loss}
 
+    def prediction_loss(self, logits: jax.Array, batch: Any, task: Any = None) -> jax.Array:
+        """Computes each example's loss from the logits of `predict`, which has masked them."""
+        every = jnp.ones((len(logits), logits.shape[-1]), bool)
+        return self.loss(logits, batch.labels, over_positions(every, logits))
 
-def examples_at_once(problem: Problem, most: int) -> int:
-    """For a pass over a task. A sequence's logits are large, so it takes fewer than `most`."""
-    if not problem.is_sequence:
-        return most
-    length, vocabulary = problem.logits_shape
-    tokens = min(_TOKENS_AT_ONCE, _LOGITS_AT_ONCE // vocabulary)
-    return min(most, max(tokens // length, jax.device_count()))
+    def count_targets(self, batch: Any) -> jax.Array:
+        """Counts each example's real targets. A masked example has none."""
+        if self.count is None:
+            return batch.mask
+        return jnp.where(batch.mask, self.count(batch.labels), 0)
 
 
 def with_outputs(shape: tuple[int, ...], num_outputs: int) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax._files import on_disk
 from cljax.data._dataset import Dataset, inputs_of, map_inputs, pieces, replaced
@@ -54,7 +54,7 @@ def read(
       keep_columns: A table's columns that are inputs, though they look like identifiers or a split.
       shuffle: False says that the examples are in order of time, so that the last are held out.
     """
-    _checks.flag("on_host", on_host)
+    checks.flag("on_host", on_host)
     if prepare and image_size is not None:
         raise InputError("Give image_size or prepare, not both.")
     most = 0 if on_host else None
@@ -75,7 +75,7 @@ def read_files(
 ) -> Dataset:
     path, label = on_disk(path), None if label is None else str(label)
     if image_size is not None:
-        _checks.count("image_size", image_size)
+        checks.count("image_size", image_size)
     if not path.exists():
         raise InputError(f"There is no {path}.")
     arrays = array_files(path)

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
-from cljax._types import PyTree
 from cljax.data._stream import Stream, Tasks
 from cljax.data._task import SCENARIOS, Source
+from cljax.typing import PyTree
 
 
 def sample(
@@ -44,9 +44,9 @@ def sample(
     """
     sizes = {"num_tasks": num_tasks, "classes_per_task": classes_per_task}
     for name, value in (sizes | {"train": train, "test": test}).items():
-        _checks.count(name, value)
-    _checks.count("validation", validation, least=0)
-    _checks.choice("scenario", scenario, SCENARIOS)
+        checks.count(name, value)
+    checks.count("validation", validation, least=0)
+    checks.choice("scenario", scenario, SCENARIOS)
     shapes = {np.shape(x)[:2] for x in jax.tree.leaves(examples)}
     if len(shapes) != 1 or len(min(shapes)) < 2:
         raise InputError("examples must be arrays of [class, example, ...], alike in those axes.")

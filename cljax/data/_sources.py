@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax._files import on_disk
 from cljax.data._dataset import Dataset, replaced
@@ -32,10 +32,10 @@ def load(
     given = data_dir or os.environ.get("CLJAX_DATA_DIR")
     folder = on_disk(given) if given else None
     if image_size is not None:
-        _checks.count("image_size", image_size)
+        checks.count("image_size", image_size)
     if name not in BUILT_IN:
         if importlib.util.find_spec("tensorflow_datasets") is None:
-            unknown = _checks.unknown("data set", name, BUILT_IN)
+            unknown = checks.unknown("data set", name, BUILT_IN)
             raise InputError(f"{unknown} Others need TFDS, and so Python 3.14 or earlier.")
         from cljax.data import _tfds
 

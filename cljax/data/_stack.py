@@ -2,15 +2,39 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cljax._arrays import is_traced
 from cljax._errors import InputError
 from cljax.data._stream import PARTS, Stream, Tasks
+
+
+class StreamStack(NamedTuple):
+    """Streams of one shape, in which what they share is kept once. One alone is a stack too."""
+
+    first: Stream
+    differing: list[jax.Array | None]  # a stream's leaves by member, or None if all are the first's
+
+    @classmethod
+    def of(cls, streams: Stream | Sequence[Stream]) -> "StreamStack":
+        return cls(streams, []) if isinstance(streams, Stream) else cls.of_several(streams)
+
+    @classmethod
+    def of_several(cls, streams: Sequence[Stream]) -> "StreamStack":
+        members = _aligned(streams)
+        return cls(members[0], _by_leaf(_stacked_if_different, *map(jax.tree.leaves, members)))
+
+    def member(self, index: jax.Array) -> Stream:
+        if not self.differing:
+            return self.first
+        shared, structure = jax.tree.flatten(self.first)
+        pairs = zip(shared, self.differing, strict=True)
+        return jax.tree.unflatten(structure, [x if own is None else own[index] for x, own in pairs])
 
 
 def stack(streams: Sequence[Stream]) -> Stream:
@@ -27,18 +51,31 @@ def stack(streams: Sequence[Stream]) -> Stream:
     >>> jax.vmap(lambda stream: stream.test[0].size)(streams).shape
     (3,)
     """
-    stacked: dict[tuple[int, ...], jax.Array] = {}  # training and validation share their inputs
+    first, differing = StreamStack.of_several(streams)
 
-    def join(*leaves: jax.Array) -> jax.Array:
-        if (which := tuple(map(id, leaves))) not in stacked:
-            stacked[which] = jnp.stack(leaves)
-        return stacked[which]
+    def by_member(shared: jax.Array, own: jax.Array | None) -> jax.Array:
+        return jnp.broadcast_to(shared, (len(streams), *shared.shape)) if own is None else own
 
-    return jax.tree.map(join, *aligned(streams))
+    leaves, structure = jax.tree.flatten(first)
+    return jax.tree.unflatten(structure, _by_leaf(by_member, leaves, differing))
 
 
-def aligned(streams: Sequence[Stream]) -> list[Stream]:
-    """The same streams, padded to one structure and the same shapes."""
+def _by_leaf(fn: Callable[..., Any], *leaves: list[Any]) -> list[Any]:
+    """Maps `fn` once over each distinct array, since training and validation share their inputs."""
+    rows = list(zip(*leaves, strict=True))
+    distinct = {tuple(map(id, row)): row for row in rows}
+    found = {ids: fn(*row) for ids, row in distinct.items()}
+    return [found[tuple(map(id, row))] for row in rows]
+
+
+def _stacked_if_different(first: jax.Array, *others: jax.Array) -> jax.Array | None:
+    known = not is_traced((first, others))
+    same = all(x is first or (known and np.array_equal(x, first)) for x in others)
+    return None if same else jnp.stack([first, *others])
+
+
+def _aligned(streams: Sequence[Stream]) -> list[Stream]:
+    """Pads streams to one structure and the same shapes."""
     listed = isinstance(streams, Sequence) and len(streams) > 0
     if not listed or not all(isinstance(stream, Stream) for stream in streams):
         raise InputError(f"Expected a list of streams, got {type(streams).__name__}.")

@@ -12,8 +12,8 @@ import numpy as np
 from flax import struct
 
 from cljax._arrays import take
-from cljax._checks import count
 from cljax._errors import InputError
+from cljax.checks import count
 from cljax.data._normalize import scale_and_shift
 from cljax.data._problem import Problem
 from cljax.data._task import Source, Spec, Task

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cljax import checks
 from cljax._errors import InputError
 from cljax.data._dataset import Dataset, check_fits
 from cljax.data._parts import with_validation
@@ -101,7 +102,7 @@ def _inputs(
             if name not in kept and len(kinds) > min(_MOST_CATEGORIES, max(2, train.sum() // 2)):
                 notes.append(f"The column {name!r} has {len(kinds)} texts, and is not used. {keep}")
                 continue
-            check_fits(16 * len(kinds) * len(train), f"The column {name!r}", "Leave it out")
+            checks.fits(16 * len(kinds) * len(train), f"The column {name!r}", "Leave it out")
             hot = (column.names[:, None] == kinds[None])[column.places]
             blocks.append(hot[:, 1:] if len(kinds) == 2 else hot)
             if set(kinds) - {"true", "false"}:

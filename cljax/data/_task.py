@@ -10,12 +10,12 @@ import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._arrays import is_traced, length, take
 from cljax._errors import InputError
-from cljax._types import PyTree
 from cljax.data._host import HostArray
 from cljax.data._problem import Problem, with_outputs
+from cljax.typing import PyTree
 
 SCENARIOS = ("task", "domain", "class")
 
@@ -48,10 +48,10 @@ class Spec:
     auto_scaled: bool = False
 
     def __post_init__(self) -> None:
-        _checks.count("num_classes", self.num_classes)
-        _checks.count("num_tasks", self.num_tasks)
-        _checks.choice("scenario", self.scenario, SCENARIOS)
-        _checks.flag("boundaries", self.boundaries)
+        checks.count("num_classes", self.num_classes)
+        checks.count("num_tasks", self.num_tasks)
+        checks.choice("scenario", self.scenario, SCENARIOS)
+        checks.flag("boundaries", self.boundaries)
         if self.scenario == "task" and not self.boundaries:
             raise InputError(
                 "Task-IL names each example's task, so it needs boundaries. Without them, the "
@@ -76,7 +76,7 @@ class Spec:
 
 def stated_problem(problem: Problem, regression: bool) -> Problem:
     """`regression=True` is short for `problem=Problem.regression()`."""
-    _checks.flag("regression", regression)
+    checks.flag("regression", regression)
     if not isinstance(problem, Problem):
         raise InputError(f"problem must be a data.Problem, got {problem!r}.")
     if not regression or problem.likelihood == "gaussian":
@@ -268,7 +268,7 @@ class Task:
 
     def batches(self, key: jax.Array, batch_size: int) -> Iterator[Batch]:
         """One shuffled epoch, for a loop in Python."""
-        _checks.count("batch_size", batch_size)
+        checks.count("batch_size", batch_size)
         order = self.shuffle(key)
         for start in range(0, int(self.size), batch_size):
             yield _batch(self, jnp.arange(start, start + batch_size), order)

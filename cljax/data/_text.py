@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax._files import cache_folder, on_disk
 from cljax.data._corpus import TaskFiles, task_files
@@ -66,11 +66,11 @@ def text(
         user's cache.
       shuffle: False says that the text is in order of time, so each task's end is held out.
     """
-    _checks.count("context", context)
-    _checks.number("The test share", test, positive=True, most=0.9)
-    _checks.number("validation", validation, most=0.9)
-    _checks.seed("seed", seed)
-    _checks.flag("shuffle", shuffle)
+    checks.count("context", context)
+    checks.number("The test share", test, positive=True, most=0.9)
+    checks.number("validation", validation, most=0.9)
+    checks.seed("seed", seed)
+    checks.flag("shuffle", shuffle)
     check_tokenizer(tokenizer)
     cache = cache_folder(cache_dir, "text")
     files = task_files(corpus := on_disk(corpus))
@@ -92,7 +92,7 @@ def text(
     for t, (task, split) in enumerate(zip(tasks, splits, strict=True)):
         check_parts(task, split, [TRAIN, *held] if t in used else held)
     tokenizer = with_start(tokenizer, tasks[0])
-    _checks.count("With this tokenizer's start, context", context, least=len(tokenizer.start) + 1)
+    checks.count("With this tokenizer's start, context", context, least=len(tokenizer.start) + 1)
     masks = [[split == part for split in splits] for part in (*held, TRAIN)]
     rows, places = packed(tasks, masks, context, tokenizer, cache)
 
@@ -123,7 +123,7 @@ def _check_context(context: int, files: dict[str, TaskFiles]) -> None:
 def _numbers(names: Sequence[str], known: list[str]) -> list[int]:
     names = [names] if isinstance(names, str) else names
     for name in names:
-        _checks.choice("task", name, known)
+        checks.choice("task", name, known)
     return sorted(set(map(known.index, names)))
 
 

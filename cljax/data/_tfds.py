@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow_datasets as tfds
 from PIL import Image
 
+from cljax import checks
 from cljax._errors import InputError, first_line
-from cljax.data._dataset import Dataset, check_fits
+from cljax.data._dataset import Dataset
 from cljax.data._pictures import as_rgb
 from cljax.data._resize import resize
 
@@ -71,7 +72,7 @@ def _read(
     """The labelled examples of one split."""
     if image_size is not None:
         size = 3 * builder.info.splits[split].num_examples * image_size**2
-        check_fits(size, f"Images of {image_size} × {image_size}", "Lower image_size")
+        checks.fits(size, f"Images of {image_size} × {image_size}", "Lower image_size")
     images: list[np.ndarray] = []
     labels = []
     for image, label in _examples(builder, split, *keys):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax.data._passages import Passages
 from cljax.data._text_cache import cache_name, cached
@@ -45,7 +45,7 @@ def check_tokenizer(tokenizer: Tokenizer) -> None:
         raise InputError(f"tokenizer must be a data.Tokenizer, got {tokenizer!r}.")
     if not isinstance(tokenizer.start, tuple | list):
         raise InputError(f"A tokenizer's start is a tuple of tokens, got {tokenizer.start!r}.")
-    _checks.count("A tokenizer's vocabulary", tokenizer.vocabulary)
+    checks.count("A tokenizer's vocabulary", tokenizer.vocabulary)
     _check_range(np.array([*tokenizer.start, tokenizer.separator]), tokenizer, "as a special token")
 
 

@@ -5,11 +5,21 @@ probabilities. With d_i the Euclidean distance between two networks' outputs for
 is "l2" for √(mean d_i²), "squared" for mean d_i², or "mean" for mean d_i.
 """
 
-from cljax.function_space._distance import Distance, distance, linearized_distance
+from cljax.function_space._distance import (
+    KINDS,
+    MEASURES,
+    Distance,
+    beyond_rounding,
+    distance,
+    linearized_distance,
+)
 from cljax.function_space._trajectory import mds, pairwise_distances, pairwise_parameter_distances
 
 __all__ = [
+    "KINDS",
+    "MEASURES",
     "Distance",
+    "beyond_rounding",
     "distance",
     "linearized_distance",
     "mds",

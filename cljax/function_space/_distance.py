@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._arrays import select
 from cljax._devices import sum_over_devices
 from cljax._errors import InputError
-from cljax._types import Params
+from cljax.typing import Params
 
 KINDS = ("l2", "squared", "mean")
 MEASURES = ("jvp", "exact")
@@ -76,7 +76,7 @@ def linearized_distance(
 
 def size(change: jax.Array, kind: str, mask: ArrayLike | None, axis_name: str | None) -> Distance:
     """The distance that a change of outputs makes."""
-    _checks.choice("distance", kind, KINDS)
+    checks.choice("distance", kind, KINDS)
     mask = jnp.ones(len(change), bool) if mask is None else jnp.asarray(mask, bool)
     if mask.shape != change.shape[:1]:
         raise InputError(f"{len(change)} examples cannot take a mask of shape {mask.shape}.")
@@ -93,7 +93,7 @@ def size(change: jax.Array, kind: str, mask: ArrayLike | None, axis_name: str | 
 
 
 def beyond_rounding(change: jax.Array, outputs: jax.Array, kind: str) -> jax.Array:
-    """`change`, or 0 for an example whose `outputs` it moves by no more than rounding does.
+    """Zeroes the `change` of an example whose `outputs` it moves by no more than rounding does.
 
     The gradient of a norm does not shrink with it. Two passes over the same weights may round
     apart, and would otherwise give a gradient of full size in an arbitrary direction. That of a

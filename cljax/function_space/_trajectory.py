@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.function_space._distance import distance, safe_root
+from cljax.typing import Params, PyTree
 
 
 def pairwise_distances(outputs: ArrayLike, kind: str = "l2") -> jax.Array:
@@ -41,7 +41,7 @@ def mds(distances: ArrayLike, dimensions: int = 2) -> tuple[jax.Array, jax.Array
     [-2.0, -1.0, 3.0]
     """
     squares = (1.0 * jnp.asarray(distances)) ** 2
-    _checks.count("dimensions", dimensions)
+    checks.count("dimensions", dimensions)
     if squares.ndim != 2 or not dimensions <= len(squares) == len(squares.T):
         raise InputError(
             f"distances must be square, with at least {dimensions} points, got {squares.shape}."

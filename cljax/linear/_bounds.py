@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax.linear._numerics import as_cycles, power, precise
 from cljax.linear._range import CROUZEIX
@@ -60,7 +60,7 @@ def norm_bound(num_tasks: int, cycles: ArrayLike, cycle: ArrayLike) -> jax.Array
     Jeong et al. bound F by the maximum of this over all A. That it holds for the tasks' own A too
     is tested here, and not proved.
     """
-    _checks.count("num_tasks", num_tasks)
+    checks.count("num_tasks", num_tasks)
     (exponents, digits), a = as_cycles(cycles, least=1), jnp.asarray(cycle) * 1.0
     moved = jax.vmap(lambda column: power(a, column, exponents, digits), 1, -1)
     change = moved(jnp.eye(len(a), dtype=a.dtype) - a)
@@ -69,11 +69,11 @@ def norm_bound(num_tasks: int, cycles: ArrayLike, cycle: ArrayLike) -> jax.Array
 
 def cycles_needed(num_tasks: int, level: float, nullity: int | None = None) -> dict[str, int]:
     """The fewest cycles from which the "old" bound and the "new" one each guarantee F ≤ `level`."""
-    _checks.count("num_tasks", num_tasks)
-    _checks.number("level", level, positive=True)
+    checks.count("num_tasks", num_tasks)
+    checks.number("level", level, positive=True)
     old = num_tasks**3 / level**2
     if nullity is not None:
-        _checks.count("nullity", nullity, least=0)
+        checks.count("nullity", nullity, least=0)
         old = min(old, num_tasks * nullity / (2 * level))
     limit = (num_tasks - 1) * CROUZEIX / (2 * math.e * math.sin(math.pi / (num_tasks + 1)))
     candidates = range(1, min(math.ceil(limit / level) + 2, 2**62))
@@ -87,7 +87,7 @@ def cycles_needed(num_tasks: int, level: float, nullity: int | None = None) -> d
 
 
 def _cycles(num_tasks: int, cycles: ArrayLike) -> jax.Array:
-    _checks.count("num_tasks", num_tasks)
+    checks.count("num_tasks", num_tasks)
     if not isinstance(cycles, jax.core.Tracer) and not (np.asarray(cycles) >= 1).all():
         raise InputError(f"A bound needs at least 1 cycle, got {cycles!r}.")
     return jnp.asarray(cycles, float)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._arrays import is_traced
 from cljax._errors import InputError
 from cljax.linear._numerics import as_cycles, power, precise, rank_cutoff, squared_norm
@@ -42,7 +42,7 @@ def forgetting(
         10 √max(rows, d) times the rounding unit, and warns if it keeps what may be rounding.
       check: Whether tasks with no common solution are refused. Traced ones cannot be.
     """
-    _checks.count("cycles", cycles, least=0)
+    checks.count("cycles", cycles, least=0)
     xs, ys = checked(xs, ys, check, rtol)
     return _each_cycle(xs, ys, _weights(weights, xs), int(cycles), rtol)
 
@@ -98,8 +98,8 @@ def task_order(
 
     Random ones are drawn independently, or without `replace` as a new permutation for each cycle.
     """
-    _checks.count("num_tasks", num_tasks)
-    _checks.count("cycles", cycles)
+    checks.count("num_tasks", num_tasks)
+    checks.count("cycles", cycles)
     table = jnp.tile(jnp.arange(num_tasks), (cycles, 1))
     if key is None:
         return table.ravel()

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 
 
@@ -34,9 +34,9 @@ def critical_quaternions(num_tasks: int, lam: ArrayLike, winding: int = 1) -> ja
     form is then (1 + λ (e^{2πi · winding/n} − 1))ⁿ: the spiral's boundary for `winding` 1, and
     a curve within the spiral for the others.
     """
-    _checks.count("num_tasks", num_tasks)
-    _checks.count("winding", winding, least=0)
-    _checks.number("lam", lam, most=1)
+    checks.count("num_tasks", num_tasks)
+    checks.count("winding", winding, least=0)
+    checks.number("lam", lam, most=1)
     lam, angle = jnp.asarray(lam) * 1.0, math.pi * winding / (num_tasks + 1)
     axis = jnp.stack([2 * lam - 1, 2 * jnp.sqrt(lam * (1 - lam)), 0 * lam])
     step = jnp.append(math.cos(angle), math.sin(angle) * axis)

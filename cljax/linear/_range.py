@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax.linear._numerics import adjoint, precise
 
@@ -71,7 +71,7 @@ def _hermitian_part(matrix: jax.Array, turn: jax.Array) -> jax.Array:
 
 
 def _turns(points: int) -> jax.Array:
-    _checks.count("points", points, least=3)
+    checks.count("points", points, least=3)
     return jnp.exp(2j * math.pi * jnp.arange(points) / points)
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax.linear._numerics import argmax
 
 
@@ -16,7 +16,7 @@ def spiral(num_tasks: int, lam: ArrayLike) -> jax.Array:
     >>> round(float(spiral(2, 0.5).real), 5)
     -0.125
     """
-    _checks.count("num_tasks", num_tasks)
+    checks.count("num_tasks", num_tasks)
     angle = 2 * math.pi / (int(num_tasks) + 1)
     chord = complex(-2 * math.sin(angle / 2) ** 2, math.sin(angle))
     return (1 + jnp.asarray(lam) * chord) ** (int(num_tasks) + 1)
@@ -28,7 +28,7 @@ def in_spiral(num_tasks: int, z: ArrayLike, tol: float | None = None) -> jax.Arr
     By default that is a hundred rounding units, so the boundary is inside. For one task the spiral
     is the segment from 0 to 1.
     """
-    _checks.count("num_tasks", num_tasks)
+    checks.count("num_tasks", num_tasks)
     z, n = jnp.asarray(z) * 1.0, num_tasks + 1
     tol = 100 * float(jnp.finfo(z.dtype).eps) if tol is None else tol
     # The n-th root of the spiral is the triangle with corners 0, 1 and e^{2πi/n}.
@@ -44,8 +44,8 @@ def extremal_projections(
 
     They project onto lines in ℂ², or if `real` onto planes in ℝ⁴, with u in ℂ⁴.
     """
-    _checks.count("num_tasks", num_tasks)
-    _checks.number("lam", lam, most=1)
+    checks.count("num_tasks", num_tasks)
+    checks.number("lam", lam, most=1)
     lam = jnp.asarray(lam) * 1.0
     angles = 2 * math.pi * jnp.arange(num_tasks + 1, dtype=lam.dtype) / (num_tasks + 1)
     second = jnp.sqrt(lam) * jnp.exp(-1j * angles)
@@ -64,7 +64,7 @@ def spiral_supremum(num_tasks: int, cycles: ArrayLike) -> jax.Array:
     >>> round(float(spiral_supremum(3, 10)), 5)
     0.05016
     """
-    _checks.count("num_tasks", num_tasks)
+    checks.count("num_tasks", num_tasks)
     return _supremum(math.pi / (num_tasks + 1), num_tasks + 1.0, jnp.asarray(cycles, float))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jax.scipy.linalg import solve_triangular
 
-from cljax import _checks
+from cljax import checks
 from cljax.linear._numerics import argmax, cycle_matrix, power, precise, squared_norm
 
 
@@ -20,9 +20,9 @@ def fan_out(num_tasks: int, cycles: int, *, first: int = 0) -> tuple[jax.Array, 
     Task k lies at the angle min(k, T − k) · θ, with k counted from `first`. Counted from 1,
     each cycle ends at the fan's edge, which forgets more and reaches `lower_bound`.
     """
-    _checks.count("num_tasks", num_tasks)
-    _checks.count("cycles", cycles)
-    _checks.count("first", first, least=0)
+    checks.count("num_tasks", num_tasks)
+    checks.count("cycles", cycles)
+    checks.count("first", first, least=0)
     k = (np.arange(num_tasks) + first) % num_tasks
     places = np.minimum(k, num_tasks - k)
 
@@ -59,10 +59,10 @@ def worst_tasks(
       starts: How many random starts to take the best of.
       steps: Of ascent.
     """
-    _checks.count("num_tasks", num_tasks, least=2)
+    checks.count("num_tasks", num_tasks, least=2)
     for name, value in {"cycles": cycles, "rank": rank, "starts": starts, "steps": steps}.items():
-        _checks.count(name, value)
-    _checks.count("dimension", dimension, least=rank + 1)
+        checks.count(name, value)
+    checks.count("dimension", dimension, least=rank + 1)
     shapes = (starts, num_tasks, rank, dimension), (starts, dimension)
     start = tuple(map(jax.random.normal, jax.random.split(key), shapes))
     growth = np.clip(2.5 * np.linspace(1, 0, steps, endpoint=False)[::-1] - 0.25, 0, 1)

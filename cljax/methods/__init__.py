@@ -1,14 +1,6 @@
 """Continual-learning methods: one training step, and the mechanisms that plug into it."""
 
-from cljax.methods import parts
-from cljax.methods._architecture.hnet import hnet
-from cljax.methods._architecture.pah import pah
-from cljax.methods._architecture.pnn import pnn
-from cljax.methods._closed_form.fecam import fecam
-from cljax.methods._closed_form.least_squares_head import least_squares_head
-from cljax.methods._closed_form.ncm import ncm
-from cljax.methods._closed_form.ranpac import ranpac
-from cljax.methods._closed_form.slda import slda
+from cljax.methods import conditions, parts
 from cljax.methods._core import (
     Classes,
     Context,
@@ -21,8 +13,28 @@ from cljax.methods._core import (
     register,
     registry,
 )
+from cljax.methods._efc.equilibrium import (
+    Equilibrium,
+    efc_equilibrium,
+    efc_gradient,
+    efc_logits,
+    efc_target,
+)
+from cljax.methods.parts._freeze import freeze, freeze_backbone, freeze_finished_heads, freeze_head
+from cljax.methods.parts._rate_decay import rate_decay
+from cljax.methods.parts._reservoir import Reservoir
+
+# isort: split
+# Each built-in method imports the names above, as a plug-in does.
+from cljax.methods._architecture.hnet import hnet
+from cljax.methods._architecture.pah import pah
+from cljax.methods._architecture.pnn import pnn
+from cljax.methods._closed_form.fecam import fecam
+from cljax.methods._closed_form.least_squares_head import least_squares_head
+from cljax.methods._closed_form.ncm import ncm
+from cljax.methods._closed_form.ranpac import ranpac
+from cljax.methods._closed_form.slda import slda
 from cljax.methods._efc.efc import efc
-from cljax.methods._efc.equilibrium import Equilibrium, efc_equilibrium, efc_gradient, efc_logits
 from cljax.methods._families import register_families as _register_families
 from cljax.methods._meta.la_maml import la_maml
 from cljax.methods._plasticity.cbp import cbp
@@ -50,9 +62,6 @@ from cljax.methods._replay.gdumb import gdumb
 from cljax.methods._replay.gem import gem
 from cljax.methods._replay.icarl import icarl
 from cljax.methods._replay.mir import mir
-from cljax.methods.parts._freeze import freeze, freeze_backbone, freeze_finished_heads, freeze_head
-from cljax.methods.parts._rate_decay import rate_decay
-from cljax.methods.parts._reservoir import Reservoir
 
 __all__ = [
     "Classes",
@@ -78,6 +87,7 @@ __all__ = [
     "bic",
     "cclis",
     "coda_prompt",
+    "conditions",
     "csqn",
     "der",
     "derpp",
@@ -86,6 +96,7 @@ __all__ = [
     "efc_equilibrium",
     "efc_gradient",
     "efc_logits",
+    "efc_target",
     "er",
     "ewc",
     "fecam",

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax.metrics._curve import as_curve, neighbours
 
@@ -112,8 +112,8 @@ def gap(
 
 
 def check_options(window: int | None, smoothing: int) -> None:
-    _checks.count("The gap's window", 1 if window is None else window)
-    _checks.count("The gap's smoothing", smoothing)
+    checks.count("The gap's window", window, optional=True)
+    checks.count("The gap's smoothing", smoothing)
     if smoothing % 2 == 0:
         raise InputError(f"The gap's smoothing must be odd, got {smoothing}.")
 

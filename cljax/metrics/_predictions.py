@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, losses
+from cljax import checks, losses
 
 
 def top_k_accuracy(logits: jax.Array, labels: jax.Array, k: int = 5) -> jax.Array:
@@ -15,7 +15,7 @@ def top_k_accuracy(logits: jax.Array, labels: jax.Array, k: int = 5) -> jax.Arra
     >>> top_k_accuracy(jnp.array([[3.0, 2, 1], [3, 2, 1]]), jnp.array([1, 2]), k=2).tolist()
     [1.0, 0.0]
     """
-    _checks.count("k", k)
+    checks.count("k", k)
     if logits.ndim > 2:  # a sequence's, by position
         return jax.vmap(lambda z, y: top_k_accuracy(z, y, k))(logits, labels)
     own = jnp.take_along_axis(logits, labels[:, None], 1)

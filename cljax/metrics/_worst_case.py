@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax.metrics._curve import as_curve, check_stages, neighbours
 
@@ -64,7 +64,7 @@ def windowed_forgetting(
     if window is None:
         best = _running_max(curve)
     else:
-        _checks.count("window", window)
+        checks.count("window", window)
         index = np.stack([index for index, _ in neighbours(steps, window - 1, 0)])
         best = curve[..., index].max(-2)
     return _running_max(best - curve)
@@ -105,7 +105,7 @@ def _lowest(
     old, new = first < stages, first == stages
     counted = old
     if window is not None:
-        _checks.count("window", window)
+        checks.count("window", window)
         switch = steps[np.maximum(np.searchsorted(stages, stages) - 1, 0)]
         counted = old & (steps - switch <= window)
         old = old & np.logical_or.accumulate(counted, 1)

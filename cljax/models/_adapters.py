@@ -13,9 +13,9 @@ from flax import traverse_util
 
 from cljax._arrays import take
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._model import Layer, Model, Output
+from cljax.typing import Params, PyTree
 
 
 def as_model(model: Any) -> Model:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax._types import Params, PyTree
+from cljax.typing import Params, PyTree
 
 _TOKENS_AT_ONCE = 512  # on a CPU, where so few stay in its cache
 

@@ -8,11 +8,10 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
+from cljax import checks
 from cljax._arrays import describe_examples
 from cljax._devices import shard_batch
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.data._tokens import BYTES
 from cljax.models._attention import attend, dense
@@ -20,6 +19,7 @@ from cljax.models._llama_config import Architecture
 from cljax.models._llama_files import parameter_shapes, write_checkpoint
 from cljax.models._model import Model, Output
 from cljax.models._tokenizer import write_byte_tokenizer
+from cljax.typing import Params, PyTree
 
 
 def decoder(
@@ -51,8 +51,8 @@ def decoder(
     sizes |= {"key_heads": heads if key_heads is None else key_heads}
     sizes |= {"hidden": 3 * width if hidden is None else hidden}
     for name, size in sizes.items():
-        _checks.count(name, size)
-    _checks.flag("tied", tied)
+        checks.count(name, size)
+    checks.flag("tied", tied)
     if width % (2 * heads) or heads % sizes["key_heads"]:
         raise InputError(
             f"width must be a multiple of twice the heads, and heads of key_heads: got {width}, "
@@ -84,7 +84,7 @@ def network(
     remat: bool,
 ) -> Model:
     """Its parameters are the "embedding", the stacked "blocks", the "norm", and any "head"."""
-    _checks.flag("remat", remat)
+    checks.flag("remat", remat)
     plain = functools.partial(_block, architecture)
     block = jax.checkpoint(plain, prevent_cse=False) if remat else plain
 

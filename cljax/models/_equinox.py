@@ -11,10 +11,10 @@ import optax
 from flax import traverse_util
 
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._adapters import as_output, widened
 from cljax.models._model import Layer, Model, Output
+from cljax.typing import Params, PyTree
 
 Path = tuple[str, ...]
 

@@ -8,11 +8,11 @@ import jax
 
 from cljax._errors import InputError
 from cljax._files import in_bucket, staged
-from cljax._types import Params
 from cljax.models._frozen import whole_params
 from cljax.models._hub import CONFIG, TOKENIZER, Weights
 from cljax.models._model import Model
 from cljax.models._tokenizer import copy_tokenizer
+from cljax.typing import Params
 
 
 def export(

@@ -14,10 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
+from cljax import checks
 from cljax._errors import InputError
 from cljax._files import cache_folder, staged
 from cljax.data import Dataset, Spec, prefetch
-from cljax.data._dataset import check_fits, inputs_of, pieces, replaced
+from cljax.data._dataset import inputs_of, pieces, replaced
 from cljax.data._normalize import IMAGENET, scale_and_shift
 from cljax.data._resize import resize
 from cljax.data._task import Source
@@ -55,7 +56,7 @@ def pretrained_features(
     if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
         raise InputError(f"Features need grey or RGB images, got {x.dtype} {x.shape[1:]}.")
     wanted, parts = pretrained_preprocessing(weights, image_size), inputs_of(dataset)
-    check_fits(2**11 * wanted.size**2, f"A batch at {wanted.size} pixels", "Lower image_size")
+    checks.fits(2**11 * wanted.size**2, f"A batch at {wanted.size} pixels", "Lower image_size")
     digest = hashlib.sha256()
     for file in tensor_files(weights):
         digest.update(file.read_bytes())

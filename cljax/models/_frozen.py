@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._adapters import as_model
 from cljax.models._model import Model
+from cljax.typing import Params, PyTree
 
 
 def with_frozen(model: Any, params: Params, state: PyTree = None) -> Model:

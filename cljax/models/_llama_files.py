@@ -11,10 +11,10 @@ from flax import traverse_util
 
 from cljax._arrays import describe_shapes, same_shapes
 from cljax._errors import InputError
-from cljax._types import Params
 from cljax.models._checkpoint import check_all_read, pop_tensor, read_tensors
 from cljax.models._hub import CONFIG, TENSORS, Weights
 from cljax.models._llama_config import Architecture
+from cljax.typing import Params
 
 _TABLE, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _UNITS = {

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import optax
 from flax import traverse_util
 
-from cljax import _checks
+from cljax import checks
 from cljax._arrays import floats_as
 from cljax._errors import InputError
-from cljax._types import Params, PyTree, Scalar
 from cljax.data import Spec
 from cljax.models._adapters import as_model
 from cljax.models._frozen import with_frozen
 from cljax.models._model import Layer, Model
+from cljax.typing import Params, PyTree, Scalar
 
 _SUFFIX = "_lora"  # a matrix's adapter stands beside it, under its name and this
 _KERNELS_UP = f"kernel{_SUFFIX}", "up"
@@ -57,8 +57,8 @@ def with_lora(
         gives them, with one fixed key for all seeds. The head is a sequence's last layer, or else
         each layer with one output a class. Running statistics go on running.
     """
-    _checks.count("rank", rank)
-    _checks.number("scale", scale)
+    checks.count("rank", rank)
+    checks.number("scale", scale)
     model = as_model(model)
     if model.frozen is None:
         model = _frozen_but_for_its_head(model, spec)
@@ -158,7 +158,7 @@ def _chosen(paths: list[Path], targets: Sequence[str] | None) -> list[Path]:
     for name in targets or [""]:
         if not named([name]):
             parts = {str(part): None for path in matrices for part in path}
-            raise _checks.unknown("frozen matrix", name, parts)
+            raise checks.unknown("frozen matrix", name, parts)
     return named(targets)
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from cljax._types import Params, PyTree
 from cljax.data import Spec
+from cljax.typing import Params, PyTree
 
 
 class Output(NamedTuple):

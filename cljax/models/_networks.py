@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax.models._adapters import from_function
 from cljax.models._images import convolve, halve
@@ -41,7 +41,7 @@ def mlp(
       dropout: The share of each hidden layer's units that a training pass leaves out.
     """
     _check(num_classes, hidden, activation, init)
-    _checks.number("dropout", dropout, most=0.99)
+    checks.number("dropout", dropout, most=0.99)
     layers: list[Any] = [_flatten]
     for width in hidden:
         layers += [Dense(width, init), ACTIVATIONS[activation]]
@@ -63,7 +63,7 @@ def convnet(
 
     `batch_norm` normalises each convolution's output, with running statistics of momentum 0.9.
     """
-    _checks.flag("batch_norm", batch_norm)
+    checks.flag("batch_norm", batch_norm)
     _check(num_classes, channels, activation, init)
     layers: list[Any] = []
     for width in channels:
@@ -84,11 +84,11 @@ def identity(num_classes: int) -> Model:
 
 
 def _check(num_classes: int, widths: Sequence[int], activation: str, init: str) -> None:
-    _checks.count("num_classes", num_classes)
+    checks.count("num_classes", num_classes)
     for width in widths:
-        _checks.count("A layer's width", width)
-    _checks.choice("activation", activation, ACTIVATIONS)
-    _checks.choice("init", init, ("he", "uniform"))
+        checks.count("A layer's width", width)
+    checks.choice("activation", activation, ACTIVATIONS)
+    checks.choice("init", init, ("he", "uniform"))
 
 
 class _Weighted(nn.Module):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
 from cljax.data import Spec
 from cljax.data._normalize import IMAGENET
@@ -102,7 +102,7 @@ def pretrained_preprocessing(weights: Weights, image_size: int | None = None) ->
     any, images are resized even if the processor has `do_resize=False`.
     """
     if image_size is not None:
-        _checks.count("image_size", image_size)
+        checks.count("image_size", image_size)
     if not is_transformer(weights):
         size = image_size or 224
         return Preprocessing(size, size, False, Image.Resampling.BICUBIC, _of_resnet(weights))

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from cljax import _checks
-from cljax._types import Params
+from cljax import checks
 from cljax.data import Tokenizer
 from cljax.models._checkpoint import check_plain, read_settings
 from cljax.models._decoder import network
@@ -13,6 +12,7 @@ from cljax.models._llama_config import Architecture
 from cljax.models._llama_files import read_checkpoint, write_checkpoint
 from cljax.models._model import Model
 from cljax.models._tokenizer import copy_tokenizer, read_tokenizer
+from cljax.typing import Params
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 
@@ -28,7 +28,7 @@ def pretrained_decoder(
       frozen: Whether all of it is frozen and held once, ready for `with_lora`.
       remat: As in `decoder`.
     """
-    _checks.flag("frozen", frozen)
+    checks.flag("frozen", frozen)
     config = read_settings(weights, CONFIG)
     architecture = Architecture.of(config, str(weights))
     check_plain(config, weights)

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._adapters import from_linen
 from cljax.models._checkpoint import (
@@ -25,6 +24,7 @@ from cljax.models._hub import Weights
 from cljax.models._model import Model
 from cljax.models._preprocessing import pretrained_preprocessing
 from cljax.models._resnet import resnet18
+from cljax.typing import Params, PyTree
 
 WEIGHTS = "timm/resnet18.a1_in1k"
 _HEAD = "layers_10"
@@ -53,7 +53,7 @@ def pretrained_resnet18(
       frozen: Whether all but the head is frozen and held once, as by `with_frozen`. The stored
         statistics are among that, so "running" then means "frozen".
     """
-    _checks.flag("frozen", frozen)
+    checks.flag("frozen", frozen)
     statistics = "frozen" if frozen and statistics == "running" else statistics
     model = from_linen(resnet18(num_classes, stem="imagenet", statistics=statistics))
     _check_config(weights)

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
-from cljax._types import Params
 from cljax.data import Spec
 from cljax.models._adapters import widened
 from cljax.models._attention import dense
@@ -26,6 +25,7 @@ from cljax.models._hub import CONFIG, Weights
 from cljax.models._model import Model
 from cljax.models._preprocessing import pretrained_preprocessing
 from cljax.models._transformer import block_name, encoder
+from cljax.typing import Params
 
 DINOV2 = "facebook/dinov2-small"
 
@@ -73,8 +73,8 @@ def pretrained_vit(
       image_size: The side at which the network sees an image. By default the checkpoint's own.
       frozen: Whether all but the head is frozen and held once, as by `with_frozen`.
     """
-    _checks.count("num_classes", num_classes)
-    _checks.flag("frozen", frozen)
+    checks.count("num_classes", num_classes)
+    checks.flag("frozen", frozen)
     config = _read_config(weights)
     preprocessing = pretrained_preprocessing(weights, image_size)
     stored = _read_body(weights, config)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from cljax import _checks
+from cljax import checks
 from cljax.models._images import convolve, max_pool
 from cljax.models._networks import Dense
 
@@ -30,10 +30,10 @@ def resnet18(
         other examples. "frozen": always the stored ones, which never change. The parameters and
         the state are alike in all three, so one can be evaluated as another.
     """
-    _checks.count("num_classes", num_classes)
-    _checks.count("filters", filters)
-    _checks.choice("stem", stem, ("cifar", "imagenet"))
-    _checks.choice("statistics", statistics, STATISTICS)
+    checks.count("num_classes", num_classes)
+    checks.count("filters", filters)
+    checks.choice("stem", stem, ("cifar", "imagenet"))
+    checks.choice("statistics", statistics, STATISTICS)
     layers: list[Any] = [_Stem(filters, stem == "imagenet", statistics)]
     for i in range(4):
         layers += [_Stage(filters * 2**i, 2 if i else 1, statistics), nn.relu]

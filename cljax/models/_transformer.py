@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.models._attention import block, dense, layer_norm
 from cljax.models._model import Layer, Model, Output
+from cljax.typing import Params, PyTree
 
 
 def encoder(

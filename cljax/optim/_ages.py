@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax._types import Params, PyTree
+from cljax.typing import Params, PyTree
 
 _MOMENTS = ("mu", "nu")
 

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 import optax
 
-from cljax._types import Params, Scalar
+from cljax.typing import Params, Scalar
 
 
-def clipped(gradient: Params, most: Scalar) -> Params:
-    """Its derivative is finite at a gradient of 0, unlike that of optax's clip."""
+def clip_by_norm(gradient: Params, most: Scalar) -> Params:
+    """Limits a gradient's norm. Unlike optax's clip, it has a finite derivative at 0."""
     square = optax.tree.norm(gradient, squared=True)
     return optax.tree.scale(most / jnp.sqrt(jnp.maximum(square, most**2)), gradient)

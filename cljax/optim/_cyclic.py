@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
-from cljax._types import Scalar
+from cljax.typing import Scalar
 
 MODES = ("triangular", "triangular2", "exp_range")
 
@@ -36,12 +36,12 @@ def cyclic(
       steps_down: The length of the fall. By default, that of the rise.
     """
     steps_down = steps_up if steps_down is None else steps_down
-    _checks.number("base", base)
-    _checks.number("peak", peak)
-    _checks.number("steps_up", steps_up, positive=True)
-    _checks.number("steps_down", steps_down)
-    _checks.choice("mode", mode, MODES)
-    _checks.number("gamma", gamma, positive=True, most=1)
+    checks.number("base", base)
+    checks.number("peak", peak)
+    checks.number("steps_up", steps_up, positive=True)
+    checks.number("steps_down", steps_down)
+    checks.choice("mode", mode, MODES)
+    checks.number("gamma", gamma, positive=True, most=1)
     if mode != "exp_range" and not isinstance(gamma, jax.core.Tracer) and gamma != 1:
         raise InputError(f"gamma is for the mode exp_range, not {mode}.")
 
@@ -72,6 +72,6 @@ def cyclic_momentum(
     >>> sgd = optax.inject_hyperparams(optax.sgd)
     >>> optimizer = sgd(cyclic(0.01, 0.1, 50), momentum=cyclic_momentum(50))
     """
-    _checks.number("low", low, most=1)
-    _checks.number("high", high, most=1)
+    checks.number("low", low, most=1)
+    checks.number("high", high, most=1)
     return cyclic(high, low, steps_up, mode, steps_down=steps_down, gamma=gamma)

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
+from cljax import checks
 from cljax._devices import as_varying, mean_over_devices
 from cljax._errors import InputError
-from cljax._types import Params, Scalar
 from cljax.function_space._distance import KINDS, MEASURES, beyond_rounding, size
+from cljax.typing import Params, Scalar
 
 Outputs = Callable[[Params], jax.Array]
 
@@ -68,7 +68,7 @@ def hcgd(
     """
     correct = _corrector(strength, rate, corrections, measure, distance, accumulate)
     if momentum is not None:
-        _checks.number("momentum", momentum, most=1)
+        checks.number("momentum", momentum, most=1)
 
     def init(params: Params) -> HCGDState:
         velocity = None if momentum is None else optax.tree.zeros_like(params)
@@ -107,8 +107,8 @@ def hcadam(
     `grad` is by default the gradient that it is given.
     """
     correct = _corrector(strength, rate, corrections, measure, distance, accumulate)
-    _checks.number("b1", b1, most=1)
-    _checks.number("b2", b2, most=1)
+    checks.number("b1", b1, most=1)
+    checks.number("b2", b2, most=1)
     adam = optax.with_extra_args_support(adam)
 
     def init(params: Params) -> optax.OptState:
@@ -142,12 +142,12 @@ def _corrector(
     distance: str,
     accumulate: bool,
 ) -> Callable[..., _Correction]:
-    _checks.number("HCGD's strength", strength)
-    _checks.number("HCGD's rate", 0 if callable(rate) else rate)
-    _checks.count("corrections", corrections, least=0)
-    _checks.choice("measure", measure, MEASURES)
-    _checks.choice("distance", distance, KINDS)
-    _checks.flag("accumulate", accumulate)
+    checks.number("HCGD's strength", strength)
+    checks.number("HCGD's rate", 0 if callable(rate) else rate)
+    checks.count("corrections", corrections, least=0)
+    checks.choice("measure", measure, MEASURES)
+    checks.choice("distance", distance, KINDS)
+    checks.flag("accumulate", accumulate)
 
     def correct(
         proposal: Params,

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
+from cljax import checks
 from cljax._arrays import select
 from cljax._devices import as_varying, sum_over_devices
 from cljax._errors import InputError
-from cljax._types import Params, Scalar
+from cljax.typing import Params, Scalar
 
 
 def natural_gradient(
@@ -28,8 +28,8 @@ def natural_gradient(
       damping: Added to F's diagonal.
       steps: Of conjugate gradients. Each is a pass forward and back.
     """
-    _checks.number("damping", damping, positive=True)
-    _checks.count("steps", steps)
+    checks.number("damping", damping, positive=True)
+    checks.count("steps", steps)
 
     def update(
         updates: Params,

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._types import Params, Scalar
+from cljax import checks
+from cljax.typing import Params, Scalar
 
 
 class PlateauState(NamedTuple):
@@ -40,11 +40,11 @@ def increase_on_plateau(
       threshold: The share of the best value's size by which a value must be lower to count.
       cooldown: How many steps after an increase are not counted.
     """
-    _checks.number("factor", factor, least=1)
-    _checks.number("patience", patience)
-    _checks.number("max_scale", max_scale, least=1)
-    _checks.number("threshold", threshold, most=1)
-    _checks.number("cooldown", cooldown)
+    checks.number("factor", factor, least=1)
+    checks.number("patience", patience)
+    checks.number("max_scale", max_scale, least=1)
+    checks.number("threshold", threshold, most=1)
+    checks.number("cooldown", cooldown)
 
     def init(params: Params) -> PlateauState:
         one = jnp.ones((), float)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from cljax._types import Params
+from cljax.typing import Params
 
 
 class RestartState(NamedTuple):

@@ -6,24 +6,30 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, data, methods, models, training
+from cljax import checks, data, methods, models, training
 from cljax._errors import InputError
-from cljax.methods._core.hooks import why_boundaries
-from cljax.recipes._benchmarks import TEXT
+from cljax.methods._core.boundaries import why_boundaries
+from cljax.recipes._benchmarks import benchmark_of
 from cljax.recipes._combination import beside, check_parts
-from cljax.recipes._fitted import fitted, with_steps
-from cljax.recipes._general import GENERAL
+from cljax.recipes._defaults import completed
 from cljax.recipes._measure import make_monitor, measure
 from cljax.recipes._methods import entries_of, mechanisms_by_entry
 from cljax.recipes._network import check_model, make_model
-from cljax.recipes._optimizer import DECAYS, make_decay, make_optimizer
+from cljax.recipes._optimizer import make_decay, make_optimizer
+from cljax.recipes._sections import (
+    GENERAL,
+    SECTIONS,
+    ModelSettings,
+    OptimizerSettings,
+    TrainingSettings,
+)
+from cljax.recipes._sections.optimizer import DECAYS
 from cljax.recipes._setting import Config, is_auto
-from cljax.recipes._stored import upgrade
-from cljax.recipes._stream import Streams
-from cljax.recipes._text import MOST_STEPS, check_text
-from cljax.recipes._validation import check_effect, check_requirements, check_values
+from cljax.recipes._stream import Streams, with_steps
+from cljax.recipes._validation import check_values, warn_of_idle
 from cljax.training._evaluate import held_out
 from cljax.training._memory import check_arrays, check_size, size_of
+from cljax.training._options import Options
 from cljax.training._stage import Stages
 
 _AUGMENTATIONS = {"crop-flip": data.crop_and_flip, "simclr": data.simclr}
@@ -37,14 +43,13 @@ def make_method(config: Config, num_classes: int, spec: data.Spec | None = None)
       num_classes: The stream's `num_classes`.
       spec: The stream's `spec`. Only `lora_rank` needs it, on a model with no frozen weights yet.
     """
-    config = upgrade(config)
-    check_requirements(config, "data", "model", "optimiser")
-    check_values(config, "model", "optimiser")
-    check_text(config)
+    config = completed(config)
+    check_values(config, ModelSettings, OptimizerSettings)
+    check_model(config)
     if is_auto(config["steps"]) and config["data"]:  # a schedule spans them
-        config = fitted(config, Streams(None))
+        config = Streams(None).fitted(config)
     method = build_method(config, num_classes, make_model(config, num_classes, spec))
-    check_effect([config], refuse=False)
+    warn_of_idle(config)
     return method
 
 
@@ -53,22 +58,17 @@ def training_options(config: Config, stream: data.Stream) -> dict[str, Any]:
 
     They say how long to train, in what batches, and what to evaluate. `stream` is the config's.
     """
-    config = upgrade(config)
-    check_requirements(config, "evaluation")
-    config = with_steps(config, stream) if config["data"] else _with_most_steps(config)
+    config = with_steps(completed(config), stream if config["data"] else None)
     options = _options(config, stream)
-    check_effect([config], stream, refuse=False)
+    warn_of_idle(config, stream)
     return options
 
 
 def check_before_reading(config: Config) -> None:
     """Raises what needs no data, which may take a download."""
-    groups = "data", "model", "optimiser", "training", "evaluation"
-    check_values(config, *groups)
-    check_text(config)
-    check_requirements(config, *groups)
+    check_values(config, *SECTIONS)
     check_model(config)
-    reason = why_boundaries(_mechanisms(_with_most_steps(config)))
+    reason = why_boundaries(_mechanisms(with_steps(config, None)))
     if reason and not config["boundaries"]:
         raise InputError(f"With boundaries=false, {config['method']} cannot run. {reason}")
     make_optimizer(config, models.identity(1))
@@ -81,25 +81,24 @@ def build_method(
     augment: Any = None,
     adapt: Callable[[methods.Mechanism], methods.Mechanism] = lambda mechanism: mechanism,
 ) -> methods.Method:
-    """`make_method` without its checks.
+    """Does what `make_method` does, without its checks.
 
     A `model` or `augment` takes the place of the config's, and `adapt` may change each mechanism.
     """
-    config = _with_most_steps(config)
+    config, settings = with_steps(config, None), TrainingSettings.of(config)
     mechanisms = list(map(adapt, _mechanisms(config)))
     model = make_model(config, num_classes) if model is None else model
-    is_text = config["benchmark"] == TEXT
     return methods.learner(
         model,
         make_optimizer(config, model),
         *mechanisms,
         augment=augment or _augmentation(config),
-        active_classes=config["active_classes"],
+        active_classes=settings.active_classes,
         restart_optimizer=config["restart_optimizer"],
         bfloat16=config["bfloat16"],
-        problem=data.Problem.sequence(config["context"], num_classes) if is_text else None,
-        updates=config["updates"],
-        accumulate=config["accumulate"],
+        problem=benchmark_of(config["benchmark"]).problem(config, num_classes),
+        updates=settings.updates,
+        accumulate=settings.accumulate,
     )
 
 
@@ -110,40 +109,35 @@ class Plan(NamedTuple):
     method: methods.Method
     options: dict[str, Any]
     outline: training.Result  # the shapes of its result
+    steps: int  # of the whole run
+    largest_batch: int
 
 
 def dry_run(config: Config, stream: data.Stream) -> Plan:
     """Builds a run, and raises now what would go wrong in starting or measuring it."""
     config = with_steps(config, stream)
     model = make_model(config, stream.num_classes, stream.spec)
-    method, options = (
-        build_method(config, stream.num_classes, model),
-        _options(config, stream, model),
-    )
+    method = build_method(config, stream.num_classes, model)
+    options = _options(config, stream, model)
     if augment := _augmentation(config):
         jax.eval_shape(augment, jax.random.key(0), stream.spec.inputs)
-    stages = Stages(method, stream, **options)
+    stages = Stages(method, stream, Options(**options))
     _check_accumulate(config, stages.batch_sizes)
     traced, outline = jax.make_jaxpr(stages.outline, return_shape=True)(jax.random.key(0), stream)
     check_size(size_of(outline), "A state and its results", jax.device_count())
     check_size(max(stages.batch_sizes) * size_of(stream.spec.inputs), "A batch", jax.device_count())
     check_arrays(traced.jaxpr, "One of the model's arrays")
     jax.eval_shape(lambda result: measure(config, result), outline)
-    return Plan(model, method, options, outline)
+    return Plan(model, method, options, outline, sum(stages.totals), max(stages.batch_sizes))
 
 
 def _check_accumulate(config: Config, batch_sizes: Sequence[int]) -> None:
     replayed = [size for name, size in config.items() if name.endswith("replay_size") and size]
     if config["accumulate"] > (most := max(*batch_sizes, *replayed, 1)):
         raise InputError(
-            f"accumulate={config['accumulate']} asks for more parts than a batch has examples. "
-            f"Choose at most {most}."
+            f"accumulate={config['accumulate']} asks for more microbatches than a batch has "
+            f"examples. Choose at most {most}."
         )
-
-
-def _with_most_steps(config: Config) -> Config:
-    """Where there is no data for "auto" to follow."""
-    return {**config, "steps": MOST_STEPS} if is_auto(config["steps"]) else config
 
 
 def _mechanisms(config: Config) -> list[methods.Mechanism]:
@@ -176,15 +170,15 @@ def _mechanisms(config: Config) -> list[methods.Mechanism]:
 
 def _augmentation(config: Config) -> Any:
     if config["augment"] is not None:
-        _checks.choice("augment", config["augment"], _AUGMENTATIONS)
+        checks.choice("augment", config["augment"], _AUGMENTATIONS)
     return _AUGMENTATIONS.get(config["augment"])
 
 
 def _options(config: Config, stream: data.Stream, model: Any = None) -> dict[str, Any]:
     options = {name: config[name] for name in ("epochs", "steps", "batch_size", "evaluate_on")}
-    _checks.flag("grow_batch", config["grow_batch"])
+    checks.flag("grow_batch", config["grow_batch"])
     if config["grow_batch"]:
-        _checks.count("With grow_batch, batch_size", config["batch_size"])
+        checks.count("With grow_batch, batch_size", config["batch_size"])
         options["batch_size"] = [config["batch_size"] * len(tasks) for tasks in stream.schedule]
     later = "boundaries", "shuffle", "eval_online", "eval_tasks", "eval_stages"
     options |= {name: config[name] for name in later if config[name] != GENERAL[name].default}
@@ -197,7 +191,7 @@ def _options(config: Config, stream: data.Stream, model: Any = None) -> dict[str
 def _snapshot(config: Config, stream: data.Stream, model: Any) -> Any:
     if config["trajectory"] is None:
         return None
-    _checks.count("trajectory", config["trajectory"])
+    checks.count("trajectory", config["trajectory"])
     tasks = held_out(stream, config["evaluate_on"]).subset(config["trajectory"])
     batches = [task.batch(jnp.arange(size)) for task, size in zip(tasks, tasks.sizes, strict=True)]
     batch = jax.tree.map(lambda *xs: jnp.concatenate(xs), *batches)

@@ -17,7 +17,7 @@ def is_closed_form(entry: methods.Entry) -> bool:
 def shared_defaults(
     entry: methods.Entry, parts: Sequence[methods.Entry], values: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Those of a part's default `values` that cut no other part's training short."""
+    """Keeps the default `values` of one entry that cut no other's training short."""
     dropped = _BUDGET if _need_of_steps(entry) < max(map(_need_of_steps, parts)) else ()
     kept = {name: value for name, value in values.items() if name not in dropped}
     if kept.get("learning_rate") == 0 and any(x.defaults.get("learning_rate") != 0 for x in parts):
@@ -36,8 +36,8 @@ def check_parts(parts: Sequence[methods.Entry]) -> None:
 
 def beside(parts: Sequence[methods.Entry], mechanism: methods.Mechanism) -> methods.Mechanism:
     """A network that another part trains must also update its running statistics."""
-    holds = mechanism.trainable is hold_statistics and not all(map(is_closed_form, parts))
-    return mechanism._replace(trainable=None) if holds else mechanism
+    holds = mechanism.statistics is hold_statistics and not all(map(is_closed_form, parts))
+    return mechanism._replace(statistics=None) if holds else mechanism
 
 
 def _need_of_steps(entry: methods.Entry) -> int:

@@ -1,21 +1,21 @@
 """Resolves names and a few choices into every setting of a run."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cljax import _checks, methods
+from cljax import checks, methods
 from cljax._errors import InputError
-from cljax.data._task import SCENARIOS
-from cljax.recipes._benchmarks import TEXT, parse_benchmark
-from cljax.recipes._defaults import default_config
-from cljax.recipes._general import GENERAL, with_implications
+from cljax.recipes._benchmarks import benchmark_of
+from cljax.recipes._defaults import completed, default_config, with_implications
 from cljax.recipes._methods import entries_of, key_of, scenarios_of
 from cljax.recipes._presets import PRESETS
+from cljax.recipes._sections import GENERAL
 from cljax.recipes._setting import NAMES, Config, same_value
-from cljax.recipes._stored import as_released, format_1_defaults, set_apart, upgrade
-from cljax.recipes._validation import check_effect, entry_faults
-from cljax.training._run import seed_list
+from cljax.recipes._validation import check_effect, check_entry
+from cljax.training._seeds import seed_list
+
+# Every release's configs have these, and they rule each other out, so only a whole one names all.
+_MARKS_OF_A_WHOLE_CONFIG = {"epochs", "steps", "hcgd_rate", "natural_steps"}
 
 
 def configure(
@@ -32,8 +32,8 @@ def configure(
     Give it to `make_stream`, `make_method` and `training_options`.
 
     Later sources win: the benchmark's defaults, the tuned values or else the preset, `settings`.
-    Numbers may be tracers. A setting that cannot take effect gets a warning or an error. Given a
-    whole stored config, it keeps those values, and adds only the settings that are newer.
+    Numbers may be tracers. A setting that cannot take effect is refused. Given a whole stored
+    config, it keeps those values, and adds only the settings that are newer.
 
     Args:
       method: A name in `methods.registry()`, or several joined by "+" for one learner with all
@@ -49,42 +49,36 @@ def configure(
     config = resolve_names(method, benchmark, scenario, preset)
     if seeds is not None:
         config["seeds"] = seed_list(seeds)
-    if stored := format_1_defaults(config).keys() <= {*settings, *NAMES}:
-        settings = upgrade({name: config[name] for name in NAMES} | settings)
-        settings = {name: value for name, value in settings.items() if name not in NAMES}
-    config = override(config, settings)
-    check_effect([config], refuse=not stored)
-    return as_released(method, config)
+    if settings.keys() >= _MARKS_OF_A_WHOLE_CONFIG:
+        whole = completed({name: config[name] for name in NAMES} | settings)
+        return override(config, {name: x for name, x in whole.items() if name not in NAMES})
+    check_effect([config := override(config, settings)])
+    return config
 
 
 def resolve_names(
     method: str, benchmark: str, scenario: str | None, preset: str | None
 ) -> dict[str, Any]:
-    """The default config, if the names go together."""
-    supported = scenarios_of(method)
-    kind, _ = parse_benchmark(benchmark)
+    """Gives the default config, if the names go together."""
+    supported, kind = scenarios_of(method), benchmark_of(benchmark)
     if preset is not None:
-        _checks.choice("preset", preset, PRESETS)
+        checks.choice("preset", preset, PRESETS)
     covers = [s for b, s in PRESETS[preset].protocol if b == benchmark] if preset else []
-    usual, fit = "class" if kind in ("split", "blurry") else "domain", covers or supported
+    usual, fit = kind.usual_scenario, covers or supported
     scenario = scenario or (usual if usual in fit else fit[0])
-    _checks.choice("scenario", scenario, SCENARIOS)
-    if kind == TEXT and scenario != "domain":
-        why = f"not {scenario}" if "domain" in supported else f"which {method} does not support"
-        raise InputError(f"The scenario of text is domain, {why}.")
+    kind.check_scenario(scenario, method, supported)
     if scenario not in supported:
         raise InputError(f"{method} needs the scenario {' or '.join(supported)}, not {scenario}.")
     if preset is not None and scenario not in covers:
         covered = ", ".join(f"{b} ({s})" for b, s in PRESETS[preset].protocol)
         raise InputError(f"The preset {preset} covers {covered}, not {benchmark} ({scenario}).")
     for entry in entries_of(method):
-        for fault in entry_faults(entry):
-            warnings.warn(fault, stacklevel=1)
+        check_entry(entry)
     return default_config(method, benchmark, scenario, preset)
 
 
 def override(config: Config, settings: Config) -> dict[str, Any]:
-    """`config` with `settings`, and with what they imply for others."""
+    """Adds `settings` to a config, and what they imply for others."""
     settings, method = by_key(config, settings), config["method"]
     for entry in entries_of(method):
         for name in settings.keys() & set(entry.fixed):
@@ -94,9 +88,9 @@ def override(config: Config, settings: Config) -> dict[str, Any]:
 
 
 def by_key(config: Config, settings: Config) -> dict[str, Any]:
-    """`settings` under the keys that `config` has for them."""
+    """Puts `settings` under the keys that `config` has for them."""
     keyed: dict[str, Any] = {}
-    for name, value in set_apart(config["method"], settings).items():
+    for name, value in settings.items():
         if name in NAMES:
             raise InputError(f"{name} is not a setting, and is the same throughout a sweep.")
         if (key := find_key(config, name)) is None:
@@ -132,4 +126,4 @@ def _unknown_setting(name: str, config: Mapping[str, Any]) -> InputError:
         return InputError(f"The setting {name!r} belongs to {', '.join(owners)}, not to {method}.")
     if usual := {"lr": "learning_rate", "lambda": "strength"}.get(name):
         return InputError(f"Unknown setting {name!r}. Did you mean {usual!r}?")
-    return _checks.unknown("setting", name, [key for key in config if key not in NAMES])
+    return checks.unknown("setting", name, [key for key in config if key not in NAMES])

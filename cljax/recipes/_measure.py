@@ -13,20 +13,29 @@ from cljax.data import Batch
 from cljax.metrics import Gap, top_k_accuracy
 from cljax.metrics._gap import check_options
 from cljax.recipes._plugins import load_function
+from cljax.recipes._sections import EvaluationSettings
 from cljax.recipes._setting import split_names
 
 
 def make_monitor(config: Mapping[str, Any], record: Any) -> training.Monitor | None:
-    check_options(config["gap_window"], config["gap_smoothing"])
-    given = {name: config[f"eval_{name}"] for name in ("every", "around", "examples", "metrics")}
-    given = {name: value for name, value in given.items() if value is not None}
-    if not given and record is None:
+    s = EvaluationSettings.of(config)
+    check_options(s.gap_window, s.gap_smoothing)
+    if all(
+        x is None for x in (s.eval_every, s.eval_around, s.eval_examples, s.eval_metrics, record)
+    ):
         return None
-    names = split_names(given.pop("metrics", None))
+    names = split_names(s.eval_metrics)
     metrics = dict(map(_metric, names))
     if len(metrics) < len(names):
         raise InputError(f"Each of eval_metrics needs a name of its own, got {', '.join(names)}.")
-    return training.Monitor(**given, future=config["eval_future"], metrics=metrics, record=record)
+    return training.Monitor(
+        every=s.eval_every,
+        around=0 if s.eval_around is None else s.eval_around,
+        examples=s.eval_examples,
+        future=bool(s.eval_future),
+        metrics=metrics,
+        record=record,
+    )
 
 
 def measure(config: Mapping[str, Any], result: training.Result) -> dict[str, jax.Array]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from cljax import _checks, methods
+from cljax import checks, methods
 from cljax._errors import InputError
 from cljax.methods._core import Condition
+from cljax.methods._families import BUILT_IN
 from cljax.recipes._plugins import load_entry_points
 from cljax.recipes._setting import Config, Setting
 
@@ -15,7 +16,7 @@ def entries_of(method: str) -> list[methods.Entry]:
     if not is_registered(method):
         load_entry_points()
     for name in (names := _names_in(method)):
-        _checks.choice("method", name, known)
+        checks.choice("method", name, known)
     if len(set(names)) < len(names):
         raise InputError(f"{method} names one method twice.")
     return [known[name] for name in names]
@@ -26,13 +27,8 @@ def is_registered(method: str) -> bool:
 
 
 def key_of(method: str, entry: methods.Entry, name: str) -> str:
-    """What a config calls one of a part's settings: `er.buffer_size` in `ewc+er`.
-
-    So it does for a lone method's, if a general setting has taken the name since the first release.
-    """
-    from cljax.recipes._stored import later_names  # the general settings import this module
-
-    return name if entry.name == method and name not in later_names() else f"{entry.name}.{name}"
+    """Gives a config's name for one of an entry's settings: `er.buffer_size` in `ewc+er`."""
+    return name if entry.name == method else f"{entry.name}.{name}"
 
 
 def scenarios_of(method: str) -> list[str]:
@@ -44,11 +40,11 @@ def scenarios_of(method: str) -> list[str]:
 
 
 def own_settings(method: str) -> dict[str, Setting]:
-    """The records of its factories' arguments. A factory checks its own."""
+    """Makes a record of each of its factories' arguments. A factory checks its own."""
     records = {}
     for entry in entries_of(method):
         for name, default in entry.settings.items():
-            applies = [_as_seen_by(method, entry, one) for one in conditions_of(entry, name)]
+            applies = [_with_plain_names(entry, one) for one in conditions_of(entry, name)]
             key = key_of(method, entry, name)
             records[key] = Setting(key, default, traced=isinstance(default, float), applies=applies)
     return records
@@ -60,7 +56,7 @@ def conditions_of(entry: methods.Entry, name: str) -> list[Condition]:
 
 
 def keyed(method: str, entry: methods.Entry, values: Mapping[str, Any]) -> dict[str, Any]:
-    """`values`, with the entry's own settings under the keys that `method`'s config has."""
+    """Puts the entry's own settings among `values` under the keys that `method`'s config has."""
     return {key_of(method, entry, k) if k in entry.settings else k: v for k, v in values.items()}
 
 
@@ -80,6 +76,16 @@ def mechanisms_by_entry(config: Config) -> dict[str, list[methods.Mechanism]]:
     return made
 
 
+def users_entries(method: str) -> list[methods.Entry]:
+    return [entry for entry in entries_of(method) if entry.name not in BUILT_IN]
+
+
+def seen_by(entry: methods.Entry, config: Config) -> dict[str, Any]:
+    """Gives the entry's own settings by their plain names, as its conditions and doubts want."""
+    keys = {name: key_of(config["method"], entry, name) for name in entry.settings}
+    return {name: config[key] for name, key in keys.items() if key in config}
+
+
 def make_mechanisms(config: Config) -> list[methods.Mechanism]:
     return [mechanism for own in mechanisms_by_entry(config).values() for mechanism in own]
 
@@ -89,11 +95,9 @@ def _names_in(method: str) -> list[str]:
     return [method] if method in methods.registry() or not all(names) else names
 
 
-def _as_seen_by(method: str, entry: methods.Entry, condition: Condition) -> Condition:
-    """A part's condition knows its own settings by their plain names."""
-
+def _with_plain_names(entry: methods.Entry, condition: Condition) -> Condition:
     def holds(config: Any) -> Any:
-        config.update({k: dict.get(config, key_of(method, entry, k)) for k in entry.settings})
+        config.update(seen_by(entry, dict(config.items())))
         return condition[1](config)
 
     return condition[0], holds

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from cljax import _checks, training
+from cljax import checks, training
 from cljax._errors import InputError
 from cljax.recipes._measure import measure
 
@@ -50,7 +50,7 @@ def make_objective(
         values = measure(config, result)
         for _, name in terms:
             if name not in values:
-                error = _checks.unknown("metric", name, values)
+                error = checks.unknown("metric", name, values)
                 hint = " The gap's need eval_every or eval_around." * (result.curves is None)
                 raise InputError(f"{error}{hint}")
         return sum(weight * values[name] for weight, name in terms)

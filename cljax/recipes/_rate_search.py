@@ -1,5 +1,6 @@
 """A short search for a method's learning rate, on data that its default was not tuned for."""
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Mapping
@@ -11,16 +12,14 @@ import numpy as np
 
 from cljax import data, methods, training
 from cljax._errors import InputError
-from cljax.recipes._benchmarks import TEXT, parse_benchmark
+from cljax.recipes._benchmarks import benchmark_of
 from cljax.recipes._build import build_method, check_before_reading, dry_run
 from cljax.recipes._config import override
-from cljax.recipes._fitted import fitted
-from cljax.recipes._general import GENERAL
+from cljax.recipes._defaults import completed
+from cljax.recipes._sections import EvaluationSettings
 from cljax.recipes._setting import Config
-from cljax.recipes._stored import as_released, upgrade
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import has_effect
-from cljax.training._stage import Stages
 
 RATES = ("learning_rate", "peak_rate")  # the settings that a multiplier changes
 _MULTIPLIERS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
@@ -29,7 +28,6 @@ _BEYOND = {0.01: 0.003, 0.03: 0.01, 0.1: 0.03, 30.0: 100.0, 100.0: 300.0, 300.0:
 _SEED = 100  # not among those that runs usually report
 # On how many tasks it trains. Unless a user asks, no later task may decide the first's rate.
 BY_DEFAULT, ASKED_FOR = 1, 2
-_TUNED_DATA = ("digits", "mnist")
 _MOST_STEPS, _MOST_FLOPS = 200_000, 2e12  # of a cheap search: a minute or so on two cores
 
 
@@ -56,13 +54,13 @@ def tune_rate(
     neighbours', which counts against a rate next to one that fails. A config with no rate comes
     back as it was.
     """
-    config = upgrade(config)
+    config = completed(config)
     check_before_reading(config)
     if has_rate(config):
         streams = Streams(data_dir)
-        search = search_rate(fitted(config, streams), streams, progress)
+        search = search_rate(streams.fitted(config), streams, progress)
         config |= multiplied(config, search.multiplier)
-    return as_released(config["method"], config)
+    return config
 
 
 def has_rate(config: Config) -> bool:
@@ -70,29 +68,27 @@ def has_rate(config: Config) -> bool:
 
 
 def lacks_a_tuned_rate(config: Config) -> bool:
-    """Whether its default was chosen on other inputs. A preset's and a text's suit their own."""
-    kind, name = parse_benchmark(config["benchmark"])
-    borrowed = name not in _TUNED_DATA or config["features"]
-    return borrowed and kind != TEXT and config["preset"] is None and has_rate(config)
+    """Whether its default was chosen on other inputs. A preset's suits its own."""
+    borrowed = benchmark_of(config["benchmark"]).borrows_rate(config)
+    return borrowed and config["preset"] is None and has_rate(config)
 
 
 def is_cheap(config: Config, streams: Streams) -> bool:
     """Whether a search on the first task is. That is counted, so every machine decides alike."""
     try:
-        config, stream = searched_part(config, streams, BY_DEFAULT)
+        config, stream = search_setup(config, streams, BY_DEFAULT)
         plan = dry_run(config, stream)
     except InputError:  # the run itself is sound, so there are too few examples to hold some out
         return False
-    stages = Stages(plan.method, stream, **plan.options)
-    if (steps := len(_MULTIPLIERS) * sum(stages.totals)) > _MOST_STEPS:
+    if (steps := len(_MULTIPLIERS) * plan.steps) > _MOST_STEPS:
         return False
     state = jax.tree.map(jnp.zeros_like, plan.outline.state)
-    cost = training.cost(plan.method, state, stream, max(stages.batch_sizes))
+    cost = training.cost(plan.method, state, stream, plan.largest_batch)
     return steps * cost.flops_per_step <= _MOST_FLOPS
 
 
 def multiplied(config: Config, multiplier: float) -> dict[str, float]:
-    """The rates that a config has, times a number, without the digits that rounding adds."""
+    """Multiplies the rates that a config has, without the digits that rounding adds."""
     return {k: float(f"{config[k] * multiplier:.12g}") for k in RATES if config[k] is not None}
 
 
@@ -100,7 +96,7 @@ def search_rate(
     config: Config, streams: Streams, progress: bool | str, tasks: int = ASKED_FOR, **options: Any
 ) -> RateSearch:
     """`options` are those of `training.sweep`."""
-    config, stream = searched_part(config, streams, tasks)
+    config, stream = search_setup(config, streams, tasks)
     plan = dry_run(config, stream)
 
     def make(multiplier: Any) -> methods.Method:
@@ -132,11 +128,11 @@ def search_rate(
     return RateSearch(best, sorted(scores), [scores[m] for m in sorted(scores)], tasks)
 
 
-def searched_part(
+def search_setup(
     config: Config, streams: Streams, tasks: int = ASKED_FOR
 ) -> tuple[dict[str, Any], data.Stream]:
-    """A search's config and stream: the first tasks, scored on validation data, with no curves."""
-    unwatched = {k: s.default for k, s in GENERAL.items() if s.group == "evaluation"}
+    """Gives a search's config and stream: the first tasks, on validation data, with no curves."""
+    unwatched = dataclasses.asdict(EvaluationSettings())
     config = override({**config, **unwatched}, {"evaluate_on": "validation"})
     stream = streams.stream(config)
     tasks = ASKED_FOR if len(stream.schedule[0]) > 1 else tasks  # both are the first stage's
@@ -149,7 +145,7 @@ def searched_part(
 
 
 def steadiest(scores: Mapping[float, float]) -> float:
-    """The multiplier whose score is best with its neighbours'. Of equals, the nearest to 1.
+    """Picks the multiplier whose score is best with its neighbours', and of equals the nearest 1.
 
     If all diverged, it is the lowest.
     """

@@ -1,14 +1,12 @@
-"""The record that holds all that is known of one setting."""
+"""The record that holds all that is known of one setting, and helpers for its values."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from cljax import _checks
 from cljax._arrays import is_traced
 from cljax._files import plain
 from cljax.methods._core import Condition
-from cljax.recipes._benchmarks import KINDS, TEXT
 
 Config: TypeAlias = Mapping[str, Any]
 Check: TypeAlias = Callable[[str, Any], None]
@@ -25,13 +23,11 @@ class Setting:
       default: A benchmark, a preset or tuning may replace it.
       help: For `cljax list`.
       check: `check(name, value)` raises for a bad value. With None, what takes the value checks it.
-      group: What it shapes: "data", "model", "optimiser", "training", "evaluation" or "method".
+      group: Its section's name, or "method".
       traced: Whether it may be a tracer, so that a sweep compiles once for all its values.
       applies: It has an effect only if all of these hold.
-      requires: The same, where a change was always refused.
-      kinds: The kinds of benchmark whose configs have it.
+      kinds: The kinds of benchmark whose configs have it, if not all.
       own_data: Whether only the configs of benchmarks on a user's own data have it.
-      implies: `implies(config, given)` gives what else changes when a user gives those settings.
       imports: Whether a value with a colon names code to import.
       before: The value that stands for how runs went before it existed, if not `default`.
     """
@@ -43,10 +39,8 @@ class Setting:
     group: str = "method"
     traced: bool = False
     applies: Sequence[Condition] = ()
-    requires: Condition | None = None
-    kinds: tuple[str, ...] = (*KINDS, TEXT)
+    kinds: tuple[str, ...] | None = None
     own_data: bool = False
-    implies: Callable[[Config, Config], Config] | None = None
     imports: bool = False
     before: Any = _DEFAULT
 
@@ -66,35 +60,15 @@ def is_auto(value: Any) -> bool:
 
 
 def spell(value: Any) -> str:
-    """As `--set` would take it."""
+    """Writes a value as `--set` would take it."""
     if isinstance(value, list | tuple):
         return f"[{','.join(map(spell, value))}]"
     return value if isinstance(value, str) else str(value).lower()
 
 
 def split_names(given: Any) -> list[str]:
-    """From a list, or joined by commas. `--set` reads a name such as 2024 as a number."""
+    """Reads a list, or names joined by commas. `--set` reads a name such as 2024 as a number."""
     if given is None:
         return []
     listed = given if isinstance(given, list | tuple) else str(given).split(",")
     return [str(name).strip() for name in listed]
-
-
-def count(least: int = 1, most: int | None = None) -> Check:
-    return lambda name, value: _checks.count(name, value, least, most)
-
-
-def number(**bounds: Any) -> Check:
-    return lambda name, value: _checks.number(name, value, **bounds)
-
-
-def choice(*known: str) -> Check:
-    return lambda name, value: _checks.choice(name, value, known)
-
-
-def optional(check: Check) -> Check:
-    return lambda name, value: None if value is None else check(name, value)
-
-
-def or_auto(check: Check) -> Check:
-    return lambda name, value: None if is_auto(value) else check(name, value)

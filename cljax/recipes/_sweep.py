@@ -12,13 +12,11 @@ from cljax import data, methods, training
 from cljax._errors import InputError
 from cljax.recipes._build import Plan, build_method, check_before_reading, dry_run
 from cljax.recipes._config import by_key, override
-from cljax.recipes._defaults import records_of
-from cljax.recipes._fitted import fitted
+from cljax.recipes._defaults import completed, records_of
 from cljax.recipes._objective import make_objective, parse
 from cljax.recipes._setting import Config
-from cljax.recipes._stored import as_released, upgrade
 from cljax.recipes._stream import Streams
-from cljax.recipes._validation import check_effect
+from cljax.recipes._validation import check_effect, warn_of_idle
 from cljax.training._parallel.shard import Devices
 from cljax.training._sweep import Grid, grid_points, rank
 
@@ -52,17 +50,11 @@ def sweep(
     The other arguments are those of `make_stream` and `training.sweep`.
     """
     parse(objective)
-    config = override(upgrade(config), {"evaluate_on": "validation"})
+    config = override(completed(config), {"evaluate_on": "validation"})
     points = checked_points(config, grid)
-    check_effect([override(config, point) for point in points], refuse=True)
+    check_effect([override(config, point) for point in points], only=points[0])
     options: dict[str, Any] = {"memory": memory, "devices": devices, "progress": progress}
-
-    def named(trial: training.Trial) -> training.Trial:
-        return trial._replace(settings=as_released(config["method"], trial.settings))
-
-    tell = None if on_trial is None else lambda trial: on_trial(named(trial))
-    trials = Sweep(config, points, objective, Streams(data_dir)).run(tell, **options)
-    return [named(trial) for trial in trials]
+    return Sweep(config, points, objective, Streams(data_dir)).run(on_trial, **options)
 
 
 def checked_points(config: Config, grid: Grid) -> list[Point]:
@@ -120,8 +112,8 @@ class Sweep:
         for alike in _grouped(points, but_for=traced):
             config = override(self._config, alike[0])
             plan = dry_run(config, stream := self._streams.stream(config))
-            configs = [override(self._config, point) for point in alike]
-            self._idle |= check_effect(configs, stream, refuse=False)
+            for point in alike:
+                self._idle |= warn_of_idle(override(self._config, point), stream)
             jax.eval_shape(make_objective(self._objective, config), plan.outline)
             groups.append((alike, traced, plan))
         return groups
@@ -129,7 +121,7 @@ class Sweep:
     def _train(
         self, points: list[Point], traced: list[str], plan: Plan, keep: Any, options: Any
     ) -> None:
-        config = fitted(override(self._config, points[0]), self._streams)
+        config = self._streams.fitted(override(self._config, points[0]))
         stream: data.Stream = self._streams.stream(config)
 
         def make(**settings: Any) -> methods.Method:
@@ -162,7 +154,7 @@ def _figures(result: training.Result) -> bytes:
 
 
 def _grouped(points: list[Point], but_for: list[str]) -> list[list[Point]]:
-    """Points that are alike in all their other settings."""
+    """Groups the points that are alike in all their other settings."""
     groups: dict[str, list[Point]] = {}
     for point in points:
         others = [point[name] for name in points[0] if name not in but_for]

@@ -1,7 +1,8 @@
 """Checks a config: that its values are sound, and that what a user changed has an effect."""
 
+import itertools
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -9,15 +10,16 @@ import jax
 from cljax import data, methods
 from cljax._errors import InputError
 from cljax.methods._core import Condition
-from cljax.recipes._defaults import default_config, records_of
-from cljax.recipes._general import GENERAL, with_implications
+from cljax.recipes._defaults import default_config, records_of, with_implications
 from cljax.recipes._methods import conditions_of
+from cljax.recipes._sections import GENERAL
+from cljax.recipes._sections.section import Section
 from cljax.recipes._setting import NAMES, Config, Setting, same_value, spell
-from cljax.recipes._stored import format_1_defaults, predates_refusal, upgrade
 
 
-def check_values(config: Config, *groups: str) -> None:
-    """Of the general settings in `groups`. The value of one that has no effect may be anything."""
+def check_values(config: Config, *sections: type[Section]) -> None:
+    """Checks those sections' values. That of a setting with no effect may be anything."""
+    groups = {section.group for section in sections}
     for setting in GENERAL.values():
         if setting.group not in groups or setting.name not in config or setting.check is None:
             continue
@@ -28,68 +30,60 @@ def check_values(config: Config, *groups: str) -> None:
                 raise
 
 
-def check_requirements(config: Config, *groups: str) -> None:
-    old = format_1_defaults({"benchmark": config["benchmark"]})
-    today = _todays_defaults(config)
-    for name, setting in GENERAL.items():
-        if setting.group not in groups or setting.requires is None or name not in config:
-            continue
-        usual = setting.default, setting.when_absent, old.get(name, setting.default), today[name]
-        changed = not any(same_value(config[name], value) for value in usual)
-        if changed and (message := why_not(name, config, [setting.requires])):
-            raise InputError(message)
-
-
 def check_effect(
-    configs: Sequence[Config], stream: data.Stream | None = None, *, refuse: bool
-) -> set[str]:
-    """Warns of each changed setting that has no effect in one of `configs`, and gives their names.
+    configs: Sequence[Config],
+    streams: Sequence[data.Stream] = (),
+    only: Container[str] | None = None,
+) -> None:
+    """Refuses a changed setting that has no effect in any of the configs of one call.
 
-    With `refuse`, one that has none in any of them is an error, unless the first release took it.
+    `streams` are theirs, once those have been read. `only` names the settings to look at.
     """
-    found = [_idle_settings(config, stream) for config in configs]
-    messages = {}
-    for config, idle in zip(configs, found, strict=True):
-        for name, message in idle.items():
-            some_effect = any(has_effect(name, other, stream) for other in configs)
-            if refuse and not some_effect and not predates_refusal(config, name):
+    pairs = list(itertools.zip_longest(configs, streams))
+    for config, stream in pairs:
+        for name, message in idle_settings(config, stream).items():
+            acts = (name in other and has_effect(name, other, own) for other, own in pairs)
+            if (only is None or name in only) and not any(acts):
                 raise InputError(message)
-            messages[message] = name
-    for message in messages:
-        warnings.warn(message, stacklevel=1)  # from one place, so that Python shows each once
-    return set(messages.values())
 
 
-def entry_faults(entry: methods.Entry) -> list[str]:
-    """Names in an entry that cannot mean what its author meant."""
+def warn_of_idle(config: Config, stream: data.Stream | None = None, prefix: str = "") -> set[str]:
+    """Warns of each changed setting that has no effect in this config, and gives their names.
+
+    It is for one of several configs, and for a whole one, which may be a stored run's.
+    """
+    idle = idle_settings(config, stream)
+    for message in idle.values():
+        warnings.warn(prefix + message, stacklevel=1)  # from one place, so Python shows each once
+    return set(idle)
+
+
+def check_entry(entry: methods.Entry) -> None:
+    """Refuses names in an entry that cannot mean what its author meant."""
     reserved = {*GENERAL, *NAMES}
-    shadows = [
-        f"The setting {name!r} of {entry.name} shadows the general one. Rename it."
-        for name in entry.settings
-        if name in reserved
-    ]
-    return shadows + [
-        f"The entry of {entry.name} names {name!r}, which is not a setting."
-        for name in {**entry.defaults, **entry.untuned, **entry.small, **entry.applies}
-        if name not in reserved and name not in entry.settings
-    ]
+    for name in entry.settings:
+        if name in reserved:
+            raise InputError(
+                f"The setting {name!r} of {entry.name} shadows the general one. Rename it."
+            )
+    for name in {**entry.defaults, **entry.untuned, **entry.small, **entry.applies}:
+        if name not in reserved and name not in entry.settings:
+            raise InputError(f"The entry of {entry.name} names {name!r}, which is not a setting.")
 
 
-def _idle_settings(config: Config, stream: data.Stream | None) -> dict[str, str]:
-    """A value that is today's default, or was the first release's, is no change."""
-    today = _todays_defaults(config)
-    usual = today, with_implications(today, config), upgrade(format_1_defaults(config))
-    idle = {}
+def idle_settings(config: Config, stream: data.Stream | None = None) -> dict[str, str]:
+    """Says why each changed setting that has no effect has none. To turn one off is no change."""
+    names: Any = (config.get(name) for name in ("method", "benchmark", "scenario", "preset"))
+    defaults = default_config(*names)
+    implied, idle = with_implications(defaults, config), {}
     for name, setting in records_of(config["method"], config["benchmark"]).items():
-        changed = not any(same_value(config[name], values[name]) for values in usual)
+        usual = [defaults[name], implied[name]]
+        if setting.default is None or same_value(setting.default, 0):
+            usual.append(setting.default)
+        changed = not any(same_value(config[name], value) for value in usual)
         if changed and (message := why_not(name, config, _conditions(setting, config), stream)):
             idle[name] = message
     return idle
-
-
-def _todays_defaults(config: Config) -> dict[str, Any]:
-    names = (config.get(name) for name in ("method", "benchmark", "scenario", "preset"))
-    return default_config(*names)  # type: ignore[arg-type]
 
 
 def has_effect(name: str, config: Config, stream: data.Stream | None = None) -> bool:
@@ -112,10 +106,7 @@ def why_not(
         try:
             if holds(watched):
                 continue
-        except (
-            jax.errors.JAXTypeError,
-            TypeError,
-        ):  # a tracer, or a value that a check will refuse
+        except (jax.errors.JAXTypeError, TypeError):  # a tracer, or a value that a check refuses
             continue
         causes = [
             f"{k}={spell(watched[k])}" for k in list(watched.read) if k != name and k in watched
@@ -126,7 +117,7 @@ def why_not(
 
 
 def _facts(stream: data.Stream | None) -> dict[str, Any]:
-    """What a condition may `get` beside the settings, once the data has been read."""
+    """Gives what a condition may `get` beside the settings, once the data has been read."""
     if stream is None:
         return {}
     inputs = jax.tree.leaves(stream.spec.inputs)[0]

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cljax._store.results import is_from_python
 from cljax.recipes._setting import spell
-from cljax.report._doubts import Run
-from cljax.report._results import config_for_title, is_from_python
+from cljax.report._results import Run, config_for_title
 from cljax.report._streams import by_stream, stream_settings
 from cljax.report._table import part_trained, title
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from cljax._columns import aligned, filled_columns
 from cljax._spelling import one_line
-from cljax.report._columns import aligned, filled_columns
 from cljax.report._compare import Group
-from cljax.report._doubts import MARK, budget_notes, doubts_of
-from cljax.report._losses import LOSS_UNITS, loss_cells, task_names
-from cljax.report._numbers import mean_and_deviation, percent, plus_minus
-from cljax.report._results import evaluated_stages
+from cljax.report._losses import LOSS_UNITS, loss_scores, task_names
+from cljax.report._notes import MARK, budget_notes
+from cljax.report._numbers import Estimate, mean_and_deviation, percent, plus_minus
+from cljax.report._results import Run, evaluated_stages
 from cljax.report._table import cautions, columns, paper_figure
 from cljax.report._tuning import tuning_notes
 
@@ -63,7 +63,7 @@ def spreadsheet(groups: Sequence[Group]) -> str:
             for name, values in run["metrics"].items():
                 for kind, x in zip(("mean", "std"), mean_and_deviation(values), strict=True):
                     row[f"{name}_{kind}"] = None if np.isnan(x) else float(x)
-            own = [*doubts_of(run), *budget_notes(group.runs), *tuning_notes({label: run})]
+            own = [*run["warnings"], *budget_notes(group.runs), *tuning_notes({label: run})]
             rows.append(row | ({"warnings": " ".join(own)} if own else {}))
     names = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.writer(file := io.StringIO(), lineterminator="\n")
@@ -71,14 +71,18 @@ def spreadsheet(groups: Sequence[Group]) -> str:
     return file.getvalue()
 
 
+def scores_of(run: Run) -> dict[str, Estimate]:
+    """Gives a table's figures by their columns' titles."""
+    titles, metrics = columns(run) | {"gap_height": "gap height"}, run["metrics"]
+    return loss_scores(run) | {x: Estimate.in_percent(metrics.get(k)) for k, x in titles.items()}
+
+
 def table_rows(group: Group) -> list[list[str]]:
     rows = []
     for label, run in group.runs.items():
         row = {"run": label, "seeds": str(len(run["config"]["seeds"]))}
-        row |= loss_cells(run)
-        titles = columns(run) | {"gap_height": "gap height"}
-        row |= {title: percent(run["metrics"].get(name)) for name, title in titles.items()}
-        row["accuracy"] += MARK * bool(doubts_of(run))
+        row |= {title: str(score) for title, score in scores_of(run).items()}
+        row["accuracy"] += MARK * bool(run["warnings"])
         rows.append(row | {"paper": paper_figure(run)[0]})
     return filled_columns(rows)
 

@@ -1,18 +1,17 @@
 """A comparison as LaTeX tables that can go into a paper as they are."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from cljax._spelling import GREEK, one_line
 from cljax.report._compare import Group
-from cljax.report._documents import table_notes, table_rows
-from cljax.report._doubts import MARK, Run, doubts_of
+from cljax.report._documents import scores_of, table_notes, table_rows
+from cljax.report._results import Run
 
 _HIGHER_IS_BETTER = ["accuracy", "pooled", "incremental", "learning", "online", "anytime"]
-_HIGHER_IS_BETTER += ["backward", "forward"]
-_NO_SCORE = "run", "seeds", "paper"  # in all other columns, lower is better
+_HIGHER_IS_BETTER += ["backward", "forward"]  # in all other columns, lower is
 _SPELLED = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -40,8 +39,10 @@ def _table(group: Group, label: str) -> str:
     seeds = columns.pop("seeds")[0] if len(set(columns["seeds"])) == 1 else "the"
     units, *notes = table_notes(group, f"{seeds} seeds")
     units = "Percent, from one seed." if seeds == "1" else units
-    columns = {title: cells for title, cells in columns.items() if _says_something(title, columns)}
-    best = _best_cells(columns, group)
+    means = _means(group, columns)
+    for title in _idle_columns(means):
+        del columns[title], means[title]
+    best = _best_cells(means, group)
     legend = " The best of each column is bold." * bool(best)
     if best and not all(map(_competes, group.runs.values())):
         legend += " Joint training and starred rows do not compete."
@@ -67,39 +68,43 @@ def _table(group: Group, label: str) -> str:
     return "\n".join([*lines, rf"\end{{{kind}}}"])
 
 
-def _says_something(title: str, columns: dict[str, list[str]]) -> bool:
+def _means(group: Group, titles: Iterable[str]) -> dict[str, np.ndarray]:
+    """Gives those of the columns that hold scores. A run that lacks one has NaN."""
+    rows = [scores_of(run) for run in group.runs.values()]
+    return {
+        title: np.array([row[title].mean if title in row else np.nan for row in rows])
+        for title in titles
+        if any(title in row for row in rows)
+    }
+
+
+def _idle_columns(means: dict[str, np.ndarray]) -> list[str]:
     """Forward transfer is 0 in Class-IL, and backward transfer is often forgetting, negated."""
-    if title == "forward":
-        return bool(np.nan_to_num(_means(columns[title])).any())
-    if title == "backward" and "forgetting" in columns:
-        backward, forgetting = _means(columns[title]), _means(columns["forgetting"])
-        return not np.array_equal(backward, -forgetting, equal_nan=True)
-    return True
+    idle = []
+    if "forward" in means and not np.nan_to_num(means["forward"]).any():
+        idle.append("forward")
+    both = "backward" in means and "forgetting" in means
+    if both and np.array_equal(means["backward"], -means["forgetting"], equal_nan=True):
+        idle.append("backward")
+    return idle
 
 
 def _competes(run: Run) -> bool:
     """Joint training is a bound and no rival, and a marked figure may mean nothing."""
     is_joint = len(run["schedule"]) == 1 and len(run["schedule"][0]) > 1
-    return not is_joint and not doubts_of(run)
+    return not is_joint and not run["warnings"]
 
 
-def _best_cells(columns: dict[str, list[str]], group: Group) -> set[tuple[str, int]]:
-    """As they are printed, so that equal figures tie. The first score's winner has its name too."""
+def _best_cells(means: dict[str, np.ndarray], group: Group) -> set[tuple[str, int]]:
+    """Finds each column's winners. Those of the first have their names marked too."""
     best: set[tuple[str, int]] = set()
-    scores = [title for title in columns if title not in _NO_SCORE]
-    for title in scores:
-        means = _means(columns[title]) * (1 if title in _HIGHER_IS_BETTER else -1)
-        means = np.where(list(map(_competes, group.runs.values())), means, np.nan)
-        if np.isfinite(means).sum() > 1:
-            rows = np.flatnonzero(means == np.nanmax(means)).tolist()
-            marked = [title, "run"] if title == scores[0] else [title]
-            best |= {(name, row) for name in marked for row in rows}
+    competing = list(map(_competes, group.runs.values()))
+    for place, (title, column) in enumerate(means.items()):
+        scores = np.where(competing, column if title in _HIGHER_IS_BETTER else -column, np.nan)
+        if np.isfinite(scores).sum() > 1:
+            rows = np.flatnonzero(scores == np.nanmax(scores)).tolist()
+            best |= {(name, row) for name in ([title] if place else [title, "run"]) for row in rows}
     return best
-
-
-def _means(cells: Sequence[str]) -> np.ndarray:
-    words = (cell.split()[0].rstrip(MARK) for cell in cells)
-    return np.array([np.nan if word in ("", "-") else float(word) for word in words])
 
 
 def _escaped(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cljax.report._numbers import plus_minus
+from cljax.report._numbers import Estimate, plus_minus
 
 LOSS_UNITS = "Losses are for each target, such as a token. They and perplexities are not percent."
 _TITLES = {
@@ -18,15 +18,15 @@ _TITLES = {
 _MOST_TASKS = 8
 
 
-def loss_cells(run: Mapping[str, Any]) -> dict[str, str]:
-    """By their columns' titles."""
+def loss_scores(run: Mapping[str, Any]) -> dict[str, Estimate]:
+    """Gives them by their columns' titles."""
     if "loss" not in run:
         return {}
-    return {title: plus_minus(run["metrics"].get(name), 3) for name, title in _TITLES.items()}
+    return {title: Estimate.of(run["metrics"].get(name), 3) for name, title in _TITLES.items()}
 
 
 def final_by_task(runs: Sequence[Mapping[str, Any]]) -> list[list[str]]:
-    """The titles, a row from before any training, and one for each run."""
+    """Gives the titles, a row from before any training, and one for each run."""
     names = task_names(runs[0])
     losses = [("before training", np.array(runs[0]["initial_loss"], float))]
     losses += [(run["config"]["method"], np.array(run["loss"], float)[:, -1]) for run in runs]
@@ -35,7 +35,7 @@ def final_by_task(runs: Sequence[Mapping[str, Any]]) -> list[list[str]]:
 
 
 def task_names(run: Mapping[str, Any]) -> list[str]:
-    """Those of a corpus have names, and others only numbers."""
+    """A corpus's tasks have names, and others only numbers."""
     if "loss" in run and isinstance(run["classes"][0][0], str):
         return [name for (name,) in run["classes"]]
     return [f"task {task}" for task in range(len(run["classes"]))]

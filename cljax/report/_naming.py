@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from cljax._checks import unknown
 from cljax._errors import InputError
 from cljax._files import locate
+from cljax.checks import unknown
 from cljax.report._compare import Group
 
 

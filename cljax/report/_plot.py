@@ -9,10 +9,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cljax.report._doubts import Run
 from cljax.report._figure_files import remove_figures, write_figure
 from cljax.report._losses import task_names
-from cljax.report._results import begun, config_for_title, evaluated_stages
+from cljax.report._results import Run, begun, config_for_title, evaluated_stages
 from cljax.report._style import (
     MANY,
     STYLE,

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cljax._columns import text_table
 from cljax.recipes._setting import spell
-from cljax.report._columns import text_table
-from cljax.report._doubts import MARK
+from cljax.report._notes import MARK
 from cljax.report._numbers import plus_minus
 from cljax.report._streams import SETTINGS
 from cljax.report._table import over_seeds, title

@@ -10,8 +10,8 @@ import numpy as np
 
 from cljax._errors import InputError
 from cljax._files import locate, write_json
+from cljax._store.results import describe, scored_checksum
 from cljax.data import Stream
-from cljax.report._results import describe, scored_checksum
 from cljax.training import Result
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from cljax._files import plain
-from cljax.recipes._general import GENERAL
+from cljax._store.results import is_from_python
 from cljax.recipes._methods import entries_of, is_registered
-from cljax.report._doubts import Run
-from cljax.report._results import is_from_python
+from cljax.recipes._sections import GENERAL
+from cljax.report._results import Run
 from cljax.report._table import part_trained
 
 # All settings of the data but those that say where it lies, and the order in which it comes.

@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from cljax._columns import aligned, text_table
 from cljax._files import plain
-from cljax.recipes._defaults import default_config
-from cljax.recipes._general import with_implications
+from cljax._store.results import is_from_python
+from cljax.recipes._benchmarks.labelled import has_order_by_seed
+from cljax.recipes._defaults import default_config, with_implications
 from cljax.recipes._presets import PRESETS, published
-from cljax.recipes._stored import upgrade
-from cljax.recipes._stream import has_order_by_seed
-from cljax.report._columns import aligned, text_table
-from cljax.report._doubts import MARK, budget_notes, doubts_of, footnotes
-from cljax.report._losses import LOSS_UNITS, final_by_task, loss_cells
+from cljax.report._losses import LOSS_UNITS, final_by_task, loss_scores
+from cljax.report._notes import MARK, budget_notes, footnotes
 from cljax.report._numbers import percent, plus_minus
-from cljax.report._results import is_from_python
 from cljax.report._tuning import tuning_notes
 from cljax.training._doubts import named_tasks
 
@@ -37,14 +35,14 @@ _WORST = {
 
 
 def summary(runs: Sequence[Mapping[str, Any]]) -> str:
-    """One row a method, with a paper's figure beside ours where there is one."""
+    """Makes a table of one row a method, with a paper's figure beside ours where there is one."""
     config = runs[0]["config"]
     rows, notes = [], []
     for run in runs:
         row = {"method": run["config"]["method"]}
         row |= {title: percent(run["metrics"].get(name)) for name, title in columns(run).items()}
-        row |= loss_cells(run)
-        row["accuracy"] += MARK * bool(doubts_of(run))
+        row |= {title: str(score) for title, score in loss_scores(run).items()}
+        row["accuracy"] += MARK * bool(run["warnings"])
         row["paper"], remarks = paper_figure(run)
         notes += remarks
         finals = {k: v for k, v in run["metrics"].items() if k.startswith("final_")}
@@ -61,7 +59,7 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     by_method = {run["config"]["method"]: run for run in runs}
     notes = [*cautions(by_method), *notes]
     notes = [LOSS_UNITS] * ("loss" in runs[0]) + notes
-    order = ["method", *loss_cells(runs[0]), "accuracy", "paper"]
+    order = ["method", *loss_scores(runs[0]), "accuracy", "paper"]
     order += [*(_POOLED | _WHERE_MEASURED | COLUMNS).values()]
     order.append("converged")
     unit = f"percent on the {config['evaluate_on']} set, {over_seeds(config)}"
@@ -73,7 +71,7 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
 
 
 def columns(run: Mapping[str, Any]) -> dict[str, str]:
-    """Titles by metric. A stream that is cut as PyCIL's are, or blurry, gets two more."""
+    """Gives titles by metric. A stream that is cut as PyCIL's are, or blurry, gets two more."""
     config = run["config"]
     if "loss" in run:  # forgetting is given in that
         return {"average_accuracy": "accuracy"} | _WHERE_MEASURED
@@ -83,13 +81,13 @@ def columns(run: Mapping[str, Any]) -> dict[str, str]:
 
 
 def cautions(runs: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    """The notes under a table of these runs, which are given by label."""
-    marked = footnotes({label: doubts_of(run) for label, run in runs.items()})
+    """Gives the notes under a table of these runs, which are given by label."""
+    marked = footnotes({label: run["warnings"] for label, run in runs.items()})
     return marked + budget_notes(runs) + tuning_notes(runs)
 
 
 def part_trained(run: Mapping[str, Any]) -> str:
-    """For a heading, if some tasks were left out. Averages are over the others alone."""
+    """Says in a heading if some tasks were left out. Averages are over the others alone."""
     trained = sorted({task for stage in run.get("schedule", ()) for task in stage})
     if not trained or len(trained) == len(run["classes"]):
         return ""
@@ -132,14 +130,14 @@ def title(config: Mapping[str, Any]) -> str:
 
 
 def paper_figure(run: Mapping[str, Any]) -> tuple[str, list[str]]:
-    """The published figure, and notes on its source and on how this run departs from it."""
+    """Gives the published figure, and notes on its source and on how this run departs from it."""
     config = run["config"]
     names = config["method"], config["benchmark"], config["scenario"]
     if is_from_python(run) or not (found := published(config)):
         return "", []
     preset, cell = found
     notes = [f"paper: {PRESETS[preset].source}."]
-    config, theirs = upgrade(config), plain(with_implications(default_config(*names, preset), {}))
+    theirs = plain(with_implications(default_config(*names, preset), {}))
     changed = [name for name in theirs if name != "seeds" and config.get(name) != theirs[name]]
     if config["preset"] != preset:
         notes.append(f"The paper's settings differ from these. --preset {preset} runs them.")

@@ -15,9 +15,8 @@ from cljax._errors import InputError
 from cljax._files import in_bucket
 from cljax._spelling import one_line
 from cljax.report._compare import Group
-from cljax.report._doubts import Run
 from cljax.report._losses import task_names
-from cljax.report._results import begun, evaluated_stages
+from cljax.report._results import Run, begun, evaluated_stages
 
 _FILE = "events.out.tfevents.cljax"
 

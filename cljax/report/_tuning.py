@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 
 from cljax._files import plain
-from cljax.recipes._defaults import default_config, tuned_values
-from cljax.recipes._general import GENERAL, with_implications
+from cljax._store.results import is_from_python
+from cljax.recipes._benchmarks.benchmark import tuned_values
+from cljax.recipes._defaults import default_config, with_implications
 from cljax.recipes._methods import is_registered, own_settings
 from cljax.recipes._presets import PRESETS
 from cljax.recipes._rate_search import BY_DEFAULT, has_rate
+from cljax.recipes._sections import GENERAL
 from cljax.recipes._setting import Config
-from cljax.recipes._stored import upgrade
-from cljax.report._doubts import Run
-from cljax.report._results import is_from_python
+from cljax.report._results import Run
 
 # Tuning holds whatever these are.
 _BESIDE_THE_POINT = {name for name, setting in GENERAL.items() if setting.group == "evaluation"}
@@ -19,7 +19,7 @@ _BESIDE_THE_POINT |= {"seeds", "validation", "stream_seed", "on_host"}
 
 
 def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
-    """For runs that are given by label. A paper's settings have a note of their own."""
+    """Takes runs by label. A paper's settings have a note of their own."""
     searched, untuned, departing = (dict[str, list[str]]() for _ in range(3))
     for label, run in runs.items():
         config = run["config"]
@@ -30,7 +30,7 @@ def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
         elif is_from_python(run) or _has_a_presets_cell(config) or _has_nothing_to_tune(config):
             continue
         elif config.get("preset") or not tuned_values(*_names(config)):
-            can_search = is_registered(config["method"]) and has_rate(upgrade(config))
+            can_search = is_registered(config["method"]) and has_rate(config)
             untuned.setdefault("--tune-rate and " * can_search + "cljax sweep", []).append(label)
         elif changed := _departures(config):
             departing.setdefault(", ".join(changed), []).append(label)
@@ -54,15 +54,14 @@ def _has_a_presets_cell(config: Config) -> bool:
 
 
 def _has_nothing_to_tune(config: Config) -> bool:
-    """As the nearest class mean, which has no rate and no strength."""
+    """Whether it has no rate and no strength, as the nearest class mean has not."""
     if not is_registered(config["method"]):
         return False
     own = own_settings(config["method"]).values()
-    return not has_rate(upgrade(config)) and not any(setting.traced for setting in own)
+    return not has_rate(config) and not any(setting.traced for setting in own)
 
 
 def _departures(config: Config) -> list[str]:
     """The settings in which a run differs from the one that was tuned."""
     tuned = plain(with_implications(default_config(*_names(config), None), {}))
-    config = upgrade(config)
     return [k for k in tuned if k not in _BESIDE_THE_POINT and config.get(k) != tuned[k]]

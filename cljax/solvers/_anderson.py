@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax._types import PyTree
+from cljax.typing import PyTree
 
 
 class _History(NamedTuple):

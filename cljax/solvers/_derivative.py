@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from cljax._arrays import select
 from cljax._constants import hoist_constants
-from cljax._types import PyTree
 from cljax.solvers import _linear
 from cljax.solvers._linear import Options, Product
+from cljax.typing import PyTree
 
 
 class Ending(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
+from cljax import checks
 from cljax._arrays import (
     describe_shapes,
     drop_weak_types,
@@ -15,10 +15,10 @@ from cljax._arrays import (
     take,
 )
 from cljax._errors import InputError
-from cljax._types import PyTree, Scalar
 from cljax.solvers._derivative import Ending, with_derivative
 from cljax.solvers._iteration import Solution, iterate
 from cljax.solvers._linear import Options
+from cljax.typing import PyTree, Scalar
 
 
 def fixed_point(
@@ -78,14 +78,14 @@ def fixed_point(
       krylov: How many directions the derivative's Krylov method keeps, each two copies of x. By
         default 16, or as many as fit in 2¹⁹ numbers. More can find a derivative that was NaN.
     """
-    _checks.count("max_steps", max_steps)
+    checks.count("max_steps", max_steps)
     max_steps = min(max_steps, 2**31 - 2)
-    _checks.count("anderson", anderson, least=0, most=10_000)
-    _checks.number("damping", damping, most=0.999)
-    _checks.number("quorum", quorum, positive=True, most=1)
-    _checks.count("stragglers", stragglers, least=0)
+    checks.count("anderson", anderson, least=0, most=10_000)
+    checks.number("damping", damping, most=0.999)
+    checks.number("quorum", quorum, positive=True, most=1)
+    checks.count("stragglers", stragglers, least=0)
     if krylov is not None:
-        _checks.count("krylov", krylov)
+        checks.count("krylov", krylov)
     if (mask is not None or stragglers) and not per_example:
         raise InputError("mask and stragglers pick examples, so they need per_example=True.")
 
@@ -103,7 +103,7 @@ def fixed_point(
     eps = max(float(jnp.finfo(leaf.dtype).eps) for leaf in jax.tree.leaves(x0))
     by_error = tol is None
     tol = eps**0.75 if tol is None else tol
-    _checks.number("tol", tol)
+    checks.number("tol", tol)
     damping = damping if isinstance(damping, float | int) else jax.lax.stop_gradient(damping)
     narrow = [stragglers, stragglers // 4] if stragglers >= 16 else [stragglers]
     found = iterate(

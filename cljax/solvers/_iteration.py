@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from cljax._arrays import select, take
 from cljax._devices import sum_over_devices
-from cljax._types import PyTree, Scalar
 from cljax.solvers._anderson import accelerate, empty_history
 from cljax.solvers._verdict import judge, no_trend, norm
+from cljax.typing import PyTree, Scalar
 
 
 class Solution(NamedTuple):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 
 from cljax._arrays import select
 from cljax._devices import sum_over_devices
-from cljax._types import Scalar
 from cljax.solvers._verdict import negligible
+from cljax.typing import Scalar
 
 Product = Callable[[jax.Array], jax.Array]  # t to A t, both [example, entry]
 _Found = tuple[jax.Array, jax.Array, jax.Array]  # a guess's t, residual and verdict

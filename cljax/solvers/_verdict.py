@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax._arrays import select
-from cljax._types import PyTree, Scalar
+from cljax.typing import PyTree, Scalar
 
 _FIRST_PATIENCE = 4  # steps
 _NEGLIGIBLE = 1e-13  # a relative residual, in a type that could go lower

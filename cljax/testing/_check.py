@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from cljax import _checks, methods
+from cljax import checks, methods
 from cljax._errors import InputError
 from cljax.methods._core.registry import registered
 from cljax.testing._contract import CHECKS, Skipped
@@ -37,7 +37,7 @@ def check_method(
     """
     outcomes = dict.fromkeys([skip] if isinstance(skip, str) else skip, "skipped")
     for name in outcomes:
-        _checks.choice("check", name, CHECKS)
+        checks.choice("check", name, CHECKS)
     with _named(method) as name, jax.enable_x64(True):
         subject = Subject(name, settings or {})
         for check in [check for check in CHECKS if check not in outcomes]:

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from cljax import data, methods
+from cljax.recipes._benchmarks.schedule import scheduled
 from cljax.recipes._build import build_method, check_before_reading
 from cljax.recipes._config import by_key, override, resolve_names
 from cljax.recipes._methods import entries_of, keyed, own_settings, scenarios_of
-from cljax.recipes._stream import scheduled
 from cljax.testing._transformer import tiny_transformer
 
 BATCH, CLASSES = 8, 6

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax import methods
-from cljax.methods._core.hooks import filled
+from cljax.methods._core.hooks import hook_names, is_state_alone
 
 _ACTING = ("objective", "rule", "loss", "penalty", "gradients", "trainable", "correct", "readout")
 _AT_BOUNDARIES = ("begin_task", "end_task")
@@ -15,8 +15,8 @@ _AT_BOUNDARIES = ("begin_task", "end_task")
 
 def hooks_that_must_act(mechanism: methods.Mechanism) -> list[str]:
     """Beside hooks that act within a task, those at its boundaries may only keep books."""
-    own = filled(mechanism)
-    acting = [hook for hook in (*_ACTING, "observe") if hook in own]
+    own = hook_names(mechanism)
+    acting = [hook for hook in (*_ACTING, "statistics", "observe") if hook in own]
     return acting or [hook for hook in _AT_BOUNDARIES if hook in own]
 
 
@@ -31,16 +31,20 @@ def switched(mechanism: methods.Mechanism, flags: Mapping[str, jax.Array]) -> me
 
         return call
 
-    hooks = [hook for hook in filled(mechanism) if f"{mechanism.name}.{hook}" in flags]
+    hooks = [hook for hook in hook_names(mechanism) if f"{mechanism.name}.{hook}" in flags]
     return mechanism._replace(**{hook: switch(hook) for hook in hooks})  # type: ignore[arg-type]
 
 
 def _idle(hook: str, result: Any, state: Any, rest: tuple[Any, ...]) -> Any:
     """What the hook would give if it did nothing."""
     if hook in (*_AT_BOUNDARIES, "correct"):
+        if is_state_alone(result, state):
+            return state
         return (state, rest[-1].params, rest[-1].model_state)[: len(result)]
     if hook == "trainable":
         return jax.tree.map(lambda _: True, result)
+    if hook == "statistics":
+        return rest[0]
     if hook == "readout":
         return rest[0].logits
     return {"observe": state, "gradients": rest[0]}.get(hook, jax.tree.map(jnp.zeros_like, result))

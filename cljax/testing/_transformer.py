@@ -5,10 +5,10 @@ import math
 import jax
 import jax.numpy as jnp
 
-from cljax._types import Params
 from cljax.data import Spec
 from cljax.models import Model
 from cljax.models._transformer import block_name, encoder
+from cljax.typing import Params
 
 _WIDTH, _DEPTH = 4, 2
 

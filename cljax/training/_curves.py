@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from cljax import _checks, metrics
-from cljax._types import PyTree
+from cljax import checks, metrics
 from cljax.metrics import Gap
+from cljax.typing import PyTree
 
 
 @struct.dataclass
@@ -57,7 +57,7 @@ class Curves:
         It is `metrics.gap` along a last axis, for each of `gap_places`. A gap ends with its stage.
         With the `metric` "loss", which must be among the `values`, a gap is a rise.
         """
-        _checks.choice("metric", metric, ["accuracy", *self.values.keys() & {"loss"}])
+        checks.choice("metric", metric, ["accuracy", *self.values.keys() & {"loss"}])
         scores = self.accuracy if metric == "accuracy" else -self.values[metric]
         curves, found = jnp.swapaxes(scores, -1, -2), []
         places = np.array(self.gap_places)

@@ -8,16 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax import _checks, losses
-from cljax._arrays import blank, chunked_sum, over_positions
+from cljax import checks, losses
+from cljax._arrays import chunked_sum, nans_like
 from cljax._errors import InputError
 from cljax.data import Batch, Problem, Stream
-from cljax.data._masked import mean_over_real
-from cljax.data._problem import examples_at_once, targets_in
 from cljax.data._stream import Tasks
 from cljax.methods import Method
 from cljax.training._monitor import Metric
 
+Scores = dict[str, jax.Array]  # by metric, each with a last axis of tasks
 _FROM_THE_MASK = 1e24  # a metric this large has read the −1e30 of a class that is masked
 
 
@@ -30,8 +29,8 @@ def evaluate(
     1 − the squared error over that of the targets' mean. The `metric` "loss" gives the mean of the
     problem's loss instead, whose exponential is a sequence's perplexity.
     """
-    _checks.choice("metric", metric, ("accuracy", "loss"))
-    loss = {"loss": functools.partial(_loss, stream.problem)} if metric == "loss" else {}
+    checks.choice("metric", metric, ("accuracy", "loss"))
+    loss = {"loss": stream.problem.prediction_loss} if metric == "loss" else {}
     return task_means(method, state, stream, held_out(stream, evaluate_on), loss)[metric]
 
 
@@ -42,14 +41,12 @@ def task_means(
     tasks: Tasks,
     metrics: Mapping[str, Metric],
     wanted: jax.Array | None = None,
-) -> dict[str, jax.Array]:
-    """The accuracy and each metric, of all tasks or of the `wanted` ones in turn.
+) -> Scores:
+    """Measures the problem's metrics and these others, on all tasks or on the `wanted` ones.
 
-    A −1 among those costs nothing, and gives NaN. A problem that has a `count` adds its "loss".
+    A −1 among those costs nothing, and gives NaN.
     """
     problem = stream.problem
-    if problem.count is not None:
-        metrics = {**metrics, "loss": functools.partial(_loss, problem)}
 
     @functools.partial(jax.jit, inline=True)  # or a model's frozen weights would be compiled in
     def means(index: jax.Array, state: Any, tasks: Tasks) -> dict[str, jax.Array]:
@@ -59,16 +56,12 @@ def task_means(
             batch = task.batch(places)
             batch = batch._replace(mask=batch.mask & valid)
             logits = scored_logits(method, state, stream, batch, index)
-            every = {
-                **metrics,
-                "accuracy": lambda logits, batch: task.problem.score(logits, batch, task),
-            }
-            totals = {
-                name: _total(name, f(logits, batch), batch, problem) for name, f in every.items()
-            }
-            return totals, targets_in(batch, problem).sum()
+            values = {name: metric(logits, batch) for name, metric in metrics.items()}
+            values |= {name: own(logits, batch, task) for name, own in problem.metrics.items()}
+            totals = {name: _total(name, x, batch, problem) for name, x in values.items()}
+            return totals, problem.count_targets(batch).sum()
 
-        totals, targets = chunked_sum(sums, task.capacity, examples_at_once(problem, 512))
+        totals, targets = chunked_sum(sums, task.capacity, problem.layout.examples_at_once(512))
         count = task.size if problem.count is None else targets
         return {name: total / count for name, total in totals.items()}
 
@@ -76,19 +69,14 @@ def task_means(
         arguments = index, state, tasks
         if wanted is None:
             return means(*arguments)
-        skipped = blank(means.eval_shape(*arguments))
+        skipped = nans_like(means.eval_shape(*arguments))
         return jax.lax.cond(index >= 0, lambda: means(*arguments), lambda: skipped)
 
     return jax.lax.map(one, jnp.arange(len(tasks)) if wanted is None else wanted)
 
 
-def mean_over_tasks(by_task: dict[str, jax.Array], wanted: jax.Array) -> dict[str, jax.Array]:
-    """Of what `task_means` gave, as one column."""
-    return {name: x.mean(where=wanted >= 0, keepdims=True) for name, x in by_task.items()}
-
-
 def online_scores(method: Method, state: Any, stream: Stream, stage: Any, batch: Batch) -> Any:
-    """Each example's. While no class can be predicted, every answer is wrong."""
+    """Scores each example. While no class can be predicted, every answer is wrong."""
     logits = scored_logits(method, state, stream, batch, batch.task)
     scores = stream.problem.score(logits, batch, stream.train[stage])
     if not stream.problem.has_classes:
@@ -109,21 +97,16 @@ def scored_logits(
 
 
 def held_out(stream: Stream, on: str) -> Tasks:
-    _checks.choice("evaluate_on", on, ("test", "validation"))
+    checks.choice("evaluate_on", on, ("test", "validation"))
     tasks = stream.test if on == "test" else stream.validation
     if tasks is None:
         raise InputError("The stream has no validation split. Make it with validation=0.1.")
     return tasks
 
 
-def _loss(problem: Problem, logits: jax.Array, batch: Batch) -> jax.Array:
-    every = jnp.ones((len(logits), logits.shape[-1]), bool)  # `predict` has masked them
-    return problem.loss(logits, batch.labels, over_positions(every, logits))
-
-
 def _total(name: str, values: jax.Array, batch: Batch, problem: Problem) -> jax.Array:
-    if problem.is_sequence and getattr(values, "shape", None) == batch.labels.shape:
-        values = mean_over_real(values, batch.labels)
+    if getattr(values, "shape", None) == batch.labels.shape:
+        values = problem.layout.per_example(values, batch.labels)
     if getattr(values, "shape", None) != batch.mask.shape:
         raise InputError(
             f"The metric {name!r} must give one value an example: for {len(batch.labels)} examples "
@@ -132,4 +115,4 @@ def _total(name: str, values: jax.Array, batch: Batch, problem: Problem) -> jax.
     values = values.astype(jnp.promote_types(values.dtype, "float32"))
     if name != "accuracy":
         values = jnp.where(abs(values) < _FROM_THE_MASK, values, jnp.nan)
-    return jnp.sum(values * targets_in(batch, problem), where=batch.mask)
+    return jnp.sum(values * problem.count_targets(batch), where=batch.mask)

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
-from cljax._types import PyTree
 from cljax.data import Stream
 from cljax.methods import Method
 from cljax.training._evaluate import evaluate
 from cljax.training._result import Result
 from cljax.training._train import train
+from cljax.typing import PyTree
 
 _ESTIMATORS = ("reverse", "forward", "evolution")
 _MOST_FORWARD = 256  # numbers. Forward mode carries a copy of the state for each.
@@ -84,9 +84,9 @@ def hypergradient(
 
     The other arguments are those of `train`.
     """
-    _checks.choice("estimator", estimator, _ESTIMATORS)
-    _checks.count("pairs", pairs)
-    _checks.count("together", pairs if together is None else together)
+    checks.choice("estimator", estimator, _ESTIMATORS)
+    checks.count("pairs", pairs)
+    checks.count("together", together, optional=True)
     if horizon is not None and estimator == "evolution":
         raise InputError("A horizon truncates a derivative, and evolution takes none.")
     settings = jax.tree.map(jnp.asarray, settings)
@@ -141,7 +141,7 @@ def _evolution(
     together: int,
 ) -> Hypergradient:
     for x in jax.tree.leaves(scale):
-        _checks.number("scale", x, positive=True)
+        checks.number("scale", x, positive=True)
     scales = jax.tree.broadcast(scale, settings)
     centre, unravel = ravel_pytree(settings)
     scale = ravel_pytree(jax.tree.map(jnp.full_like, settings, scales))[0]

@@ -9,8 +9,8 @@ import psutil
 from jax.extend import core
 
 from cljax._errors import InputError
-from cljax._types import PyTree
 from cljax.training._parallel.placement import Placement
+from cljax.typing import PyTree
 
 SMALLER = "Choose a smaller model, buffer, batch or image, or fewer seeds."
 COPIES = 3  # of a state: from a stage's start, from its last step, and from its end

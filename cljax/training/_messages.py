@@ -8,8 +8,10 @@ import numpy as np
 
 from cljax.data import Stream
 from cljax.training._doubts import named_tasks
+from cljax.training._evaluate import Scores
+from cljax.training._outcomes import Outcome
 from cljax.training._result import Result
-from cljax.training._stage import Outcome, Stages
+from cljax.training._stage import Stages
 
 LOW_CONVERGENCE = 0.9
 
@@ -35,7 +37,8 @@ class Logger:
 
     def __init__(self, log: Callable[[dict[str, float], int], Any], stages: Stages) -> None:
         self._log, self._starts = log, np.cumsum([0, *stages.totals]).tolist()
-        self._trained = None if stages.scope else np.logical_or.accumulate(stages.trained)
+        plan = stages.plan
+        self._trained = None if plan.is_limited else np.logical_or.accumulate(plan.trained)
 
     def steps(self, stage: int, step: int, before: Any, after: Any) -> None:
         """`before` and `after` are the stage's totals and its number of examples."""
@@ -43,15 +46,13 @@ class Logger:
         means = {k: float((total - before[0][k]).sum() / count) for k, total in after[0].items()}
         self._log(means, self._starts[stage] + step)
 
-    def stage(self, stage: int, last: Outcome) -> None:
-        accuracy = np.mean(last.accuracy, 0)
+    def stage(self, stage: int, last: Outcome, scores: Scores) -> None:
+        means = {name: np.mean(by_seed, 0) for name, by_seed in scores.items()}
         if self._trained is None:
-            values = {"learning_accuracy": float(accuracy[0])}
+            values = {"learning_accuracy": float(np.mean(last.learning_accuracy))}
         else:
-            values = {f"accuracy/task_{task}": float(x) for task, x in enumerate(accuracy)}
-            values["average_accuracy"] = float(accuracy[self._trained[stage]].mean())
-        if last.loss is not None:
-            values |= {f"loss/task_{task}": float(x) for task, x in enumerate(last.loss.mean(0))}
+            values = {f"{k}/task_{i}": float(x) for k in means for i, x in enumerate(means[k])}
+            values["average_accuracy"] = float(means["accuracy"][self._trained[stage]].mean())
         if last.scored is not None:
             values["online_accuracy"] = float(last.info["online_accuracy"].mean())
         self._log(values, self._starts[stage + 1])
@@ -87,7 +88,7 @@ def divergence(
 
 
 def warn_of_low_convergence(last: Outcome, seeds: list[int], stream: Stream, stage: int) -> None:
-    """For any method that reports the share of its examples that "converged"."""
+    """Warns for any method that reports the share of its examples that "converged"."""
     share = last.info.get("converged")
     if share is not None and share.min() < LOW_CONVERGENCE:
         warnings.warn(

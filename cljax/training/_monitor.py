@@ -1,20 +1,18 @@
 """Evaluation between task boundaries."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
-from cljax._types import PyTree
 from cljax.data import Batch
+from cljax.typing import PyTree
 
 Metric = Callable[[jax.Array, Batch], jax.Array]
-_MOST_MARKS = 10**7
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,38 +45,15 @@ class Monitor:
     record: Callable[[Any], PyTree] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("every", "examples"):
-            if getattr(self, name) is not None:
-                _checks.count(f"A monitor's {name}", getattr(self, name))
+        checks.count("A monitor's every", self.every, optional=True)
+        checks.count("A monitor's examples", self.examples, optional=True)
         if np.shape(self.around) not in ((), (2,)):
             raise InputError(f"around is one number or two, got {self.around!r}.")
         for reach in np.ravel(self.around).tolist():
-            _checks.count("A monitor's around", reach, least=0)
-        _checks.flag("future", self.future)
+            checks.count("A monitor's around", reach, least=0)
+        checks.flag("future", self.future)
         named = isinstance(self.metrics, Mapping) and all(map(callable, self.metrics.values()))
         if not named or "accuracy" in self.metrics:
             raise InputError(
                 f"metrics must map names other than 'accuracy' to functions, got {self.metrics!r}."
             )
-
-
-def marks(monitor: Monitor, totals: list[int], boundaries: bool = True) -> list[np.ndarray]:
-    """For each stage of so many steps, after how many of them it is evaluated, short of its end."""
-    before, after = np.broadcast_to(monitor.around, 2).tolist()
-    chosen, starts = [], itertools.accumulate(totals, initial=0)
-    for stage, (total, start) in enumerate(zip(totals, starts, strict=False)):
-        if not total:
-            raise InputError(
-                f"Stage {stage} is too short to end a batch, and a curve needs a step in each. "
-                "Choose a smaller batch_size."
-            )
-        every = monitor.every or total
-        due = [
-            range(every - (0 if boundaries or not monitor.every else start % every), total, every)
-        ]
-        due += [range(1, min(after + 1, total))] * (stage > 0)
-        due += [range(max(total - before, 1), total)] * (stage < len(totals) - 1)
-        if sum(map(len, due)) > _MOST_MARKS:
-            raise InputError(f"A stage has at most {_MOST_MARKS:,} evaluations. Ask for fewer.")
-        chosen.append(np.unique(np.concatenate([np.arange(r.start, r.stop, r.step) for r in due])))
-    return chosen

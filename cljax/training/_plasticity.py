@@ -5,15 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, metrics
+from cljax import checks, metrics
 from cljax._errors import InputError
 from cljax.data import Task
 from cljax.methods import State
-from cljax.methods._core.frozen import split_frozen
 from cljax.methods.parts._layers import weighted_layers
 from cljax.models._adapters import as_model
 from cljax.models._frozen import trained_part
-from cljax.training._stage import Diagnose
+from cljax.training._options import Diagnose
 
 SIGNS = ("dead_units", "effective_rank", "weight_size")
 
@@ -33,15 +32,15 @@ def plasticity(model: Any, examples: int = 2000) -> Diagnose:
       model: The learner's.
       examples: At most so many of the task's training examples, evenly spaced.
     """
-    _checks.count("examples", examples)
+    checks.count("examples", examples)
     model = as_model(model)
 
     def diagnose(state: State, task: Task) -> dict[str, jax.Array]:
         size = min(examples, task.capacity)
         count = jnp.minimum(size, task.size)
         batch = task.batch(jnp.arange(size) % count * (task.size // count))
-        state, frozen = split_frozen(jax.lax.stop_gradient(state))
-        hidden = _hidden(trained_part(model, frozen), state, batch.inputs, batch.task)
+        state = jax.lax.stop_gradient(state)
+        hidden = _hidden(trained_part(model, state.frozen), state, batch.inputs, batch.task)
         matrices = [x for x in jax.tree.leaves(state.params) if x.ndim > 1]
         if hidden[-1] is None or not matrices:
             raise InputError("Plasticity is measured on a model with weights and features.")
@@ -57,9 +56,10 @@ def plasticity(model: Any, examples: int = 2000) -> Diagnose:
 def _hidden(network: Any, state: State, x: Any, task: jax.Array) -> list[Any]:
     readers, found = list(weighted_layers(network, state.params))[1:], []
     if not readers:
-        told = jnp.where(state.classes.task_given, task, 0)
-        return [network.apply(state.params, state.model_state, x, told, None)[0].features]
+        visible = jnp.where(state.classes.task_given, task, 0)
+        return [network.apply(state.params, state.model_state, x, visible, None)[0].features]
     for place, layer in enumerate(network.layers[: readers[-1]], 1):
         x = layer.apply(state.params, state.model_state, x, None)[0]
-        found += [x] * (place in readers)
+        if place in readers:
+            found.append(x)
     return found

@@ -8,145 +8,159 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax._batching import same_in_all_lanes
+from cljax._batching import unbatched_leaves
 from cljax._constants import hoist_constants
 from cljax.data import Stream
-from cljax.methods._core.frozen import join_frozen
+from cljax.data._stack import StreamStack
 from cljax.training import _memory
-from cljax.training._checkpoint.fingerprint import frozen_weights
-from cljax.training._parallel.lanes import Lanes, Parts
+from cljax.training._frozen import frozen_weights, join_frozen
+from cljax.training._outcomes import Evaluation, History, Outcome
+from cljax.training._parallel.executor import Executor, Groups
 from cljax.training._parallel.program import Program
 from cljax.training._result import Result
-from cljax.training._seed_streams import SeedStreams
-from cljax.training._stage import Evaluation, Outcome, Progress, Shared, Stages
+from cljax.training._stage import Constants, Progress, Stages
 
 _BLOCK = 16  # steps in a loop of static length
 _FEW_STEPS = 100  # of a whole run: small ones take less time than optimising them
 
 
-class Given(NamedTuple):
+class RunInputs(NamedTuple):
     """What tells a run from the others, with a leading axis of runs."""
 
     seed: Any
+    member: Any  # of the stack of streams
     settings: dict[str, Any]  # those that a sweep traces
     state: Any  # to start from, or None
 
 
 class Run(NamedTuple):
-    seed: jax.Array
+    """What a run's programs need of its inputs, once it has begun."""
+
     key: jax.Array
+    member: jax.Array
     settings: dict[str, Any]
 
 
+class Shared(NamedTuple):
+    """What all runs read."""
+
+    streams: StreamStack
+    frozen: Any
+
+    def of(self, run: Run) -> Constants:
+        return Constants(self.streams.member(run.member), self.frozen)
+
+
 class Programs:
-    """Each takes `Parts` of runs, and then what they share.
+    """Each takes `Groups` of runs, and then what they share.
 
     Making this starts the compilation of `start`, and `prepare` that of the rest, side by side.
 
     Args:
       stages: The plan.
-      stream: What to train on.
-      given: That of all the runs that will be trained at once.
-      lanes: The machine.
+      streams: What to train on.
+      inputs: Of all the runs that will be trained at once.
+      executor: What calls the programs.
       scan: Whether steps run in a compiled loop.
       stages_for: In a sweep, gives the plan with the method of some traced settings.
       frozen: Frozen weights to use in place of the model's.
-      by_seed: The seeds' own streams, if they have them.
     """
 
     def __init__(
         self,
         stages: Stages,
-        stream: Stream,
-        given: Given,
-        lanes: Lanes,
+        streams: StreamStack,
+        inputs: RunInputs,
+        executor: Executor,
         scan: bool = True,
         stages_for: Callable[[dict[str, Any]], Stages] | None = None,
         frozen: Any = None,
-        by_seed: SeedStreams | None = None,
     ) -> None:
-        self.stages, self.lanes, self.scan = stages, lanes, scan
+        self.stages, self.executor, self.scan = stages, executor, scan
         self._of = stages_for or (lambda settings: stages)
-        placement, runs, spec = lanes.placement, len(given.seed), stream.spec
+        placement, runs, spec = executor.placement, len(inputs.seed), streams.first.spec
         batch = max(stages.batch_sizes) * _memory.size_of(spec.inputs)
         _memory.check_size(batch, "A batch", jax.device_count())
-        stream, part = placement.replicate(stream), lanes.split(given, runs)[0]
+        streams, group = placement.replicate(streams), executor.split(inputs, runs)[0]
+        self.stream, has_frozen = streams.first, False
 
-        has_frozen = False
-
-        def init(given: Given, stream: Stream) -> tuple[Any, Run]:
+        def init(inputs: RunInputs, stream: Stream) -> tuple[Any, Run]:
             nonlocal has_frozen
-            run = Run(given.seed, jax.random.key(given.seed), given.settings)
-            start = None if given.state is None else join_frozen(given.state, frozen)
+            run = Run(jax.random.key(inputs.seed), inputs.member, inputs.settings)
+            start = None if inputs.state is None else join_frozen(inputs.state, frozen)
             state, weights = self._of(run.settings).init(run.key, stream, start)
             has_frozen = weights is not None
             _memory.check_state(state, runs, placement)
             return state, run
 
         # No pretrained weight is compiled in.
-        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), part)
-        opened, arrays = hoist_constants(init, one, stream)
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), group)
+        opened, arrays = hoist_constants(init, one, self.stream)
         self._arrays = jax.tree.map(jnp.asarray, placement.hold(arrays))
         self._init = Program(
-            lambda g, a, s: opened(a, g, s), 1, lanes, brief=stream.anchored is None
+            lambda own, arrays, stream: opened(arrays, own, stream),
+            1,
+            executor,
+            brief=self.stream.anchored is None,
         )
-        self.state, self.run = self._init.prepare(part, self._arrays, stream)
+        self.state, self.run = self._init.prepare(group, self._arrays, self.stream)
         if frozen is not None:
             frozen = jax.tree.map(jnp.asarray, placement.hold(frozen))
         elif has_frozen:
             frozen = frozen_weights(stages.method, spec, placement.hold)
-        self.shared = Shared(stream, frozen, placement.replicate(by_seed))
+        self.shared = Shared(streams, frozen)
 
         state = progress = None
-        if lanes.vmapped and runs > placement.groups:
+        if executor.vectorizes and runs > placement.run_shards:
             life = functools.partial(self._whole_life, opened)
-            state, progress = same_in_all_lanes(life, part, self._arrays, self.shared)
-        self.evaluate = Program(self._evaluate, 2, lanes, same=state)
-        self.begin = Program(self._begin, 2, lanes, same=state)
-        self.end = Program(self._end, 2, lanes, same=progress)
-        self.outcome = Program(stages.outcome, 2, lanes, brief=True)
-        self.shuffle = Program(self._shuffle, 1, lanes, brief=True)
+            state, progress = unbatched_leaves(life, group, self._arrays, self.shared)
+        self.evaluate = Program(self._evaluate, 2, executor, same=state)
+        self.begin = Program(self._begin, 2, executor, same=state)
+        self.end = Program(self._end, 2, executor, same=progress)
+        self.outcome = Program(stages.outcome, 2, executor, brief=True)
+        self.shuffle = Program(self._shuffle, 1, executor, brief=True)
         stepping: dict[str, Any] = {"same": progress, "steps": True, "unroll": not scan}
         stepping["brief"] = sum(stages.totals) <= _FEW_STEPS
         self.advance = {  # by the size of a batch
-            size: Program(functools.partial(self._steps, size), 4, lanes, **stepping)
+            size: Program(functools.partial(self._steps, size), 4, executor, **stepping)
             for size in stages.batch_sizes
         }
         self.window_rows = jax.jit(self._window_rows, static_argnums=(0, 1))
-        self.gather = jax.jit(jax.vmap(functools.partial(stages.result, None)))
+        self.result = jax.jit(jax.vmap(functools.partial(stages.summary.result, None)))
 
-    def start(self, given: Given) -> tuple[Parts, Parts]:
-        """The first states, and each one's `Run`."""
-        parts = self.lanes.split(self.lanes.placement.replicate(given), len(given.seed))
-        states, runs = zip(*self._init(parts, self._arrays, self.shared.stream), strict=True)
+    def start(self, inputs: RunInputs) -> tuple[Groups, Groups]:
+        """Makes the first states, and each one's `Run`."""
+        groups = self.executor.split(self.executor.placement.replicate(inputs), len(inputs.seed))
+        states, runs = zip(*self._init(groups, self._arrays, self.stream), strict=True)
         return list(states), list(runs)
 
-    def outline(self) -> tuple[Progress, Outcome]:
-        """The shapes of one part's."""
+    def outline(self, runs: int) -> tuple[Progress, Evaluation, History]:
+        """Gives the shapes of a group's progress, and of an evaluation and a history of `runs`."""
+
         state, run, shared, zero = self.state, self.run, self.shared, np.int32(0)
         progress = self.begin.prepare(state, run, shared, zero)
         evaluation = self.evaluate.prepare(state, run, shared, zero)
-        return progress, self.outcome.prepare(progress, evaluation, zero)
+        outcome: Outcome = self.outcome.prepare(progress, evaluation, zero)
+        stages = _with_axes(outcome, runs, len(self.stages.totals))
+        matrix = _with_axes(evaluation.scores, runs, len(self.stages.plan.full_stages))
+        return progress, _with_axes(evaluation, runs), History(stages, matrix)
 
     def result_outline(self, runs: int) -> Result:
-        """The shapes of the result of so many runs."""
-
-        def shaped(tree: Any, *axes: int) -> Any:
-            return jax.tree.map(lambda x: jax.ShapeDtypeStruct(axes + x.shape[1:], x.dtype), tree)
-
-        first = shaped(self.evaluate.prepare(self.state, self.run, self.shared, np.int32(0)), runs)
-        rows = jax.eval_shape(jax.vmap(self.stages.no_rows), first)
-        outcomes = shaped(self.outline()[1], runs, len(self.stages.totals))
-        return self.gather.eval_shape(first, outcomes, rows).replace(state=shaped(self.state, runs))
+        """Gives the shapes of the result of so many runs."""
+        _, first, history = self.outline(runs)
+        sizes = self.stages.scored_sizes[[0] * runs]
+        return self.result.eval_shape(first, history, sizes).replace(
+            state=_with_axes(self.state, runs)
+        )
 
     def prepare(self, stage: int) -> None:
         """Starts compiling what training from this stage on needs, the slowest first."""
-        if not self.lanes.ahead:
+        if not self.executor.precompiles:
             return
         run, shared, zero = self.run, self.shared, np.int32(0)
         progress = self.begin.prepare(self.state, run, shared, zero)
         order = self.shuffle.prepare(run, shared, zero, zero)
-        if shared.stream.train._source.host is None:
+        if self.stream.train._source.host is None:
             for size in dict.fromkeys(self.stages.batch_sizes[stage:]):
                 self.advance[size].prepare(progress, run, order, None, shared, zero, zero, zero)
         self.end.prepare(progress, run, shared, zero)
@@ -154,23 +168,23 @@ class Programs:
     # What follows is traced.
 
     def _evaluate(self, state: Any, run: Run, shared: Shared, stage: Any) -> Evaluation:
-        return self._of(run.settings).evaluate(state, shared.of(run.seed), stage)
+        return self._of(run.settings).evaluate(state, shared.of(run), stage)
 
     def _begin(self, state: Any, run: Run, shared: Shared, stage: Any) -> Progress:
-        return self._of(run.settings).begin(state, run.key, shared.of(run.seed), stage)
+        return self._of(run.settings).begin(state, run.key, shared.of(run), stage)
 
     def _end(self, progress: Progress, run: Run, shared: Shared, stage: Any) -> Any:
-        return self._of(run.settings).end(progress, run.key, shared.of(run.seed), stage)
+        return self._of(run.settings).end(progress, run.key, shared.of(run), stage)
 
     def _shuffle(self, run: Run, shared: Shared, stage: Any, n: Any) -> Any:
-        """The order of the epoch in which step `n` falls."""
-        stream, batches = shared.of(run.seed).stream, self.stages.batches
+        """Gives the order of the epoch in which step `n` falls."""
+        stream, batches = shared.of(run).stream, self.stages.batches
         return batches.order(run.key, stream, stage, n // batches.length(stream, stage)[0])
 
     def _stepper(
         self, size: int, run: Run, order: Any, window: Any, shared: Shared, stage: Any, start: Any
     ) -> Callable[[Any, Progress], Progress]:
-        step = self._of(run.settings).stepper(run.key, shared.of(run.seed), stage, size)
+        step = self._of(run.settings).stepper(run.key, shared.of(run), stage, size)
         return lambda n, now: step(now, order, n, None if window is None else window[n - start])
 
     def _steps(
@@ -195,7 +209,10 @@ class Programs:
             return step(start, progress)
         # A GPU asks the host at every turn of a loop whose length it does not know.
         blocks = 0
-        if self.lanes.vmapped and min(max(stages.per_epoch), max(stages.totals)) >= 2 * _BLOCK:
+        if (
+            self.executor.vectorizes
+            and min(max(stages.per_epoch), max(stages.totals)) >= 2 * _BLOCK
+        ):
             blocks = (stop - start) // _BLOCK
             progress = jax.lax.fori_loop(0, blocks, block, progress)
         return jax.lax.fori_loop(start + blocks * _BLOCK, stop, step, progress)
@@ -205,19 +222,19 @@ class Programs:
     ) -> jax.Array:
         """[seed, step, example]: the rows of the host's inputs that so many steps will read."""
 
-        def rows(seed: jax.Array, order: Any) -> jax.Array:
-            stream, batches = shared.of(seed).stream, self.stages.batches
+        def rows(run: Run, order: Any) -> jax.Array:
+            stream, batches = shared.of(run).stream, self.stages.batches
             numbers = start + jnp.arange(steps)
             places = jax.vmap(lambda n: batches.places(stream, stage, n, size))(numbers)
             return batches.source_rows(stream, stage, places, order)
 
-        return jax.vmap(rows)(runs.seed, orders)
+        return jax.vmap(rows)(runs, orders)
 
     def _whole_life(
-        self, init: Callable[..., Any], given: Given, arrays: Any, shared: Shared
+        self, init: Callable[..., Any], inputs: RunInputs, arrays: Any, shared: Shared
     ) -> tuple[Any, Progress]:
-        """A state between stages and a stage's progress, through all that they can depend on."""
-        state, run = init(arrays, given, shared.stream)
+        """Traces a state and a stage's progress through all that they can depend on."""
+        state, run = init(arrays, inputs, shared.streams.first)
 
         def one_stage(state: Any, stage: jax.Array) -> tuple[Any, Progress]:
             progress = self._begin(state, run, shared, stage)
@@ -227,3 +244,8 @@ class Programs:
             return self._end(progress, run, shared, stage), progress
 
         return jax.lax.scan(one_stage, state, jnp.arange(2, dtype=jnp.int32))
+
+
+def _with_axes(shapes: Any, *axes: int) -> Any:
+    """Puts `axes` in place of each leaf's leading one."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(axes + x.shape[1:], x.dtype), shapes)

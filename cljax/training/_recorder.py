@@ -6,19 +6,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax._arrays import blank, select
-from cljax._types import PyTree
+from cljax._arrays import nans_like, select
 from cljax.data import Stream
 from cljax.methods import Method
 from cljax.training._curves import Curves
-from cljax.training._evaluate import held_out, mean_over_tasks, task_means
-from cljax.training._monitor import Monitor, marks
+from cljax.training._evaluate import Scores, held_out, task_means
+from cljax.training._evaluation_plan import EvaluationPlan
+from cljax.training._monitor import Monitor
 from cljax.training._result import Failure
-from cljax.training._scope import Scope
+from cljax.typing import PyTree
 
 
 class Reading(NamedTuple):
-    by_task: dict[str, jax.Array]
+    by_task: Scores
     record: PyTree
 
 
@@ -31,42 +31,31 @@ class Recorder:
     """
 
     def __init__(
-        self,
-        monitor: Monitor,
-        method: Method,
-        stream: Stream,
-        on: str,
-        totals: list[int],
-        boundaries: bool,
-        scope: Scope | None,
+        self, monitor: Monitor, method: Method, plan: EvaluationPlan, on: str, totals: list[int]
     ) -> None:
-        self.monitor, self.method, self.on, self.scope = monitor, method, on, scope
+        self.monitor, self.method, self.plan, self.on = monitor, method, plan, on
         self.starts = np.cumsum([0, *totals])
-        self.marks = marks(monitor, totals, boundaries)
-        self.rows = max(map(len, self.marks)) + 1
-        self.first_stages = np.full(stream.num_tasks, 0 if monitor.future else len(totals))
-        for stage, tasks in enumerate(stream.schedule):
-            np.minimum.at(self.first_stages, list(tasks), stage)
+        self.rows = max(map(len, plan.readings)) + 1
         self._read = jax.jit(self._reading)
 
     def read(self, state: Any, stream: Stream, stage: Any) -> Reading:
-        """At the stage's end."""
-        every = jnp.arange(stream.num_tasks, dtype=jnp.int32)
-        return self._read(state, stream, self.scope.tasks_of(stage) if self.scope else every)
+        """Takes the reading of a stage's end."""
+        return self._read(state, stream, self.plan.curve_tasks(stage, at_end=True))
 
     def empty(self, state: Any, stream: Stream) -> Reading:
         shapes = jax.eval_shape(self.read, state, stream, 0)
-        return blank(shapes, (self.rows,))
+        return nans_like(shapes, (self.rows,))
 
     def note(self, log: Reading, state: Any, stream: Stream, stage: Any, taken: Any) -> Reading:
-        """`log` with this state's reading, if one is due after `taken` steps of the stage."""
+        """Adds this state's reading to `log`, if one is due after `taken` steps of the stage."""
         if self.rows == 1:
             return log
-        table = np.stack([np.append(m, [-1] * (self.rows - 1 - len(m))) for m in self.marks])
+        padded = (np.append(own, [-1] * (self.rows - 1 - len(own))) for own in self.plan.readings)
+        table = np.stack(list(padded))
         hit = jnp.asarray(table, jnp.int32)[stage] == taken
         reading = jax.lax.cond(
             hit.any(),
-            lambda: self._read(state, stream, self._within(stage)),
+            lambda: self._read(state, stream, self.plan.curve_tasks(stage, at_end=False)),
             lambda: jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), log),
         )
         row = jnp.where(hit.any(), hit.argmax(), self.rows - 1)
@@ -75,33 +64,26 @@ class Recorder:
     def close(self, log: Reading, last: Reading) -> Reading:
         return jax.tree.map(lambda x, new: x.at[-1].set(new), log, last)
 
-    def curves(self, first: Reading, logs: Reading, failure: Failure, trained: Any) -> Curves:
+    def curves(self, first: Reading, logs: Reading, failure: Failure) -> Curves:
         """Joins the stages' logs, and blanks what follows a failure."""
-        counts = [len(m) + 1 for m in self.marks]
+        counts = [len(m) + 1 for m in self.plan.readings]
         stages = np.repeat(np.arange(len(counts)), counts)
         rows = np.concatenate([[*range(count - 1), self.rows - 1] for count in counts])
-        ends = zip(self.marks, self.starts[:-1], self.starts[1:], strict=True)
+        ends = zip(self.plan.readings, self.starts[:-1], self.starts[1:], strict=True)
         steps = np.concatenate([[0], *([*(start + m), end] for m, start, end in ends)])
         joined = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[stages, rows]]), first, logs)
         sound = (failure.stage < 0) | (
             steps <= jnp.asarray(self.starts)[failure.stage] + failure.step
         )
-        by_task, record = select(sound, joined, blank(joined))
+        by_task, record = select(sound, joined, nans_like(joined))
         accuracy = by_task.pop("accuracy")
         static = tuple(steps.tolist()), (0, *stages.tolist())
-        return Curves(accuracy, by_task, record, *static, () if self.scope else trained)
-
-    def _within(self, stage: Any) -> jax.Array:
-        """The tasks to read before the stage's end."""
-        if self.scope:
-            return self.scope.tasks_of(stage)
-        every = jnp.arange(len(self.first_stages), dtype=jnp.int32)
-        return jnp.where(jnp.asarray(self.first_stages) <= stage, every, -1)
+        trained = () if self.plan.is_limited else self.plan.trained
+        return Curves(accuracy, by_task, record, *static, trained)
 
     def _reading(self, state: Any, stream: Stream, wanted: jax.Array) -> Reading:
         monitor, tasks = self.monitor, held_out(stream, self.on)
         tasks = tasks if monitor.examples is None else tasks.subset(monitor.examples)
         by_task = task_means(self.method, state, stream, tasks, monitor.metrics, wanted)
-        by_task = mean_over_tasks(by_task, wanted) if self.scope else by_task
         record = monitor.record and jax.tree.map(jnp.asarray, monitor.record(state))
-        return Reading(by_task, record)
+        return Reading(self.plan.curve_columns(by_task, wanted), record)

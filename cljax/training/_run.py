@@ -5,33 +5,31 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from cljax import _checks
 from cljax._errors import InputError
 from cljax.data import Stream
+from cljax.data._stack import StreamStack
 from cljax.methods import Method
-from cljax.methods._core.frozen import split_frozen
 from cljax.training import _messages
 from cljax.training._checkpoint.checkpointer import checkpointing
 from cljax.training._checkpoint.fingerprint import digest
 from cljax.training._checkpoint.identity import claimed, describe
 from cljax.training._checkpoint.store import Checkpoints
 from cljax.training._doubts import warn_of_stream
+from cljax.training._frozen import split_frozen
 from cljax.training._monitor import Monitor
-from cljax.training._parallel.hosts import warn_if_sigterm_is_swallowed
-from cljax.training._parallel.lanes import Lanes
+from cljax.training._options import Diagnose, Options
+from cljax.training._parallel.executor import choose_executor
+from cljax.training._parallel.hosts import Hosts, warn_if_sigterm_is_swallowed
 from cljax.training._parallel.placement import Placement
 from cljax.training._parallel.shard import Devices
-from cljax.training._programs import Given, Programs
+from cljax.training._programs import Programs, RunInputs
 from cljax.training._result import Result
 from cljax.training._runner import Runner
-from cljax.training._seed_streams import split_streams
-from cljax.training._stage import Diagnose, Stages
-
-_MOST_SEEDS = 10**6
+from cljax.training._seeds import seed_list, state_by_seed, streams_by_seed
+from cljax.training._stage import Stages
 
 
 def run(
@@ -88,80 +86,57 @@ def run(
     Raises:
       DivergenceError: If a loss stops being finite.
     """
-    seeds = seed_list(seeds)
-    stream, own_streams = split_streams(stream, seeds)
+    options, seeds = Options.among(locals()), seed_list(seeds)
+    streams, members = streams_by_seed(stream, seeds)
     placement = Placement(devices, spread, len(seeds))
     warn_if_sigterm_is_swallowed()
-    options: Any = epochs, steps, batch_size, evaluate_on, monitor
-    options += boundaries, shuffle, eval_online, eval_tasks, eval_stages, diagnose
-    stages = Stages(placement.method(method), stream, *options)
-    state, given_frozen = split_frozen(placement.fetch(state))
-    state = None if state is None else by_seed(state, method, stream, len(seeds))
-    warn_of_stream(stream, evaluate_on)
+    stages, hosts = Stages(placement.method(method), streams.first, options), placement.hosts
+    state, given_frozen = split_frozen(hosts.fetch(state))
+    state = state_by_seed(state, method, streams.first, len(seeds))
+    warn_of_stream(streams.first, evaluate_on)
+    inputs = RunInputs(np.array(seeds, np.uint32), members, {}, state)
     with contextlib.ExitStack() as stack:
-        given = Given(np.array(seeds, np.uint32), {}, state)
-        lanes = stack.enter_context(Lanes(placement, memory))
-        programs = Programs(stages, stream, given, lanes, scan, by_seed=own_streams)
+        executor = stack.enter_context(choose_executor(placement, memory))
+        programs = Programs(stages, streams, inputs, executor, scan)
         frozen = programs.shared.frozen
-        if given_frozen is not None and digest(given_frozen) != digest(placement.fetch(frozen)):
+        if given_frozen is not None and digest(given_frozen) != digest(hosts.fetch(frozen)):
             raise InputError(
                 "The state's frozen weights are not the model's. Give them to the model."
             )
         if checkpoints is None:
-            runner = Runner(programs, given)
+            runner = Runner(programs, inputs)
         else:
-            if not isinstance(checkpoints, Checkpoints):
-                checkpoints = Checkpoints(checkpoints)
-            about = describe(
-                checkpoints,
-                method,
-                stages,
-                stream,
-                seeds,
-                state,
-                placement.fetch(frozen),
-                own_streams,
-            )
-            upgraded = stack.enter_context(claimed(checkpoints, about, stream, placement))
-            checkpointer = stack.enter_context(
-                checkpointing(checkpoints, placement, len(stages.totals))
-            )
-            with placement.failing_together():
-                position = checkpointer.store.position()
-            runner = Runner(programs, given, position)
-            runner.resume(checkpointer, upgraded)
+            runner = _resumed(checkpoints, method, streams, inputs, programs, stack)
         logger = None
         if log is not None:
-            write = (lambda *_: None) if placement.is_worker else log
-            logger = _messages.Logger(write, stages)
-        bar = progress_bar(progress, placement, sum(stages.totals), runner.steps_taken)
+            logger = _messages.Logger(log if hosts.is_leader else lambda *_: None, stages)
+        bar = progress_bar(progress, hosts, sum(stages.totals), runner.steps_taken)
         return runner.finish(stack.enter_context(bar), logger, on_stage)
 
 
-def progress_bar(progress: bool | str, placement: Placement, total: int, done: int = 0) -> tqdm:
-    label, quiet = progress if isinstance(progress, str) else None, placement.is_worker
-    return tqdm(total=total, initial=done, desc=label, unit="step", disable=quiet or not progress)
+def _resumed(
+    checkpoints: Checkpoints | str | os.PathLike[str],
+    method: Method,
+    streams: StreamStack,
+    inputs: RunInputs,
+    programs: Programs,
+    stack: contextlib.ExitStack,
+) -> Runner:
+    """Claims the folder for as long as `stack` lasts, and goes on from its checkpoint, if any."""
+    if not isinstance(checkpoints, Checkpoints):
+        checkpoints = Checkpoints(checkpoints)
+    stages, hosts = programs.stages, programs.executor.placement.hosts
+    frozen = hosts.fetch(programs.shared.frozen)
+    about = describe(checkpoints, method, stages, streams, inputs, frozen)
+    upgraded = stack.enter_context(claimed(checkpoints, about, streams.first, hosts))
+    checkpointer = stack.enter_context(checkpointing(checkpoints, hosts, len(stages.totals)))
+    with hosts.failing_together():
+        position = checkpointer.store.position()
+    runner = Runner(programs, inputs, position)
+    runner.resume(checkpointer, upgraded)
+    return runner
 
 
-def by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any:
-    one, _ = split_frozen(jax.eval_shape(method.init, jax.random.key(0), stream.spec))
-    pairs = zip(jax.tree.leaves(state), jax.tree.leaves(one), strict=False)
-    if all(np.shape(x) == like.shape for x, like in pairs):
-        return jax.tree.map(lambda x: np.broadcast_to(x, (seeds, *np.shape(x))), state)
-    if any(np.shape(x)[:1] != (seeds,) for x in jax.tree.leaves(state)):
-        raise InputError(
-            f"state must be made for this stream's spec, with or without an axis of {seeds} seeds."
-        )
-    return state
-
-
-def seed_list(seeds: int | Sequence[int]) -> list[int]:
-    if not isinstance(seeds, Sequence | np.ndarray) or isinstance(seeds, str):
-        _checks.seed("seeds", seeds, least=1, most=_MOST_SEEDS)
-        return list(range(int(seeds)))
-    for seed in seeds:
-        _checks.seed("A seed", seed)
-        _checks.number("A seed", seed, most=2**31 - 1)
-    if not len(seeds) or len(set(seeds)) < len(seeds):
-        raise InputError(f"seeds must list different numbers, got {seeds!r}.")
-    return [int(seed) for seed in seeds]
+def progress_bar(progress: bool | str, hosts: Hosts, total: int, done: int = 0) -> tqdm:
+    label, shown = progress if isinstance(progress, str) else None, progress and hosts.is_leader
+    return tqdm(total=total, initial=done, desc=label, unit="step", disable=not shown)

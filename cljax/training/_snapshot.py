@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from cljax._arrays import length
-from cljax._types import Params, PyTree
 from cljax.methods import State
-from cljax.methods._core.frozen import split_frozen
 from cljax.models._adapters import as_model
 from cljax.models._frozen import trained_part
+from cljax.typing import Params, PyTree
 
 
 class Snapshot(NamedTuple):
@@ -38,7 +37,7 @@ def snapshot(
     model = as_model(model)
 
     def record(state: State) -> Snapshot:
-        network = trained_part(model, split_frozen(state)[1])
+        network = trained_part(model, state.frozen)
         tasks = jnp.broadcast_to(jnp.asarray(task), (length(inputs),))
         with jax.default_matmul_precision("highest"):  # one step moves the outputs very little
             output, _ = network.apply(state.params, state.model_state, inputs, tasks, None)

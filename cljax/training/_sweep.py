@@ -14,23 +14,21 @@ import numpy as np
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.methods import Method
-from cljax.methods._core.frozen import join_frozen, split_frozen
 from cljax.training._doubts import warn_of_stream
-from cljax.training._memory import COPIES, size_of
-from cljax.training._parallel.lanes import Lanes, cores
+from cljax.training._frozen import join_frozen, split_frozen
+from cljax.training._memory import size_of
+from cljax.training._options import Options
+from cljax.training._parallel.executor import choose_executor
 from cljax.training._parallel.placement import Placement
 from cljax.training._parallel.shard import Devices
-from cljax.training._programs import Given, Programs
+from cljax.training._programs import Programs, RunInputs
 from cljax.training._result import Result
-from cljax.training._run import by_seed, progress_bar, seed_list
+from cljax.training._run import progress_bar
 from cljax.training._runner import Runner
-from cljax.training._seed_streams import split_streams
+from cljax.training._seeds import seed_list, state_by_seed, streams_by_seed
 from cljax.training._stage import Stages
 
 Grid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
-
-# Under `vmap` on one device. More would gain little, and would put off the first trial's end.
-_MOST_RUNS, _MOST_STATES = 64, 2**30
 
 
 class Trial(NamedTuple):
@@ -92,12 +90,13 @@ def sweep(
                 raise InputError(f"sweep traces numbers only, got {name}={value!r}.")
         make(**point)  # a traced value cannot be checked
 
-    stream, own_streams = split_streams(stream, seeds)
-    warn_of_stream(stream, evaluate_on)
+    streams, members = streams_by_seed(stream, seeds)
+    warn_of_stream(first := streams.first, evaluate_on)
     state, frozen = split_frozen(options.pop("state", None))
+    loop = Options(evaluate_on=evaluate_on, **options)
 
     def stages_for(settings: dict[str, Any]) -> Stages:
-        return Stages(make(**settings), stream, evaluate_on=evaluate_on, **options)
+        return Stages(make(**settings), first, loop)
 
     def scored(result: Result, frozen: Any) -> jax.Array:
         score = objective(dataclasses.replace(result, state=join_frozen(result.state, frozen)))
@@ -109,24 +108,24 @@ def sweep(
     # JAX would wrap a whole number that int32 cannot hold.
     columns = {k: x * 1.0 if abs(x).max() >= 2**31 else x for k, x in columns.items()}
     columns = {k: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for k, x in columns.items()}
-    every = Given(np.tile(np.array(seeds, np.uint32), len(points)), columns, None)
+    by_run = (np.tile(x, len(points)) for x in (np.array(seeds, np.uint32), members))
+    every = RunInputs._make((*by_run, columns, None))
     placement, stages, trials = Placement(devices), stages_for(points[0]), []
-    with Lanes(placement, memory) as lanes:
-        one = jax.eval_shape(lambda s: stages.init(jax.random.key(0), s)[0], stream)
-        chunks = _chunks(every, size_of(one), lanes)
-        if state is not None:
-            state = by_seed(placement.fetch(state), stages.method, stream, len(chunks[0].seed))
-            chunks = [chunk._replace(state=state) for chunk in chunks]
-        programs = Programs(stages, stream, chunks[0], lanes, True, stages_for, frozen, own_streams)
+    with choose_executor(placement, memory) as executor:
+        one = jax.eval_shape(lambda s: stages.init(jax.random.key(0), s)[0], first)
+        rows = executor.rounds(len(every.seed), size_of(one))
+        state = state_by_seed(placement.hosts.fetch(state), stages.method, first, len(rows[0]))
+        rounds = [jax.tree.map(operator.itemgetter(i), every)._replace(state=state) for i in rows]
+        programs = Programs(stages, streams, rounds[0], executor, True, stages_for, frozen)
         programs.prepare(0)
         frozen, score = frozen and programs.shared.frozen, jax.jit(jax.vmap(scored, (0, None)))
-        score.eval_shape(programs.result_outline(len(chunks[0].seed)), frozen)
-        with progress_bar(progress, placement, len(chunks) * sum(stages.totals)) as bar:
+        score.eval_shape(programs.result_outline(len(rows[0])), frozen)
+        with progress_bar(progress, placement.hosts, len(rounds) * sum(stages.totals)) as bar:
 
             def finished() -> Iterator[tuple[np.ndarray, Result]]:
-                for chunk in chunks:
-                    result = Runner(programs, chunk, strict=False).finish(bar)
-                    scores = placement.fetch(score(result, frozen))
+                for inputs in rounds:
+                    result = Runner(programs, inputs, strict=False).finish(bar)
+                    scores = placement.hosts.fetch(score(result, frozen))
                     result = jax.device_get(dataclasses.replace(result, state=None))
                     for i, own in enumerate(scores):
                         yield own, jax.tree.map(operator.itemgetter(i), result)
@@ -140,19 +139,6 @@ def sweep(
                 if on_trial is not None:
                     on_trial(trials[-1])
     return sorted(trials, key=lambda trial: rank(trial.score))
-
-
-def _chunks(runs: Given, state_size: int, lanes: Lanes) -> list[Given]:
-    """The runs that train together. Under `vmap`, the last chunk is padded with repeats."""
-    total, devices = len(runs.seed), lanes.placement.groups
-    most = min(_MOST_RUNS, _MOST_STATES // max(1, state_size)) if lanes.vmapped else 1
-    most = cores() if lanes.apart else most
-    most = max(1, min(most, lanes.memory // (2 * COPIES * max(1, state_size))))
-    count = -(-total // (most * devices))
-    size = most if lanes.apart else -(-total // (count * devices)) * devices
-    rows = np.arange(total) if lanes.apart else np.minimum(np.arange(count * size), total - 1)
-    parts = (rows[start : start + size] for start in range(0, total, size))
-    return [jax.tree.map(operator.itemgetter(part), runs) for part in parts]
 
 
 def rank(score: float | None) -> float:

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
+from cljax import checks
 from cljax._constants import hoist_constants
 from cljax.data import Stream
 from cljax.methods import Method
-from cljax.methods._core.frozen import join_frozen, split_frozen
 from cljax.training._evaluate import held_out
+from cljax.training._frozen import join_frozen, split_frozen
 from cljax.training._monitor import Monitor
+from cljax.training._options import Diagnose, Options
+from cljax.training._outcomes import History, Outcome
 from cljax.training._result import Result
-from cljax.training._stage import Diagnose, Outcome, Progress, Shared, Stages
+from cljax.training._stage import Constants, Progress, Stages
 
 _SHORT = 32  # turns of a loop that is not worth nesting
 
@@ -71,53 +73,52 @@ def train(
       diagnose: `diagnose(state, task)` gives a dict of arrays for the result's `info`, before each
         stage. See `plasticity`.
     """
-    _checks.count("horizon", 1 if horizon is None else horizon)
-    later = boundaries, shuffle, eval_online, eval_tasks, eval_stages, diagnose
-    stages = Stages(method, stream, epochs, steps, batch_size, evaluate_on, monitor, *later)
+    stages = Stages(method, stream, Options.among(locals()))
+    checks.count("horizon", horizon, optional=True)
     given_frozen = split_frozen(state)[1]
     state, frozen = stages.init(key, stream, state)
-    shared = Shared(stream, frozen)
-    first, outcomes = stages.evaluate(state, shared, -1), []
-    carry = state, stages.no_rows(first)
+    constants = Constants(stream, frozen)
+    first, outcomes = stages.evaluate(state, constants, -1), []
+    carry = state, stages.summary.empty_matrix(first)
     for _, alike in itertools.groupby(range(len(stream.train)), stages.batch_sizes.__getitem__):
-        carry, outcome = _scan_stages(stages, shared, key, carry, list(alike), horizon)
+        carry, outcome = _scan_stages(stages, constants, key, carry, list(alike), horizon)
         outcomes.append(outcome)
-    state, rows = carry
-    joined = jax.tree.map(lambda *x: jnp.concatenate(x), *outcomes)
-    result: Any = stages.result(join_frozen(state, given_frozen), first, joined, rows)
-    return result.replace(sizes=held_out(stream, evaluate_on)._own(stages.scored_sizes))
+    state, matrix = carry
+    history = History(jax.tree.map(lambda *x: jnp.concatenate(x), *outcomes), matrix)
+    sizes = held_out(stream, evaluate_on)._own(stages.scored_sizes)
+    return stages.summary.result(join_frozen(state, given_frozen), first, history, sizes)
 
 
 def _scan_stages(
     stages: Stages,
-    shared: Shared,
+    constants: Constants,
     key: jax.Array,
     carry: tuple[Any, Any],
     numbers: list[int],
     horizon: int | None,
 ) -> tuple[Any, Outcome]:
-    """Stages that share a batch size share one compiled loop. It carries a state and its rows."""
-    stream, batch_size = shared.stream, stages.batch_sizes[numbers[0]]
+    """Stages that share a batch size share one compiled loop. It carries a state and scores."""
+    stream, batch_size = constants.stream, stages.batch_sizes[numbers[0]]
     truncated = horizon is not None and horizon < max(stages.totals[i] for i in numbers)
 
     def one_stage(carry: tuple[Any, Any], turn: jax.Array) -> tuple[Any, Outcome]:
-        (state, rows), stage = carry, numbers[0] + turn
+        (state, matrix), stage = carry, numbers[0] + turn
         per_epoch, total = stages.batches.length(stream, stage)
         if stages.recorder:  # a stack's shorter members are read to the end, standing still
             total = jnp.array(stages.totals, jnp.int32)[stage]
         order = functools.partial(stages.batches.order, key, stream, stage)
-        loop = _Loop(stages.stepper(key, shared, stage, batch_size), order, per_epoch, total)
-        progress = stages.begin(state, key, shared, stage)
+        loop = _Loop(stages.stepper(key, constants, stage, batch_size), order, per_epoch, total)
+        progress = stages.begin(state, key, constants, stage)
         if horizon is not None and truncated:
             progress = _truncated_steps(loop, progress, horizon)
         else:
             progress = _all_steps(loop, progress, _lengths(stages, numbers))
-        state = stages.end(progress, key, shared, stage)
-        last = stages.evaluate(state, shared, stage)
-        if stages.scope:
-            row = stages.scope.row_of(stage)
-            rows = rows.at[row].set(last.row, mode="drop", wrap_negative_indices=False)
-        return (state, rows), stages.outcome(progress, last, stage)
+        state = stages.end(progress, key, constants, stage)
+        last = stages.evaluate(state, constants, stage)
+        rows = {name: x.at[stages.plan.row_of(stage)] for name, x in matrix.items()}
+        if_due: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
+        matrix = {name: row.set(last.scores[name], **if_due) for name, row in rows.items()}
+        return (state, matrix), stages.outcome(progress, last, stage)
 
     return _scan(one_stage, carry, len(numbers))
 
@@ -132,7 +133,7 @@ class _Loop(NamedTuple):
 
 
 def _lengths(stages: Stages, numbers: list[int]) -> list[tuple[int, int]]:
-    """Every pair of `per_epoch` and `total` that a loop over these stages may meet."""
+    """Lists every pair of `per_epoch` and `total` that a loop over these stages may meet."""
     totals = [stages.totals] * len(stages.batches.totals)
     members = zip(
         stages.batches.per_epoch,
@@ -163,7 +164,7 @@ def _all_steps(loop: _Loop, progress: Progress, lengths: list[tuple[int, int]]) 
 
 
 def _truncated_steps(loop: _Loop, progress: Progress, horizon: int) -> Progress:
-    """The same steps. A derivative passes over all but the last few as over a constant shift."""
+    """Takes all steps. A derivative passes over all but the last few as over a constant shift."""
     cut = jnp.maximum(loop.total - horizon, 0)
 
     def early(progress: Progress) -> Progress:
@@ -207,7 +208,7 @@ def _scan(body: Any, carry: Any, length: int) -> tuple[Any, Any]:
 
 
 def _nested(body: Any, carry: Any, length: int) -> Any:
-    """As two loops, so that a gradient keeps about 2 √length states, for one more forward pass."""
+    """Nests two loops, so that a gradient keeps 2 √length states, for one more forward pass."""
     if length <= _SHORT:
         return _scan(body, carry, length)[0]
     root = math.isqrt(length)

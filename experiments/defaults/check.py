@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from cljax.recipes._defaults import tuned_values
+from cljax.recipes._benchmarks.benchmark import tuned_values
 from cljax.recipes._stream import Streams
 from experiments.common.records import Output, Records, mean_and_deviation, print_table
 from experiments.defaults.targets import Target, chosen_targets

@@ -9,7 +9,6 @@ import numpy as np
 import optax
 
 from cljax import data, methods, models, recipes, training
-from cljax.methods._core.frozen import split_frozen
 from cljax.models._frozen import trained_part
 from cljax.models._pretrained_vit import DINOV2
 from experiments.common.records import Output
@@ -40,7 +39,7 @@ def adapted_features(images: data.Dataset, image_size: int, steps: int) -> tuple
         )
 
     def extract(x: np.ndarray) -> np.ndarray:
-        frozen, pieces = split_frozen(state)[1], np.split(x, len(x) // 20)
+        frozen, pieces = state.frozen, np.split(x, len(x) // 20)
         return np.concatenate([forward(state.params, frozen, piece) for piece in pieces])
 
     x_train, x_test = extract(images.x_train), extract(images.x_test)

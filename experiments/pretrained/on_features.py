@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from cljax import data, recipes, training
-from cljax.recipes._stream import scheduled
+from cljax.recipes._benchmarks.schedule import scheduled
 from experiments.common.records import Output, Records
 from experiments.common.runs import SEARCH_SEED, Settings, runner
 from experiments.common.search import tune_then_test, walk

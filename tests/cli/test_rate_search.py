@@ -14,7 +14,7 @@ from cljax.recipes._rate_search import (
     is_cheap,
     lacks_a_tuned_rate,
     search_rate,
-    searched_part,
+    search_setup,
     steadiest,
 )
 from cljax.recipes._stream import Streams
@@ -110,7 +110,7 @@ def test_the_search_reads_neither_the_test_set_nor_a_later_task():
     ],
 )
 def test_the_search_trains_the_first_two_tasks_of_any_schedule(method, settings, schedule):
-    config, stream = searched_part(recipes.configure(method, **settings), Streams(None))
+    config, stream = search_setup(recipes.configure(method, **settings), Streams(None))
     assert stream.schedule == schedule and config["evaluate_on"] == "validation"
     assert config["batch_size"] in (32, [8, 9]) and config["eval_every"] is None
 

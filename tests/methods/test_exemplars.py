@@ -6,11 +6,11 @@ import numpy as np
 import optax
 import pytest
 import scipy
+from cljax.methods._replay.exemplars import herd
 from helpers import KEY, blobs, close, compiled
 
 from cljax import data, methods, models
 from cljax.methods._replay.bic import Correction, fit_line
-from cljax.methods._replay.exemplars import herd
 from cljax.methods.parts._features import Examples
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -15,7 +15,7 @@ import pytest
 from helpers import KEY, blobs, close, constant_logits
 
 from cljax import data, methods, models, training
-from cljax._batching import in_any_lane
+from cljax._batching import any_under_vmap
 from cljax.testing._subject import BATCH, Subject, play
 from cljax.training import _sweep
 from cljax.training._cost.flops import count_flops
@@ -117,7 +117,7 @@ def test_a_users_branch_on_the_task_is_not_batched():
 
 
 def test_a_flag_of_any_lane_is_not_batched_however_many_vmaps_there_are():
-    both = jax.vmap(jax.vmap(in_any_lane, out_axes=None), out_axes=None)
+    both = jax.vmap(jax.vmap(any_under_vmap, out_axes=None), out_axes=None)
     assert both(jnp.arange(6).reshape(2, 3) == 4) and not both(jnp.zeros((2, 3), bool))
 
 

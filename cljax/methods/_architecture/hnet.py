@@ -2,28 +2,32 @@
 arXiv:2306.10724).
 """
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._arrays import leading, select, take
-from cljax._batching import in_any_lane
-from cljax._errors import InputError
-from cljax._types import Params, PyTree, Scalar
+from cljax import InputError, checks
 from cljax.data import Spec, Task
-from cljax.methods._architecture import generator
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts._backbone import (
+from cljax.methods import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import (
     BACKBONE,
+    any_under_vmap,
+    expand_like,
     layers_of,
     require_own_params,
     require_task_il,
+    select,
+    take,
+    tasks_in,
 )
-from cljax.methods.parts._counts import tasks_in
 from cljax.models import Model, Output
+from cljax.typing import Params, PyTree, Scalar
+
+_HIDDEN = (50, 32)
+_FILTER = 32
 
 
 class HnetState(NamedTuple):
@@ -55,11 +59,11 @@ def hnet(
       embedding_size: Of a task's embedding.
       embedding_init: "random", N(0, 1), or a copy of the "previous" task's.
     """
-    _checks.number("beta", beta)
-    _checks.number("lookahead", lookahead)
-    _checks.count("frozen_layers", frozen_layers, least=0)
-    _checks.count("embedding_size", embedding_size)
-    _checks.choice("embedding_init", embedding_init, ("random", "previous"))
+    checks.number("beta", beta)
+    checks.number("lookahead", lookahead)
+    checks.count("frozen_layers", frozen_layers, least=0)
+    checks.count("embedding_size", embedding_size)
+    checks.choice("embedding_init", embedding_init, ("random", "previous"))
 
     def init(spec: Spec, context: Context) -> HnetState:
         require_own_params("hnet", context, "embeddings", "vectors")
@@ -77,12 +81,12 @@ def hnet(
     def gradients(state: HnetState, gradient: Params, step: Step) -> Params:
         old = state.finished & ~state.current
 
-        def drift(ahead: Params) -> jax.Array:
-            values = generator.drift(ahead, state.old, step.params["embeddings"])
+        def mean_drift(ahead: Params) -> jax.Array:
+            values = drift(ahead, state.old, step.params["embeddings"])
             return jnp.sum(values, where=old) / jnp.maximum(old.sum(), 1)
 
         now, own = step.params["hypernetwork"], step.gradient["hypernetwork"]
-        pull = jax.grad(drift)(optax.tree.add_scale(now, -lookahead, own))
+        pull = jax.grad(mean_drift)(optax.tree.add_scale(now, -lookahead, own))
         return {
             **gradient,
             "hypernetwork": optax.tree.add_scale(gradient["hypernetwork"], beta, pull),
@@ -92,14 +96,14 @@ def hnet(
         def mask(path: tuple[Any, ...], x: jax.Array) -> Any:
             name = getattr(path[0], "key", None)
             if name in ("vectors", "embeddings"):
-                return leading(state.current, x)
+                return expand_like(state.current, x)
             return ~state.finished.any() if name == BACKBONE else True
 
         return jax.tree.map_with_path(mask, tree)
 
-    def end_task(state: HnetState, task: Task, context: Context) -> tuple[HnetState, Params]:
+    def end_task(state: HnetState, task: Task, context: Context) -> HnetState:
         old, finished = context.params["hypernetwork"], state.finished | state.current
-        return HnetState(old, finished, state.current, context.task), context.params
+        return HnetState(old, finished, state.current, context.task)
 
     return Mechanism(
         "hnet",
@@ -114,7 +118,7 @@ def hnet(
 
 def weights_of(params: Params, task: Any) -> Params:
     """The model's own parameters for one task."""
-    kernels = generator.generate(params["hypernetwork"], params["embeddings"][task])
+    kernels = generate(params["hypernetwork"], params["embeddings"][task])
     made = jax.tree.map(
         lambda kernel, vector: vector if kernel is None else kernel,
         kernels,
@@ -143,7 +147,7 @@ def _network(model: Model, frozen_layers: int, embedding_size: int) -> Model:
 
         return {
             BACKBONE: stored,
-            "hypernetwork": generator.init(for_generator, kernels, embedding_size, dtype),
+            "hypernetwork": init_hypernetwork(for_generator, kernels, embedding_size, dtype),
             "embeddings": jax.random.normal(embeddings, (spec.num_tasks, embedding_size), dtype),
             "vectors": jax.tree.map(lambda x: None if x.ndim > 1 else each(x), made),
         }, jax.tree.map(each, state)
@@ -164,7 +168,7 @@ def _network(model: Model, frozen_layers: int, embedding_size: int) -> Model:
             own = select(present, own, own)  # typed as the new state is under `shard_map`
             # Within the `cond` too, or an absent task would fill a pass's residuals with zeros.
             passes = jax.checkpoint(run, prevent_cse=False), lambda t, *same: same
-            return jax.lax.cond(in_any_lane(present), *passes, t, before, own)
+            return jax.lax.cond(any_under_vmap(present), *passes, t, before, own)
 
         # The compiler drops this call. Without the checkpoint, absent tasks would keep residuals.
         zeros = jax.tree.map(jnp.zeros_like, run(task[0], None, take(state, 0))[0])
@@ -172,6 +176,82 @@ def _network(model: Model, frozen_layers: int, embedding_size: int) -> Model:
         return jax.lax.scan(jax.checkpoint(turn, prevent_cse=False), zeros, (tasks, state))
 
     return Model(init, apply)
+
+
+class Head(NamedTuple):
+    """Each map has its bias as its last row."""
+
+    filters: jax.Array  # [code + 1, filter, vector]
+    shared: jax.Array  # [vector + 1, *the filter's shape]
+
+
+def init_hypernetwork(key: jax.Array, kernels: Params, embedding_size: int, dtype: Any) -> Params:
+    """Makes a hypernetwork whose first kernels have the scale of `kernels`.
+
+    An embedding becomes a code. For each kernel, a linear head turns the code into one vector a
+    filter, and a linear map that the kernel's filters share turns each vector into its filter.
+    """
+    keys = (jax.random.fold_in(key, i) for i in itertools.count())
+
+    def draw(*shape: int) -> jax.Array:
+        return jax.random.normal(next(keys), shape, dtype)
+
+    def head(kernel: jax.Array) -> Head:
+        # The two factors are equally large, so that one rate suits both.
+        scale = (jnp.mean(kernel**2) / _FILTER) ** 0.25
+        filters = scale * draw(_HIDDEN[-1] + 1, kernel.shape[-1], _FILTER) / 2**0.5
+        return Head(filters, scale * draw(_FILTER + 1, *kernel.shape[:-1]).at[-1].set(0))
+
+    widths = itertools.pairwise((embedding_size, *_HIDDEN))
+    trunk = [draw(fan + 1, out).at[-1].set(0) * (2 / fan) ** 0.5 for fan, out in widths]
+    return {"trunk": trunk, "heads": jax.tree.map(head, kernels)}
+
+
+def generate(params: Params, embedding: jax.Array) -> Params:
+    code = _code(params, embedding[None])
+
+    def kernel(head: Head) -> jax.Array:
+        return jnp.einsum("fv,v...->...f", _vectors(head, code)[0], head.shared)
+
+    return jax.tree.map(kernel, params["heads"], is_leaf=is_head)
+
+
+def drift(params: Params, old: Params, embeddings: jax.Array) -> jax.Array:
+    """‖generate(params, e) − generate(old, e)‖² for each embedding e, with no kernel made.
+
+    A kernel E A differs from E′A′ by [E − E′, E′] [A; A − A′], whose norm needs only small Gram
+    matrices. Each term is a product of two differences, so nothing large cancels.
+    """
+    codes = _code(params, embeddings), _code(old, embeddings)
+    total = jnp.zeros(len(embeddings), embeddings.dtype)
+    heads = (jax.tree.leaves(own["heads"], is_leaf=is_head) for own in (params, old))
+    for now, before in zip(*heads, strict=True):
+        e, e_old = _vectors(now, codes[0]), _vectors(before, codes[1])
+        left = jnp.concatenate([e - e_old, e_old], -1)
+        right = jnp.concatenate([now.shared, now.shared - before.shared]).reshape(
+            left.shape[-1], -1
+        )
+        gram = jnp.matmul(right, right.T, precision="highest")
+        total += jnp.sum(jnp.matmul(left, gram, precision="highest") * left, (1, 2))
+    return total
+
+
+def is_head(node: Any) -> bool:
+    return isinstance(node, Head)
+
+
+def _code(params: Params, x: jax.Array) -> jax.Array:
+    for layer in params["trunk"]:
+        x = jax.nn.relu(_with_one(x) @ layer)
+    return _with_one(x / x.shape[-1] ** 0.5)
+
+
+def _vectors(head: Head, code: jax.Array) -> jax.Array:
+    return _with_one(jnp.tensordot(code, head.filters, 1))
+
+
+def _with_one(x: jax.Array) -> jax.Array:
+    return jnp.concatenate([x, jnp.ones_like(x[..., :1])], -1)
 
 
 ENTRIES = [

@@ -1,5 +1,7 @@
 """Prototype-augmented hypernetworks (De La Fuente, Pilligua et al., 2025, arXiv:2505.07450)."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax
@@ -7,16 +9,22 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks, losses
-from cljax._arrays import leading, select
-from cljax._errors import InputError
-from cljax._types import Params, PyTree, Scalar
+from cljax import InputError, checks, losses
 from cljax.data import Batch, Spec, Task
-from cljax.methods._architecture.prototypes import by_task, members, network, slots_of
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import Teacher, select_exemplars
-from cljax.methods.parts._backbone import require_own_params
-from cljax.methods.parts._teacher import over_heads
+from cljax.methods import Classes, Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import (
+    BACKBONE,
+    Teacher,
+    draw_examples,
+    expand_like,
+    feature_shape,
+    require_own_params,
+    require_task_il,
+    select,
+    without_head,
+)
+from cljax.models import Model, Output
+from cljax.typing import Params, PyTree, Scalar
 
 
 class PAHState(NamedTuple):
@@ -69,19 +77,19 @@ def pah(
         cheaper, but needs a backbone that takes any size.
     """
     for name, value in (("strength", strength), ("alignment", alignment)):
-        _checks.number(name, value)
-    _checks.number("temperature", temperature, positive=True)
-    _checks.number("prototype_rate", prototype_rate)
-    _checks.count("prototype_size", prototype_size)
-    _checks.count("hypernetwork_width", hypernetwork_width)
-    _checks.count("hypernetwork_depth", hypernetwork_depth, least=0)
-    _checks.number("hypernetwork_gain", hypernetwork_gain)
-    _checks.count("task_classes", 1 if task_classes is None else task_classes)
-    _checks.choice("prototype_init", prototype_init, ("resize", "crop", "random"))
-    _checks.choice("divergence", divergence, ("forward", "reverse"))
-    _checks.choice("over_tasks", over_tasks, ("mean", "sum"))
-    _checks.flag("carry_gradient", carry_gradient)
-    _checks.flag("enlarge", enlarge)
+        checks.number(name, value)
+    checks.number("temperature", temperature, positive=True)
+    checks.number("prototype_rate", prototype_rate)
+    checks.count("prototype_size", prototype_size)
+    checks.count("hypernetwork_width", hypernetwork_width)
+    checks.count("hypernetwork_depth", hypernetwork_depth, least=0)
+    checks.number("hypernetwork_gain", hypernetwork_gain)
+    checks.count("task_classes", task_classes, optional=True)
+    checks.choice("prototype_init", prototype_init, ("resize", "crop", "random"))
+    checks.choice("divergence", divergence, ("forward", "reverse"))
+    checks.choice("over_tasks", over_tasks, ("mean", "sum"))
+    checks.flag("carry_gradient", carry_gradient)
+    checks.flag("enlarge", enlarge)
     optimizer = optax.adamw(prototype_rate, eps_root=1e-16, weight_decay=0.01)
     sizes = (
         prototype_size,
@@ -142,7 +150,7 @@ def pah(
             return step.mean(distil(step.output.logits, targets, active), batch.mask)
 
         values = jax.vmap(one)(teacher.classes.table)
-        return strength * over_heads(values, teacher.other_heads(step), over_tasks)
+        return strength * teacher.over_heads(values, step, over_tasks)
 
     def correct(state: PAHState, step: Step) -> tuple[PAHState, Params]:
         teacher, prototypes = state.teacher, step.params["prototypes"]
@@ -155,18 +163,19 @@ def pah(
             params = {**step.params, "prototypes": prototypes}
             logits = on_prototypes(step, shape, params, step.model_state)
             values = jnp.sum(distil(logits, targets, table[:, None]), 1, where=filled)
-            return alignment * over_heads(values / jnp.maximum(filled.sum(1), 1), old, over_tasks)
+            means = values / jnp.maximum(filled.sum(1), 1)
+            return alignment * teacher.over_heads(means, step, over_tasks)
 
         gradient, moving = jax.grad(misalignment)(prototypes), (table & old[:, None]).any(0)
         if carry_gradient:
             gradient, moving = gradient + step.whole_gradient["prototypes"], step.classes.seen
         update, opt_state = optimizer.update(gradient, state.opt_state, prototypes)
-        moved = prototypes + leading(moving & old.any() & (alignment > 0), update) * update
+        moved = prototypes + expand_like(moving & old.any() & (alignment > 0), update) * update
         state = state._replace(opt_state=select(old.any(), opt_state, state.opt_state))
         return state, {**step.params, "prototypes": moved}
 
-    def end_task(state: PAHState, task: Task, context: Context) -> tuple[PAHState, Params]:
-        return state._replace(teacher=Teacher.of(context)), context.params
+    def end_task(state: PAHState, task: Task, context: Context) -> PAHState:
+        return state._replace(teacher=Teacher.of(context))
 
     return Mechanism(
         "pah",
@@ -180,6 +189,74 @@ def pah(
     )
 
 
+def network(
+    model: Model,
+    classes: Classes,
+    size: int,
+    hidden: Sequence[int],
+    gain: Scalar,
+    task_classes: int | None,
+) -> Model:
+    """Puts a backbone under heads that a hypernetwork generates from one prototype a class."""
+    num_tasks, num_classes = classes.table.shape
+    slots = task_classes or -(-num_classes // num_tasks)
+    backbone = without_head(model)
+
+    def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
+        require_task_il("pah", spec)
+        for_backbone, noise, *keys = jax.random.split(key, len(hidden) + 3)
+        params, state = backbone.init(for_backbone, spec)
+        z = feature_shape(backbone, params, state, spec)
+        shape = (num_classes, *_shape(spec.inputs, size))
+        prototypes = 0.5 + 0.1 * jax.random.normal(noise, shape, z.dtype)
+        widths = itertools.pairwise([slots * prototypes[0].size, *hidden, slots * z.size])
+        he = jax.nn.initializers.variance_scaling(2, "fan_in", "normal")
+        layers = [he(key, fan, z.dtype) for key, fan in zip(keys, widths, strict=True)]
+        layers[-1] *= gain
+        return {BACKBONE: params, "hypernetwork": layers, "prototypes": prototypes}, state
+
+    def apply(
+        params: Params, state: PyTree, inputs: PyTree, task: jax.Array, keys: jax.Array | None
+    ) -> tuple[Output, PyTree]:
+        (_, z), state = backbone.apply(params[BACKBONE], state, inputs, task, keys)
+        own = members(classes, slots)
+        heads = generate(params["hypernetwork"], by_task(params["prototypes"], own))
+        rows = jnp.zeros((num_classes, z.shape[1]), heads.dtype).at[own].add(heads, mode="drop")
+        crowded = classes.table.sum(1).max() > slots  # an error, where the labels are not traced
+        return Output(jnp.where(crowded, jnp.nan, z @ rows.T), z), state
+
+    return Model(init, apply)
+
+
+def members(classes: Classes, slots: int) -> jax.Array:
+    """[task, slot]: each task's classes in order, and then an index past the last class."""
+    absent = classes.table.shape[1]
+    return jax.vmap(lambda own: jnp.nonzero(own, size=slots, fill_value=absent)[0])(classes.table)
+
+
+def by_task(prototypes: jax.Array, members: jax.Array) -> jax.Array:
+    """[task, slot, ...], with 0 in the slots that no class has."""
+    return prototypes.at[members].get(mode="fill", fill_value=0)
+
+
+def generate(layers: Sequence[jax.Array], prototypes: jax.Array) -> jax.Array:
+    """The heads, [task, slot, feature], of the prototypes `by_task`."""
+    x = prototypes.reshape(len(prototypes), -1)
+    for weights in layers[:-1]:
+        x = jax.nn.leaky_relu(x @ weights, 0.01)
+    return (x @ layers[-1]).reshape(*prototypes.shape[:2], -1)
+
+
+def slots_of(params: Params) -> int:
+    return len(params["hypernetwork"][0]) // params["prototypes"][0].size
+
+
+def _shape(inputs: PyTree, size: int) -> tuple[int, ...]:
+    if not hasattr(inputs, "shape") or not jnp.issubdtype(inputs.dtype, jnp.floating):
+        raise InputError(f"pah needs images or vectors of floats as inputs, got {inputs}.")
+    return (size, size, 1) if len(inputs.shape) == 3 else inputs.shape
+
+
 def _semantic(task: Task, context: Context, how: str) -> jax.Array:
     """A start for each class of `task`, shaped as the prototypes."""
     blank = jnp.zeros_like(context.params["prototypes"])
@@ -191,8 +268,8 @@ def _semantic(task: Task, context: Context, how: str) -> jax.Array:
             return blank.at[labels].add(batch.inputs, mode="drop"), counts
 
         total, counts = context.total(sums, task)
-        return total / leading(jnp.maximum(counts, 1), total)
-    batch, ranks = select_exemplars(task, len(blank), context.key, context.axis_name, by="class")
+        return total / expand_like(jnp.maximum(counts, 1), total)
+    batch, ranks = draw_examples(task, len(blank), context, by="class")
     x, side = batch.inputs.mean(-1, keepdims=True), blank.shape[1]
     top, left = ((whole - side) // 2 for whole in x.shape[1:3])
     x = x[:, top : top + side, left : left + side] if how == "crop" else _resize(x, (side, side))

@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax._arrays import select, take
-from cljax._batching import in_any_lane
-from cljax._types import Params, PyTree
 from cljax.data import Spec, Task
-from cljax.methods._core import Classes, Context, Entry, Mechanism
-from cljax.methods.parts._backbone import (
+from cljax.methods import Classes, Context, Entry, Mechanism
+from cljax.methods.parts import (
+    any_under_vmap,
     layers_of,
     require_own_params,
     require_task_il,
+    select,
+    take,
 )
 from cljax.models import Layer, Model, Output
+from cljax.typing import Params, PyTree
 
 
 class Columns(NamedTuple):
@@ -51,14 +52,14 @@ def pnn() -> Mechanism:
         spec = Spec(example, table.shape[1], len(table), "task", problem=task.problem)
         return columns._replace(of_task=of_task), context.model.init(context.key, spec)[0]
 
-    def end_task(columns: Columns, task: Task, context: Context) -> tuple[Columns, Params]:
+    def end_task(columns: Columns, task: Task, context: Context) -> Columns:
         used = (columns.of_task == columns.finished).any()
         params, state = jax.tree.map(
             lambda room, x: room.at[columns.finished].set(x, mode="drop"),
             (columns.params, columns.model_state),
             (context.params, context.model_state),
         )
-        return Columns(params, state, columns.finished + used, columns.of_task), context.params
+        return Columns(params, state, columns.finished + used, columns.of_task)
 
     return Mechanism("pnn", model=_network, init=init, begin_task=begin_task, end_task=end_task)
 
@@ -106,7 +107,7 @@ def _network(columns: Columns | None, model: Model, classes: Classes) -> Model:
             return select(needed(j) & (wanted == j), output, before[0]), kept
 
         def turn(before: Any, j: jax.Array) -> tuple[Any, None]:
-            runs = in_any_lane(needed(j))
+            runs = any_under_vmap(needed(j))
             return jax.lax.cond(runs, with_column, lambda j, before: before, j, before), None
 
         (finished, earlier), _ = jax.lax.scan(turn, start, jnp.arange(room))

@@ -5,23 +5,25 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, losses
-from cljax._arrays import exact_matmul, take, unit_rows
-from cljax._batching import when
-from cljax._devices import gather_examples, shard_batch
-from cljax._types import Params, Scalar
+from cljax import checks, losses
 from cljax.data import Spec, Task
-from cljax.data._dataset import check_fits
-from cljax.methods._closed_form.entries import WITHOUT_TRAINING
-from cljax.methods._core import Context, Entry, Mechanism
-from cljax.methods.parts._features import (
-    CHUNK,
+from cljax.methods import Context, Entry, Mechanism
+from cljax.methods.parts import (
+    FEATURE_CHUNK,
+    WITHOUT_TRAINING,
+    drifting_features,
+    exact_matmul,
     features_at,
     features_of,
     hold_statistics,
+    shard_batch,
+    take,
+    unit_rows,
+    when,
     zero_means,
 )
 from cljax.models import Output
+from cljax.typing import Scalar
 
 
 class Gaussians(NamedTuple):
@@ -46,14 +48,16 @@ def fecam(shrinkage: Scalar = 1.0, off_diagonal: Scalar = 0.0) -> Mechanism:
       shrinkage: α₁. So many times a covariance's mean diagonal entry is added to its diagonal.
       off_diagonal: α₂. The same for the other entries.
     """
-    _checks.number("shrinkage", shrinkage, positive=True)
-    _checks.number("off_diagonal", off_diagonal)
+    checks.number("shrinkage", shrinkage, positive=True)
+    checks.number("off_diagonal", off_diagonal)
 
     def init(spec: Spec, context: Context) -> Gaussians:
         means = zero_means("fecam", spec, context)
         classes, size = means.shape
         # A task's end holds the old matrices and the new.
-        check_fits(16 * classes * size**2, "fecam's matrices", "Use features=true, or fewer pixels")
+        checks.fits(
+            16 * classes * size**2, "fecam's matrices", "Use features=true, or fewer pixels"
+        )
         zeros = jnp.zeros((classes, size, size), means.dtype)
         return Gaussians(jnp.zeros(classes, jnp.int32), means, zeros, zeros)
 
@@ -68,12 +72,12 @@ def fecam(shrinkage: Scalar = 1.0, off_diagonal: Scalar = 0.0) -> Mechanism:
         factor = jnp.linalg.cholesky(scale[:, None] * shrunk * scale[None])
         return jax.scipy.linalg.solve_triangular(factor, identity, lower=True).T
 
-    def end_task(state: Gaussians, task: Task, context: Context) -> tuple[Gaussians, Params]:
+    def end_task(state: Gaussians, task: Task, context: Context) -> Gaussians:
         # Examples are read in the order of their classes, a chunk at a time. A run is those of one
         # class within one chunk, so the work grows with the examples plus the classes.
         classes = len(state.counts)
-        labels = gather_examples(jnp.where(task.mask, task.labels, classes), context.axis_name)
-        order, chunk = jnp.argsort(labels, stable=True), min(CHUNK, len(labels))
+        labels = context.gather(jnp.where(task.mask, task.labels, classes))
+        order, chunk = jnp.argsort(labels, stable=True), min(FEATURE_CHUNK, len(labels))
         labels = labels[order]
         ends = jnp.searchsorted(labels, jnp.arange(classes), "right")
         cuts = jnp.sort(jnp.concatenate([jnp.arange(0, len(labels), chunk), ends]))
@@ -98,7 +102,7 @@ def fecam(shrinkage: Scalar = 1.0, off_diagonal: Scalar = 0.0) -> Mechanism:
             return (jax.tree.map(lambda x, row: x.at[label].set(row), state, new), z), None
 
         z = jnp.zeros((chunk, state.means.shape[1]), state.means.dtype)
-        return jax.lax.scan(add, (state, z), (cuts[:-1], cuts[1:]))[0][0], context.params
+        return jax.lax.scan(add, (state, z), (cuts[:-1], cuts[1:]))[0][0]
 
     def readout(state: Gaussians, output: Output, context: Context) -> jax.Array:
         z = unit_rows(features_of("fecam", output))
@@ -114,7 +118,7 @@ def fecam(shrinkage: Scalar = 1.0, off_diagonal: Scalar = 0.0) -> Mechanism:
     return Mechanism(
         "fecam",
         init=init,
-        trainable=hold_statistics,
+        statistics=hold_statistics,
         end_task=end_task,
         readout=readout,
         needs_classes=True,
@@ -138,6 +142,7 @@ ENTRIES = [
         "FeCAM: the nearest class mean, under each class's own covariance",
         fecam,
         defaults=WITHOUT_TRAINING,
+        doubts=drifting_features("fecam"),
         hyperparameter="shrinkage",
     )
 ]

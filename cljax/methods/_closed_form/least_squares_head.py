@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._errors import InputError
-from cljax._types import Params, Scalar
+from cljax import InputError, checks
 from cljax.data import Batch, Spec, Task
-from cljax.methods._core import Context, Mechanism
+from cljax.methods import Context, Mechanism
 from cljax.methods.parts import head_name
+from cljax.typing import Params, Scalar
 
 
 class Moments(NamedTuple):
@@ -34,9 +33,9 @@ def least_squares_head(
     features stand still, that is the fit to all the data at once. It keeps the square of the last
     layer's width in numbers, and no example.
     """
-    _checks.number("ridge", ridge, positive=True)
-    _checks.number("scale", scale)
-    _checks.flag("cumulative", cumulative)
+    checks.number("ridge", ridge, positive=True)
+    checks.number("scale", scale)
+    checks.flag("cumulative", cumulative)
 
     def fitted(moments: Moments, classes: jax.Array, context: Context) -> Params:
         name, (gram, cross, count) = head_name(context), moments

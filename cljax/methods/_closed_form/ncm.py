@@ -2,12 +2,18 @@
 
 import jax
 
-from cljax._arrays import exact_matmul, unit_rows
-from cljax._types import Params
 from cljax.data import Spec, Task
-from cljax.methods._closed_form.entries import WITHOUT_TRAINING
-from cljax.methods._core import Context, Entry, Mechanism
-from cljax.methods.parts._features import features_of, hold_statistics, sum_over_task, zero_means
+from cljax.methods import Context, Entry, Mechanism
+from cljax.methods.parts import (
+    WITHOUT_TRAINING,
+    drifting_features,
+    exact_matmul,
+    features_of,
+    hold_statistics,
+    sum_over_features,
+    unit_rows,
+    zero_means,
+)
 from cljax.models import Output
 
 
@@ -21,9 +27,9 @@ def ncm() -> Mechanism:
     def init(spec: Spec, context: Context) -> jax.Array:
         return zero_means("ncm", spec, context)
 
-    def end_task(sums: jax.Array, task: Task, context: Context) -> tuple[jax.Array, Params]:
-        new = sum_over_task("ncm", lambda examples: examples.sums(len(sums)), task, context)
-        return sums + new, context.params
+    def end_task(sums: jax.Array, task: Task, context: Context) -> jax.Array:
+        new = sum_over_features("ncm", lambda examples: examples.sums(len(sums)), task, context)
+        return sums + new
 
     def readout(sums: jax.Array, output: Output, context: Context) -> jax.Array:
         return exact_matmul(unit_rows(features_of("ncm", output)), unit_rows(sums).T)
@@ -31,7 +37,7 @@ def ncm() -> Mechanism:
     return Mechanism(
         "ncm",
         init=init,
-        trainable=hold_statistics,
+        statistics=hold_statistics,
         end_task=end_task,
         readout=readout,
         needs_classes=True,
@@ -44,6 +50,7 @@ ENTRIES = [
         "the nearest class mean, by cosine",
         ncm,
         defaults=WITHOUT_TRAINING,
+        doubts=drifting_features("ncm"),
         small={"model": "mlp"},
     )
 ]

@@ -7,26 +7,25 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from cljax import _checks
-from cljax._arrays import exact_matmul, ranks_within
-from cljax._devices import example_keys, gather_examples
-from cljax._errors import InputError
-from cljax._types import Params, PyTree, Scalar
+from cljax import InputError, checks
 from cljax.data import Batch, Spec, Task
-from cljax.data._dataset import check_fits
-from cljax.methods._closed_form.entries import WITHOUT_TRAINING
-from cljax.methods._core import Context, Entry, Mechanism, conditions
-from cljax.methods.parts import select_exemplars
-from cljax.methods.parts._features import (
-    Examples,
+from cljax.methods import Context, Entry, Mechanism, conditions
+from cljax.methods.parts import (
+    WITHOUT_TRAINING,
+    Features,
+    draw_examples,
+    exact_matmul,
+    example_keys,
     features_at,
     features_of,
     in_chunks,
-    sum_over_task,
-    task_examples,
+    ranks_within,
+    sum_over_features,
+    task_features,
     zero_means,
 )
 from cljax.models import Output
+from cljax.typing import PyTree, Scalar
 
 _RIDGES = 10.0 ** np.arange(-8, 9)
 _MOST_HELD = 8192  # examples that choose the ridge, so that memory does not grow with a task
@@ -64,15 +63,15 @@ def ranpac(
         steps, with the learner's optimiser. Give it adapters with `models.with_lora`.
       adapt_batch_size: The examples that each of those steps draws.
     """
-    _checks.count("random_features", random_features)
-    _checks.count("adapt_steps", adapt_steps, least=0)
-    _checks.count("adapt_batch_size", adapt_batch_size)
+    checks.count("random_features", random_features)
+    checks.count("adapt_steps", adapt_steps, least=0)
+    checks.count("adapt_batch_size", adapt_batch_size)
     if ridge is not None:
-        _checks.number("ridge", ridge, positive=True)
+        checks.number("ridge", ridge, positive=True)
 
     def init(spec: Spec, context: Context) -> RanPACState:
         means, size = zero_means("ranpac", spec, context), random_features
-        check_fits(12 * size**2, "ranpac's matrices", "Lower random_features")
+        checks.fits(12 * size**2, "ranpac's matrices", "Lower random_features")
         if adapt_steps and not jax.tree.leaves(context.params):
             raise InputError("adapt_steps needs a model with weights, such as model=pretrained.")
         drawn = jax.random.normal(context.key, (means.shape[1], size), jnp.float32)
@@ -82,8 +81,8 @@ def ranpac(
 
     def begin_task(state: RanPACState, task: Task, context: Context) -> tuple[PyTree, ...]:
         def draw(key: jax.Array) -> Batch:
-            drawn = select_exemplars(task, adapt_batch_size, key, context.axis_name)
-            return drawn.sample(key, adapt_batch_size, context.axis_name)
+            drawn = draw_examples(task, adapt_batch_size, context, key)
+            return context.draw(drawn, adapt_batch_size, key)
 
         weights = context.params, context.model_state
         if adapt_steps:
@@ -95,21 +94,21 @@ def ranpac(
     def trainable(state: RanPACState, tree: PyTree, context: Context) -> PyTree:
         return jax.tree.map(lambda _: ~state.begun if adapt_steps else False, tree)
 
-    def end_task(state: RanPACState, task: Task, context: Context) -> tuple[RanPACState, Params]:
-        def expanded(examples: Examples) -> tuple[jax.Array, jax.Array]:
+    def end_task(state: RanPACState, task: Task, context: Context) -> RanPACState:
+        def expanded(examples: Features) -> tuple[jax.Array, jax.Array]:
             h = jax.nn.relu(exact_matmul(examples.features, state.projection))
             return h, examples.members(state.cross.shape[1])
 
-        labels, mask = gather_examples((task.labels, task.mask), context.axis_name)
+        labels, mask = context.gather((task.labels, task.mask))
         held = _a_fifth(mask, context.key)
         if len(mask) <= random_features:
-            h, y = expanded(task_examples("ranpac", task, context))
+            h, y = expanded(task_features("ranpac", task, context))
             own, errors = _products(h, y), held_out_errors(h, y, held)
         else:
-            own = sum_over_task("ranpac", lambda x: _products(*expanded(x)), task, context)
+            own = sum_over_features("ranpac", lambda x: _products(*expanded(x)), task, context)
             rows = jnp.flatnonzero(held, size=min(-(-len(held) // 5), _MOST_HELD), fill_value=-1)
             z = in_chunks(lambda at: features_at("ranpac", task, rows[at], context), len(rows))
-            h, y = expanded(Examples(z, labels[rows], rows >= 0))
+            h, y = expanded(Features(z, labels[rows], rows >= 0))
             square, right = optax.tree.sub(own, _products(h, y))
             errors = _errors_by_ridge(square, h, right, y)
         gram, cross, chosen = state.gram + own[0], state.cross + own[1], ridge
@@ -120,7 +119,7 @@ def ranpac(
             chosen = jnp.where(ridges[-1] < lost, lost, ridges[best])
         ridged = gram + chosen * jnp.eye(len(gram), dtype=gram.dtype)
         head = jax.scipy.linalg.solve(ridged, cross, assume_a="pos")
-        return state._replace(gram=gram, cross=cross, head=head, ridge=chosen), context.params
+        return state._replace(gram=gram, cross=cross, head=head, ridge=chosen)
 
     def readout(state: RanPACState, output: Output, context: Context) -> jax.Array:
         h = jax.nn.relu(exact_matmul(features_of("ranpac", output), state.projection))

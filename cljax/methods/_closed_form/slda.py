@@ -7,15 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
-from cljax._arrays import exact_matmul
-from cljax._errors import InputError
-from cljax._types import Params, Scalar
+from cljax import InputError, checks
 from cljax.data import Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import sum_over_devices
-from cljax.methods.parts._features import features_of, hold_statistics
+from cljax.methods import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import drifting_features, exact_matmul, features_of, hold_statistics
 from cljax.models import Output
+from cljax.typing import Scalar
 
 _features = functools.partial(features_of, "slda")
 _MOST_FEATURES = 2**15  # 4 GiB
@@ -47,9 +44,9 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
         Gaussian kernel exp(−mean((z − z′)²) / (2 · bandwidth²)) (Rahimi & Recht, 2007).
       bandwidth: That kernel's width, in units of one feature.
     """
-    _checks.number("shrinkage", shrinkage, positive=True, most=1)
-    _checks.count("fourier_features", fourier_features, least=0)
-    _checks.number("bandwidth", bandwidth, positive=True)
+    checks.number("shrinkage", shrinkage, positive=True, most=1)
+    checks.count("fourier_features", fourier_features, least=0)
+    checks.number("bandwidth", bandwidth, positive=True)
 
     def init(spec: Spec, context: Context) -> SLDAState:
         z = jax.eval_shape(lambda: _features(context.forward(spec.zeros(1), context.task)))
@@ -80,12 +77,12 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
         mask = step.original.mask[:, None]
         z = jnp.where(mask, embed(state, step.forward(step.batch.inputs, step.batch.task)), 0)
         members = jax.nn.one_hot(step.batch.labels, len(state.counts), dtype=z.dtype) * mask
-        new, sums = sum_over_devices((members.sum(0), exact_matmul(members.T, z)), step.axis_name)
+        new, sums = step.sum((members.sum(0), exact_matmul(members.T, z)))
         means = sums / jnp.maximum(new, 1)[:, None]
         centred = z - exact_matmul(members, means)
         counts = state.counts + new.astype(jnp.int32)
         share, shift = (new / jnp.maximum(counts, 1))[:, None], means - state.means
-        within = sum_over_devices(exact_matmul(centred.T, centred), step.axis_name)
+        within = step.sum(exact_matmul(centred.T, centred))
         between = exact_matmul(shift.T, state.counts[:, None] * share * shift)
         return state._replace(
             counts=counts,
@@ -102,8 +99,8 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
         shrunk = (1 - shrinkage) * covariance + ridge * identity
         return jnp.linalg.solve(shrunk, state.means.T).astype(state.weights.dtype)
 
-    def end_task(state: SLDAState, task: Task, context: Context) -> tuple[SLDAState, Params]:
-        return state._replace(weights=solve(state), stale=jnp.array(False)), context.params
+    def end_task(state: SLDAState, task: Task, context: Context) -> SLDAState:
+        return state._replace(weights=solve(state), stale=jnp.array(False))
 
     def readout(state: SLDAState, output: Output, context: Context) -> jax.Array:
         weights = jax.lax.cond(state.stale, solve, lambda state: state.weights, state)
@@ -113,7 +110,7 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
     return Mechanism(
         "slda",
         init=init,
-        trainable=hold_statistics,
+        statistics=hold_statistics,
         observe=observe,
         end_task=end_task,
         readout=readout,
@@ -128,6 +125,7 @@ ENTRIES = [
         "streaming LDA: closed form, with no network and no replay",
         slda,
         defaults={"model": "identity", "epochs": 1, "learning_rate": 0.0},
+        doubts=drifting_features("slda"),
         hyperparameter="shrinkage",
         applies={"bandwidth": conditions.nonzero("fourier_features")},
     )

@@ -1,6 +1,5 @@
 """What every method is made of: the interface, the learner and its step, and the registry."""
 
-from cljax.methods._core import conditions
 from cljax.methods._core.classes import Classes
 from cljax.methods._core.context import Context, Step
 from cljax.methods._core.interface import Mechanism, Method, State
@@ -16,7 +15,6 @@ __all__ = [
     "Method",
     "State",
     "Step",
-    "conditions",
     "learner",
     "register",
     "registry",

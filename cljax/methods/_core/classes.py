@@ -10,8 +10,6 @@ from cljax._devices import gather_examples, sum_over_devices
 from cljax._errors import InputError
 from cljax.data import Batch, Task
 
-NO_TASK = -1  # a state's task, while it gets batches and nothing else
-
 
 class Classes(NamedTuple):
     """Which outputs belong to which task, as far as the tasks have begun.
@@ -36,7 +34,7 @@ class Classes(NamedTuple):
 
 
 def with_classes_of(task: Task, classes: Classes, axis_name: str | None) -> Classes:
-    """Without classes, a task has all the outputs."""
+    """Adds a task's classes. In a problem without classes, a task has all the outputs."""
     table = jnp.asarray(classes.table)
     _check_capacity("task", task.owners, len(table))
     if task.problem.has_classes:
@@ -48,7 +46,7 @@ def with_classes_of(task: Task, classes: Classes, axis_name: str | None) -> Clas
 
 
 def with_classes_in(batch: Batch, classes: Classes, axis_name: str | None) -> Classes:
-    """Outside Task-IL, a class that no task has brought joins that of its example."""
+    """Adds each class that no task has brought to its example's task, outside Task-IL."""
     if batch.labels.ndim > 1 or not jnp.issubdtype(batch.labels.dtype, jnp.integer):
         return classes
     new = batch.mask & (batch.labels >= 0) & ~classes.task_given & ~classes.seen[batch.labels]

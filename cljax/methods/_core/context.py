@@ -8,16 +8,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import losses
+from cljax import _devices, losses
 from cljax._arrays import chunked_sum, length, over_positions
-from cljax._devices import count_devices, example_keys, example_positions, sum_over_devices
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
-from cljax.data import Batch, Problem, Task
-from cljax.data._problem import examples_at_once, targets_in
+from cljax.data import Batch, Layout, Problem, Task
+from cljax.methods._core import fisher
 from cljax.methods._core.classes import Classes
-from cljax.methods._core.fisher import task_fisher
 from cljax.models import Model, Output
+from cljax.typing import Params, PyTree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,6 +53,16 @@ class Context:
         """Whether logits are [example, position, token]."""
         return self.problem is not None and self.problem.is_sequence
 
+    @property
+    def layout(self) -> Layout:
+        """The problem's: how logits are reduced, distilled and stored."""
+        return Layout() if self.problem is None else self.problem.layout
+
+    @property
+    def augments(self) -> bool:
+        """Whether the learner has an augmentation."""
+        return self._augment is not None
+
     def active(self, task: jax.Array) -> jax.Array:
         """[example, output]: the outputs that are trained for examples of these tasks."""
         if self._active_classes == "task":
@@ -64,7 +72,7 @@ class Context:
 
     def loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
         """The learner's loss for each example, among its own task's active outputs, `weighted`."""
-        return self.weighted(self._own_loss(logits, batch), batch)
+        return self.weighted(self._unweighted_loss(logits, batch), batch)
 
     def weighted(self, values: jax.Array, batch: Batch) -> jax.Array:
         """Scales each example's mean over its targets, so that `mean` counts each real one once.
@@ -73,18 +81,13 @@ class Context:
         """
         if self.problem is None or self.problem.count is None:
             return values
-        counts = targets_in(batch, self.problem)
-        examples, targets = sum_over_devices((batch.mask.sum(), counts.sum()), self.axis_name)
-        return values * counts * examples / jnp.maximum(targets, 1)
+        return self._weighted_by(self.problem.count_targets(batch), values, batch)
 
-    def _own_loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
-        values = self._loss(logits, batch.labels, over_positions(self.active(batch.task), logits))
-        if jnp.ndim(values) > 1:
-            raise InputError(
-                f"The loss must give one value an example. For logits of shape {logits.shape} and "
-                f"labels of shape {jnp.shape(batch.labels)} it gave {jnp.shape(values)}."
-            )
-        return values
+    def per_example(self, values: jax.Array, batch: Batch) -> jax.Array:
+        """Reduces one value for each row of the `layout`, so that `mean` counts each real row."""
+        if (counts := self.layout.count_rows(batch)) is None:
+            return values
+        return self._weighted_by(counts, self.layout.per_example(values, batch.labels), batch)
 
     def mean(self, values: jax.Array, mask: jax.Array) -> jax.Array:
         """The mean of one value an example over those in `mask`, and 0 if there is none.
@@ -92,8 +95,7 @@ class Context:
         Across devices this is a share whose average is that mean. A hook's loss must be such a
         share, since the learner averages losses and gradients over devices.
         """
-        count = jnp.maximum(sum_over_devices(mask.sum(), self.axis_name), 1)
-        return jnp.sum(values, where=mask) * count_devices(self.axis_name) / count
+        return jnp.sum(values, where=mask) * self.num_devices / jnp.maximum(self.sum(mask.sum()), 1)
 
     def forward(
         self, inputs: PyTree, task: jax.Array, params: Params = None, model_state: PyTree = None
@@ -101,7 +103,9 @@ class Context:
         """The model's `Output` in evaluation mode, by default at the current weights and state."""
         params = self.params if params is None else params
         model_state = self.model_state if model_state is None else model_state
-        return self.model.apply(params, model_state, inputs, self._told(task, inputs), None)[0]
+        return self.model.apply(
+            params, model_state, inputs, self._visible_task_ids(task, inputs), None
+        )[0]
 
     def activations(
         self, inputs: PyTree, task: jax.Array, params: Params = None, model_state: PyTree = None
@@ -114,7 +118,9 @@ class Context:
         params = self.params if params is None else params
         model_state = self.model_state if model_state is None else model_state
         if self.model.activations:
-            return self.model.activations(params, model_state, inputs, self._told(task, inputs))
+            return self.model.activations(
+                params, model_state, inputs, self._visible_task_ids(task, inputs)
+            )
         if not self.model.layers:
             raise InputError("To show its activations, a Model needs layers or activations.")
         found = {}
@@ -143,17 +149,12 @@ class Context:
             self.key, draw if numbered else lambda key, _: draw(key), steps, params, model_state
         )
 
-    def _told(self, task: jax.Array, inputs: PyTree) -> jax.Array:
-        """The task as the model may know it."""
-        return jnp.broadcast_to(jnp.where(self.classes.task_given, task, 0), (length(inputs),))
-
     def augmented(self, batch: Batch, key: jax.Array, places: jax.Array | None = None) -> Batch:
-        """After the learner's augmentation, if any. Keys are folded by the examples' `places`."""
+        """Applies the learner's augmentation, if any. Keys are folded by the examples' `places`."""
         if self._augment is None:
             return batch
-        if places is None:
-            places = example_positions(len(batch.mask), self.axis_name)
-        keys = example_keys(key, places)
+        places = self.positions(len(batch.mask)) if places is None else places
+        keys = _devices.example_keys(key, places)
         return batch._replace(inputs=jax.vmap(self._augment)(keys, batch.inputs))
 
     def probabilities(self, batch: Batch, params: Params = None) -> jax.Array:
@@ -161,15 +162,18 @@ class Context:
         logits = self.forward(batch.inputs, batch.task, params).logits
         return jax.nn.softmax(self._masked(logits, batch))
 
-    def total(self, fn: Callable[[Batch], PyTree], task: Task) -> PyTree:
-        """The sum of `fn(batch)` over a task's batches on all devices. `fn` must heed the mask."""
+    def total(self, fn: Callable[[Batch], PyTree], task: Task, chunk: int = 1024) -> PyTree:
+        """Sums `fn(batch)` over a task on all devices, at most `chunk` examples at a time.
+
+        `fn` must heed the mask.
+        """
 
         def term(places: jax.Array, valid: jax.Array) -> PyTree:
             batch = task.batch(places)
             return fn(batch._replace(mask=batch.mask & valid))
 
-        sums = chunked_sum(term, task.capacity, examples_at_once(task.problem, 1024))
-        return sum_over_devices(sums, self.axis_name)
+        chunk = task.problem.layout.examples_at_once(chunk)
+        return self.sum(chunked_sum(term, task.capacity, chunk))
 
     def fisher(self, task: Task, kind: str, *, full: bool = False) -> Params:
         """`curvature.diagonal_fisher` or `full_fisher` of a task, at the current parameters.
@@ -177,10 +181,70 @@ class Context:
         If the problem has a `count`, it is Σ (the gradient of an example's summed loss)² over the
         number of real targets. With "sampled" tokens, that estimates one token's Fisher unbiased.
         """
-        return task_fisher(self, task, kind, full)
+        network = fisher.Network(
+            self.params,
+            lambda params, batch: self.forward(batch.inputs, batch.task, params).logits,
+            self._masked,
+            self._unweighted_loss,
+        )
+        return fisher.task_fisher(network, task, kind, full, self.key, self.axis_name)
+
+    def draw(self, buffer: Any, size: int, key: Any = None) -> Batch:
+        """Samples `size` examples from a buffer over all devices, by default with `key`."""
+        return buffer.sample(self.key if key is None else key, size, self.axis_name)
+
+    def offer(self, buffer: Any, batch: Batch, **options: Any) -> Any:
+        """Adds all devices' examples to a reservoir. `options` go to its `add`."""
+        return buffer.add(batch, self.key, self.axis_name, **options)
+
+    @property
+    def num_devices(self) -> int:
+        """How many devices share a batch."""
+        return _devices.count_devices(self.axis_name)
+
+    def sum(self, tree: PyTree) -> PyTree:
+        """Adds up what each device has counted. A mechanism's state must be the same on all."""
+        return _devices.sum_over_devices(tree, self.axis_name)
+
+    def average(self, tree: PyTree) -> PyTree:
+        """Turns each device's `mean`, or its gradient, into that of the whole batch."""
+        return _devices.mean_over_devices(tree, self.axis_name)
+
+    def gather(self, tree: PyTree) -> PyTree:
+        """Joins all devices' examples."""
+        return _devices.gather_examples(tree, self.axis_name)
+
+    def varying(self, tree: PyTree) -> PyTree:
+        """Readies parameters for a `jax.grad` of your own, as `parts.as_varying` does."""
+        return _devices.as_varying(tree, self.axis_name)
+
+    def positions(self, size: int) -> jax.Array:
+        """Gives the index in the whole batch of each of this device's `size` examples."""
+        return _devices.example_positions(size, self.axis_name)
+
+    def example_keys(self, key: jax.Array, size: int) -> jax.Array:
+        """Makes a key for each of this device's examples, the same however they are spread."""
+        return _devices.example_keys(key, self.positions(size))
+
+    def _visible_task_ids(self, task: jax.Array, inputs: PyTree) -> jax.Array:
+        """Zeros outside Task-IL."""
+        return jnp.broadcast_to(jnp.where(self.classes.task_given, task, 0), (length(inputs),))
 
     def _masked(self, logits: jax.Array, batch: Batch) -> jax.Array:
         return losses.mask_logits(logits, over_positions(self.active(batch.task), logits))
+
+    def _unweighted_loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
+        values = self._loss(logits, batch.labels, over_positions(self.active(batch.task), logits))
+        if jnp.ndim(values) > 1:
+            raise InputError(
+                f"The loss must give one value an example. For logits of shape {logits.shape} and "
+                f"labels of shape {jnp.shape(batch.labels)} it gave {jnp.shape(values)}."
+            )
+        return values
+
+    def _weighted_by(self, counts: jax.Array, values: jax.Array, batch: Batch) -> jax.Array:
+        examples, total = self.sum((batch.mask.sum(), counts.sum()))
+        return values * counts * examples / jnp.maximum(total, 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -203,7 +267,7 @@ class Step(Context):
     batch: Batch
     original: Batch
     _bfloat16_model: Model | None  # for the shared pass, if that is in bfloat16
-    _accumulate: int = 1  # in how many parts that pass is made
+    _accumulate: int = 1  # the microbatches of that pass
     output: Any = None
     sampled: Any = None
     sampled_output: Any = None
@@ -211,3 +275,8 @@ class Step(Context):
     unfrozen: Any = None
     whole_gradient: Params = None
     update: Params = None
+
+    @property
+    def batch_size(self) -> int:
+        """How many new examples all devices have, padding included."""
+        return length(self.batch.inputs) * self.num_devices

@@ -1,75 +1,90 @@
 """A task's Fisher under the learner's model, for each kind of problem."""
 
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from cljax import curvature
-from cljax._devices import example_keys, example_positions
+from cljax._arrays import chunked_sum
+from cljax._devices import example_keys, example_positions, sum_over_devices
 from cljax._errors import InputError
-from cljax._types import Params
-from cljax.data import Task
-from cljax.data._problem import targets_in
-
-if TYPE_CHECKING:
-    from cljax.methods._core.context import Context
+from cljax.data import Batch, Task
+from cljax.typing import Params
 
 
-def task_fisher(context: "Context", task: Task, kind: str, full: bool) -> Params:
+class Network(NamedTuple):
+    """What a Fisher needs of a learner."""
+
+    params: Params
+    logits: Callable[[Params, Batch], jax.Array]
+    mask_inactive: Callable[[jax.Array, Batch], jax.Array]
+    loss: Callable[[jax.Array, Batch], jax.Array]  # each example's mean over its targets
+
+
+def task_fisher(
+    network: Network, task: Task, kind: str, full: bool, key: jax.Array, axis_name: str | None
+) -> Params:
     """Carries out `Context.fisher`."""
 
     def logits(params: Params, places: jax.Array) -> jax.Array:
         batch = task.batch(places)
-        return context._masked(context.forward(batch.inputs, batch.task, params).logits, batch)
+        return network.mask_inactive(network.logits(params, batch), batch)
 
     if full and not task.problem.has_classes:
         raise InputError(f"The full Fisher needs classes, and {task.problem.name} has none.")
-    if task.problem.likelihood is None or task.problem.is_sequence:
-        return _squared_gradients(context, task, kind)
     gaussian = task.problem.likelihood == "gaussian"
+    if not gaussian and not task.problem.has_classes:
+        return _squared_gradients(network, task, kind, key, axis_name)
     diagonal = functools.partial(curvature.diagonal_fisher, regression=gaussian)
     return (curvature.full_fisher if full else diagonal)(
         logits,
-        context.params,
+        network.params,
         jnp.arange(task.capacity),
         task.labels,
         kind=kind,
-        key=context.key,
+        key=key,
         mask=task.mask,
-        axis_name=context.axis_name,
+        axis_name=axis_name,
     )
 
 
-def _squared_gradients(context: "Context", task: Task, kind: str) -> Params:
+def _squared_gradients(
+    network: Network, task: Task, kind: str, key: jax.Array, axis_name: str | None
+) -> Params:
     """A loss's empirical Fisher is the exact one of a Gaussian whose mean is that loss."""
     problem = task.problem
-    kinds = ["empirical", "sampled"] if problem.is_sequence else ["empirical"]
+    kinds = ["empirical", "sampled"] if problem.likelihood == "categorical" else ["empirical"]
     if kind not in kinds:
         known = " or ".join(kinds)
         raise InputError(f"The only Fisher of {problem.name} is {known}, not {kind}.")
 
     def loss(params: Params, places: jax.Array) -> jax.Array:
         batch = task.batch(places)
-        logits = context.forward(batch.inputs, batch.task, params).logits
+        logits = network.logits(params, batch)
         if kind == "sampled":
-            among_all = example_positions(task.capacity, context.axis_name)[places]
-            drawn = jax.vmap(jax.random.categorical)(example_keys(context.key, among_all), logits)
+            keys = example_keys(key, example_positions(task.capacity, axis_name)[places])
+            drawn = jax.vmap(jax.random.categorical)(keys, logits)
             batch = batch._replace(labels=jnp.where(batch.labels < 0, batch.labels, drawn))
-        return (context._own_loss(logits, batch) * targets_in(batch, problem))[:, None]
+        return (network.loss(logits, batch) * problem.count_targets(batch))[:, None]
+
+    def count(places: jax.Array, valid: jax.Array) -> jax.Array:
+        return jnp.sum(problem.count_targets(task.batch(places)), where=valid)
 
     per_example = curvature.diagonal_fisher(
         loss,
-        context.params,
+        network.params,
         jnp.arange(task.capacity),
         kind="exact",
         regression=True,
         mask=task.mask,
-        axis_name=context.axis_name,
+        axis_name=axis_name,
     )
     if problem.count is None:
         return per_example
-    examples, targets = context.total(lambda b: (b.mask.sum(), targets_in(b, problem).sum()), task)
+    counts = task.size, chunked_sum(count, task.capacity, 1024)
+    examples, targets = sum_over_devices(counts, axis_name)
     return optax.tree.scale(examples / jnp.maximum(targets, 1), per_example)

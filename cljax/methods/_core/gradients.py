@@ -1,4 +1,4 @@
-"""A step's gradient, from one pass over the new and the sampled examples, whole or in parts."""
+"""A step's gradient, from one pass over the new and the sampled examples, or by microbatch."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -10,20 +10,14 @@ import optax
 
 from cljax._arrays import floats_as, length, same_form, take
 from cljax._devices import (
-    as_varying,
-    example_keys,
-    example_positions,
-    mean_over_devices,
     shard_batch,
-    sum_over_devices,
 )
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.data import Batch
-from cljax.data._problem import targets_in
 from cljax.methods._core.context import Step
-from cljax.methods._core.hooks import having, subkey, view
+from cljax.methods._core.hooks import for_hook, subkey, with_hook
 from cljax.methods._core.interface import Mechanism
+from cljax.typing import Params, PyTree
 
 NEW = ""  # the new examples' name, beside those of the mechanisms that sample
 
@@ -39,17 +33,16 @@ class Gradients(NamedTuple):
 def differentiate(
     mechanisms: Sequence[Mechanism], states: dict[str, PyTree], step: Step, sampled: dict[str, Any]
 ) -> Gradients:
-    """Of the objective, and of every mechanism's loss and penalty."""
+    """Takes the gradient of the objective, and of every mechanism's loss and penalty."""
 
     def dropout_keys(name: str, batch: Batch) -> jax.Array:
-        places = example_positions(length(batch.inputs), step.axis_name)
-        return example_keys(subkey(step.key, f"{name}.dropout"), places)
+        return step.example_keys(subkey(step.key, f"{name}.dropout"), length(batch.inputs))
 
     batches = {NEW: step.batch, **sampled}
     keys = {name: each_batch(name, own, dropout_keys) for name, own in batches.items()}
-    on_data = _in_one_pass if step._accumulate == 1 else _in_parts
+    on_data = _in_one_pass if step._accumulate == 1 else _accumulate_gradients
     found = on_data(mechanisms, states, step, batches, keys)
-    for name, hook in having(mechanisms, "penalty"):
+    for name, hook in with_hook(mechanisms, "penalty"):
         value, gradient = jax.value_and_grad(hook, 1)(states.get(name), step.params)
         info = found.info | {"loss": found.info["loss"] + value}
         found = found._replace(whole=optax.tree.add(found.whole, gradient), info=info)
@@ -57,7 +50,7 @@ def differentiate(
 
 
 def each_batch(name: str, batches: Any, fn: Callable[[str, Batch], Any]) -> Any:
-    """`fn` of one batch or of each in a list, with a name to fold its keys by."""
+    """Applies `fn` to one batch or to each in a list, with a name to fold its keys by."""
     if isinstance(batches, list):
         return [fn(f"{name}.{i}", batch) for i, batch in enumerate(batches)]
     return fn(name, batches)
@@ -72,7 +65,7 @@ def step_for_hook(
     **fields: Any,
 ) -> Step:
     own = {"sampled": sampled.get(name), "sampled_output": outputs.get(name)}
-    return view(step, name, hook, output=outputs[NEW], **own, **fields)
+    return for_hook(step, name, hook, output=outputs[NEW], **own, **fields)
 
 
 def _in_one_pass(
@@ -84,9 +77,9 @@ def _in_one_pass(
     shares: dict[str, jax.Array] | None = None,
 ) -> Gradients:
     """`shares` say how much of each whole batch these are. A term takes that of its own batch."""
-    rules = list(having(mechanisms, "rule"))
-    objectives = list(having(mechanisms, "objective"))
-    terms = list(having(mechanisms, "loss"))
+    rules = list(with_hook(mechanisms, "rule"))
+    objectives = list(with_hook(mechanisms, "objective"))
+    terms = list(with_hook(mechanisms, "loss"))
 
     def on_data(params: Params, whole: bool) -> tuple[jax.Array, Any]:
         outputs, model_state = _shared_forward(step, params, batches, keys)
@@ -103,47 +96,46 @@ def _in_one_pass(
         return sum(scaled, jnp.zeros((), outputs[NEW].logits.dtype)), (outputs, model_state)
 
     # The compiler drops whichever of these passes no hook reads.
-    local = as_varying(step.params, step.axis_name)
+    local = step.varying(step.params)
     with_gradient = jax.value_and_grad(on_data, has_aux=True)
     (loss, (outputs, model_state)), gradients = with_gradient(local, True)
     alone = with_gradient(local, False)[1] if terms and not rules else None
     info = {"loss": loss}
     for name, hook in rules:
-        alone, report = hook(states.get(name), view(step, name, "rule", params=local))
+        alone, report = hook(states.get(name), for_hook(step, name, "rule", params=local))
         gradients = optax.tree.add(gradients, alone) if terms else alone
         info = {**report, "loss": loss + report["loss"]}
-    gradients, alone, info, model_state = mean_over_devices(
-        (gradients, alone, info, model_state), step.axis_name
-    )
+    gradients, alone, info, model_state = step.average((gradients, alone, info, model_state))
     model_state = same_form(model_state, step.model_state, "The model's state")
     return Gradients(gradients, gradients if alone is None else alone, info, outputs, model_state)
 
 
-def _in_parts(
+def _accumulate_gradients(
     mechanisms: Sequence[Mechanism],
     states: dict[str, PyTree],
     step: Step,
     batches: dict[str, Any],
     keys: dict[str, Any],
 ) -> Gradients:
-    """Part j has every so-manyth example from the j-th, so each device has some of every part."""
+    """Microbatch j is `batch[j::n]`, so each device has some of every microbatch."""
     if listed := [name for name, own in batches.items() if isinstance(own, list)]:
         raise InputError(f"{listed[0]} samples several batches, so accumulate must be 1.")
-    parts = min(step._accumulate, max(map(length, batches.values())))  # more would be empty
+    count = min(step._accumulate, max(map(length, batches.values())))  # more would be empty
 
     def targets(batch: Batch) -> jax.Array:
-        return sum_over_devices(targets_in(batch, step.problem).sum(), step.axis_name)
+        return step.sum((step.problem.count_targets(batch) if step.problem else batch.mask).sum())
 
-    def part(name: str, number: jax.Array) -> tuple[Any, ...]:
-        """Its examples, their keys, and its share of the real targets."""
+    def microbatch(name: str, number: jax.Array) -> tuple[Any, ...]:
+        """Gives the examples, their keys, and their share of the real targets."""
         size = length(batches[name])
-        places = number + parts * jnp.arange(-(-size // parts))
+        places = number + count * jnp.arange(-(-size // count))
         batch, own_keys = take((batches[name], keys[name]), places % size)
         batch = batch._replace(mask=batch.mask & (places < size))
         return batch, own_keys, targets(batch) / jnp.maximum(targets(batches[name]), 1)
 
     def add(carry: Any, number: jax.Array) -> tuple[Any, dict[str, Any]]:
-        (totals, model_state), cut = carry, {name: part(name, number) for name in batches}
+        totals, model_state = carry
+        cut = {name: microbatch(name, number) for name in batches}
         own, own_keys, shares = ({name: x[i] for name, x in cut.items()} for i in range(3))
         now = dataclasses.replace(step, batch=own[NEW], model_state=model_state)
         found = _in_one_pass(mechanisms, states, now, own, own_keys, shares)
@@ -156,7 +148,7 @@ def _in_parts(
     # The compiler drops the outputs, which are large, unless a later hook reads them.
     zeros = optax.tree.zeros_like(step.params)
     start = (zeros, zeros, {"loss": jnp.zeros(())}), step.model_state
-    ((whole, alone, info), model_state), outputs = jax.lax.scan(add, start, jnp.arange(parts))
+    ((whole, alone, info), model_state), outputs = jax.lax.scan(add, start, jnp.arange(count))
     outputs = {k: jax.tree.map(lambda x, k=k: joined(k, x), own) for k, own in outputs.items()}
     return Gradients(whole, alone, info, outputs, model_state)
 

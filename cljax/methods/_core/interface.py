@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 
-from cljax._types import Params, PyTree
 from cljax.data import Spec, Task
 from cljax.methods._core.classes import Classes
 from cljax.methods._core.context import Context, Step
 from cljax.models import Model, Output
+from cljax.typing import Params, PyTree
 
 
 class Method(NamedTuple):
@@ -38,10 +38,6 @@ class Method(NamedTuple):
 class State(NamedTuple):
     """A `learner`'s state: a pytree of plain arrays.
 
-    If the model has frozen weights, `init` gives these fields and one more, `frozen`, so that the
-    weights reach compiled code as arguments. A result's state and a checkpoint's have only these
-    six, and the learner then reads the model's own.
-
     Attributes:
       params: The weights that are trained.
       model_state: What the model keeps beside them, such as running statistics.
@@ -49,6 +45,8 @@ class State(NamedTuple):
       mechanisms: Each mechanism's state, by its name. One without an `init` has no entry.
       classes: Which outputs the tasks have brought so far.
       task: The latest task that began, or −1 after steps without any.
+      frozen: The model's frozen weights, so that they reach compiled code as arguments. With None,
+        as in a result's state and a checkpoint's, the learner reads the model's own.
     """
 
     params: Params
@@ -57,6 +55,7 @@ class State(NamedTuple):
     mechanisms: dict[str, PyTree]
     classes: Classes
     task: jax.Array
+    frozen: Any = None
 
 
 class Mechanism(NamedTuple):
@@ -71,8 +70,8 @@ class Mechanism(NamedTuple):
         The mechanism's state is None until its own `init`, which follows the model's, has made it.
         Each wraps the model of the one before.
       init: `(spec, context)` gives its state.
-      begin_task: `(state, task, context)` gives its state and the parameters, and may add the
-        model's state as a third.
+      begin_task: `(state, task, context)` gives its state. To change the weights, it gives a tuple
+        of its state and the parameters, and may add the model's state as a third.
       sample: `(state, step)` gives a `Batch`, or a list of them, to join the forward pass.
       objective: `(state, step)` gives a scalar that replaces the learner's loss.
       rule: `(state, step)` gives a gradient that replaces that loss's, and a dict of scalars to
@@ -86,7 +85,8 @@ class Mechanism(NamedTuple):
       ages: `(state, step)` gives a list of trees like the parameters, whose leaves broadcast to
         theirs: the steps since a weight's `reset`. The least stands in for the optimiser's count
         of steps, such as Adam's.
-      correct: `(state, step)` gives its state and the parameters, after the optimiser's move.
+      correct: `(state, step)` gives its state, or that and the parameters, after the optimiser's
+        move.
       reset: `(state, step)` gives a mask shaped like the parameters. Where it is True, the
         optimiser's moments go back to their start. With `ages`, so does its count of steps.
       statistics: `(state, model_state, step)` gives the model's state, from the one that the
@@ -105,7 +105,7 @@ class Mechanism(NamedTuple):
     name: str
     model: Callable[[Any, Model, Classes], Model] | None = None
     init: Callable[[Spec, Context], PyTree] | None = None
-    begin_task: Callable[[Any, Task, Context], tuple[PyTree, ...]] | None = None
+    begin_task: Callable[[Any, Task, Context], PyTree] | None = None
     sample: Callable[[Any, Step], Any] | None = None
     objective: Callable[[Any, Step], jax.Array] | None = None
     rule: Callable[[Any, Step], tuple[Params, dict[str, jax.Array]]] | None = None
@@ -114,9 +114,9 @@ class Mechanism(NamedTuple):
     gradients: Callable[[Any, Params, Step], Params] | None = None
     trainable: Callable[[Any, PyTree, Context], PyTree] | None = None
     probe: Callable[[Any, Step], Any] | None = None
-    correct: Callable[[Any, Step], tuple[PyTree, Params]] | None = None
+    correct: Callable[[Any, Step], PyTree] | None = None
     observe: Callable[[Any, Step], PyTree] | None = None
-    end_task: Callable[[Any, Task, Context], tuple[PyTree, ...]] | None = None
+    end_task: Callable[[Any, Task, Context], PyTree] | None = None
     readout: Callable[[Any, Output, Context], jax.Array] | None = None
     needs_classes: bool = False
     reset: Callable[[Any, Step], PyTree] | None = None

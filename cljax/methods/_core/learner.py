@@ -10,23 +10,21 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks, losses
+from cljax import checks, losses
 from cljax._arrays import drop_weak_types, floats_as, length, over_positions, same_form
-from cljax._batching import in_any_lane
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.data import Batch, Problem, Spec, Task
 from cljax.data._task import completed
-from cljax.methods._core import hooks
-from cljax.methods._core.checks import check_logits, check_problem, check_separable
-from cljax.methods._core.classes import NO_TASK, Classes, with_classes_in, with_classes_of
+from cljax.methods._core import boundaries, hooks
+from cljax.methods._core.classes import Classes, with_classes_in, with_classes_of
 from cljax.methods._core.context import Context, Step
-from cljax.methods._core.frozen import join_frozen, split_frozen
 from cljax.methods._core.interface import Mechanism, Method, State
 from cljax.methods._core.step import training_step
+from cljax.methods._core.validation import check_logits, check_problem, check_separable
 from cljax.models import Model
 from cljax.models._adapters import as_model
 from cljax.models._frozen import trained_part
+from cljax.typing import Params, PyTree
 
 
 def learner(
@@ -68,21 +66,23 @@ def learner(
         regression.
       updates: How often a step moves the parameters on its batch, each time with other replayed
         examples. Buffers are offered the batch once, in the last. A step reports their mean.
-      accumulate: In how many parts, one after another, a step passes over its new and replayed
-        examples, to save memory. Parts are weighted by their real targets, so the gradient is the
-        whole batch's. Batch statistics are each part's own.
+      accumulate: In how many microbatches a step passes over its new and replayed examples, to save
+        memory. They are weighted by their real targets, so the gradient is the whole batch's. Batch
+        statistics are each microbatch's own.
     """
-    _checks.choice("active_classes", active_classes, ("seen", "all", "task"))
-    _checks.flag("restart_optimizer", restart_optimizer)
-    _checks.flag("bfloat16", bfloat16)
-    _checks.count("updates", updates)
-    _checks.count("accumulate", accumulate)
+    checks.choice("active_classes", active_classes, ("seen", "all", "task"))
+    checks.flag("restart_optimizer", restart_optimizer)
+    checks.flag("bfloat16", bfloat16)
+    checks.count("updates", updates)
+    checks.count("accumulate", accumulate)
     if problem is not None and loss not in (losses.cross_entropy, problem.loss):
         raise InputError("A problem has its own loss. Give loss or problem, not both.")
+    model, named = as_model(model), hooks.check_mechanisms(mechanisms)
     made = _Learner(
-        as_model(model),
+        model,
         optimizer,
-        hooks.checked(mechanisms),
+        named,
+        boundaries.why_boundaries(named, active_classes),
         loss if problem is None else problem.loss,
         problem,
         augment,
@@ -102,6 +102,7 @@ class _Learner:
     model: Model
     optimizer: optax.GradientTransformation
     mechanisms: list[Mechanism]
+    why_boundaries: str | None  # None if it can do without
     loss: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
     problem: Problem | None
     augment: Callable[[jax.Array, PyTree], PyTree] | None
@@ -115,71 +116,71 @@ class _Learner:
         check_problem(spec, self.problem, self.loss, self.mechanisms)
         if self.accumulate > 1:
             check_separable(self.mechanisms)
-        if not spec.boundaries and (reason := self._why_boundaries()):
-            raise InputError(reason)
+        if self.why_boundaries and not spec.boundaries:
+            raise InputError(self.why_boundaries)
         all_shared = not spec.problem.has_classes and spec.scenario == "domain"
         table = jnp.full((spec.num_tasks, spec.num_classes), all_shared)
         classes = Classes(table, jnp.array(spec.scenario == "task"))
         frozen = jax.tree.map(jnp.asarray, self.model.frozen)
         network = self._network({}, classes, frozen)
         params, model_state = network.init(hooks.subkey(key, "model"), spec)
-        state = State(params, model_state, self.optimizer.init(params), {}, classes, jnp.int32(0))
+        opt_state = self.optimizer.init(params)
+        state = State(params, model_state, opt_state, {}, classes, jnp.int32(0), frozen)
 
         def started(state: State, some: list[Mechanism]) -> State:
-            context = Context(**self._fields(state, frozen, key))
-            inits = hooks.having(some, "init")
-            states = {name: init(spec, hooks.view(context, name, "init")) for name, init in inits}
+            context, inits = Context(**self._fields(state, key)), hooks.with_hook(some, "init")
+            states = {k: init(spec, hooks.for_hook(context, k, "init")) for k, init in inits}
             return state._replace(mechanisms=state.mechanisms | states)
 
         for mechanism in self.mechanisms:  # the network may need the states of those that wrap it
             state = started(state, [mechanism]) if mechanism.model else state
-        check_logits(Context(**self._fields(state, frozen, key)), spec)
-        state = started(state, [m for m in self.mechanisms if not m.model])
-        return join_frozen(drop_weak_types(state), frozen)
+        check_logits(Context(**self._fields(state, key)), spec)
+        return drop_weak_types(started(state, [m for m in self.mechanisms if not m.model]))
 
     def begin_task(
         self, state: State, task: Task, key: jax.Array, *, axis_name: str | None = None
     ) -> State:
-        state, frozen = split_frozen(state)
         classes = with_classes_of(task, state.classes, axis_name)
         index = task.index if axis_name is None else jax.lax.pmax(task.index, axis_name)
         state = state._replace(classes=classes, task=index)
-        state = self._boundary("begin_task", state, frozen, task, key, axis_name)
-        if self.restart_optimizer:
-            fresh = same_form(self.optimizer.init(state.params), state.opt_state, "The optimiser")
-            state = state._replace(opt_state=fresh)
-        return join_frozen(state, frozen)
+        state = self._boundary("begin_task", state, task, key, axis_name)
+        if not self.restart_optimizer:
+            return state
+        fresh = same_form(self.optimizer.init(state.params), state.opt_state, "The optimiser")
+        return state._replace(opt_state=fresh)
 
     def step(
         self, state: State, batch: Batch, key: jax.Array, *, axis_name: str | None = None
     ) -> tuple[State, dict[str, jax.Array]]:
-        state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
-        batch = completed(batch, jnp.maximum(state.task, 0))
-        state = self._with_new_classes(state, batch, axis_name)
-        state, info = self._updates(state, frozen, batch, key, axis_name)
+        state = jax.tree.map(jnp.asarray, state)
+        batch = completed(batch, boundaries.current_task(state))
+        if self.active_classes == "all":  # any label trains, so any must become one to predict
+            state = state._replace(classes=with_classes_in(batch, state.classes, axis_name))
+        elif not self.why_boundaries:
+            state = boundaries.with_classes_unless_begun(state, batch, axis_name)
+        state, info = self._updates(state, batch, key, axis_name)
         # Before any task has begun no output is active, and a loss could pass for a true one.
         begun = state.classes.seen.any()
         if not isinstance(begun, jax.core.Tracer) and not begun:
-            reason = self._why_boundaries() or "Task-IL needs boundaries."
+            reason = self.why_boundaries or "Task-IL needs boundaries."
             warnings.warn(f"No task has begun, so the loss is NaN. {reason}", stacklevel=2)
         info["loss"] = jnp.where(begun, info["loss"], jnp.nan)
-        return join_frozen(state, frozen), info
+        return state, info
 
     def end_task(
         self, state: State, task: Task, key: jax.Array, *, axis_name: str | None = None
     ) -> State:
-        state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
         for mechanism in self.mechanisms if task.anchored else ():
             if mechanism.observe and not mechanism.end_task:
                 hooks.warn_of_idle_anchor(mechanism.name)
-        return join_frozen(self._boundary("end_task", state, frozen, task, key, axis_name), frozen)
+        return self._boundary("end_task", jax.tree.map(jnp.asarray, state), task, key, axis_name)
 
     def predict(self, state: State, inputs: PyTree, task: Any = None) -> jax.Array:
-        state, frozen = split_frozen(jax.tree.map(jnp.asarray, state))
-        context, classes = Context(**self._fields(state, frozen)), state.classes
+        state = jax.tree.map(jnp.asarray, state)
+        context, classes = Context(**self._fields(state)), state.classes
         task = jnp.broadcast_to(jnp.asarray(-1 if task is None else task), (length(inputs),))
         output = context.forward(inputs, task)
-        for name, readout in hooks.having(self.mechanisms, "readout"):
+        for name, readout in hooks.with_hook(self.mechanisms, "readout"):
             output = output._replace(logits=readout(state.mechanisms.get(name), output, context))
         active, logits = classes.of(task), output.logits
         # The classes of a task that has not begun are unknown, so in Task-IL none is ruled out.
@@ -188,49 +189,58 @@ class _Learner:
         absent, allowed = (over_positions(x, logits) for x in (absent[:, None], active | unknown))
         return jnp.where(absent, jnp.nan, losses.mask_logits(logits, allowed))
 
-    def _why_boundaries(self) -> str | None:
-        if self.active_classes == "task":
-            return "active_classes=task needs task boundaries."
-        return hooks.why_boundaries(self.mechanisms)
-
-    def _with_new_classes(self, state: State, batch: Batch, axis_name: str | None) -> State:
-        """With "all" any label trains, so any must become one to predict."""
-        if self.active_classes != "all":
-            if self._why_boundaries():
-                return state
-            # Classes come from a seed's own batches, but the task must stay the same in all lanes.
-            task = jnp.where(in_any_lane(state.classes.seen.any()), state.task, NO_TASK)
-            state, batch = state._replace(task=task), batch._replace(mask=batch.mask & (task < 0))
-        return state._replace(classes=with_classes_in(batch, state.classes, axis_name))
-
     def _updates(
-        self, state: State, frozen: PyTree, batch: Batch, key: jax.Array, axis_name: str | None
+        self, state: State, batch: Batch, key: jax.Array, axis_name: str | None
     ) -> tuple[State, dict[str, jax.Array]]:
         if self.updates == 1:
-            return self._step(self.mechanisms, state, frozen, batch, key, axis_name)
+            return self._update(self.mechanisms, state, batch, key, axis_name)
 
         def update(state: State, left: jax.Array) -> tuple[State, dict[str, jax.Array]]:
             folded = jax.random.fold_in(key, left)
-            return self._step(self.mechanisms, state, frozen, batch, folded, axis_name, left == 0)
+            return self._update(self.mechanisms, state, batch, folded, axis_name, left == 0)
 
         state, reports = jax.lax.scan(update, state, jnp.arange(self.updates), reverse=True)
         return state, {name: values.mean(0) for name, values in reports.items()}
 
+    def _update(
+        self,
+        mechanisms: list[Mechanism],
+        state: State,
+        batch: Batch,
+        key: jax.Array,
+        axis_name: str | None,
+        last: Any = True,
+    ) -> tuple[State, dict[str, jax.Array]]:
+        """Moves the parameters once. `last` says whether that is the last time on this batch."""
+        batch, bfloat16_model = completed(batch, boundaries.current_task(state)), None
+        if self.bfloat16:
+            frozen = state.frozen or self.model.frozen
+            frozen = frozen and (floats_as(jnp.bfloat16, frozen[0]), frozen[1])
+            bfloat16_model = self._network(state.mechanisms, state.classes, frozen)
+        step = Step(
+            **self._fields(state, key, axis_name),
+            batch=batch,
+            original=batch._replace(mask=batch.mask & last),
+            _bfloat16_model=bfloat16_model,
+            _accumulate=self.accumulate,
+        )
+        return training_step(mechanisms, state, step)
+
     def _network(self, states: dict[str, PyTree], classes: Classes, frozen: PyTree) -> Model:
-        """The model without its frozen weights, inside each mechanism's wrapper."""
+        """Puts the model, without its frozen weights, inside each mechanism's wrapper."""
         network = trained_part(self.model, frozen)
-        for name, wrap in hooks.having(self.mechanisms, "model"):
+        for name, wrap in hooks.with_hook(self.mechanisms, "model"):
             network = wrap(states.get(name), network, classes)
         return network
 
     def _fields(
-        self, state: State, frozen: PyTree, key: Any = None, axis_name: str | None = None
+        self, state: State, key: Any = None, axis_name: str | None = None
     ) -> dict[str, Any]:
-        """Those that a `Context` and a `Step` share."""
+        """Gives the fields that a `Context` and a `Step` share."""
         return {
             **{name: getattr(state, name) for name in ("params", "model_state", "classes")},
-            "task": jnp.maximum(state.task, 0),
-            "model": self._network(state.mechanisms, state.classes, frozen),
+            "task": boundaries.current_task(state),
+            "model": self._network(state.mechanisms, state.classes, state.frozen),
             "key": key,
             "axis_name": axis_name,
             "optimizer": self.optimizer,
@@ -238,47 +248,17 @@ class _Learner:
             "_loss": self.loss,
             "_augment": self.augment,
             "_active_classes": self.active_classes,
-            "_retrain": functools.partial(self._retrain, state, frozen, axis_name),
+            "_retrain": functools.partial(self._retrain, state, axis_name),
         }
 
-    def _step(
-        self,
-        mechanisms: list[Mechanism],
-        state: State,
-        frozen: PyTree,
-        batch: Batch,
-        key: jax.Array,
-        axis_name: str | None,
-        last: Any = True,
-    ) -> tuple[State, dict[str, jax.Array]]:
-        """One update. `last` says whether it is the last on its batch."""
-        batch, narrow = completed(batch, jnp.maximum(state.task, 0)), None
-        if self.bfloat16:
-            weights = frozen or self.model.frozen
-            weights = weights and (floats_as(jnp.bfloat16, weights[0]), weights[1])
-            narrow = self._network(state.mechanisms, state.classes, weights)
-        fields = self._fields(state, frozen, key, axis_name)
-        original = batch._replace(mask=batch.mask & last)
-        fields |= {"_bfloat16_model": narrow, "_accumulate": self.accumulate}
-        step = Step(**fields, batch=batch, original=original)
-        return training_step(mechanisms, state, step)
-
     def _boundary(
-        self,
-        which: str,
-        state: State,
-        frozen: PyTree,
-        task: Task,
-        key: jax.Array,
-        axis_name: str | None,
+        self, which: str, state: State, task: Task, key: jax.Array, axis_name: str | None
     ) -> State:
-        for name, hook in hooks.having(self.mechanisms, which):
-            context = Context(**self._fields(state, frozen, key, axis_name))
+        for name, hook in hooks.with_hook(self.mechanisms, which):
+            context = hooks.for_hook(Context(**self._fields(state, key, axis_name)), name, which)
             old = state.mechanisms.get(name), state.params, state.model_state
-            new = hook(old[0], task, hooks.view(context, name, which))
-            if isinstance(new, tuple) and len(new) == 2:
-                new = *new, state.model_state
-            own, params, model_state = same_form(new, old, f"{name}.{which}")
+            new = hook(old[0], task, context)
+            own, params, model_state = hooks.hook_result(new, old, f"{name}.{which}")
             states = state.mechanisms if own is None else {**state.mechanisms, name: own}
             state = state._replace(params=params, model_state=model_state, mechanisms=states)
         return state
@@ -286,7 +266,6 @@ class _Learner:
     def _retrain(
         self,
         state: State,
-        frozen: PyTree,
         axis_name: str | None,
         key: jax.Array,
         draw: Callable[[jax.Array, jax.Array], Batch],
@@ -295,15 +274,13 @@ class _Learner:
         model_state: PyTree,
     ) -> tuple[Params, PyTree]:
         """Carries out `Context.retrain`."""
-        _checks.count("steps", steps, least=0)
+        checks.count("steps", steps, least=0)
         freezes = [Mechanism(m.name, trainable=m.trainable) for m in self.mechanisms]
 
         def step(trained: tuple[PyTree, ...], number: jax.Array) -> tuple[tuple[PyTree, ...], None]:
             now = State(*trained, *state[3:])  # type: ignore[call-arg]
             for_batch, for_step = jax.random.split(jax.random.fold_in(key, number))
-            moved, _ = self._step(
-                freezes, now, frozen, draw(for_batch, number), for_step, axis_name
-            )
+            moved, _ = self._update(freezes, now, draw(for_batch, number), for_step, axis_name)
             return (moved.params, moved.model_state, moved.opt_state), None
 
         start = drop_weak_types((params, model_state, self.optimizer.init(params)))

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax._types import Params, PyTree
+from cljax.typing import Params, PyTree
 
 
 def reset_moments(opt_state: PyTree, fresh: PyTree, params: Params, mask: PyTree) -> PyTree:

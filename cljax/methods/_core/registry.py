@@ -38,6 +38,8 @@ class Entry:
         That tiny network is then a transformer.
       discards_steps: Whether it keeps a step from moving the weights, so that it cannot join a
         method that learns in its steps.
+      doubts: `doubts(config)` gives sentences that mark a run's figures in tables, for settings
+        under which they may mislead.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Entry:
     small: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     needs_transformer: bool = False
     discards_steps: bool = False
+    doubts: Callable[[Mapping[str, Any]], Sequence[str]] = lambda config: ()
 
     @property
     def settings(self) -> dict[str, Any]:

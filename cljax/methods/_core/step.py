@@ -8,19 +8,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax._arrays import same_form, waiting_for
-from cljax._devices import (
-    mean_over_devices,
-)
+from cljax._arrays import same_form, with_dependency
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
-from cljax.data._masked import real_tokens
 from cljax.methods._core.context import Step
 from cljax.methods._core.gradients import differentiate, each_batch, step_for_hook
-from cljax.methods._core.hooks import having, subkey, view
+from cljax.methods._core.hooks import for_hook, hook_result, subkey, with_hook
 from cljax.methods._core.interface import Mechanism, State
 from cljax.methods._core.moments import reset_moments
 from cljax.optim._ages import with_ages
+from cljax.typing import Params, PyTree
 
 
 def training_step(
@@ -30,8 +26,8 @@ def training_step(
     states, optimizer = dict(state.mechanisms), step.optimizer
     step = dataclasses.replace(step, batch=_augmented(step, "", step.batch))
     sampled = {
-        name: _augmented(step, name, hook(states.get(name), view(step, name, "sample")))
-        for name, hook in having(mechanisms, "sample")
+        name: _augmented(step, name, hook(states.get(name), for_hook(step, name, "sample")))
+        for name, hook in with_hook(mechanisms, "sample")
     }
     gradients, objective_gradient, info, outputs, model_state = differentiate(
         mechanisms, states, step, sampled
@@ -41,7 +37,7 @@ def training_step(
         return step_for_hook(step, name, hook, sampled, outputs, **fields)
 
     def if_trainable(new: PyTree, old: PyTree) -> PyTree:
-        for name, hook in having(mechanisms, "trainable"):
+        for name, hook in with_hook(mechanisms, "trainable"):
             new = jax.tree.map(_where, hook(states.get(name), old, step), new, old)
         return new
 
@@ -50,19 +46,18 @@ def training_step(
 
     step = dataclasses.replace(step, gradient=objective_gradient, unfrozen=unfrozen)
     gradients = unfrozen(gradients)
-    for name, hook in having(mechanisms, "gradients"):
+    for name, hook in with_hook(mechanisms, "gradients"):
         gradients = hook(states.get(name), gradients, seen_by(name, "gradients"))
     step = dataclasses.replace(step, whole_gradient=gradients)
     probe = step.batch
-    for name, hook in having(mechanisms, "probe"):
+    for name, hook in with_hook(mechanisms, "probe"):
         probe = hook(states.get(name), seen_by(name, "probe"))
 
     def probed(params: Params) -> jax.Array:
-        found = step.probabilities(probe, if_trainable(params, state.params))
-        return jax.lax.collapse(found, 0, 2) if step.is_sequence else found
+        return step.layout.rows(step.probabilities(probe, if_trainable(params, state.params)))
 
     ages = []
-    for name, hook in having(mechanisms, "ages"):
+    for name, hook in with_hook(mechanisms, "ages"):
         ages += hook(states.get(name), seen_by(name, "ages"))
     updates, opt_state = with_ages(optimizer, ages).update(
         gradients,
@@ -72,31 +67,31 @@ def training_step(
         grad=gradients,
         task=step.task,
         outputs=probed,
-        outputs_mask=real_tokens(probe).ravel() if step.is_sequence else probe.mask,
+        outputs_mask=step.layout.real_rows(probe),
         axis_name=step.axis_name,
     )
     # A gradient of 0 does not freeze a weight: momentum and weight decay would still move it.
     params = if_trainable(optax.apply_updates(state.params, updates), state.params)
-    for name, hook in having(mechanisms, "correct"):
+    for name, hook in with_hook(mechanisms, "correct"):
         moved = seen_by(name, "correct", params=params, update=optax.tree.sub(params, state.params))
         old = states.get(name), params
-        states[name], params = same_form(hook(old[0], moved), old, f"{name}.correct")
+        states[name], params = hook_result(hook(old[0], moved), old, f"{name}.correct")
         params = if_trainable(params, state.params)
 
     step = dataclasses.replace(step, params=params, update=optax.tree.sub(params, state.params))
-    for name, hook in having(mechanisms, "reset"):
+    for name, hook in with_hook(mechanisms, "reset"):
         mask = hook(states.get(name), seen_by(name, "reset"))
         opt_state = reset_moments(opt_state, optimizer.init(params), params, mask)
-    for name, hook in having(mechanisms, "statistics"):
+    for name, hook in with_hook(mechanisms, "statistics"):
         new = hook(states.get(name), model_state, seen_by(name, "statistics"))
         model_state = same_form(new, model_state, f"{name}.statistics")
-    original = step.original._replace(mask=waiting_for(info["loss"], step.original.mask))
-    for name, hook in having(mechanisms, "observe"):
+    original = step.original._replace(mask=with_dependency(info["loss"], step.original.mask))
+    for name, hook in with_hook(mechanisms, "observe"):
         new = hook(states.get(name), seen_by(name, "observe", original=original))
         states[name] = same_form(new, states.get(name), f"The state of {name}")
-    for name, hook in having(mechanisms, "report"):
+    for name, hook in with_hook(mechanisms, "report"):
         scalars = _checked_report(name, hook(states.get(name), seen_by(name, "report")), info)
-        info |= mean_over_devices(scalars, step.axis_name)
+        info |= step.average(scalars)
     return state._replace(
         params=params,
         model_state=if_trainable(model_state, state.model_state),

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
+from cljax import checks
 from cljax._arrays import select
 from cljax._errors import InputError
-from cljax._types import Params, PyTree, Scalar
-from cljax.methods.parts._layers import is_by_layer, through
+from cljax.methods.parts._layers import apply_layers, by_layer
 from cljax.models import Layer
 from cljax.models._frozen import trained_part
+from cljax.typing import Params, PyTree, Scalar
 
 GAINS = {"bounded": 0.1, "exp": 1.0}  # each one's slope at 0
 _MOST_DRIVE = 20.0  # an exp gain beyond e²⁰ counts as an overflow
@@ -52,7 +52,7 @@ class Circuit:
         beta: Scalar,
         gain: str,
     ) -> None:
-        _checks.choice("gain", gain, GAINS)
+        checks.choice("gain", gain, GAINS)
         if (fisher is None) != (anchor is None):
             raise InputError("Give both fisher and anchor, or neither.")
         self.blocks = blocks(model, params, model_state, inputs)
@@ -67,7 +67,7 @@ class Circuit:
             self._pull = jax.tree.map(
                 lambda f, p, a: (f * (p - a)).astype(p.dtype), fisher, params, anchor
             )
-            layers = zip(self.blocks, vs, _by_layer(beta, len(vs)), strict=True)
+            layers = zip(self.blocks, vs, by_layer("beta", beta, len(vs)), strict=True)
             self._scales = [-own / _unit_norms(fisher[b.name], v.shape[-1]) for b, v, own in layers]
         self.first = self.respond(0, inputs)
 
@@ -145,8 +145,8 @@ def blocks(model: Any, params: Params, state: PyTree, inputs: jax.Array) -> list
         name = next(layer.name for layer in before if layer.name in params)
         return Block(
             name,
-            lambda p, r: through(before, p, state, r),
-            lambda v: through(after, params, state, v),
+            lambda p, r: apply_layers(before, p, state, r),
+            lambda v: apply_layers(after, params, state, v),
         )
 
     return [block(*group) for group in groups]
@@ -154,12 +154,6 @@ def blocks(model: Any, params: Params, state: PyTree, inputs: jax.Array) -> list
 
 def pull_back(f: Callable[[PyTree], PyTree], x: PyTree, cotangent: PyTree) -> PyTree:
     return jax.vjp(f, x)[1](cotangent)[0]
-
-
-def _by_layer(beta: Any, layers: int) -> Sequence[Scalar]:
-    if is_by_layer(beta) and len(beta) != layers:
-        raise InputError(f"beta has {len(beta)} values, but {layers} layers have parameters.")
-    return beta if is_by_layer(beta) else [beta] * layers
 
 
 def _unit_norms(fisher: Params, units: int) -> jax.Array:

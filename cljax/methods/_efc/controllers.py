@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from cljax import losses
-from cljax._arrays import leading
-from cljax._types import Scalar
+from cljax._arrays import expand_like
 from cljax.methods._efc.circuit import GAINS, Activity, Arrays, Circuit, Response, pull_back
 from cljax.solvers import Solution
+from cljax.typing import Scalar
 
 CONTROLLERS = ("proportional", "newton", "one-shot")
 _MOST_MOVE = 1.0  # of any ψ in one Newton step, since exp is not linear for long
@@ -157,7 +157,7 @@ def _hold_slope(
         return jax.jvp(activation, (v,), (jnp.ones_like(v),))[1]
 
     true, curvature = jax.jvp(slope_at, (jax.lax.stop_gradient(v),), (jnp.ones_like(v),))
-    slope = jax.lax.stop_gradient(jnp.where(leading(late, v) & (curvature == 0), old, true))
+    slope = jax.lax.stop_gradient(jnp.where(expand_like(late, v) & (curvature == 0), old, true))
     return lambda near: activation(near) + (slope - true) * (near - v), slope
 
 
@@ -209,4 +209,4 @@ def _split(joined: jax.Array, like: Arrays) -> Arrays:
 
 def _failed(activity: Activity, x: jax.Array) -> jax.Array:
     """NaN for an example that overflowed, which makes the solver give it up."""
-    return jnp.where(leading(activity.overflow, x), jnp.nan, x)
+    return jnp.where(expand_like(activity.overflow, x), jnp.nan, x)

@@ -4,17 +4,21 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._types import Params, Scalar
-from cljax.curvature._examples import KINDS
+from cljax import checks, curvature
 from cljax.data import Task
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods._efc.circuit import GAINS
-from cljax.methods._efc.controllers import CONTROLLERS
-from cljax.methods._efc.equilibrium import Equilibrium, efc_equilibrium, efc_gradient, nudged
-from cljax.methods.parts import Anchor
-from cljax.methods.parts._anchor import direction_and_norm
-from cljax.methods.parts._layers import is_by_layer
+from cljax.methods import (
+    Context,
+    Entry,
+    Equilibrium,
+    Mechanism,
+    Step,
+    conditions,
+    efc_equilibrium,
+    efc_gradient,
+    efc_target,
+)
+from cljax.methods.parts import Anchor, direction_and_norm, is_by_layer
+from cljax.typing import Params, Scalar
 
 
 def efc(
@@ -53,19 +57,19 @@ def efc(
     ... )
     """
     for one in beta if is_by_layer(beta) else [beta]:
-        _checks.number("beta", one)
-    _checks.number("target_rate", target_rate, positive=True, most=1)
-    _checks.choice("gain", gain, GAINS)
-    _checks.choice("controller", controller, CONTROLLERS)
-    _checks.number("proportional", proportional, positive=True)
-    _checks.number("leak", leak, positive=True)
-    _checks.choice("update", update, ("local", "implicit"))
-    _checks.choice("fisher", fisher, KINDS)
-    _checks.number("tol", tol)
-    _checks.count("max_steps", max_steps)
-    _checks.number("damping", damping, most=0.999)
-    _checks.count("anderson", anderson, least=0)
-    _checks.number("quorum", quorum, positive=True, most=1)
+        checks.number("beta", one)
+    checks.number("target_rate", target_rate, positive=True, most=1)
+    checks.choice("gain", gain, ("bounded", "exp"))
+    checks.choice("controller", controller, ("proportional", "newton", "one-shot"))
+    checks.number("proportional", proportional, positive=True)
+    checks.number("leak", leak, positive=True)
+    checks.choice("update", update, ("local", "implicit"))
+    checks.choice("fisher", fisher, curvature.FISHER_KINDS)
+    checks.number("tol", tol)
+    checks.count("max_steps", max_steps)
+    checks.number("damping", damping, most=0.999)
+    checks.count("anderson", anderson, least=0)
+    checks.number("quorum", quorum, positive=True, most=1)
 
     def rule(state: Anchor, step: Step) -> tuple[Params, dict[str, jax.Array]]:
         batch, active = step.batch, step.active(step.batch.task)
@@ -104,7 +108,7 @@ def efc(
             # A stop_gradient on the target would hide it from a hypergradient too.
             with jax.default_matmul_precision("highest"):
                 logits = step.forward(batch.inputs, batch.task).logits
-            target = nudged(logits, batch.labels, target_rate, active)
+            target = efc_target(logits, batch.labels, target_rate, active)
             (gradient, pull), found = jax.grad(settle, (0, 1), has_aux=True)(step.params, target)
             # The effort depends on the target only through the solve, so a lost one leaves 0.
             lost = (found.effort > 0) & (pull == 0).all(1)
@@ -113,12 +117,12 @@ def efc(
         report = {"loss": loss, "converged": found.converged, "sweeps": found.steps}
         return gradient, {k: step.mean(x.astype(loss.dtype), batch.mask) for k, x in report.items()}
 
-    def end_task(state: Anchor, task: Task, context: Context) -> tuple[Anchor, Params]:
+    def end_task(state: Anchor, task: Task, context: Context) -> Anchor:
         direction, size = direction_and_norm(context.fisher(task, fisher))
         old_size = direction_and_norm(state.fisher)[1]
         size = jnp.where(old_size > 0, old_size, size)
         total = optax.tree.add_scale(state.fisher, size, direction)
-        return Anchor(total, context.params), context.params
+        return Anchor(total, context.params)
 
     return Mechanism(
         "efc",

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, losses, solvers
+from cljax import checks, losses, solvers
 from cljax._arrays import select
 from cljax._errors import InputError
-from cljax._types import Params, PyTree, Scalar
 from cljax.methods._efc import controllers
 from cljax.methods._efc.circuit import Circuit, blocks, pull_back
 from cljax.methods.parts import as_varying, count_devices, sum_over_devices
+from cljax.typing import Params, PyTree, Scalar
 
 
 class Equilibrium(NamedTuple):
@@ -119,8 +119,8 @@ def efc_equilibrium(
         "newton" its ψ.
       max_steps: This and the rest go to `solvers.fixed_point`.
     """
-    _checks.choice("controller", controller, controllers.CONTROLLERS)
-    _checks.number("leak", leak, positive=True)
+    checks.choice("controller", controller, controllers.CONTROLLERS)
+    checks.number("leak", leak, positive=True)
     solve = functools.partial(
         solvers.fixed_point,
         tol=tol,
@@ -139,7 +139,7 @@ def efc_equilibrium(
         circuit = Circuit(model, params, model_state, inputs, fisher, anchor, beta, gain)
         logits = circuit.free.r[-1]
         if target is None:
-            target = nudged(logits, labels, target_rate, active)
+            target = efc_target(logits, labels, target_rate, active)
         elif jnp.shape(target) != logits.shape:
             raise InputError(
                 f"target must have the logits' shape {logits.shape}, got {jnp.shape(target)}."
@@ -176,9 +176,10 @@ def efc_logits(
     return jnp.where(activity.overflow[:, None], jnp.nan, activity.r[-1])
 
 
-def nudged(
+def efc_target(
     logits: jax.Array, labels: jax.Array, rate: Scalar, active: jax.Array | None
 ) -> jax.Array:
+    """Gives EFC's target p + rate · (y − p), where p is the softmax over the `active` classes."""
     p = jax.nn.softmax(losses.mask_logits(logits, active))
     return p + rate * (jax.nn.one_hot(labels, p.shape[-1], dtype=p.dtype) - p)
 

@@ -8,22 +8,22 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._arrays import concatenate, length, take
-from cljax._types import Params, Scalar
+from cljax import checks
 from cljax.data import Batch, Spec
-from cljax.methods._core import Context, Entry, Mechanism, Step
+from cljax.methods import Context, Entry, Mechanism, Step
 from cljax.methods.parts import (
-    as_varying,
+    AnyReservoir,
+    Storage,
+    clip_by_norm,
+    concatenate,
     example_keys,
-    example_positions,
-    gather_examples,
-    mean_over_devices,
+    length,
+    offer_batch,
     sample_or_current_batch,
+    take,
+    training_loss,
 )
-from cljax.methods.parts._replaying import training_loss
-from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch
-from cljax.optim._clip import clipped
+from cljax.typing import Params, Scalar
 
 Loss = Callable[[Params], jax.Array]
 Gradient = Callable[[Params, Batch], Params]
@@ -49,7 +49,7 @@ def la_maml(
 ) -> Mechanism:
     """Learns a rate α for each parameter, by how well steps on new examples serve old ones too.
 
-    An update looks ahead, θ′ ← θ′ − relu(α) ⊙ ∇ℓ, on each part of the batch in turn. L is the mean,
+    An update looks ahead, θ′ ← θ′ − relu(α) ⊙ ∇ℓ, on each microbatch in turn. L is the mean,
     over those steps, of the loss at θ′ on the whole batch and a replayed one. Then
 
         α ← α − meta_rate · ∇_α L,   θ ← θ − relu(α) ⊙ ∇_θ L   with the new α.
@@ -65,21 +65,21 @@ def la_maml(
       meta_rate: η. With 0 the rates stay as they are.
       buffer_size: How many examples the reservoir keeps.
       replay_size: How many are replayed in an update. By default, as many as the batch holds.
-      inner_steps: The parts that a batch is cut into. Each costs about two steps of `er`.
+      inner_steps: The microbatches that a batch is cut into. Each costs about two steps of `er`.
       repeats: Updates on each batch, each with other replayed examples.
       second_order: Whether L is differentiated through ∇ℓ too.
       clip: The largest norm of each of the two gradients of L.
 
     The other arguments are those of `er`.
     """
-    _checks.number("initial_rate", initial_rate, positive=True)
-    _checks.number("meta_rate", meta_rate)
+    checks.number("initial_rate", initial_rate, positive=True)
+    checks.number("meta_rate", meta_rate)
     storage = Storage.of(buffer_size, buffer, store_bytes)
-    _checks.count("replay_size", 1 if replay_size is None else replay_size)
-    _checks.count("inner_steps", inner_steps)
-    _checks.count("repeats", repeats)
-    _checks.flag("second_order", second_order)
-    _checks.number("clip", clip, positive=True)
+    checks.count("replay_size", replay_size, optional=True)
+    checks.count("inner_steps", inner_steps)
+    checks.count("repeats", repeats)
+    checks.flag("second_order", second_order)
+    checks.number("clip", clip, positive=True)
 
     def init(spec: Spec, context: Context) -> LaMAMLState:
         rates = optax.tree.full_like(context.params, initial_rate)
@@ -93,12 +93,16 @@ def la_maml(
 
     def correct(state: LaMAMLState, step: Step) -> tuple[LaMAMLState, Params]:
         new = step.batch._replace(extras=None)
-        parts = _parts(gather_examples(new, step.axis_name), inner_steps)
+        microbatches = _microbatches(step.gather(new), inner_steps)
 
-        def inner_gradient(params: Params, part: Batch) -> Params:
+        def inner_gradient(params: Params, microbatch: Batch) -> Params:
             def loss(params: Params) -> jax.Array:
-                values = step.loss(step.forward(part.inputs, part.task, params).logits, part)
-                return jnp.sum(values, where=part.mask) / jnp.maximum(part.mask.sum(), 1)
+                values = step.loss(
+                    step.forward(microbatch.inputs, microbatch.task, params).logits, microbatch
+                )
+                return jnp.sum(values, where=microbatch.mask) / jnp.maximum(
+                    microbatch.mask.sum(), 1
+                )
 
             return step.unfrozen(jax.grad(loss)(params))
 
@@ -107,10 +111,10 @@ def la_maml(
         ) -> tuple[tuple[Params, Params], None]:
             meta_loss = _meta_loss(step, new, state.buffer, replay_size, key)
             slopes = (_second_order if second_order else _first_order)(
-                meta_loss, inner_gradient, parts, *as_varying(now, step.axis_name)
+                meta_loss, inner_gradient, microbatches, *step.varying(now)
             )
-            slopes = mean_over_devices(slopes, step.axis_name)
-            on_params, on_rates = (clipped(step.unfrozen(x), clip) for x in slopes)
+            slopes = step.average(slopes)
+            on_params, on_rates = (clip_by_norm(step.unfrozen(x), clip) for x in slopes)
             rates = optax.tree.add_scale(now[1], -meta_rate, on_rates)
             moved = _descend(now[0], rates, on_params), rates
             return optax.tree.cast_like(moved, now), None
@@ -125,13 +129,13 @@ def la_maml(
     return Mechanism("la_maml", init=init, rule=rule, correct=correct, observe=observe)
 
 
-def _parts(batch: Batch, count: int) -> Batch:
-    """[part, example]. Examples are dealt out in turn, so a short batch fills parts evenly."""
+def _microbatches(batch: Batch, count: int) -> Batch:
+    """Gives [microbatch, example]. Examples are dealt out in turn, to fill them evenly."""
     size = length(batch)
     count = min(count, size)
     places = jnp.arange(-(-size // count) * count).reshape(-1, count).T
-    parts = take(batch, places % size)
-    return parts._replace(mask=parts.mask & (places < size))
+    microbatches = take(batch, places % size)
+    return microbatches._replace(mask=microbatches.mask & (places < size))
 
 
 def _meta_loss(
@@ -141,45 +145,45 @@ def _meta_loss(
     draw, augment, *dropout = jax.random.split(key, 4)
     old = sample_or_current_batch(buffer, dataclasses.replace(step, key=draw), size)
     both = concatenate(new, step.augmented(old, augment))
-    places = (example_positions(len(batch.mask), step.axis_name) for batch in (new, old))
+    places = (step.positions(len(batch.mask)) for batch in (new, old))
     keys = jnp.concatenate(list(map(example_keys, dropout, places)))
     return training_loss(step, both, keys)
 
 
 def _first_order(
-    meta_loss: Loss, inner_gradient: Gradient, parts: Batch, params: Params, rates: Params
+    meta_loss: Loss, inner_gradient: Gradient, microbatches: Batch, params: Params, rates: Params
 ) -> tuple[Params, Params]:
-    """With each ∇ℓ taken as a constant. `stop_gradient` would hide it from a hypergradient."""
+    """Takes each ∇ℓ as a constant. `stop_gradient` would hide it from a hypergradient."""
 
     def look(sums: tuple[Params, ...], turn: tuple[Batch, jax.Array]) -> tuple[Params, None]:
-        (so_far, on_params, on_rates), (part, weight) = sums, turn
-        so_far = optax.tree.add(so_far, inner_gradient(_descend(params, rates, so_far), part))
+        (so_far, on_params, on_rates), (microbatch, weight) = sums, turn
+        so_far = optax.tree.add(so_far, inner_gradient(_descend(params, rates, so_far), microbatch))
         slope = jax.grad(meta_loss)(_descend(params, rates, so_far))
         on_params = optax.tree.add_scale(on_params, weight, slope)
         on_rates = optax.tree.add_scale(on_rates, -weight, optax.tree.mul(slope, so_far))
         return optax.tree.cast_like((so_far, on_params, on_rates), sums), None
 
     zeros = (optax.tree.zeros_like(params),) * 3
-    (_, on_params, on_rates), _ = jax.lax.scan(look, zeros, (parts, _weights(parts)))
+    (_, on_params, on_rates), _ = jax.lax.scan(look, zeros, (microbatches, _weights(microbatches)))
     return on_params, jax.tree.map(lambda x, rate: jnp.where(rate > 0, x, 0), on_rates, rates)
 
 
 def _second_order(
-    meta_loss: Loss, inner_gradient: Gradient, parts: Batch, params: Params, rates: Params
+    meta_loss: Loss, inner_gradient: Gradient, microbatches: Batch, params: Params, rates: Params
 ) -> tuple[Params, Params]:
     def mean_loss(params: Params, rates: Params) -> jax.Array:
-        def look(ahead: Params, part: Batch) -> tuple[Params, jax.Array]:
-            ahead = _descend(ahead, rates, inner_gradient(ahead, part))
+        def look(ahead: Params, microbatch: Batch) -> tuple[Params, jax.Array]:
+            ahead = _descend(ahead, rates, inner_gradient(ahead, microbatch))
             return ahead, meta_loss(ahead)
 
-        return jnp.sum(jax.lax.scan(look, params, parts)[1] * _weights(parts))
+        return jnp.sum(jax.lax.scan(look, params, microbatches)[1] * _weights(microbatches))
 
     return jax.grad(mean_loss, (0, 1))(params, rates)
 
 
-def _weights(parts: Batch) -> jax.Array:
-    """Of each part's loss in L. One that is all padding is no step."""
-    filled = parts.mask.any(1)
+def _weights(microbatches: Batch) -> jax.Array:
+    """Weighs each microbatch's loss in L. One that is all padding is no step."""
+    filled = microbatches.mask.any(1)
     return filled / jnp.maximum(filled.sum(), 1).astype(float)
 
 

@@ -1,6 +1,6 @@
 """Training with no mechanism, between whose results every other method's should lie."""
 
-from cljax.methods._core import Entry
+from cljax.methods import Entry
 
 ENTRIES = [
     Entry("sgd", "plain training on each task in turn: the lower bound"),

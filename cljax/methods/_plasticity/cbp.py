@@ -5,13 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
-from cljax._arrays import LAST
-from cljax._batching import when
-from cljax._types import Params, Scalar
+from cljax import checks
 from cljax.data import Spec
-from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods._plasticity.units import activities, hidden_layers, renewal_hooks, renewed
+from cljax.methods import Context, Entry, Mechanism, Step
+from cljax.methods.parts import MAX_INT32, when
+from cljax.methods.parts.units import activities, hidden_layers, renewal_hooks, renewed
+from cljax.typing import Params, Scalar
 
 
 class Units(NamedTuple):
@@ -36,9 +35,9 @@ def cbp(replacement_rate: Scalar = 1e-4, maturity: int = 100, decay: Scalar = 0.
       maturity: The steps for which a unit is safe.
       decay: η, of the running means.
     """
-    _checks.number("replacement_rate", replacement_rate, most=1)
-    _checks.count("maturity", maturity, least=0)
-    _checks.number("decay", decay, most=0.9999)
+    checks.number("replacement_rate", replacement_rate, most=1)
+    checks.count("maturity", maturity, least=0)
+    checks.number("decay", decay, most=0.9999)
 
     def init(spec: Spec, context: Context) -> list[Units]:
         def new(kernel: jax.Array) -> Units:
@@ -51,7 +50,7 @@ def cbp(replacement_rate: Scalar = 1e-4, maturity: int = 100, decay: Scalar = 0.
         """Gives each unit's mean too, from before its replacement."""
         utility = decay * units.utility + (1 - decay) * contribution
         mean = decay * units.mean + (1 - decay) * h
-        mature = (age := jnp.minimum(units.age, LAST - 1) + 1) > maturity
+        mature = (age := jnp.minimum(units.age, MAX_INT32 - 1) + 1) > maturity
         due, owed = jnp.divmod(units.owed + replacement_rate * mature.sum(), 1)
 
         def least_useful() -> jax.Array:

@@ -3,9 +3,9 @@
 import jax
 import optax
 
-from cljax import _checks
-from cljax._types import Params, Scalar
-from cljax.methods._core import Entry, Mechanism
+from cljax import checks
+from cljax.methods import Entry, Mechanism
+from cljax.typing import Params, Scalar
 
 
 def l2_init(strength: Scalar = 1e-2) -> Mechanism:
@@ -13,7 +13,7 @@ def l2_init(strength: Scalar = 1e-2) -> Mechanism:
 
     It covers every parameter, and unlike a decoupled decay it passes through the optimiser.
     """
-    _checks.number("strength", strength)
+    checks.number("strength", strength)
 
     def penalty(first: Params, params: Params) -> jax.Array:
         return 0.5 * strength * optax.tree.norm(optax.tree.sub(params, first), squared=True)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
-from cljax._arrays import LAST
-from cljax._types import Params, Scalar
+from cljax import checks
 from cljax.data import Spec
-from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods._plasticity.units import activities, hidden_layers, renewal_hooks, renewed
+from cljax.methods import Context, Entry, Mechanism, Step
+from cljax.methods.parts import MAX_INT32
+from cljax.methods.parts.units import activities, hidden_layers, renewal_hooks, renewed
+from cljax.typing import Params, Scalar
 
 
 class ReDoState(NamedTuple):
@@ -28,14 +28,14 @@ def redo(threshold: Scalar = 0.1, every: int = 1000, window: int = 10) -> Mechan
       every: Steps between checks.
       window: The means are over the batches of so many steps before a check.
     """
-    _checks.number("threshold", threshold, most=1)
-    _checks.count("every", every)
-    _checks.count("window", window)
+    checks.number("threshold", threshold, most=1)
+    checks.count("every", every)
+    checks.count("window", window)
 
     def init(spec: Spec, context: Context) -> ReDoState:
         kernels = [context.params[x.feeder]["kernel"] for x in hidden_layers("redo", context)]
         zeros = [jnp.zeros(x.shape[-1], x.dtype) for x in kernels]
-        ages = [jnp.full(len(x), LAST, jnp.int32) for x in zeros]
+        ages = [jnp.full(len(x), MAX_INT32, jnp.int32) for x in zeros]
         return ReDoState(jnp.int32(0), zeros, [x > 0 for x in zeros], ages)
 
     def correct(state: ReDoState, step: Step) -> tuple[ReDoState, Params]:
@@ -45,7 +45,7 @@ def redo(threshold: Scalar = 0.1, every: int = 1000, window: int = 10) -> Mechan
         activity = [jnp.where(goes_on, old, 0) + new for old, new in pairs]
         dormant = [(steps == every) & (x <= threshold * x.mean()) for x in activity]
         ages = jax.tree.map(
-            lambda x, new: ~new * (jnp.minimum(x, LAST - 1) + 1), state.age, dormant
+            lambda x, new: ~new * (jnp.minimum(x, MAX_INT32 - 1) + 1), state.age, dormant
         )
         return ReDoState(steps % every, activity, dormant, ages), renewed(layers, dormant, step)
 

@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._batching import when
-from cljax._types import Params, Scalar
-from cljax.methods._core import Entry, Mechanism, Step
-from cljax.methods.parts._layers import fresh_weights
+from cljax import checks
+from cljax.methods import Entry, Mechanism, Step
+from cljax.methods.parts import fresh_weights, when
+from cljax.typing import Params, Scalar
 
 
 def shrink_perturb(shrink: Scalar = 1e-4, perturb: Scalar = 1e-3, every: int = 1) -> Mechanism:
@@ -18,9 +17,9 @@ def shrink_perturb(shrink: Scalar = 1e-4, perturb: Scalar = 1e-3, every: int = 1
     Drawing ξ takes several times as long as a small step. Every n steps, with n times the
     shrinking and √n times the perturbation, does much the same.
     """
-    _checks.number("shrink", shrink, most=1)
-    _checks.number("perturb", perturb)
-    _checks.count("every", every)
+    checks.number("shrink", shrink, most=1)
+    checks.number("perturb", perturb)
+    checks.count("every", every)
 
     def correct(steps: jax.Array, step: Step) -> tuple[jax.Array, Params]:
         def shaken() -> Params:

@@ -5,14 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
-from cljax._arrays import unit_rows
-from cljax._errors import InputError
-from cljax._types import Params, PyTree
+from cljax import InputError, checks
 from cljax.data import Spec, Task
-from cljax.methods._core import Classes, Context, Entry, Mechanism
-from cljax.methods._prompts import prompted
+from cljax.methods import Classes, Context, Entry, Mechanism
+from cljax.methods.parts import prompts, unit_rows
 from cljax.models import Model
+from cljax.typing import Params, PyTree
 
 
 def coda_prompt(pool_size: int = 100, prompt_length: int = 4, blocks: int = 5) -> Mechanism:
@@ -26,9 +24,9 @@ def coda_prompt(pool_size: int = 100, prompt_length: int = 4, blocks: int = 5) -
       prompt_length: The keys in a prefix, and as many values. The paper counts both, as 8.
       blocks: How many get a prefix.
     """
-    _checks.count("pool_size", pool_size)
-    _checks.count("prompt_length", prompt_length)
-    _checks.count("blocks", blocks)
+    checks.count("pool_size", pool_size)
+    checks.count("prompt_length", prompt_length)
+    checks.count("blocks", blocks)
 
     def init_prompts(key: jax.Array, spec: Spec, blank: jax.Array, features: int) -> Params:
         if pool_size < spec.num_tasks:
@@ -49,28 +47,30 @@ def coda_prompt(pool_size: int = 100, prompt_length: int = 4, blocks: int = 5) -
         return {name: orthonormal(keys[name], size) for name, size in sizes.items()}
 
     def model(state: Any, inner: Model, classes: Classes) -> Model:
-        def choose(own: Params, queries: jax.Array, *_: Any) -> prompted.Prompts:
+        def choose(own: Params, queries: jax.Array, *_: Any) -> prompts.Prompts:
             weights = component_weights(queries, own["attention"], own["keys"])
             weights = jnp.where(state.trained[None, None, :, None], weights, 0)
             mixed = jnp.einsum("ebtc,btcp->bep", weights, own["prefixes"])
-            return prompted.Prompts(
+            return prompts.Prompts(
                 prefixes=[*mixed.reshape(*mixed.shape[:2], 2, prompt_length, -1)]
             )
 
-        return prompted.prompted("coda-prompt", inner, init_prompts, choose, blocks_needed=blocks)
+        return prompts.with_prompts(
+            "coda-prompt", inner, init_prompts, choose, blocks_needed=blocks
+        )
 
-    def begin_task(state: prompted.Turns, task: Task, context: Context) -> tuple[Any, Params]:
-        return state.next(context), context.params
+    def begin_task(state: prompts.TrainedTasks, task: Task, context: Context) -> Any:
+        return state.next(context)
 
-    def trainable(state: prompted.Turns, tree: PyTree, context: Context) -> PyTree:
+    def trainable(state: prompts.TrainedTasks, tree: PyTree, context: Context) -> PyTree:
         own = (jnp.arange(len(state.trained)) == state.current)[None, :, None, None]
         masks = dict.fromkeys(("attention", "keys", "prefixes"), own)
-        return prompted.prompts_and_head(tree, context, masks)
+        return prompts.prompts_and_head(tree, context, masks)
 
     return Mechanism(
         "coda_prompt",
         model=model,
-        init=lambda spec, context: prompted.Turns.none(spec),
+        init=lambda spec, context: prompts.TrainedTasks.none(spec),
         begin_task=begin_task,
         trainable=trainable,
         needs_classes=True,
@@ -88,9 +88,9 @@ ENTRIES = [
         "coda-prompt",
         "CODA-Prompt: prefixes mixed from each task's components, in a frozen transformer",
         coda_prompt,
-        defaults=prompted.DEFAULTS
+        defaults=prompts.DEFAULTS
         | {"active_classes": "task", "batch_size": 32, "epochs": 5, "learning_rate": 1e-3},
         small={"pool_size": 3, "prompt_length": 1, "blocks": 2},
-        **prompted.ENTRY,
+        **prompts.ENTRY,
     )
 ]

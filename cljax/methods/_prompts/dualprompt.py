@@ -5,13 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
-from cljax._types import Params, PyTree, Scalar
+from cljax import checks
 from cljax.data import Spec, Task
-from cljax.methods._core import Classes, Context, Entry, Mechanism, Step
-from cljax.methods._prompts import prompted
-from cljax.methods.parts._backbone import PROMPTS, require_own_params
+from cljax.methods import Classes, Context, Entry, Mechanism, Step
+from cljax.methods.parts import PROMPTS, prompts, require_own_params
 from cljax.models import Model
+from cljax.typing import Params, PyTree, Scalar
 
 
 def dualprompt(
@@ -36,56 +35,56 @@ def dualprompt(
       prompt_scale: Multiplies the prefixes' start, which the authors draw from [0, 0.01).
       vote: As in `l2p`.
     """
-    _checks.count("prompt_length", prompt_length)
-    _checks.count("shared_blocks", shared_blocks, least=0)
-    _checks.count("expert_blocks", expert_blocks)
-    _checks.number("key_pull", key_pull)
-    _checks.number("prompt_scale", prompt_scale, positive=True)
-    prompted.check_vote(vote)
+    checks.count("prompt_length", prompt_length)
+    checks.count("shared_blocks", shared_blocks, least=0)
+    checks.count("expert_blocks", expert_blocks)
+    checks.number("key_pull", key_pull)
+    checks.number("prompt_scale", prompt_scale, positive=True)
+    prompts.check_vote(vote)
 
     def init_prompts(key: jax.Array, spec: Spec, blank: jax.Array, features: int) -> Params:
         keys, prefix = jax.random.split(key, 3), (2, prompt_length, len(blank))
-        experts = prompted.uniform(keys[1], (spec.num_tasks, expert_blocks, *prefix))
+        experts = prompts.uniform(keys[1], (spec.num_tasks, expert_blocks, *prefix))
         return {
-            "shared": prompt_scale * prompted.uniform(keys[0], (shared_blocks, *prefix)),
+            "shared": prompt_scale * prompts.uniform(keys[0], (shared_blocks, *prefix)),
             "experts": prompt_scale * experts,
-            "keys": prompted.uniform(keys[2], (spec.num_tasks, features)),
+            "keys": prompts.uniform(keys[2], (spec.num_tasks, features)),
         }
 
     def model(state: Any, inner: Model, classes: Classes) -> Model:
         def choose(own: Params, queries: jax.Array, task: jax.Array, trains: bool) -> Any:
-            scores = prompted.cosines(queries, own["keys"])
+            scores = prompts.cosines(queries, own["keys"])
             if trains:
                 expert = jnp.full(len(queries), state.current)
             else:
                 known = jnp.where(state.trained[None], scores, -jnp.inf)
-                expert = prompted.closest(known, 1, vote)[:, 0]
+                expert = prompts.closest(known, 1, vote)[:, 0]
             expert = jnp.where(classes.task_given, task, expert)
             shared = jnp.repeat(own["shared"][:, None], len(queries), 1)
             prefixes = [*shared, *own["experts"][expert].swapaxes(0, 1)]
             match = jnp.take_along_axis(scores, expert[:, None], 1)[:, 0]
-            return prompted.Prompts(prefixes=prefixes, match=match)
+            return prompts.Prompts(prefixes=prefixes, match=match)
 
         blocks = shared_blocks + expert_blocks
-        return prompted.prompted("dualprompt", inner, init_prompts, choose, blocks_needed=blocks)
+        return prompts.with_prompts("dualprompt", inner, init_prompts, choose, blocks_needed=blocks)
 
-    def init(spec: Spec, context: Context) -> prompted.Turns:
-        return prompted.Turns.none(spec)
+    def init(spec: Spec, context: Context) -> prompts.TrainedTasks:
+        return prompts.TrainedTasks.none(spec)
 
-    def begin_task(state: prompted.Turns, task: Task, context: Context) -> tuple[Any, Params]:
+    def begin_task(state: prompts.TrainedTasks, task: Task, context: Context) -> tuple[Any, Params]:
         require_own_params("dualprompt", context, PROMPTS)
         own, new = context.params[PROMPTS], context.task
         source = jnp.where(state.trained[new] | ~state.trained.any(), new, state.current)
         experts = jnp.asarray(own["experts"]).at[new].set(own["experts"][source])
         return state.next(context), {**context.params, PROMPTS: {**own, "experts": experts}}
 
-    def loss(state: prompted.Turns, step: Step) -> jax.Array:
+    def loss(state: prompts.TrainedTasks, step: Step) -> jax.Array:
         return key_pull * step.mean(1 - step.output.match, step.batch.mask)
 
-    def trainable(state: prompted.Turns, tree: PyTree, context: Context) -> PyTree:
+    def trainable(state: prompts.TrainedTasks, tree: PyTree, context: Context) -> PyTree:
         own = jnp.arange(len(state.trained)) == state.current
         masks = {"shared": True, "experts": own.reshape(-1, 1, 1, 1, 1), "keys": own[:, None]}
-        return prompted.prompts_and_head(tree, context, masks)
+        return prompts.prompts_and_head(tree, context, masks)
 
     return Mechanism(
         "dualprompt",
@@ -103,9 +102,9 @@ ENTRIES = [
         "dualprompt",
         "DualPrompt: a shared prefix and one for each task, in a frozen transformer",
         dualprompt,
-        defaults=prompted.DEFAULTS
+        defaults=prompts.DEFAULTS
         | {"active_classes": "task", "batch_size": 24, "epochs": 5, "learning_rate": 2.8e-3},
         small={"prompt_length": 2, "shared_blocks": 1, "expert_blocks": 1, "key_pull": 5.0},
-        **prompted.ENTRY,
+        **prompts.ENTRY,
     )
 ]

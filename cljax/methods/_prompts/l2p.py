@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
-from cljax._types import Params, Scalar
+from cljax import checks
 from cljax.data import Spec
-from cljax.methods._core import Classes, Entry, Mechanism, Step
-from cljax.methods._prompts import prompted
+from cljax.methods import Classes, Entry, Mechanism, Step
+from cljax.methods.parts import prompts
 from cljax.models import Model
+from cljax.typing import Params, Scalar
 
 
 def l2p(
@@ -40,29 +40,31 @@ def l2p(
       read: What the head reads: the mean output of the "prompts", or that of the "class" token.
       vote: Whether a batch takes its majority's prompts, as in the published code. It warns.
     """
-    _checks.count("pool_size", pool_size)
-    _checks.count("prompt_length", prompt_length)
-    _checks.count("chosen", chosen, most=pool_size)
-    _checks.number("key_pull", key_pull)
-    _checks.number("prompt_scale", prompt_scale, positive=True)
-    _checks.choice("prompt_origin", prompt_origin, ("zero", "blank"))
-    _checks.choice("read", read, ("prompts", "class"))
-    prompted.check_vote(vote)
+    checks.count("pool_size", pool_size)
+    checks.count("prompt_length", prompt_length)
+    checks.count("chosen", chosen, most=pool_size)
+    checks.number("key_pull", key_pull)
+    checks.number("prompt_scale", prompt_scale, positive=True)
+    checks.choice("prompt_origin", prompt_origin, ("zero", "blank"))
+    checks.choice("read", read, ("prompts", "class"))
+    prompts.check_vote(vote)
 
     def init_prompts(key: jax.Array, spec: Spec, blank: jax.Array, features: int) -> Params:
         one, two = jax.random.split(key)
-        tokens = prompted.uniform(one, (pool_size, prompt_length, len(blank)), prompt_scale)
+        tokens = prompts.uniform(one, (pool_size, prompt_length, len(blank)), prompt_scale)
         tokens = blank[None, None] + tokens if prompt_origin == "blank" else tokens
-        return {"tokens": tokens, "keys": prompted.uniform(two, (pool_size, features))}
+        return {"tokens": tokens, "keys": prompts.uniform(two, (pool_size, features))}
 
-    def choose(pool: Params, queries: jax.Array, *_: Any) -> prompted.Prompts:
-        scores = prompted.cosines(queries, pool["keys"])
-        places = prompted.closest(scores, chosen, vote)
+    def choose(pool: Params, queries: jax.Array, *_: Any) -> prompts.Prompts:
+        scores = prompts.cosines(queries, pool["keys"])
+        places = prompts.closest(scores, chosen, vote)
         match = jnp.take_along_axis(scores, places, 1).sum(1)
-        return prompted.Prompts(jax.lax.collapse(pool["tokens"][places], 1, 3), match=match)
+        return prompts.Prompts(jax.lax.collapse(pool["tokens"][places], 1, 3), match=match)
 
     def model(state: None, inner: Model, classes: Classes) -> Model:
-        return prompted.prompted("l2p", inner, init_prompts, choose, read_prompts=read == "prompts")
+        return prompts.with_prompts(
+            "l2p", inner, init_prompts, choose, read_prompts=read == "prompts"
+        )
 
     def loss(state: None, step: Step) -> jax.Array:
         return key_pull * step.mean(chosen - step.output.match, step.batch.mask)
@@ -71,7 +73,7 @@ def l2p(
         "l2p",
         model=model,
         loss=loss,
-        trainable=lambda state, tree, context: prompted.prompts_and_head(tree, context),
+        trainable=lambda state, tree, context: prompts.prompts_and_head(tree, context),
         needs_classes=True,
     )
 
@@ -81,9 +83,9 @@ ENTRIES = [
         "l2p",
         "L2P: a pool of prompts for a frozen transformer",
         l2p,
-        defaults=prompted.DEFAULTS
+        defaults=prompts.DEFAULTS
         | {"active_classes": "task", "batch_size": 16, "epochs": 5, "learning_rate": 1.875e-3},
         small={"pool_size": 3, "prompt_length": 2, "chosen": 2},
-        **prompted.ENTRY,
+        **prompts.ENTRY,
     )
 ]

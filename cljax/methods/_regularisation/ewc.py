@@ -11,15 +11,17 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from cljax import _checks
-from cljax._arrays import LAST, exact_matmul
-from cljax._types import Params, Scalar
-from cljax.curvature._examples import KINDS
-from cljax.curvature._full import count_parameters
+from cljax import checks, curvature
 from cljax.data import Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, conditions
-from cljax.methods.parts import Anchor, select_exemplars
-from cljax.methods.parts._anchor import direction_and_norm
+from cljax.methods import Context, Entry, Mechanism, conditions
+from cljax.methods.parts import (
+    MAX_INT32,
+    Anchor,
+    direction_and_norm,
+    draw_examples,
+    exact_matmul,
+)
+from cljax.typing import Params, Scalar
 
 
 def ewc(
@@ -42,11 +44,11 @@ def ewc(
         known = total > jnp.finfo(total.dtype).tiny ** 0.5
         return anchor + (now - anchor) * jnp.where(known, new / jnp.where(known, total, 1), 1)
 
-    def end_task(state: Anchor, task: Task, context: Context) -> tuple[Anchor, Params]:
+    def end_task(state: Anchor, task: Task, context: Context) -> Anchor:
         new = of_task(task, context)
         total = optax.tree.add(state.fisher, new)
         anchor = jax.tree.map(merge, state.anchor, context.params, new, total)
-        return Anchor(total, anchor), context.params
+        return Anchor(total, anchor)
 
     return _quadratic("ewc", strength, fisher)._replace(end_task=end_task)
 
@@ -71,14 +73,14 @@ def oewc(
       fisher_examples: As in `ewc`.
     """
     of_task = _fisher_of(fisher, fisher_examples)
-    _checks.number("decay", decay, most=1)
-    _checks.flag("unit_fisher", unit_fisher)
+    checks.number("decay", decay, most=1)
+    checks.flag("unit_fisher", unit_fisher)
 
-    def end_task(state: Anchor, task: Task, context: Context) -> tuple[Anchor, Params]:
+    def end_task(state: Anchor, task: Task, context: Context) -> Anchor:
         new = of_task(task, context)
         new = direction_and_norm(new)[0] if unit_fisher else new
         total = optax.tree.add_scale(new, decay, state.fisher)
-        return Anchor(total, context.params), context.params
+        return Anchor(total, context.params)
 
     return _quadratic("oewc", strength, fisher)._replace(end_task=end_task)
 
@@ -94,36 +96,34 @@ def full_ewc(strength: Scalar = 100.0, *, fisher: str = "empirical") -> Mechanis
 
     It keeps the square of the parameters' number, so it is for small networks.
     """
-    _checks.number("strength", strength)
-    _checks.choice("fisher", fisher, KINDS)
+    checks.number("strength", strength)
+    checks.choice("fisher", fisher, curvature.FISHER_KINDS)
 
     def init(spec: Spec, context: Context) -> FullQuadratic:
-        size, flat = count_parameters(context.params), ravel_pytree(context.params)[0]
+        size, flat = curvature.full_fisher_size(context.params), ravel_pytree(context.params)[0]
         return FullQuadratic(jnp.zeros((size, size), flat.dtype), flat, jnp.zeros_like(flat))
 
     def penalty(state: FullQuadratic, params: Params) -> jax.Array:
         away = ravel_pytree(params)[0] - state.anchor
         return strength * jnp.sum(away * (state.slope + exact_matmul(state.fisher, away) / 2))
 
-    def end_task(
-        state: FullQuadratic, task: Task, context: Context
-    ) -> tuple[FullQuadratic, Params]:
+    def end_task(state: FullQuadratic, task: Task, context: Context) -> FullQuadratic:
         now = ravel_pytree(context.params)[0]
         slope = state.slope + exact_matmul(state.fisher, now - state.anchor)
         total = state.fisher + context.fisher(task, fisher, full=True)
-        return FullQuadratic(total, now, slope), context.params
+        return FullQuadratic(total, now, slope)
 
     return Mechanism("full_ewc", init=init, penalty=penalty, end_task=end_task, needs_classes=True)
 
 
 def _fisher_of(kind: str, examples: int | None) -> Callable[[Task, Context], Params]:
-    _checks.count("fisher_examples", 1 if examples is None else examples)
+    checks.count("fisher_examples", examples, optional=True)
 
     def of_task(task: Task, context: Context) -> Params:
         if examples is None:
             return context.fisher(task, kind)
-        key = jax.random.fold_in(context.key, LAST)
-        drawn = select_exemplars(task, examples, key, context.axis_name).examples
+        key = jax.random.fold_in(context.key, MAX_INT32)
+        drawn = draw_examples(task, examples, context, key).examples
         # The real ones stand first, and every device has them all.
         few = Task.from_arrays(drawn.inputs, drawn.labels, task.index, problem=task.problem)
         few = dataclasses.replace(few, size=drawn.mask.sum(), owners=drawn.task)
@@ -133,8 +133,8 @@ def _fisher_of(kind: str, examples: int | None) -> Callable[[Task, Context], Par
 
 
 def _quadratic(name: str, strength: Scalar, fisher: str) -> Mechanism:
-    _checks.number("strength", strength)
-    _checks.choice("fisher", fisher, KINDS)
+    checks.number("strength", strength)
+    checks.choice("fisher", fisher, curvature.FISHER_KINDS)
 
     def penalty(state: Anchor, params: Params) -> jax.Array:
         return 0.5 * strength * state.distance(params)

@@ -6,18 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._arrays import take
-from cljax._types import Params, Scalar
+from cljax import checks, function_space
 from cljax.data import Batch, Spec, Task
-from cljax.data._masked import real_tokens
-from cljax.data._problem import examples_at_once
-from cljax.function_space._distance import KINDS, MEASURES, beyond_rounding, size
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import BalancedBuffer, as_varying
-from cljax.methods.parts._bytes import packed, unpacked
-from cljax.methods.parts._likeliest import Likeliest
-from cljax.methods.parts._storage import Storage
+from cljax.methods import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import BalancedBuffer, Storage, pack_bytes, take, unpack_bytes
+from cljax.typing import Params, Scalar
 
 # Keys are folded from a mechanism's name, so with one name both draw the same examples.
 _NAME = "memory"
@@ -57,8 +50,8 @@ def function_memory(
     """
     storage = Storage.of(buffer_size, buffer, store_bytes, usual="by-task")
     _check(strength, replay_size)
-    _checks.choice("measure", measure, MEASURES)
-    _checks.choice("distance", distance, KINDS)
+    checks.choice("measure", measure, function_space.MEASURES)
+    checks.choice("distance", distance, function_space.KINDS)
 
     def init(spec: Spec, context: Context) -> Memory:
         one = Batch(spec.zeros(1), jnp.zeros(1, jnp.int32), jnp.zeros(1, jnp.int32))
@@ -67,27 +60,26 @@ def function_memory(
         return Memory(cache, context.params if measure == "jvp" else None)
 
     def loss(memory: Memory, step: Step) -> jax.Array:
-        batch = memory.cache.sample(step.key, replay_size, step.axis_name)
+        batch = step.draw(memory.cache, replay_size)
         if measure == "exact":
             now = _outputs(step, batch, step.params)
         else:
-            anchor = as_varying(memory.anchor, step.axis_name)
+            anchor = step.varying(memory.anchor)
             moved = optax.tree.sub(step.params, anchor)
             now = jnp.add(*jax.jvp(lambda p: _outputs(step, batch, p), (anchor,), (moved,)))
-        stored, mask = batch.extras, batch.mask
-        if step.is_sequence:
-            stored, mask = _by_token(stored.log_probabilities), real_tokens(batch).ravel()
-        change = beyond_rounding(now - stored, stored, distance)
-        value = size(change, distance, mask, step.axis_name).value
-        return 0.5 * strength * as_varying(value, step.axis_name)
+        stored = step.layout.stored_probabilities(batch.extras)
+        change = function_space.beyond_rounding(now - stored, stored, distance)
+        among: dict[str, Any] = {"mask": step.layout.real_rows(batch), "axis_name": step.axis_name}
+        value = function_space.distance(change, jnp.zeros_like(change), distance, **among).value
+        return 0.5 * strength * step.varying(value)
 
-    def end_task(memory: Memory, task: Task, context: Context) -> tuple[Memory, Params]:
-        batch, ranks = storage.exemplars(task, context.key, context.axis_name)
-        batch = unpacked(packed(batch, memory.cache.examples))  # as it will come back
+    def end_task(memory: Memory, task: Task, context: Context) -> Memory:
+        batch, ranks = storage.exemplars(task, context)
+        batch = unpack_bytes(pack_bytes(batch, memory.cache.examples))  # as it will come back
         # Of the labels, only a sequence's mask is kept.
         batch = batch._replace(labels=batch.labels.clip(max=0), extras=_to_store(context, batch))
         anchor = context.params if measure == "jvp" else None
-        return Memory(memory.cache.merge(BalancedBuffer(batch, ranks)), anchor), context.params
+        return Memory(memory.cache.merge(BalancedBuffer(batch, ranks)), anchor)
 
     return Mechanism(
         _NAME, init=init, loss=loss, end_task=end_task, needs_classes=True, takes_sequences=True
@@ -95,25 +87,19 @@ def function_memory(
 
 
 def _to_store(context: Context, batch: Batch) -> Any:
-    if context.problem is None or not context.is_sequence:
-        return context.probabilities(batch)
+    def of_batch(batch: Batch) -> Any:
+        logits = context.forward(batch.inputs, batch.task).logits
+        return context.layout.store_probabilities(logits, context.active(batch.task))
 
-    def of_one(example: Batch) -> Likeliest:
-        return Likeliest.of(context.forward(take(example.inputs, None), example.task).logits[0])
-
-    return jax.lax.map(of_one, batch, batch_size=examples_at_once(context.problem, 512))
+    size = len(batch.task)
+    if (at_once := context.layout.examples_at_once(size)) == size:
+        return of_batch(batch)
+    return jax.lax.map(lambda one: take(of_batch(take(one, None)), 0), batch, batch_size=at_once)
 
 
 def _outputs(step: Step, batch: Batch, params: Params) -> jax.Array:
-    if not step.is_sequence:
-        return step.probabilities(batch, params)
-    return _by_token(batch.extras.read(step.forward(batch.inputs, batch.task, params).logits))
-
-
-def _by_token(log_probabilities: jax.Array) -> jax.Array:
-    """A row for each position: the kept tokens' probabilities, and that of all the others."""
-    kept = jnp.exp(jax.lax.collapse(log_probabilities, 0, 2))
-    return jnp.concatenate([kept, 1 - kept.sum(1, keepdims=True)], 1)
+    logits = step.forward(batch.inputs, batch.task, params).logits
+    return step.layout.probabilities_like(batch.extras, logits, step.active(batch.task))
 
 
 def retrain(
@@ -132,7 +118,7 @@ def retrain(
     _check(strength, replay_size)
 
     def loss(cache: BalancedBuffer, step: Step) -> jax.Array:
-        batch = cache.sample(step.key, replay_size, step.axis_name)
+        batch = step.draw(cache, replay_size)
         batch = step.augmented(batch, jax.random.fold_in(step.key, 1))
         logits = step.forward(batch.inputs, batch.task).logits
         return strength * step.mean(step.loss(logits, batch), batch.mask)
@@ -146,8 +132,8 @@ def retrain(
 
 
 def _check(strength: Scalar, replay_size: int) -> None:
-    _checks.number("strength", strength)
-    _checks.count("replay_size", replay_size)
+    checks.number("strength", strength)
+    checks.count("replay_size", replay_size)
 
 
 ENTRIES = [

@@ -1,19 +1,23 @@
 """Gradient projection memory (Saha, Garg and Roy, 2021, arXiv:2103.09762)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
-from cljax._arrays import exact_matmul
-from cljax._errors import InputError
-from cljax._types import Params, PyTree, Scalar
+from cljax import InputError, checks
 from cljax.data import Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import select_exemplars
-from cljax.methods.parts._layers import is_by_layer, layer_inputs, weighted_layers
+from cljax.methods import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import (
+    by_layer,
+    draw_examples,
+    exact_matmul,
+    is_by_layer,
+    layer_inputs,
+    weighted_layers,
+)
+from cljax.typing import Params, PyTree, Scalar
 
 
 class GPMState(NamedTuple):
@@ -21,7 +25,7 @@ class GPMState(NamedTuple):
     old: jax.Array  # [class]: those of the finished tasks
 
 
-def gpm(threshold: Scalar | Sequence[Scalar] = 0.95, examples: int = 300) -> Mechanism:
+def gpm(threshold: Scalar = 0.95, examples: int = 300) -> Mechanism:
     """Moves each dense layer only at right angles to the inputs that earlier tasks gave it.
 
     At a task's end a layer's basis M gains the fewest singular vectors with which it holds a share
@@ -34,10 +38,9 @@ def gpm(threshold: Scalar | Sequence[Scalar] = 0.95, examples: int = 300) -> Mec
         0.99.
       examples: Of each task, whose inputs are collected.
     """
-    by_layer: Any = threshold if is_by_layer(threshold) else None
-    for one in [threshold] if by_layer is None else by_layer:
-        _checks.number("threshold", one, most=1)
-    _checks.count("examples", examples)
+    for one in threshold if is_by_layer(threshold) else [threshold]:
+        checks.number("threshold", one, most=1)
+    checks.count("examples", examples)
 
     def init(spec: Spec, context: Context) -> GPMState:
         names = weighted_layers(context.model, context.params).values()
@@ -46,10 +49,7 @@ def gpm(threshold: Scalar | Sequence[Scalar] = 0.95, examples: int = 300) -> Mec
         matrices = sum(x.ndim > 1 for x in jax.tree.leaves(context.params))
         if not dense or matrices > len(dense):
             raise InputError("gpm needs a flax Sequential whose only matrices are dense layers'.")
-        if by_layer is not None and len(by_layer) != len(dense):
-            raise InputError(
-                f"threshold has {len(by_layer)} values, for {len(dense)} dense layers."
-            )
+        by_layer("threshold", threshold, len(dense))
         rows = {name: _stacked(layer) for name, layer in dense.items()}
         empty = {name: jnp.zeros((len(x), len(x)), x.dtype) for name, x in rows.items()}
         return GPMState(empty, jnp.zeros(spec.num_classes, bool))
@@ -70,16 +70,16 @@ def gpm(threshold: Scalar | Sequence[Scalar] = 0.95, examples: int = 300) -> Mec
             params[name] = {k: x - parts[k] for k, x in params[name].items()}
         return state, params
 
-    def end_task(state: GPMState, task: Task, context: Context) -> tuple[GPMState, Params]:
-        batch = select_exemplars(task, examples, context.key, context.axis_name).examples
+    def end_task(state: GPMState, task: Task, context: Context) -> GPMState:
+        batch = draw_examples(task, examples, context).examples
         inputs, projectors = layer_inputs(context, batch.inputs, batch.task), {}
         for i, (place, name) in enumerate(weighted_layers(context.model, context.params).items()):
             x = inputs[place].reshape(len(batch.mask), -1, inputs[place].shape[-1])
             x = jnp.pad(x, [(0, 0), (0, 0), (0, "bias" in context.params[name])], constant_values=1)
             x = jax.lax.collapse(jnp.where(batch.mask[:, None, None], x, 0), 0, 2)
-            share = threshold if by_layer is None else by_layer[i]
+            share = by_layer("threshold", threshold, len(state.projectors))[i]
             projectors[name] = extended(state.projectors[name], x, share)
-        return GPMState(projectors, context.classes.seen), context.params
+        return GPMState(projectors, context.classes.seen)
 
     return Mechanism("gpm", init=init, trainable=trainable, correct=correct, end_task=end_task)
 

@@ -5,14 +5,10 @@ As a method, it is the batch on which an optimiser in function space measures th
 
 import optax
 
-from cljax import _checks
-from cljax._arrays import length, select, take
-from cljax._types import Params
+from cljax import checks
 from cljax.data import Batch, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods.parts import example_positions, gather_examples
-from cljax.methods.parts._reservoir import Reservoir
-from cljax.methods.parts._storage import offer_batch
+from cljax.methods import Context, Entry, Mechanism, Reservoir, Step
+from cljax.methods.parts import length, offer_batch, select, take
 
 
 def second_batch(
@@ -28,20 +24,18 @@ def second_batch(
       across_tasks: Whether old tasks' examples stay, so that steps are small on those too.
         Without boundaries they always do.
     """
-    _checks.count("The second batch's size", 1 if size is None else size)
-    _checks.count("buffer_size", buffer_size)
-    _checks.flag("across_tasks", across_tasks)
+    checks.count("The second batch's size", size, optional=True)
+    checks.count("buffer_size", buffer_size)
+    checks.flag("across_tasks", across_tasks)
 
-    def begin_task(buffer: Reservoir, task: Task, context: Context) -> tuple[Reservoir, Params]:
-        return buffer if across_tasks else optax.tree.zeros_like(buffer), context.params
+    def begin_task(buffer: Reservoir, task: Task, context: Context) -> Reservoir:
+        return buffer if across_tasks else optax.tree.zeros_like(buffer)
 
     def probe(buffer: Reservoir, step: Step) -> Batch:
-        new = gather_examples(
-            step.original._replace(mask=step.batch.mask, extras=None), step.axis_name
-        )
+        new = step.gather(step.original._replace(mask=step.batch.mask, extras=None))
         wanted = size or length(new)
-        stored = buffer.sample(step.key, wanted, step.axis_name)
-        places = example_positions(len(stored.mask), step.axis_name)
+        stored = step.draw(buffer, wanted)
+        places = step.positions(len(stored.mask))
         lent = take(new, places % length(new))
         counted = lent.mask & (places < min(wanted, length(new), buffer_size))
         return select(buffer.offered > 0, stored, lent._replace(mask=counted))

@@ -3,15 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, losses
-from cljax._batching import when
-from cljax._types import Params, Scalar
+from cljax import checks
 from cljax.data import Spec, Task
-from cljax.data._masked import mean_over_real
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import Teacher
-from cljax.methods.parts._counts import tasks_in
-from cljax.methods.parts._teacher import over_heads
+from cljax.methods import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import Teacher, tasks_in, when
+from cljax.typing import Scalar
 
 
 def lwf(
@@ -23,9 +19,9 @@ def lwf(
     classes it had seen. In Task-IL there is one for each other task's head. `over_tasks` takes the
     "mean" or the "sum" of the old tasks' terms. A sequence's term is a mean over real tokens.
     """
-    _checks.choice("over_tasks", over_tasks, ("mean", "sum"))
-    _checks.number("strength", strength)
-    _checks.number("temperature", temperature, positive=True)
+    checks.choice("over_tasks", over_tasks, ("mean", "sum"))
+    checks.number("strength", strength)
+    checks.number("temperature", temperature, positive=True)
 
     def init(spec: Spec, context: Context) -> Teacher:
         return _knowing(context, jnp.zeros(spec.num_tasks, bool))
@@ -34,29 +30,19 @@ def lwf(
         batch, old = step.batch, teacher.classes
         targets = teacher.forward(batch, step).logits
 
-        if step.is_sequence:
-            by_token = losses.distillation(step.output.logits, targets, None, temperature)
-            mean = step.mean(
-                step.weighted(mean_over_real(by_token, batch.labels), batch), batch.mask
-            )
-            values = jnp.broadcast_to(mean, len(old.table))
-            return strength * over_heads(values, teacher.other_heads(step), over_tasks)
-
         def divergence(task: jax.Array) -> jax.Array:
-            values = losses.distillation(step.output.logits, targets, old.of(task), temperature)
-            return step.mean(values, batch.mask)
+            rows = step.layout.distillation(step.output.logits, targets, old.of(task), temperature)
+            return step.mean(step.per_example(rows, batch), batch.mask)
 
-        # Outside Task-IL all old tasks have the same term, which is taken once.
+        # Only tasks with heads of their own have different terms. Otherwise it is taken once.
         tasks = jnp.arange(len(old.table))
-        same = jnp.broadcast_to(divergence(tasks[0]), tasks.shape)
-        values = when(old.task_given, lambda: jax.vmap(divergence)(tasks), same)
-        return strength * over_heads(values, teacher.other_heads(step), over_tasks)
+        values = jnp.broadcast_to(divergence(tasks[0]), tasks.shape)
+        if step.problem is None or step.problem.has_classes:
+            values = when(old.task_given, lambda: jax.vmap(divergence)(tasks), values)
+        return strength * teacher.over_heads(values, step, over_tasks)
 
-    def end_task(teacher: Teacher, task: Task, context: Context) -> tuple[Teacher, Params]:
-        if not context.is_sequence:
-            return Teacher.of(context), context.params
-        ended = tasks_in(task, context)
-        return _knowing(context, teacher.classes.table.any(1) | ended), context.params
+    def end_task(teacher: Teacher, task: Task, context: Context) -> Teacher:
+        return _knowing(context, teacher.classes.table.any(1) | tasks_in(task, context))
 
     return Mechanism(
         "lwf", init=init, loss=loss, end_task=end_task, needs_classes=True, takes_sequences=True

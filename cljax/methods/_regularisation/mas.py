@@ -4,14 +4,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._arrays import over_positions
-from cljax._types import Params, Scalar
-from cljax.curvature._diagonal import mean_absolute_gradient
+from cljax import checks, curvature
 from cljax.data import Task
-from cljax.data._masked import mean_over_real
-from cljax.methods._core import Context, Entry, Mechanism, conditions
-from cljax.methods.parts import Anchor
+from cljax.methods import Context, Entry, Mechanism, conditions
+from cljax.methods.parts import Anchor, over_positions
+from cljax.typing import Params, Scalar
 
 
 def mas(strength: Scalar = 1.0) -> Mechanism:
@@ -21,18 +18,17 @@ def mas(strength: Scalar = 1.0) -> Mechanism:
     logits. The absolute value is of each example's gradient, and not of a batch's. For a sequence,
     the square is a mean over its real tokens.
     """
-    _checks.number("strength", strength)
+    checks.number("strength", strength)
 
-    def end_task(state: Anchor, task: Task, context: Context) -> tuple[Anchor, Params]:
+    def end_task(state: Anchor, task: Task, context: Context) -> Anchor:
         def square(params: Params, places: jax.Array) -> jax.Array:
             batch = task.batch(places)
             logits = context.forward(batch.inputs, batch.task, params).logits
-            if context.is_sequence:
-                return mean_over_real(jnp.sum(logits**2, -1), batch.labels)[0]
-            return jnp.sum(logits**2, where=over_positions(context.active(batch.task), logits))
+            rows = jnp.sum(logits**2, -1, where=over_positions(context.active(batch.task), logits))
+            return context.layout.per_example(rows, batch.labels).sum()
 
-        new = mean_absolute_gradient(square, context.params, task.mask, context.axis_name)
-        return Anchor(optax.tree.add(state.fisher, new), context.params), context.params
+        new = curvature.mean_absolute_gradient(square, context.params, task.mask, context.axis_name)
+        return Anchor(optax.tree.add(state.fisher, new), context.params)
 
     return Mechanism(
         "mas",

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import jax
 import optax
 
-from cljax import _checks
-from cljax._types import Params, Scalar
+from cljax import checks
 from cljax.data import Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods._core.hooks import warn_of_idle_anchor
-from cljax.methods.parts import Anchor
+from cljax.methods import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import Anchor, warn_of_idle_anchor
+from cljax.typing import Params, Scalar
 
 
 class SIState(NamedTuple):
@@ -29,15 +28,15 @@ def si(strength: Scalar = 1.0, damping: Scalar = 0.1) -> Mechanism:
       strength: c.
       damping: ξ.
     """
-    _checks.number("strength", strength)
-    _checks.number("damping", damping, positive=True)
+    checks.number("strength", strength)
+    checks.number("damping", damping, positive=True)
 
     def init(spec: Spec, context: Context) -> SIState:
         zeros = optax.tree.zeros_like(context.params)
         return SIState(zeros, zeros, context.params)
 
-    def begin_task(state: SIState, task: Task, context: Context) -> tuple[SIState, Params]:
-        return state._replace(anchor=context.params), context.params
+    def begin_task(state: SIState, task: Task, context: Context) -> SIState:
+        return state._replace(anchor=context.params)
 
     def penalty(state: SIState, params: Params) -> jax.Array:
         return strength * Anchor(state.importance, state.anchor).distance(params)
@@ -46,13 +45,13 @@ def si(strength: Scalar = 1.0, damping: Scalar = 0.1) -> Mechanism:
         path = jax.tree.map(lambda w, g, d: w - g * d, state.path, step.gradient, step.update)
         return state._replace(path=path)
 
-    def end_task(state: SIState, task: Task, context: Context) -> tuple[SIState, Params]:
+    def end_task(state: SIState, task: Task, context: Context) -> SIState:
         if task.anchored:
             warn_of_idle_anchor("si")
         moved = optax.tree.sub(context.params, state.anchor)
         gained = jax.tree.map(lambda w, d: w / (d**2 + damping), state.path, moved)
         importance = optax.tree.add(state.importance, gained)
-        return SIState(optax.tree.zeros_like(gained), importance, context.params), context.params
+        return SIState(optax.tree.zeros_like(gained), importance, context.params)
 
     return Mechanism(
         "si", init=init, begin_task=begin_task, penalty=penalty, observe=observe, end_task=end_task

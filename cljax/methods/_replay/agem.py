@@ -4,12 +4,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._types import Params
-from cljax.methods._core import Entry, Mechanism, Step, conditions
-from cljax.methods.parts import BalancedBuffer, count_devices
-from cljax.methods.parts._replaying import loss_gradient
-from cljax.methods.parts._storage import Storage
+from cljax import checks
+from cljax.methods import Entry, Mechanism, Step, conditions
+from cljax.methods.parts import BalancedBuffer, Storage, loss_gradient
+from cljax.typing import Params
 
 
 def agem(
@@ -31,12 +29,12 @@ def agem(
       store_bytes: As in `er`.
     """
     storage = Storage.of(buffer_size, buffer, store_bytes, usual="by-task")
-    _checks.count("replay_size", 1 if replay_size is None else replay_size)
+    checks.count("replay_size", replay_size, optional=True)
 
     def gradients(cache: BalancedBuffer, gradient: Params, step: Step) -> Params:
         draw, augment, dropout = jax.random.split(step.key, 3)
-        size = replay_size or len(step.batch.mask) * count_devices(step.axis_name)
-        batch = step.augmented(cache.sample(draw, size, step.axis_name), augment)
+        size = replay_size or step.batch_size
+        batch = step.augmented(step.draw(cache, size, draw), augment)
         reference = step.unfrozen(loss_gradient(step, batch, dropout))
         overlap, square = (optax.tree.vdot(x, reference) for x in (gradient, reference))
         # The derivative of the quotient has square² below the line, which must not underflow.

@@ -6,19 +6,29 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks, losses
-from cljax._arrays import LAST, concatenate, ranks_within, take
-from cljax._types import Params, Scalar
+from cljax import checks, losses
 from cljax.data import Batch, Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods._replay.exemplars import empty_memory, with_herded
-from cljax.methods._replay.union import memory_share, replayed, union_mean
-from cljax.methods.parts import BalancedBuffer, Teacher, select_exemplars
-from cljax.methods.parts._bytes import unpacked
-from cljax.methods.parts._counts import class_counts
-from cljax.methods.parts._features import in_chunks
-from cljax.methods.parts._storage import Storage
+from cljax.methods import Context, Entry, Mechanism, Step
+from cljax.methods.parts import (
+    MAX_INT32,
+    BalancedBuffer,
+    Storage,
+    Teacher,
+    class_counts,
+    concatenate,
+    draw_examples,
+    empty_exemplars,
+    herd_exemplars,
+    in_chunks,
+    memory_share,
+    ranks_within,
+    sample_exemplars,
+    take,
+    union_mean,
+    unpack_bytes,
+)
 from cljax.models import Output
+from cljax.typing import Scalar
 
 _NEWTON_STEPS = 30
 _PULL = 1e-4  # towards α = 1 and β = 0, which would run off if the held-out set were separable
@@ -72,13 +82,12 @@ def bic(
     The other arguments are those of `icarl`.
     """
     storage = Storage.of(buffer_size, buffer, store_bytes, usual="balanced")
-    _checks.number("temperature", temperature, positive=True)
-    _checks.number("held_out", held_out, positive=True, most=0.5)
-    if replay_size is not None:
-        _checks.count("replay_size", replay_size)
+    checks.number("temperature", temperature, positive=True)
+    checks.number("held_out", held_out, positive=True, most=0.5)
+    checks.count("replay_size", replay_size, optional=True)
 
     def init(spec: Spec, context: Context) -> BiCState:
-        memory = empty_memory("bic", storage, spec, 2)
+        memory = empty_exemplars("bic", storage, spec, 2)
         held = HeldOut(BalancedBuffer.empty(buffer_size // 2, spec).examples, memory.examples.mask)
         dtype = jax.eval_shape(lambda: context.forward(spec.zeros(1), context.task)).logits.dtype
         none = jnp.zeros(spec.num_classes, bool)
@@ -86,14 +95,14 @@ def bic(
         teacher = Teacher.of(context)
         return BiCState(memory, teacher, correction, held, none, share, jnp.array(False))
 
-    def begin_task(state: BiCState, task: Task, context: Context) -> tuple[BiCState, Params]:
+    def begin_task(state: BiCState, task: Task, context: Context) -> BiCState:
         old = state.teacher.classes.seen & (class_counts(task, context) == 0)
         held = _hold_out(held_out, state.memory.examples, old, task, context)
         share = memory_share(_without(state.memory, held.old), task, context, held.new.mask.sum())
-        return state._replace(held=held, old=old, share=share, training=True), context.params
+        return state._replace(held=held, old=old, share=share, training=True)
 
     def sample(state: BiCState, step: Step) -> Batch:
-        return replayed(_without(state.memory, state.held.old), step, replay_size)
+        return sample_exemplars(_without(state.memory, state.held.old), step, replay_size)
 
     def objective(state: BiCState, step: Step) -> jax.Array:
         def loss(batch: Batch, logits: jax.Array) -> jax.Array:
@@ -109,9 +118,9 @@ def bic(
         trained = step.batch.mask & ~_among(step.original, state.held.new)
         return union_mean(step, state.share, new, stored, trained)
 
-    def end_task(state: BiCState, task: Task, context: Context) -> tuple[BiCState, Params]:
+    def end_task(state: BiCState, task: Task, context: Context) -> BiCState:
         held_old = take(_without(state.memory, ~state.held.old).examples, slice(buffer_size // 2))
-        held, seen = concatenate(unpacked(held_old), state.held.new), context.classes.seen
+        held, seen = concatenate(unpack_bytes(held_old), state.held.new), context.classes.seen
 
         def logits_at(places: jax.Array) -> jax.Array:
             return context.forward(take(held.inputs, places), held.task[places]).logits
@@ -119,11 +128,11 @@ def bic(
         logits = in_chunks(logits_at, len(held.mask))
         new = seen & ~state.old
         return state._replace(
-            memory=with_herded("bic", state.memory, task, context),
+            memory=herd_exemplars("bic", state.memory, task, context),
             teacher=Teacher.of(context),
             correction=Correction(new, fit_line(logits, held.labels, held.mask, new, seen)),
             training=False,
-        ), context.params
+        )
 
     def readout(state: BiCState, output: Output, context: Context) -> jax.Array:
         return jnp.where(state.training, output.logits, state.correction(output.logits))
@@ -173,10 +182,10 @@ def _hold_out(
     wanted = jnp.minimum(each, counts // 2) * old.any()
 
     is_old, noise = stored.mask & old[stored.labels], jax.random.bits(for_old, stored.mask.shape)
-    ranks = ranks_within(jnp.where(is_old, stored.labels, LAST), noise)
-    drawn = select_exemplars(task, room, for_new, context.axis_name, by="class")
-    empty = optax.tree.zeros_like(unpacked(take(stored, slice(room))))
-    drawn = BalancedBuffer(empty, jnp.full(room, LAST)).merge(drawn)  # a task may be smaller
+    ranks = ranks_within(jnp.where(is_old, stored.labels, MAX_INT32), noise)
+    drawn = draw_examples(task, room, context, for_new, by="class")
+    empty = optax.tree.zeros_like(unpack_bytes(take(stored, slice(room))))
+    drawn = BalancedBuffer(empty, jnp.full(room, MAX_INT32)).merge(drawn)  # a task may be smaller
     new = drawn.examples._replace(mask=drawn.ranks < wanted[drawn.examples.labels])
     return HeldOut(new, is_old & (ranks < wanted[stored.labels]))
 

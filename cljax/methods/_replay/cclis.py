@@ -5,30 +5,32 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, losses
-from cljax._arrays import LAST, concatenate, ranks_within, select, take, unit_rows
-from cljax._types import Params, PyTree, Scalar
+from cljax import checks, losses
 from cljax.data import Batch, Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
+from cljax.methods import Context, Entry, Mechanism, Step, conditions
 from cljax.methods.parts import (
+    BACKBONE,
+    MAX_INT32,
+    Storage,
     Teacher,
+    as_reservoir,
+    concatenate,
     example_keys,
-    example_positions,
+    feature_shape,
+    fetch_examples,
     fit_probe,
-    gather_examples,
+    pack_bytes,
+    ranks_within,
+    require_own_params,
     sample_or_current_batch,
+    select,
+    take,
+    unit_rows,
+    unpack_bytes,
     without_head,
 )
-from cljax.methods.parts._backbone import (
-    BACKBONE,
-    feature_shape,
-    require_own_params,
-)
-from cljax.methods.parts._balanced_buffer import fetch_examples
-from cljax.methods.parts._bytes import packed, unpacked
-from cljax.methods.parts._reservoir import as_reservoir
-from cljax.methods.parts._storage import Storage
 from cljax.models import Model, Output
+from cljax.typing import Params, PyTree, Scalar
 
 _TEACHER_TEMPERATURE, _STUDENT_TEMPERATURE = 0.1, 0.2
 
@@ -75,13 +77,13 @@ def cclis(
 
     The other arguments are those of `icarl`.
     """
-    _checks.number("strength", strength)
-    _checks.number("temperature", temperature, positive=True)
+    checks.number("strength", strength)
+    checks.number("temperature", temperature, positive=True)
     storage = Storage.of(buffer_size, buffer, store_bytes, usual="balanced")
-    _checks.count("replay_size", 1 if replay_size is None else replay_size)
-    _checks.count("embedding_size", embedding_size)
-    _checks.count("passes", passes)
-    _checks.count("probe_steps", probe_steps)
+    checks.count("replay_size", replay_size, optional=True)
+    checks.count("embedding_size", embedding_size)
+    checks.count("passes", passes)
+    checks.count("probe_steps", probe_steps)
 
     def init(spec: Spec, context: Context) -> CCLISState:
         require_own_params("cclis", context, "projection")
@@ -90,8 +92,8 @@ def cclis(
         empty = storage.cache(spec, kernel[0, 0]).examples
         return CCLISState(empty, Teacher.of(context), (kernel, kernel[0]), jnp.array(True))
 
-    def begin_task(state: CCLISState, task: Task, context: Context) -> tuple[CCLISState, Params]:
-        return state._replace(stale=jnp.array(True)), context.params
+    def begin_task(state: CCLISState, task: Task, context: Context) -> CCLISState:
+        return state._replace(stale=jnp.array(True))
 
     def sample(state: CCLISState, step: Step) -> Batch:
         return sample_or_current_batch(as_reservoir(state.buffer), step, replay_size)
@@ -105,9 +107,7 @@ def cclis(
             teacher.classes.seen,
         )
         scores = cosines / temperature
-        everywhere = gather_examples(
-            (scores, batch.labels, batch.extras, batch.mask), step.axis_name
-        )
+        everywhere = step.gather((scores, batch.labels, batch.extras, batch.mask))
         log_sums = log_partition(*everywhere, old=old)  # type: ignore[misc]
         values = -jnp.take_along_axis(scores - log_sums[None], batch.labels[:, None], 1)[:, 0]
 
@@ -116,30 +116,32 @@ def cclis(
         log_q = jax.nn.log_softmax(losses.mask_logits(cosines / _STUDENT_TEMPERATURE, old))
         return step.mean(values - strength * jnp.sum(p * log_q, 1, where=old[None]), batch.mask)
 
-    def end_task(state: CCLISState, task: Task, context: Context) -> tuple[CCLISState, Params]:
+    def end_task(state: CCLISState, task: Task, context: Context) -> CCLISState:
         buffer, seen = state.buffer, context.classes.seen
         augment, draw = jax.random.split(context.key)
-        own = gather_examples((task.labels, task.owners, task.mask), context.axis_name)
+        own = context.gather((task.labels, task.owners, task.mask))
         labels, tasks, mask = concatenate((buffer.labels, buffer.task, buffer.mask), own)
         plain = _outputs(buffer, task, context, None)
         active = context.classes.of(tasks)
         probe = fit_probe(plain.features, labels, active, mask, probe_steps, tasks)
 
         cosines = plain.logits[None]
-        if context._augment is not None:
+        if context.augments:
             keys = jax.random.split(augment, passes)
             cosines = jax.lax.map(lambda key: _outputs(buffer, task, context, key).logits, keys)
         g = proposal(cosines / temperature, labels, mask, seen)
         # The largest of log g plus Gumbel noise are a draw from g without replacement.
         noise = jax.vmap(jax.random.gumbel)(example_keys(draw, jnp.arange(len(g))))
-        groups = jnp.where(mask, labels + len(seen) * tasks, LAST)
+        groups = jnp.where(mask, labels + len(seen) * tasks, MAX_INT32)
         ranks = ranks_within(groups, -jnp.log(jnp.where(mask, g, 1)) - noise)
-        ranks = ranks_within(jnp.where(mask, labels, LAST), ranks)  # a class's tasks take turns
-        kept = jnp.argsort(jnp.where(mask, ranks, LAST), stable=True)[:buffer_size]
+        ranks = ranks_within(
+            jnp.where(mask, labels, MAX_INT32), ranks
+        )  # a class's tasks take turns
+        kept = jnp.argsort(jnp.where(mask, ranks, MAX_INT32), stable=True)[:buffer_size]
         stored = take(buffer._replace(extras=None), jnp.minimum(kept, buffer_size - 1))
-        fresh = packed(fetch_examples(task, kept - buffer_size, context.axis_name), stored)
+        fresh = pack_bytes(fetch_examples(task, kept - buffer_size, context), stored)
         buffer = select(kept < buffer_size, stored, fresh)._replace(mask=mask[kept], extras=g[kept])
-        return CCLISState(buffer, Teacher.of(context), probe, jnp.array(False)), context.params
+        return CCLISState(buffer, Teacher.of(context), probe, jnp.array(False))
 
     def readout(state: CCLISState, output: Output, context: Context) -> jax.Array:
         probed = output.features @ state.probe[0] + state.probe[1][None]
@@ -188,14 +190,12 @@ def _outputs(buffer: Batch, task: Task, context: Context, key: jax.Array | None)
         batch = batch if key is None else context.augmented(batch, key, places)
         return context.forward(batch.inputs, batch.task)
 
-    size, first = len(buffer.mask), example_positions(task.capacity, context.axis_name)[0]
+    size, first = len(buffer.mask), context.positions(task.capacity)[0]
     chunks = -(-task.capacity // 512)
     places = jnp.arange(chunks * -(-task.capacity // chunks)).reshape(chunks, -1)
     parts = jax.lax.map(lambda own: forward(task.batch(own), size + first + own), places)
     whole = jax.tree.map(lambda x: x.reshape(places.size, -1)[: task.capacity], parts)
-    return concatenate(
-        forward(unpacked(buffer), jnp.arange(size)), gather_examples(whole, context.axis_name)
-    )
+    return concatenate(forward(unpack_bytes(buffer), jnp.arange(size)), context.gather(whole))
 
 
 def _network(model: Model, embedding_size: int) -> Model:

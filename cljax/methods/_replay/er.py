@@ -10,16 +10,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
-from cljax._arrays import take
-from cljax._types import Params, Scalar
+from cljax import checks
 from cljax.data import Batch, Spec, Task
-from cljax.data._masked import mean_over_real
-from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods.parts import sample_or_current_batch
-from cljax.methods.parts._likeliest import Likeliest
-from cljax.methods.parts._replaying import logit_error
-from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch, offer_task
+from cljax.methods import Context, Entry, Mechanism, Step
+from cljax.methods.parts import (
+    AnyReservoir,
+    Storage,
+    offer_batch,
+    offer_task,
+    sample_or_current_batch,
+    take,
+)
+from cljax.typing import Scalar
 
 
 def er(
@@ -40,7 +42,7 @@ def er(
         in equal shares.
       store_bytes: Whether images are kept as bytes, as in `Reservoir.empty`.
     """
-    _checks.number("strength", strength)
+    checks.number("strength", strength)
     return _replay("er", Storage.of(buffer_size, buffer, store_bytes), replay_size, None, strength)
 
 
@@ -58,7 +60,7 @@ def der(
     log-probabilities of the 8 tokens that were likeliest at each position, and only those are
     stored. The rest is as in `er`.
     """
-    _checks.number("alpha", alpha)
+    checks.number("alpha", alpha)
     return _replay("der", Storage.of(buffer_size, buffer, store_bytes), replay_size, alpha, None)
 
 
@@ -75,21 +77,18 @@ def derpp(
 
     One replayed batch serves both terms. The paper draws two, for the same expected gradient.
     """
-    _checks.number("alpha", alpha)
-    _checks.number("beta", beta)
+    checks.number("alpha", alpha)
+    checks.number("beta", beta)
     return _replay("derpp", Storage.of(buffer_size, buffer, store_bytes), replay_size, alpha, beta)
 
 
 def _replay(
     name: str, storage: Storage, replay_size: int | None, on_logits: Scalar, on_labels: Scalar
 ) -> Mechanism:
-    if replay_size is not None:
-        _checks.count("replay_size", replay_size)
+    checks.count("replay_size", replay_size, optional=True)
 
     def extras(logits: jax.Array, context: Context) -> Any:
-        if on_logits is None:
-            return None
-        return Likeliest.of(logits) if context.is_sequence else logits
+        return None if on_logits is None else context.layout.store_logits(logits)
 
     def init(spec: Spec, context: Context) -> AnyReservoir:
         def of_one() -> Any:
@@ -102,26 +101,21 @@ def _replay(
         values = jnp.zeros(len(logits), logits.dtype)
         if on_labels is not None:
             values += on_labels * step.loss(logits, batch)
-        if on_logits is not None and step.is_sequence:
-            errors = (batch.extras.read(logits) - batch.extras.log_probabilities) ** 2
-            values += on_logits * step.weighted(
-                mean_over_real(errors.mean(-1), batch.labels), batch
-            )
-        elif on_logits is not None:
-            values += on_logits * logit_error(logits, batch.extras, step.active(batch.task))
+        if on_logits is not None:
+            errors = step.layout.logit_error(logits, batch.extras, step.active(batch.task))
+            values += on_logits * step.per_example(errors, batch)
         return step.mean(values, batch.mask)
 
     def observe(buffer: AnyReservoir, step: Step) -> AnyReservoir:
         return offer_batch(buffer, step, extras(step.output.logits, step))
 
-    def end_task(buffer: AnyReservoir, task: Task, context: Context) -> tuple[AnyReservoir, Params]:
+    def end_task(buffer: AnyReservoir, task: Task, context: Context) -> AnyReservoir:
         """No step has offered an anchored task's examples."""
 
         def of_batch(batch: Batch) -> Any:
             return extras(context.forward(batch.inputs, batch.task).logits, context)
 
-        buffer = offer_task(buffer, task, context, of_batch) if task.anchored else buffer
-        return buffer, context.params
+        return offer_task(buffer, task, context, of_batch) if task.anchored else buffer
 
     sample = functools.partial(sample_or_current_batch, size=replay_size)
     return Mechanism(

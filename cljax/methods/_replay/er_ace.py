@@ -5,12 +5,16 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks, losses
-from cljax._types import Scalar
-from cljax.methods._core import Entry, Mechanism, Step
-from cljax.methods.parts import sample_or_current_batch, sum_over_devices
-from cljax.methods.parts._replaying import replayed_loss
-from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch
+from cljax import checks, losses
+from cljax.methods import Entry, Mechanism, Step
+from cljax.methods.parts import (
+    AnyReservoir,
+    Storage,
+    offer_batch,
+    replayed_loss,
+    sample_or_current_batch,
+)
+from cljax.typing import Scalar
 
 
 def er_ace(
@@ -27,13 +31,13 @@ def er_ace(
     of one class teaches nothing until it is replayed. The arguments are those of `er`.
     """
     storage = Storage.of(buffer_size, buffer, store_bytes)
-    _checks.number("strength", strength)
-    _checks.count("replay_size", 1 if replay_size is None else replay_size)
+    checks.number("strength", strength)
+    checks.count("replay_size", replay_size, optional=True)
 
     def objective(_: AnyReservoir, step: Step) -> jax.Array:
         batch, logits = step.batch, step.output.logits
         counts = jnp.zeros(logits.shape[1], jnp.int32).at[batch.labels].add(batch.mask)
-        active = step.active(batch.task) & (sum_over_devices(counts, step.axis_name) > 0)[None]
+        active = step.active(batch.task) & (step.sum(counts) > 0)[None]
         return step.mean(losses.cross_entropy(logits, batch.labels, active), batch.mask)
 
     return Mechanism(

@@ -7,25 +7,24 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks, losses
-from cljax._arrays import LAST, concatenate, ranks_within, select, take, unit_rows
-from cljax._errors import InputError
-from cljax._types import Params, Scalar
+from cljax import InputError, checks, losses
 from cljax.data import Batch, Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods._replay.coreset import match_gradients
+from cljax.methods import Context, Entry, Mechanism, Step
 from cljax.methods.parts import (
-    count_devices,
-    example_keys,
-    example_positions,
-    gather_examples,
+    MAX_INT32,
+    AnyReservoir,
+    Storage,
+    as_reservoir,
+    concatenate,
+    match_gradients,
+    ranks_within,
     sample_or_current_batch,
-    sum_over_devices,
+    select,
+    take,
+    unit_rows,
+    unpack_bytes,
 )
-from cljax.methods.parts._bytes import unpacked
-from cljax.methods.parts._replaying import logit_error
-from cljax.methods.parts._reservoir import as_reservoir
-from cljax.methods.parts._storage import AnyReservoir, Storage
+from cljax.typing import Scalar
 
 _TEMPERATURE = 0.07
 
@@ -72,9 +71,9 @@ def gcr(
     """
     storage = Storage.of(buffer_size, buffer, store_bytes)
     for name, value in (("alpha", alpha), ("beta", beta), ("gamma", 0 if gamma is None else gamma)):
-        _checks.number(name, value)
-    _checks.count("replay_size", 1 if replay_size is None else replay_size)
-    _checks.flag("only_correct", only_correct)
+        checks.number(name, value)
+    checks.count("replay_size", replay_size, optional=True)
+    checks.flag("only_correct", only_correct)
 
     def init(spec: Spec, context: Context) -> GCRState:
         output = jax.eval_shape(lambda: take(context.forward(spec.zeros(1), context.task), 0))
@@ -84,8 +83,8 @@ def gcr(
         empty = storage.reservoir(spec, extras)
         return GCRState(empty.examples, empty, *jnp.zeros(3, jnp.int32))
 
-    def begin_task(state: GCRState, task: Task, context: Context) -> tuple[GCRState, Params]:
-        return state._replace(size=sum_over_devices(task.size, context.axis_name)), context.params
+    def begin_task(state: GCRState, task: Task, context: Context) -> GCRState:
+        return state._replace(size=context.sum(task.size))
 
     def sample(state: GCRState, step: Step) -> list[Batch]:
         def draw(key: jax.Array) -> Batch:
@@ -93,9 +92,9 @@ def gcr(
             new = sample_or_current_batch(
                 state.candidates, dataclasses.replace(step, key=one), replay_size
             )
-            size = replay_size or len(step.batch.mask) * count_devices(step.axis_name)
-            old = as_reservoir(state.coreset).sample(two, size, step.axis_name)
-            keys = example_keys(mix, example_positions(len(old.mask), step.axis_name))
+            size = replay_size or step.batch_size
+            old = step.draw(as_reservoir(state.coreset), size, two)
+            keys = step.example_keys(mix, len(old.mask))
             seen = state.seen * (state.candidates.offered > 0)
             is_old = jax.vmap(jax.random.uniform)(keys) * (state.earlier + seen) < state.earlier
             return select(is_old & state.coreset.mask.any(), old, new)
@@ -106,34 +105,36 @@ def gcr(
     def loss(state: GCRState, step: Step) -> jax.Array:
         def weighted(values: jax.Array, batch: Batch) -> jax.Array:
             weights = jnp.where(batch.mask, batch.extras["weight"], 0)
-            total = sum_over_devices(weights.sum(), step.axis_name)
-            share = weights * count_devices(step.axis_name) / jnp.where(total > 0, total, 1)
+            total = step.sum(weights.sum())
+            share = weights * step.num_devices / jnp.where(total > 0, total, 1)
             return jnp.sum(share * jnp.where(batch.mask, values, 0))
 
         batches, logits = step.sampled, [output.logits for output in step.sampled_output]
-        error = logit_error(logits[0], batches[0].extras["logits"], step.active(batches[0].task))
+        active = step.active(batches[0].task)
+        error = step.layout.logit_error(logits[0], batches[0].extras["logits"], active)
         value = alpha * weighted(error, batches[0])
         value += beta * weighted(step.loss(logits[1], batches[1]), batches[1])
         if gamma is None:
             return value
         views = jnp.where(step.classes.seen[None, None], jnp.stack(logits[2:], 1), 0)
-        return value + gamma * weighted(contrastive(views, batches[2], step.axis_name), batches[2])
+        return value + gamma * weighted(contrastive(views, batches[2], step), batches[2])
 
     def observe(state: GCRState, step: Step) -> GCRState:
         batch, logits = step.original, step.output.logits
-        seen = state.seen + sum_over_devices(batch.mask.sum(), step.axis_name)
+        seen = state.seen + step.sum(batch.mask.sum())
         right = losses.mask_logits(logits, step.active(batch.task)).argmax(-1) == batch.labels
         extras = {"logits": logits, "weight": jnp.ones_like(logits[:, 0])}
         batch = batch._replace(mask=batch.mask & (right | (not only_correct)), extras=extras)
-        candidates = state.candidates.add(batch, step.key, step.axis_name)
+        candidates = step.offer(state.candidates, batch)
         return state._replace(candidates=candidates, seen=jnp.minimum(seen, state.size))
 
-    def end_task(state: GCRState, task: Task, context: Context) -> tuple[GCRState, Params]:
+    def end_task(state: GCRState, task: Task, context: Context) -> GCRState:
         pool = concatenate(state.coreset, state.candidates.examples)
-        output = context.forward(unpacked(pool).inputs, pool.task)
+        output = context.forward(unpack_bytes(pool).inputs, pool.task)
 
         def replay_loss(logits: jax.Array) -> jax.Array:
-            error = logit_error(logits, pool.extras["logits"], context.active(pool.task))
+            active = context.active(pool.task)
+            error = context.layout.logit_error(logits, pool.extras["logits"], active)
             return jnp.sum(alpha * error + beta * context.loss(logits, pool), where=pool.mask)
 
         # An example's gradient of the last layer is the outer product of these two, with a 1.
@@ -142,7 +143,7 @@ def gcr(
         coreset = _select(pool, by_output * (by_input + 1), buffer_size, context.key)
         empty = optax.tree.zeros_like(state.candidates)
         earlier, none = state.earlier + state.seen, jnp.int32(0)
-        return GCRState(coreset, empty, earlier, none, none), context.params
+        return GCRState(coreset, empty, earlier, none, none)
 
     return Mechanism(
         "gcr",
@@ -156,10 +157,10 @@ def gcr(
     )
 
 
-def contrastive(views: jax.Array, batch: Batch, axis_name: str | None) -> jax.Array:
+def contrastive(views: jax.Array, batch: Batch, context: Context) -> jax.Array:
     """SupCon (Khosla et al., 2020) of [example, view, feature], for each example."""
-    z, places = unit_rows(views), example_positions(len(views), axis_name)
-    others, labels, mask = gather_examples((z, batch.labels, batch.mask), axis_name)
+    z, places = unit_rows(views), context.positions(len(views))
+    others, labels, mask = context.gather((z, batch.labels, batch.mask))
     scores = jnp.einsum("ivf,jwf->ivjw", z, others) / _TEMPERATURE
     same_place = places[:, None] == jnp.arange(len(mask))[None]
     itself = same_place[:, None, :, None] & jnp.eye(2, dtype=bool)[None, :, None]
@@ -170,13 +171,15 @@ def contrastive(views: jax.Array, batch: Batch, axis_name: str | None) -> jax.Ar
 
 
 def _select(pool: Batch, gram: jax.Array, size: int, key: jax.Array) -> Batch:
-    tasks = jnp.where(pool.mask, pool.task, LAST)
-    groups = jnp.where(pool.mask, pool.task * pool.extras["logits"].shape[1] + pool.labels, LAST)
+    tasks = jnp.where(pool.mask, pool.task, MAX_INT32)
+    groups = jnp.where(
+        pool.mask, pool.task * pool.extras["logits"].shape[1] + pool.labels, MAX_INT32
+    )
     together = groups[:, None] == groups[None]
     noise = jax.random.uniform(key, groups.shape)
     # Each task lines up with its classes spread evenly, and the fronts of the lines are counted.
     spread = (ranks_within(groups, noise) + 0.5) / together.sum(1)
-    line = jnp.where(pool.mask, ranks_within(tasks, spread), LAST)
+    line = jnp.where(pool.mask, ranks_within(tasks, spread), MAX_INT32)
     counted = pool.mask & (ranks_within(0 * line, line) < size)
     quota = jnp.sum(together & counted[None], 1)
 

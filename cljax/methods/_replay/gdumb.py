@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._arrays import take
-from cljax._batching import when
-from cljax._errors import InputError
-from cljax._permutation import mixed, shuffled
-from cljax._types import Params, PyTree
+from cljax import InputError, checks
 from cljax.data import Batch, Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import BalancedReservoir
-from cljax.methods.parts._layers import fresh_weights
-from cljax.methods.parts._reservoir import as_reservoir
-from cljax.methods.parts._storage import Storage
+from cljax.methods import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import (
+    BalancedReservoir,
+    Storage,
+    as_reservoir,
+    fresh_weights,
+    reshuffled_index,
+    take,
+    when,
+)
+from cljax.typing import Params, PyTree
 
 
 class GDumbState(NamedTuple):
@@ -51,9 +52,9 @@ def gdumb(
     The other arguments are those of `er`.
     """
     Storage.of(buffer_size, buffer, store_bytes, usual="balanced")
-    _checks.count("retrain_steps", retrain_steps)
-    _checks.count("replay_size", replay_size)
-    _checks.count("retrain_every", 1 if retrain_every is None else retrain_every)
+    checks.count("retrain_steps", retrain_steps)
+    checks.count("replay_size", replay_size)
+    checks.count("retrain_every", retrain_every, optional=True)
 
     def init(spec: Spec, context: Context) -> GDumbState:
         if retrain_every and jax.tree.leaves(context.model_state):
@@ -64,12 +65,11 @@ def gdumb(
     def retrained(memory: BalancedReservoir, context: Context) -> tuple[Params, PyTree]:
         for_weights, for_order, for_steps = jax.random.split(context.key, 3)
         filled = jnp.clip(memory.offered, 1, buffer_size)
-        salt, offsets = jax.random.bits(for_order, (), jnp.uint32), jnp.arange(replay_size)
 
         def draw(_: Any, number: Any) -> Batch:
-            passes, places = jnp.divmod(number * replay_size + offsets, filled)
-            batch = take(memory.examples, shuffled(places, filled, mixed(salt, passes)))
-            return as_reservoir(batch).sample(None, replay_size, context.axis_name)
+            positions = number * replay_size + jnp.arange(replay_size)
+            batch = take(memory.examples, reshuffled_index(for_order, positions, filled))
+            return context.draw(as_reservoir(batch), replay_size)
 
         fresh = fresh_weights(context, draw(None, 0).inputs, for_weights)
         fresh = optax.tree.cast_like(fresh, (context.params, context.model_state))
@@ -78,7 +78,7 @@ def gdumb(
 
     def correct(state: GDumbState, step: Step) -> tuple[GDumbState, Params]:
         new = step.original._replace(extras=None)
-        memory = state.memory.add(new, step.key, step.axis_name, greedy=retrain_every is None)
+        memory = step.offer(state.memory, new, greedy=retrain_every is None)
         came = memory.offered > state.memory.offered
         state = GDumbState(memory, state.batches + came)
         still = optax.tree.sub(step.params, step.update)

@@ -6,16 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from cljax import _checks
-from cljax._arrays import exact_matmul, take
-from cljax._batching import when
-from cljax._errors import InputError
-from cljax._types import Params, Scalar
+from cljax import InputError, checks
 from cljax.data import Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import BalancedBuffer
-from cljax.methods.parts._replaying import loss_gradient
-from cljax.methods.parts._storage import Storage
+from cljax.methods import Context, Entry, Mechanism, Step, conditions
+from cljax.methods.parts import BalancedBuffer, Storage, exact_matmul, loss_gradient, take, when
+from cljax.typing import Params, Scalar
 
 
 def gem(
@@ -25,7 +20,7 @@ def gem(
     buffer: str = "by-task",
     store_bytes: bool = False,
 ) -> Mechanism:
-    """Turns the gradient g so that it raises the loss on no earlier task's stored examples.
+    """TrainedTasks the gradient g so that it raises the loss on no earlier task's stored examples.
 
     The rows of G are those tasks' gradients, each on all its examples. If Gg has a negative entry,
     g becomes g + Gᵀv, where v ≥ margin minimises ½ vᵀGGᵀv + (Gg)ᵀv. With a margin of 0 that is the
@@ -38,7 +33,7 @@ def gem(
     The other arguments are those of `agem`.
     """
     storage = Storage.of(buffer_size, buffer, store_bytes, usual="by-task")
-    _checks.number("margin", margin)
+    checks.number("margin", margin)
 
     def of_one_task(tasks: int) -> Storage:
         if buffer_size < tasks:
@@ -56,7 +51,7 @@ def gem(
 
         def row(task: jax.Array) -> jax.Array:
             augment, dropout = jax.random.split(jax.random.fold_in(step.key, task))
-            batch = step.augmented(take(memory, task).sample(None, size, step.axis_name), augment)
+            batch = step.augmented(step.draw(take(memory, task), size), augment)
             return ravel_pytree(step.unfrozen(loss_gradient(step, batch, dropout)))[0]
 
         def row_if_earlier(task: jax.Array) -> jax.Array:
@@ -64,12 +59,10 @@ def gem(
 
         return unravel(project(flat, jax.lax.map(row_if_earlier, jnp.arange(tasks)), margin))
 
-    def end_task(
-        memory: BalancedBuffer, task: Task, context: Context
-    ) -> tuple[BalancedBuffer, Params]:
-        new = of_one_task(len(memory.ranks)).exemplars(task, context.key, context.axis_name)
+    def end_task(memory: BalancedBuffer, task: Task, context: Context) -> BalancedBuffer:
+        new = of_one_task(len(memory.ranks)).exemplars(task, context)
         own = take(memory, context.task).merge(new)
-        return jax.tree.map(lambda x, y: x.at[context.task].set(y), memory, own), context.params
+        return jax.tree.map(lambda x, y: x.at[context.task].set(y), memory, own)
 
     return Mechanism("gem", init=init, gradients=gradients, end_task=end_task)
 

@@ -6,18 +6,28 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks, losses
-from cljax._arrays import exact_matmul, take, unit_rows
-from cljax._types import Params
+from cljax import checks, losses
 from cljax.data import Batch, Spec, Task
-from cljax.methods._core import Context, Entry, Mechanism, Step
-from cljax.methods._replay.exemplars import empty_memory, with_herded
-from cljax.methods._replay.union import memory_share, replayed, union_mean
-from cljax.methods.parts import BalancedBuffer, Teacher
-from cljax.methods.parts._bytes import unpacked
-from cljax.methods.parts._counts import class_counts
-from cljax.methods.parts._features import Examples, features_in_chunks, features_of, zero_means
-from cljax.methods.parts._storage import Storage
+from cljax.methods import Context, Entry, Mechanism, Step
+from cljax.methods.parts import (
+    BalancedBuffer,
+    Features,
+    Storage,
+    Teacher,
+    class_counts,
+    empty_exemplars,
+    exact_matmul,
+    features_in_chunks,
+    features_of,
+    herd_exemplars,
+    memory_share,
+    sample_exemplars,
+    take,
+    union_mean,
+    unit_rows,
+    unpack_bytes,
+    zero_means,
+)
 from cljax.models import Output
 
 
@@ -50,18 +60,17 @@ def icarl(
       store_bytes: As in `er`.
     """
     storage = Storage.of(buffer_size, buffer, store_bytes, usual="balanced")
-    if replay_size is not None:
-        _checks.count("replay_size", replay_size)
+    checks.count("replay_size", replay_size, optional=True)
 
     def init(spec: Spec, context: Context) -> ICaRLState:
-        memory = empty_memory("icarl", storage, spec, 1)
+        memory = empty_exemplars("icarl", storage, spec, 1)
         means, none = zero_means("icarl", spec, context), jnp.zeros(spec.num_classes, bool)
         return ICaRLState(memory, Teacher.of(context), none, jnp.zeros((), means.dtype), means)
 
-    def begin_task(state: ICaRLState, task: Task, context: Context) -> tuple[ICaRLState, Params]:
+    def begin_task(state: ICaRLState, task: Task, context: Context) -> ICaRLState:
         old = state.teacher.classes.seen & (class_counts(task, context) == 0)
         share = memory_share(state.memory, task, context)
-        return state._replace(old=old, share=share), context.params
+        return state._replace(old=old, share=share)
 
     def objective(state: ICaRLState, step: Step) -> jax.Array:
         def loss(batch: Batch, logits: jax.Array) -> jax.Array:
@@ -75,15 +84,15 @@ def icarl(
         stored = loss(step.sampled, step.sampled_output.logits)
         return union_mean(step, state.share, new, stored, step.batch.mask)
 
-    def end_task(state: ICaRLState, task: Task, context: Context) -> tuple[ICaRLState, Params]:
-        memory = with_herded("icarl", state.memory, task, context)
+    def end_task(state: ICaRLState, task: Task, context: Context) -> ICaRLState:
+        memory = herd_exemplars("icarl", state.memory, task, context)
         stored = memory.examples
         z = features_in_chunks(
-            "icarl", lambda places: unpacked(take(stored, places)), buffer_size, context
+            "icarl", lambda places: unpack_bytes(take(stored, places)), buffer_size, context
         )
-        sums = Examples(unit_rows(z), stored.labels, stored.mask).sums(len(state.means))
+        sums = Features(unit_rows(z), stored.labels, stored.mask).sums(len(state.means))
         state = state._replace(memory=memory, teacher=Teacher.of(context), means=unit_rows(sums))
-        return state, context.params
+        return state
 
     def readout(state: ICaRLState, output: Output, context: Context) -> jax.Array:
         cosines = exact_matmul(unit_rows(features_of("icarl", output)), state.means.T)
@@ -93,7 +102,7 @@ def icarl(
         "icarl",
         init=init,
         begin_task=begin_task,
-        sample=lambda state, step: replayed(state.memory, step, replay_size),
+        sample=lambda state, step: sample_exemplars(state.memory, step, replay_size),
         objective=objective,
         end_task=end_task,
         readout=readout,

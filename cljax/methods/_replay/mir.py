@@ -6,16 +6,21 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._arrays import length, take
-from cljax._types import Params, Scalar
+from cljax import checks
 from cljax.data import Batch
-from cljax.methods._core import Entry, Mechanism, Step
-from cljax.methods.parts import count_devices, sample_or_current_batch
-from cljax.methods.parts._bytes import unpacked
-from cljax.methods.parts._replaying import loss_gradient, replayed_loss
-from cljax.methods.parts._reservoir import as_reservoir
-from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch
+from cljax.methods import Entry, Mechanism, Step
+from cljax.methods.parts import (
+    AnyReservoir,
+    Storage,
+    as_reservoir,
+    loss_gradient,
+    offer_batch,
+    replayed_loss,
+    sample_or_current_batch,
+    take,
+    unpack_bytes,
+)
+from cljax.typing import Params, Scalar
 
 
 def mir(
@@ -42,18 +47,18 @@ def mir(
     The other arguments are those of `er`.
     """
     storage = Storage.of(buffer_size, buffer, store_bytes)
-    _checks.number("strength", strength)
-    _checks.number("virtual_rate", virtual_rate, positive=True)
-    _checks.count("replay_size", 1 if replay_size is None else replay_size)
-    _checks.count("candidates", 1 if candidates is None else candidates)
+    checks.number("strength", strength)
+    checks.number("virtual_rate", virtual_rate, positive=True)
+    checks.count("replay_size", replay_size, optional=True)
+    checks.count("candidates", candidates, optional=True)
 
     def sample(stored: AnyReservoir, step: Step) -> Batch:
-        size = replay_size or length(step.batch.inputs) * count_devices(step.axis_name)
-        _checks.count("With this batch or replay_size, candidates", candidates or size, least=size)
+        size = replay_size or step.batch_size
+        checks.count("With this batch or replay_size, candidates", candidates or size, least=size)
         draw, dropout = jax.random.split(step.key)
         noise = jnp.where(stored.examples.mask, jax.random.uniform(draw, (buffer_size,), "f"), -1)
         slots = jax.lax.top_k(noise, min(candidates or 5 * size, buffer_size))[1]
-        pool = unpacked(take(stored.examples, slots))
+        pool = unpack_bytes(take(stored.examples, slots))
 
         def loss_at(params: Params) -> jax.Array:
             # A step moves the loss by less than a default product on an accelerator resolves.

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax._types import Params
 from cljax.methods._core import Context
+from cljax.typing import Params
 
 
 class Anchor(NamedTuple):
@@ -23,7 +23,7 @@ class Anchor(NamedTuple):
 
     @classmethod
     def empty(cls, context: Context) -> "Anchor":
-        """With every importance 0, so the first task needs no `if`."""
+        """Makes one with every importance 0, so the first task needs no `if`."""
         return cls(optax.tree.zeros_like(context.params), context.params)
 
     def distance(self, params: Params) -> jax.Array:
@@ -33,7 +33,7 @@ class Anchor(NamedTuple):
 
 
 def direction_and_norm(fisher: Params) -> tuple[Params, jax.Array]:
-    """A Fisher over its Euclidean norm, and that norm. Both are 0, with finite gradients, at 0."""
+    """Splits a Fisher into its direction and its Euclidean norm, with finite gradients at 0."""
     largest = jax.lax.stop_gradient(optax.tree.max(fisher))  # squares of tiny entries underflow
     some = largest > 0
     scaled = jax.tree.map(lambda f: f / jnp.where(some, largest, 1), fisher)

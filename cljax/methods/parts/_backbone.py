@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.data import Spec
 from cljax.methods._core import Context
 from cljax.models import Layer, Model, Output
+from cljax.typing import Params, PyTree
 
 BACKBONE = "backbone"  # where a method with its own head keeps the other parameters
 PROMPTS = "prompts"  # where one with prompts keeps those
@@ -55,7 +55,7 @@ def without_head(model: Model) -> Model:
 
 
 def feature_shape(backbone: Model, params: Params, state: PyTree, spec: Spec) -> Any:
-    """The shape and type of one example's features."""
+    """Gives the shape and dtype of one example's features, under `without_head`."""
     task = jnp.zeros(1, jnp.int32)
     return jax.eval_shape(
         lambda: backbone.apply(params, state, spec.zeros(1), task, None)[0].features[0]
@@ -63,18 +63,20 @@ def feature_shape(backbone: Model, params: Params, state: PyTree, spec: Spec) ->
 
 
 def layers_of(name: str, model: Model) -> tuple[Layer, ...]:
+    """Gives a sequence's layers, and refuses any other model in the method's `name`."""
     if not model.layers:
         raise InputError(f"{name} needs a model that is a sequence of layers, as nn.Sequential is.")
     return model.layers
 
 
 def require_task_il(name: str, spec: Spec) -> None:
+    """Refuses any scenario but Task-IL, in the method's `name`."""
     if spec.scenario != "task":
         raise InputError(f"{name} needs the scenario task, not {spec.scenario}.")
 
 
 def require_own_params(name: str, context: Context, *keys: str) -> None:
-    """For a mechanism whose hooks look for its network's parameters at the top of the tree."""
+    """Refuses parameters without these top-level keys, which a later wrapper would hide."""
     if not isinstance(context.params, Mapping) or not set(keys) <= set(context.params):
         raise InputError(
             f"A later mechanism's network hides the parameters of {name}, which must come after "

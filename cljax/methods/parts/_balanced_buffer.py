@@ -6,25 +6,26 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cljax import _checks
-from cljax._arrays import LAST, concatenate, ranks_within, select, take
+from cljax import checks
+from cljax._arrays import MAX_INT32, concatenate, ranks_within, select, take
 from cljax._devices import example_keys, example_positions, gather_examples, sum_over_devices
-from cljax._types import PyTree
 from cljax.data import Batch, Spec, Task
-from cljax.methods.parts._bytes import packed
+from cljax.methods._core import Context
+from cljax.methods.parts._bytes import pack_bytes
 from cljax.methods.parts._reservoir import Reservoir, as_reservoir
+from cljax.typing import PyTree
 
 
 class BalancedBuffer(NamedTuple):
     """Keeps examples of every finished task, in equal shares. Fill it in `end_task`.
 
-    Each task's examples stand in a random order, and the buffer keeps the front of every line. So
+    Each task's examples are ranked at random, and the buffer keeps the lowest ranks of each. So
     shares differ by at most one, unless a task has too few examples, and each is a uniform sample
     of its task. It is the same on all devices.
 
     Attributes:
       examples: A slot for each stored example. The filled ones come first.
-      ranks: [slot]: its example's place in its task's line, or the largest int32 if it is empty.
+      ranks: [slot]: its example's rank within its task, or the largest int32 if it is empty.
     """
 
     examples: Batch
@@ -36,7 +37,7 @@ class BalancedBuffer(NamedTuple):
     ) -> "BalancedBuffer":
         """As `Reservoir.empty`."""
         examples = Reservoir.empty(capacity, spec, extras, store_bytes=store_bytes).examples
-        return cls(examples, jnp.full(capacity, LAST, jnp.int32))
+        return cls(examples, jnp.full(capacity, MAX_INT32, jnp.int32))
 
     def sample(self, key: Any, size: int, axis_name: str | None = None) -> Batch:
         """As `Reservoir.sample`."""
@@ -46,11 +47,11 @@ class BalancedBuffer(NamedTuple):
         """Thins both to this one's capacity. A task that has come back replaces its old entries."""
         old = self.examples
         returned = jnp.isin(old.task, jnp.where(new.examples.mask, new.examples.task, -1))
-        both = concatenate(self, new._replace(examples=packed(new.examples, old)))
-        ranks = jnp.concatenate([jnp.where(returned, LAST, self.ranks), new.ranks])
+        both = concatenate(self, new._replace(examples=pack_bytes(new.examples, old)))
+        ranks = jnp.concatenate([jnp.where(returned, MAX_INT32, self.ranks), new.ranks])
         kept = jnp.argsort(ranks, stable=True)[: len(self.ranks)]
         examples = take(both.examples, kept)
-        examples = select(ranks[kept] < LAST, examples, optax.tree.zeros_like(examples))
+        examples = select(ranks[kept] < MAX_INT32, examples, optax.tree.zeros_like(examples))
         return BalancedBuffer(examples, ranks[kept])
 
 
@@ -62,18 +63,30 @@ def select_exemplars(
     Tasks get equal shares, or with `by="class"` classes do. The draw is the same however the
     examples are spread over devices.
     """
-    _checks.choice("by", by, ("task", "class"))
+    checks.choice("by", by, ("task", "class"))
     places = example_positions(task.capacity, axis_name)
     noise = jax.vmap(lambda k: jax.random.bits(k, (), jnp.uint32))(example_keys(key, places))
-    owners = jnp.where(task.mask, task.owners if by == "task" else task.labels, LAST)
+    owners = jnp.where(task.mask, task.owners if by == "task" else task.labels, MAX_INT32)
     noise, owners = gather_examples((noise, owners), axis_name)
-    ranks = jnp.where(owners < LAST, ranks_within(owners, noise), LAST)
+    ranks = jnp.where(owners < MAX_INT32, ranks_within(owners, noise), MAX_INT32)
     front = jnp.lexsort((owners, ranks))[:size]
-    return BalancedBuffer(fetch_examples(task, front, axis_name), ranks[front])
+    return BalancedBuffer(_fetch(task, front, axis_name), ranks[front])
 
 
-def fetch_examples(task: Task, places: jax.Array, axis_name: str | None) -> Batch:
-    """The examples at `places` among all devices'. Where there is none, they are 0 and masked."""
+def draw_examples(
+    task: Task, size: int, context: Context, key: Any = None, *, by: str = "task"
+) -> BalancedBuffer:
+    """Calls `select_exemplars` from a hook, by default with the context's key."""
+    key = context.key if key is None else key
+    return select_exemplars(task, size, key, context.axis_name, by=by)
+
+
+def fetch_examples(task: Task, places: jax.Array, context: Context) -> Batch:
+    """Reads the examples at `places` among all devices'. An absent one is 0, and masked."""
+    return _fetch(task, places, context.axis_name)
+
+
+def _fetch(task: Task, places: jax.Array, axis_name: str | None) -> Batch:
     own = places - example_positions(task.capacity, axis_name)[0]
     here = (own >= 0) & (own < task.size)
     batch = task.batch(jnp.where(here, own, 0))

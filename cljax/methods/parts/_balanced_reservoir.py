@@ -5,27 +5,27 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax._arrays import LAST, length, sizes_of_groups
+from cljax._arrays import MAX_INT32, length, sizes_of_groups
 from cljax._batching import when
 from cljax._devices import gather_examples
 from cljax._errors import InputError
-from cljax._types import PyTree
 from cljax.data import Batch, Spec
 from cljax.data._task import completed
 from cljax.methods.parts._reservoir import Reservoir, written
+from cljax.typing import PyTree
 
 
 class BalancedReservoir(NamedTuple):
     """A `Reservoir` in which the largest class makes room, so that a rare one keeps all it has.
 
-    Every example draws a lot, and a class gives up its highest. A class that has lost an example
-    never grows again, so each holds a uniform sample of its own. Where tasks share a class, as in
-    Domain-IL, they divide its room in the same way.
+    Each example gets a random priority, and a class evicts its highest. A class that has lost an
+    example never grows again, so each holds a uniform sample of its own. Where tasks share a class,
+    as in Domain-IL, they divide its room in the same way.
 
     Attributes:
       examples: A slot for each stored example. The filled ones come first.
       offered: How many examples it has been offered, kept or not.
-      lots: [slot]: the lot that its example drew.
+      lots: [slot]: its example's priority.
       counts: [class]: how many are stored.
     """
 
@@ -42,8 +42,8 @@ class BalancedReservoir(NamedTuple):
         if not spec.problem.has_classes:
             raise InputError(f"A balanced buffer needs classes, and {spec.problem.name} has none.")
         examples, offered = Reservoir.empty(capacity, spec, extras, store_bytes=store_bytes)
-        lots, counts = jnp.zeros(capacity, jnp.int32), jnp.zeros(spec.num_classes, jnp.int32)
-        return cls(examples, offered, lots, counts)
+        priorities, counts = jnp.zeros(capacity, jnp.int32), jnp.zeros(spec.num_classes, jnp.int32)
+        return cls(examples, offered, priorities, counts)
 
     def add(
         self, batch: Batch, key: jax.Array, axis_name: str | None = None, *, greedy: bool = False
@@ -60,23 +60,31 @@ class BalancedReservoir(NamedTuple):
             return jnp.where(examples.mask, groups, -1)
 
         def offer(held: tuple[jax.Array, ...], example: tuple[jax.Array, ...]) -> tuple[Any, Any]:
-            (labels, groups, sizes, lots, counts), (label, group, lot, number) = held, example
+            (labels, groups, sizes, priorities, counts), (label, group, priority, number) = (
+                held,
+                example,
+            )
             has_room, size = number < capacity, jnp.sum(groups == group, dtype=jnp.int32)
             loser = jnp.where(counts[label] + 1 >= counts.max(), label, counts.argmax())
             rivals = jnp.where(labels == loser, sizes, -1)
             within = (loser == label) & (size + 1 >= rivals.max())
-            own = jnp.where(jnp.where(within, groups == group, rivals == rivals.max()), lots, -1)
+            own = jnp.where(
+                jnp.where(within, groups == group, rivals == rivals.max()), priorities, -1
+            )
             slot = jnp.where(own == own.max(), places, capacity).min()
-            enters = (group >= 0) & (has_room | ~within | ((lot < own.max()) & (not greedy)))
+            enters = (group >= 0) & (has_room | ~within | ((priority < own.max()) & (not greedy)))
             slot = jnp.where(enters, jnp.where(has_room, number, slot), capacity)
             evicts, stays = enters & ~has_room, places != slot
-            left = jnp.where(evicts, groups[jnp.minimum(slot, capacity - 1)], LAST)
+            left = jnp.where(evicts, groups[jnp.minimum(slot, capacity - 1)], MAX_INT32)
             groups = jnp.where(stays, groups, group)
             sizes = jnp.where(groups == group, size + enters, sizes) - (groups == left)
             counts += enters & (jnp.arange(classes) == label)
             counts -= evicts & (jnp.arange(classes) == loser)
-            labels, lots = jnp.where(stays, labels, label), jnp.where(stays, lots, lot)
-            return (labels, groups, sizes, lots, counts), slot
+            labels, priorities = (
+                jnp.where(stays, labels, label),
+                jnp.where(stays, priorities, priority),
+            )
+            return (labels, groups, sizes, priorities, counts), slot
 
         labels, groups = self.examples.labels, groups_of(self.examples)
         latest = jnp.full_like(self.counts, -1).at[labels].max(groups)[labels]
@@ -84,9 +92,9 @@ class BalancedReservoir(NamedTuple):
         sizes = when(shared, lambda: sizes_of_groups(groups), jnp.asarray(self.counts)[labels])
         held = labels, groups, sizes, self.lots, self.counts
         new = batch.labels.astype(jnp.int32), groups_of(batch), drawn, numbers
-        (*_, lots, counts), slots = jax.lax.scan(offer, jax.tree.map(jnp.asarray, held), new)
+        (*_, priorities, counts), slots = jax.lax.scan(offer, jax.tree.map(jnp.asarray, held), new)
         return BalancedReservoir(
-            written(self.examples, batch, slots), numbers[-1] + 1, lots, counts
+            written(self.examples, batch, slots), numbers[-1] + 1, priorities, counts
         )
 
     def sample(self, key: jax.Array, size: int, axis_name: str | None = None) -> Batch:

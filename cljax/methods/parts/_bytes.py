@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from cljax._arrays import describe_examples
 from cljax._errors import InputError
-from cljax._types import PyTree
 from cljax.data import Batch
+from cljax.typing import PyTree
 
 
 class Bytes(NamedTuple):
@@ -34,7 +34,7 @@ class Bytes(NamedTuple):
 
 
 def empty_bytes(inputs: PyTree) -> PyTree:
-    """With room for the images among these inputs. Other leaves stay as they are."""
+    """Converts the images among these inputs. Other leaves stay as they are."""
 
     def is_image(x: jax.Array) -> bool:
         return x.ndim in (3, 4) and jnp.issubdtype(x.dtype, jnp.floating)
@@ -45,8 +45,8 @@ def empty_bytes(inputs: PyTree) -> PyTree:
     return jax.tree.map(lambda x: Bytes.of(x) if is_image(x) else x, inputs)
 
 
-def packed(batch: Batch, like: Batch) -> Batch:
-    """In the form in which `like` is stored."""
+def pack_bytes(batch: Batch, like: Batch) -> Batch:
+    """Converts a batch's images to bytes, if a buffer's examples `like` are stored so."""
 
     def pack(stored: Any, x: Any) -> Any:
         return Bytes.of(x) if _is_bytes(stored) else x
@@ -54,8 +54,8 @@ def packed(batch: Batch, like: Batch) -> Batch:
     return batch._replace(inputs=jax.tree.map(pack, like.inputs, batch.inputs, is_leaf=_is_bytes))
 
 
-def unpacked(batch: Batch) -> Batch:
-    """Ready for a model."""
+def unpack_bytes(batch: Batch) -> Batch:
+    """Converts a buffer's examples to what a model reads, if they are stored as bytes."""
 
     def unpack(x: Any) -> Any:
         return x.images() if _is_bytes(x) else x

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 
-from cljax._devices import sum_over_devices
 from cljax.data import Task
 from cljax.methods._core import Context
 
@@ -11,10 +10,10 @@ from cljax.methods._core import Context
 def tasks_in(task: Task, context: Context) -> jax.Array:
     """[task]: whether the stage has an example of it. Joined tasks share a stage."""
     counts = jnp.zeros(len(context.classes.table), jnp.int32).at[task.owners].add(task.mask)
-    return sum_over_devices(counts, context.axis_name) > 0
+    return context.sum(counts) > 0
 
 
 def class_counts(task: Task, context: Context) -> jax.Array:
     """[class]: the stage's examples of it."""
     counts = jnp.zeros(len(context.classes.seen), jnp.int32).at[task.labels].add(task.mask)
-    return sum_over_devices(counts, context.axis_name)
+    return context.sum(counts)

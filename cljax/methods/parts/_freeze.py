@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError
-from cljax._types import Params, PyTree
 from cljax.data import Spec, Task
 from cljax.methods._core import Context, Mechanism
 from cljax.methods.parts._backbone import BACKBONE, PROMPTS, head_name
 from cljax.methods.parts._counts import tasks_in
+from cljax.typing import PyTree
 
 
 def freeze(*names: str) -> Mechanism:
@@ -28,7 +28,7 @@ def freeze(*names: str) -> Mechanism:
         for name in names:
             if not any(f"/{name}/" in path for path in paths):
                 parts = {part: None for path in paths for part in path.strip("/").split("/")}
-                raise _checks.unknown("parameter", name, parts)
+                raise checks.unknown("parameter", name, parts)
 
     def frozen(path: str, context: Context) -> bool:
         return any(f"/{name}/" in path for name in names)
@@ -55,9 +55,9 @@ def freeze_finished_heads() -> Mechanism:
             raise InputError("freeze_finished_heads needs a model that ends in a dense layer.")
         return jnp.zeros(spec.num_classes, bool)
 
-    def begin_task(_: jax.Array, task: Task, context: Context) -> tuple[jax.Array, Params]:
+    def begin_task(_: jax.Array, task: Task, context: Context) -> jax.Array:
         classes, present = context.classes, tasks_in(task, context)
-        return classes.seen & ~(classes.table & present[:, None]).any(0), context.params
+        return classes.seen & ~(classes.table & present[:, None]).any(0)
 
     def trainable(finished: jax.Array, tree: PyTree, context: Context) -> PyTree:
         head = f"/{head_name(context)}/"

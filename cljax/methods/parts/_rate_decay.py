@@ -6,12 +6,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
-from cljax._devices import sum_over_devices
+from cljax import checks
 from cljax._errors import InputError
-from cljax._types import Params
 from cljax.data import Spec, Task
 from cljax.methods._core import Context, Mechanism, Step
+from cljax.typing import Params
 
 
 class Clock(NamedTuple):
@@ -35,21 +34,21 @@ def rate_decay(factor: Callable[[jax.Array], jax.Array], *, unit: str = "epochs"
       factor: Any optax schedule whose peak is 1.
       unit: "epochs", with fractions, or "steps".
     """
-    _checks.choice("unit", unit, ("epochs", "steps"))
+    checks.choice("unit", unit, ("epochs", "steps"))
     if not callable(factor):
         raise InputError(f"factor must be a function of time, such as a schedule, not {factor!r}.")
 
     def init(spec: Spec, context: Context) -> Clock:
         return Clock(jnp.int32(0), jnp.int32(0), jnp.int32(1))
 
-    def begin_task(_: Clock, task: Task, context: Context) -> tuple[Clock, Params]:
-        size = sum_over_devices(task.size, context.axis_name)
-        return Clock(jnp.int32(0), jnp.int32(0), size), context.params
+    def begin_task(_: Clock, task: Task, context: Context) -> Clock:
+        size = context.sum(task.size)
+        return Clock(jnp.int32(0), jnp.int32(0), size)
 
     def correct(clock: Clock, step: Step) -> tuple[Clock, Params]:
         undone = 1 - factor(clock.whole + clock.examples / clock.task_size)
         params = jax.tree.map(lambda x, move: x - undone * move, step.params, step.update)
-        new = sum_over_devices(step.original.mask.sum(), step.axis_name)
+        new = step.sum(step.original.mask.sum())
         if unit == "steps":
             return clock._replace(whole=clock.whole + (new > 0)), params
         examples = clock.examples + new

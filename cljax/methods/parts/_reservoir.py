@@ -7,11 +7,11 @@ import jax.numpy as jnp
 
 from cljax._arrays import length, take
 from cljax._devices import count_devices, example_positions, gather_examples
-from cljax._types import PyTree
 from cljax.data import Batch, Spec
 from cljax.data._problem import zero_labels
 from cljax.data._task import completed
-from cljax.methods.parts._bytes import empty_bytes, packed, unpacked
+from cljax.methods.parts._bytes import empty_bytes, pack_bytes, unpack_bytes
+from cljax.typing import PyTree
 
 
 class Reservoir(NamedTuple):
@@ -70,16 +70,16 @@ class Reservoir(NamedTuple):
         else:
             slots = jax.random.randint(key, (size,), 0, jnp.maximum(filled, 1), jnp.int32)
             slot, mask = slots[place % size], (place < size) & (filled > 0)
-        return unpacked(take(self.examples, slot))._replace(mask=mask)
+        return unpack_bytes(take(self.examples, slot))._replace(mask=mask)
 
 
 def as_reservoir(examples: Batch) -> Reservoir:
-    """To sample from a batch whose real examples come first."""
+    """Wraps a batch whose real examples come first, so that it can be sampled."""
     return Reservoir(examples, examples.mask.sum())
 
 
 def written(stored: Batch, batch: Batch, slots: jax.Array) -> Batch:
-    """With each of `batch` in its slot, in turn. A slot past the end drops it."""
+    """Writes each example of `batch` to its slot, in turn. A slot past the end drops it."""
     # A scatter's order is undefined, so of two examples that drew one slot, pick the later.
     capacity, place = length(stored), jnp.arange(len(slots), dtype=jnp.int32)
     last = jnp.zeros(capacity, jnp.int32).at[slots].max(place, mode="drop")
@@ -88,4 +88,4 @@ def written(stored: Batch, batch: Batch, slots: jax.Array) -> Batch:
     def store(old: jax.Array, new: jax.Array) -> jax.Array:
         return jnp.asarray(old).at[slots].set(new.astype(old.dtype), mode="drop")
 
-    return jax.tree.map(store, stored, packed(batch, stored))
+    return jax.tree.map(store, stored, pack_bytes(batch, stored))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax._types import Params, PyTree
 from cljax.data import Batch
 from cljax.methods._core import Classes, Context
 from cljax.models import Output
+from cljax.typing import Params, PyTree
 
 
 class Teacher(NamedTuple):
@@ -30,15 +30,15 @@ class Teacher(NamedTuple):
         return cls(context.params, context.model_state, context.classes)
 
     def forward(self, batch: Batch, context: Context) -> Output:
-        """Its output in evaluation mode."""
+        """Computes its output in evaluation mode."""
         return context.forward(batch.inputs, batch.task, self.params, self.model_state)
 
     def other_heads(self, context: Context) -> jax.Array:
-        """[task]: those that it knows, less the one being learnt if that has its own head."""
+        """Marks the tasks that it knows, less the one being learnt if that has its own head."""
         old = self.classes
         return old.table.any(1) & ~(old.task_given & (jnp.arange(len(old.table)) == context.task))
 
-
-def over_heads(values: jax.Array, heads: jax.Array, how: str) -> jax.Array:
-    """The "mean" or the "sum" of one value a task, over `heads`."""
-    return jnp.sum(values, where=heads) / (1 if how == "sum" else jnp.maximum(heads.sum(), 1))
+    def over_heads(self, values: jax.Array, context: Context, how: str = "mean") -> jax.Array:
+        """Takes the "mean" or the "sum" of one value a task, over `other_heads`."""
+        heads = self.other_heads(context)
+        return jnp.sum(values, where=heads) / (1 if how == "sum" else jnp.maximum(heads.sum(), 1))

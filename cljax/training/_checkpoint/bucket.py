@@ -11,7 +11,7 @@ _LAST = "_CHECKPOINT_METADATA"  # a bucket cannot rename a folder, so this marks
 
 
 def download(bucket: epath.Path, local: epath.Path) -> None:
-    """The latest checkpoint, if there is one."""
+    """Fetches the latest checkpoint, if there is one."""
     if whole := [folder for folder in numbered(bucket) if (folder / _LAST).exists()]:
         _copy(whole[-1], local / whole[-1].name)
 
@@ -26,18 +26,8 @@ def upload(checkpoint: epath.Path, bucket: epath.Path) -> None:
             _remove(folder)
 
 
-def adopt_local_copy(bucket: epath.Path) -> None:
-    """The first release kept the checkpoint of `gs://a` in the working folder, under `gs:/a`."""
-    local = bucket.resolve()
-    if (local / "run.json").exists() and not (bucket / "run.json").exists():
-        bucket.mkdir(parents=True, exist_ok=True)
-        _copy(local / "run.json", bucket / "run.json")
-        for checkpoint in numbered(local)[-1:]:
-            upload(checkpoint, bucket)
-
-
 def numbered(folder: epath.Path) -> list[epath.Path]:
-    """A folder's checkpoints, the latest last."""
+    """Lists a folder's checkpoints, the latest last."""
     return sorted((p for p in folder.iterdir() if p.name.isdecimal()), key=lambda p: int(p.name))
 
 

@@ -4,33 +4,33 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from cljax._types import PyTree
 from cljax.training._checkpoint import sigterm
 from cljax.training._checkpoint.store import Checkpoints, Position, Store, opened
-from cljax.training._parallel.placement import Placement
+from cljax.training._parallel.hosts import Hosts
+from cljax.typing import PyTree
 
 _MOST_SAVES = 20
 
 
 def stages_to_save(stages: int) -> range:
-    """After how many of them. A save holds all so far, so a long stream cannot afford one each."""
+    """Says after how many stages to save. A long stream cannot afford it after each."""
     return range(1, stages + 1, -(-stages // _MOST_SAVES))
 
 
 class Checkpointer:
     """Saves after each stage or each few, every so often, and on SIGTERM."""
 
-    def __init__(self, store: Store, every: float, placement: Placement, stages: int) -> None:
+    def __init__(self, store: Store, every: float, hosts: Hosts, stages: int) -> None:
         self._ends = {*stages_to_save(stages), stages}
-        self.store, self._every, self._placement = store, every, placement
+        self.store, self._every, self._hosts = store, every, hosts
         self._saved_at = time.monotonic()
 
     def maybe_save(self, position: Position, contents: Callable[[], dict[str, PyTree]]) -> None:
         """Every process calls this at the same steps, so they all save and stop at one."""
         due = position.step == 0 and position.stage in self._ends
         due |= time.monotonic() - self._saved_at >= self._every
-        stops = sigterm.stop_is_due(self._placement)
-        if stops or not self._placement.min_over_hosts(int(not due)):
+        stops = sigterm.stop_is_due(self._hosts)
+        if stops or not self._hosts.minimum(int(not due)):
             self.store.save(position, contents())
             self._saved_at = time.monotonic()
         if stops:
@@ -38,12 +38,10 @@ class Checkpointer:
 
 
 @contextlib.contextmanager
-def checkpointing(
-    checkpoints: Checkpoints, placement: Placement, stages: int
-) -> Iterator[Checkpointer]:
-    with sigterm.deferred(placement), contextlib.ExitStack() as stack:
-        for is_workers_turn in (False, True):  # the first process clears what a kill left behind
-            with placement.failing_together():
-                if placement.is_worker == is_workers_turn:
-                    store = stack.enter_context(opened(checkpoints.path, True, placement))
-        yield Checkpointer(store, checkpoints.every, placement, stages)
+def checkpointing(checkpoints: Checkpoints, hosts: Hosts, stages: int) -> Iterator[Checkpointer]:
+    with sigterm.deferred(hosts), contextlib.ExitStack() as stack:
+        for is_leaders_turn in (True, False):  # the leader first clears what a kill left behind
+            with hosts.failing_together():
+                if hosts.is_leader == is_leaders_turn:
+                    store = stack.enter_context(opened(checkpoints.path, True, hosts))
+        yield Checkpointer(store, checkpoints.every, hosts, stages)

@@ -12,7 +12,7 @@ _FILE = "checksums.json"
 
 
 def record(checkpoint: epath.Path) -> None:
-    """Lists those of all the files in a checkpoint's folder, which is on a disk."""
+    """Lists the checksums of all the files in a checkpoint's folder, which is on a disk."""
     files = sorted(file for file in Path(checkpoint).rglob("*") if file.is_file())
     sums = {file.relative_to(checkpoint).as_posix(): _crc32(file) for file in files}
     write_json(sums, checkpoint / _FILE)

@@ -8,16 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax._constants import call_without_copying, hoist_constants
-from cljax._types import PyTree
 from cljax.data import Batch, Spec, Task
 from cljax.data._dataset import pieces
 from cljax.data._lazy import LazyImages
 from cljax.data._problem import zero_labels
 from cljax.methods import Method
-from cljax.methods._core.frozen import join_frozen, split_frozen
+from cljax.training._frozen import join_frozen, split_frozen, state_shapes
 from cljax.training._monitor import Monitor
-from cljax.training._stage import Diagnose
+from cljax.training._options import Options
+from cljax.typing import PyTree
 
 
 def digest(*trees: PyTree) -> str:
@@ -30,7 +29,7 @@ def digest(*trees: PyTree) -> str:
 
 
 def traced_method(method: Method, spec: Spec) -> str:
-    """The hash of its program, which holds every number that it closes over, such as its rate.
+    """Hashes a method's program, which holds every number that it closes over, such as its rate.
 
     Frozen weights are left out. Another version of JAX or cljax may give another hash.
     """
@@ -42,16 +41,12 @@ def traced_method(method: Method, spec: Spec) -> str:
         state = method.end_task(method.step(state, batch, key)[0], task, key)
         return split_frozen(state)[0], method.predict(state, batch.inputs, batch.task)
 
-    key = jax.random.key(0)
-    frozen = split_frozen(jax.eval_shape(method.init, key, spec))[1]
-    return _traced(calls, key, frozen)
+    return _traced(calls, jax.random.key(0), state_shapes(method, spec)[1])
 
 
-def traced_measures(
-    method: Method, spec: Spec, monitor: Monitor | None, diagnose: Diagnose | None
-) -> str:
-    """The same for what measures a run: its problem's score, a monitor's functions, `diagnose`."""
-    monitor = monitor or Monitor()
+def traced_measures(method: Method, spec: Spec, options: Options) -> str:
+    """Hashes what measures a run: its problem's score, a monitor's functions and `diagnose`."""
+    monitor, diagnose = options.monitor or Monitor(), options.diagnose
 
     def calls(state: Any) -> Any:
         task, batch = _two_examples(spec)
@@ -62,12 +57,6 @@ def traced_measures(
         return spec.problem.score(logits, batch, task), found, recorded, diagnosis
 
     return _traced(calls, jax.eval_shape(method.init, jax.random.key(0), spec))
-
-
-def frozen_weights(method: Method, spec: Spec, place: Any = lambda arrays: arrays) -> PyTree:
-    """Those that `method.init` gives, without making the rest of a state."""
-    init, arrays = hoist_constants(lambda: split_frozen(method.init(jax.random.key(0), spec))[1])
-    return call_without_copying(init, jax.tree.map(jnp.asarray, place(arrays)))
 
 
 def _two_examples(spec: Spec) -> tuple[Task, Batch]:

@@ -9,65 +9,64 @@ from typing import Any
 from cljax import _files
 from cljax._errors import InputError
 from cljax._locks import locked
-from cljax._types import PyTree
 from cljax._versions import build, versions
 from cljax.data import Stream
+from cljax.data._stack import StreamStack
 from cljax.methods import Method
-from cljax.training._checkpoint.bucket import adopt_local_copy
 from cljax.training._checkpoint.fingerprint import digest, traced_measures, traced_method
 from cljax.training._checkpoint.store import FORMAT, Checkpoints, about
-from cljax.training._parallel.placement import Placement
+from cljax.training._parallel.hosts import Hosts
+from cljax.training._programs import RunInputs
 from cljax.training._stage import Stages
+from cljax.typing import PyTree
 
 
 def describe(
     checkpoints: Checkpoints,
     method: Method,
     stages: Stages,
-    stream: Stream,
-    seeds: list[int],
-    state: PyTree,
+    streams: StreamStack,
+    inputs: RunInputs,
     frozen: PyTree,
-    by_seed: PyTree,
 ) -> dict[str, Any]:
-    """`run.json`."""
-    run: dict[str, Any] = {"seeds": seeds, "steps": stages.totals, "schedule": stream.schedule}
-    run |= {"batch_size": stages.batch_sizes, "evaluate_on": stages.evaluate_on}
-    if monitor := stages.recorder.monitor if stages.recorder else None:
+    """Gives the contents of `run.json`. A choice that is at its default has no key."""
+    stream, options = streams.first, stages.options
+    run: dict[str, Any] = {"seeds": inputs.seed, "steps": stages.totals}
+    run |= {"schedule": stream.schedule, "batch_size": stages.batch_sizes}
+    run |= {"evaluate_on": options.evaluate_on}
+    if monitor := options.monitor:
         run["monitor"] = monitor.every, monitor.around, monitor.examples, monitor.future
-    later = {"no_boundaries": not stages.boundaries, "no_shuffle": not stages.batches.shuffles}
-    later |= {"eval_online": stages.online, "diagnose": stages.diagnose is not None}
-    run |= {name: True for name, holds in later.items() if holds}
-    run |= {"evaluated": stages.scope.evaluated} if stages.scope else {}
-    run["initial_state"] = None if state is None else digest(state)
+    choices = {"no_boundaries": not options.boundaries, "no_shuffle": not stages.batches.shuffles}
+    choices |= {"eval_online": options.scores_online, "diagnose": options.diagnose is not None}
+    run |= {name: True for name, holds in choices.items() if holds}
+    run |= {"evaluated": stages.plan.full_stages} if stages.plan.is_limited else {}
+    run["initial_state"] = None if inputs.state is None else digest(inputs.state)
     if frozen is not None:
         run["frozen"] = digest(frozen)
     if checkpoints.config is None:
         run |= {"data": _data_digest(stream), "scenario": stream.scenario}
         run |= {"method": traced_method(method, stream.spec)}
-        run |= {"metric": traced_measures(method, stream.spec, monitor, stages.diagnose)}
-        run |= {} if by_seed is None else {"data_by_seed": digest(by_seed)}
+        run |= {"metric": traced_measures(method, stream.spec, options)}
+        run |= {"data_by_seed": digest(inputs.seed, streams.differing)} if streams.differing else {}
     made_by = {"versions": versions(), "build": build()}
     return _files.plain({"format": FORMAT, "run": run, "config": checkpoints.config, **made_by})
 
 
 @contextlib.contextmanager
 def claimed(
-    checkpoints: Checkpoints, description: dict[str, Any], stream: Stream, placement: Placement
+    checkpoints: Checkpoints, description: dict[str, Any], stream: Stream, hosts: Hosts
 ) -> Iterator[bool]:
     """Makes the folder this run's, or raises. It gives whether another build of cljax began it."""
     path = checkpoints.path
     with contextlib.ExitStack() as stack:
-        with placement.failing_together():
-            if not placement.is_worker:
+        with hosts.failing_together():
+            if hosts.is_leader:
                 stack.enter_context(locked(path))
-                if _files.in_bucket(path):
-                    adopt_local_copy(path)
                 if old := about(path):
                     _check_same(old, description, checkpoints, stream)
                 else:
                     _files.write_json(description, path / "run.json")
-        with placement.failing_together():
+        with hosts.failing_together():
             if not (old := about(path)):
                 raise InputError(
                     f"Only the first process sees {path}. Checkpoints need a shared folder or a "

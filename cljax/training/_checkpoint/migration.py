@@ -1,7 +1,8 @@
-"""The arrays that a state has gained since a checkpoint could have been saved without them."""
+"""Turns the arrays of an earlier release's checkpoint into today's. All are known by name."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,32 @@ _ADDED = {
 }
 
 
-def filled_in(wanted: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """Makes those of the `wanted` arrays that `stored` predates. Both are by name."""
+class Source(NamedTuple):
+    """Where an older checkpoint has one of today's arrays."""
+
+    name: str
+    cut: Any = ...  # an index into it
+
+
+def added(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Makes the `wanted` arrays that `stored` predates."""
     return {
         name: (jnp if isinstance(like, jax.Array) else np).full_like(like, value)
         for name, like in wanted.items()
         for pattern, value in _ADDED.items()
         if name not in stored and re.fullmatch(pattern, name)
     }
+
+
+def moved(stored: Mapping[str, Any]) -> dict[str, Source]:
+    """Finds the scores in format 1, which kept them by stage, or in "rows" if they were limited."""
+    if "stages:accuracy" not in stored:
+        return {}
+    if "rows" not in stored:
+        metrics = (name for name in ("accuracy", "loss") if f"stages:{name}" in stored)
+        return {f"matrix:{name}": Source(f"stages:{name}") for name in metrics}
+    found = {"stages:learning_accuracy": Source("stages:accuracy", np.s_[..., 0])}
+    if len(stored["rows"].shape) == 3:
+        return found | {"matrix:accuracy": Source("rows")}
+    both = {"accuracy": np.s_[:, :, 0], "loss": np.s_[:, :, 1]}
+    return found | {f"matrix:{name}": Source("rows", cut) for name, cut in both.items()}

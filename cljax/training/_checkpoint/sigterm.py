@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from cljax.training._parallel.placement import Placement
+from cljax.training._parallel.hosts import Hosts
 
 _received: set[int] = set()  # the threads that are to stop
 
@@ -14,9 +14,9 @@ def note_signal(*_: object) -> None:
     _received.add(threading.get_ident())
 
 
-def stop_is_due(placement: Placement) -> bool:
+def stop_is_due(hosts: Hosts) -> bool:
     """Whether any process has had the signal. All must ask at the same point."""
-    return not placement.min_over_hosts(int(threading.get_ident() not in _received))
+    return not hosts.minimum(int(threading.get_ident() not in _received))
 
 
 def stop() -> SystemExit:
@@ -24,13 +24,13 @@ def stop() -> SystemExit:
 
 
 @contextlib.contextmanager
-def deferred(placement: Placement) -> Iterator[None]:
+def deferred(hosts: Hosts) -> Iterator[None]:
     """A signal that nothing within it has acted on stops all processes at its end. It may nest."""
     main = threading.current_thread() is threading.main_thread()  # others get no signals
     before = signal.signal(signal.SIGTERM, note_signal) if main else None
     try:
         yield
-        if stop_is_due(placement):
+        if stop_is_due(hosts):
             raise stop()
     except BaseException:
         _received.discard(threading.get_ident())

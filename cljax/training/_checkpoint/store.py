@@ -12,18 +12,17 @@ import jax
 import numpy as np
 from etils import epath
 
-from cljax import _checks, _files
+from cljax import _files, checks
 from cljax._errors import InputError, first_line
-from cljax._types import PyTree
 from cljax.data import Spec
 from cljax.methods import Method
-from cljax.methods._core.frozen import split_frozen
-from cljax.training._checkpoint import bucket, checksums
-from cljax.training._checkpoint.fingerprint import digest, frozen_weights
-from cljax.training._checkpoint.migration import filled_in
-from cljax.training._parallel.placement import Placement
+from cljax.training._checkpoint import bucket, checksums, migration
+from cljax.training._checkpoint.fingerprint import digest
+from cljax.training._frozen import frozen_weights, state_shapes
+from cljax.training._parallel.hosts import Hosts
+from cljax.typing import PyTree
 
-FORMAT = 1
+FORMAT = 2
 _AFRESH = "remove the checkpoint's folder to train from the start"
 
 
@@ -55,7 +54,7 @@ class Checkpoints:
         every: float = 60,
         config: Mapping[str, Any] | None = None,
     ) -> None:
-        _checks.number("The time between checkpoints", every)
+        checks.number("The time between checkpoints", every)
         self.path, self.every = _files.absolute(_files.locate(path)), every
         self.config = None if config is None else json.loads(json.dumps(_files.plain(config)))
 
@@ -67,7 +66,7 @@ class Checkpoints:
         with opened(self.path) as store:
             if (about := store.about()) is None or store.position() is None:
                 raise InputError(f"{self.path} holds no checkpoint.")
-            state, frozen = split_frozen(jax.eval_shape(method.init, jax.random.key(0), spec))
+            state, frozen = state_shapes(method, spec)
             frozen = frozen and digest(frozen_weights(method, spec))
             if about["run"].get("frozen") != frozen:
                 raise InputError(f"{self.path} holds a run with other frozen weights.")
@@ -82,8 +81,8 @@ class Store:
     One is committed only once it is whole, and the one before is removed only then.
     """
 
-    def __init__(self, path: epath.Path, manager: Any, placement: Placement) -> None:
-        self.path, self._manager, self._placement = path, manager, placement
+    def __init__(self, path: epath.Path, manager: Any, hosts: Hosts) -> None:
+        self.path, self._manager, self._hosts = path, manager, hosts
 
     def about(self) -> dict[str, Any] | None:
         return about(self.path)
@@ -97,40 +96,49 @@ class Store:
     def save(self, position: Position, items: Mapping[str, PyTree]) -> None:
         """Every process must call it."""
         arrays = {name: arrays_by_path(tree) for name, tree in items.items()}
-        if self._placement.multi_host:  # one at a time, since each is whole on every device
+        if self._hosts.are_several:  # one at a time, since each is whole on every device
             arrays = jax.tree.map(self._on_host, arrays)
-        with self._placement.failing_together():
-            if not self._placement.is_worker:
+        with self._hosts.failing_together():
+            if self._hosts.is_leader:
                 self._write(position, arrays)
 
     def load(self, name: str, like: PyTree, *, partial: bool = False) -> PyTree:
-        """In the structure of `like`, and on its devices.
+        """Reads an item in the structure of `like`, and onto its devices.
 
         If `partial`, either may have arrays that the other lacks. Those of `like` then stay.
         """
-        import orbax.checkpoint as ocp
-
         number, wanted = self._manager.latest_step(), arrays_by_path(like)
         with _reading(self.path):
             checksums.read_if_unlisted(self._manager.directory / str(number) / name)
-            stored = self._manager.item_metadata(number)[name].tree
-            stored = {key: _form(x) for key, x in stored.items()}
-        added = filled_in(wanted, stored)
+            stored = dict(self._manager.item_metadata(number)[name].tree)
+        moved = migration.moved(stored)
+        old = {key: np.empty(stored[key].shape, stored[key].dtype) for key, _ in moved.values()}
+        stored = {key: x for key, x in stored.items() if key not in old}
+        stored |= {key: old[source][cut] for key, (source, cut) in moved.items()}
+        added = migration.added(wanted, stored)
         wanted = {k: x for k, x in wanted.items() if k in stored or not (partial or k in added)}
         for key in sorted(wanted if partial else {*stored, *wanted}):
-            forms = stored.get(key, "nothing"), _form(wanted[key]) if key in wanted else "nothing"
+            forms = [_form(own[key]) if key in own else "nothing" for own in (stored, wanted)]
             if forms[0] != forms[1]:
                 raise InputError(f"At {key}, {self.path} has {forms[0]} and this run {forms[1]}.")
-        how = ocp.checkpoint_utils.construct_restore_args(wanted)
-        restore = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=partial)
-        with _reading(self.path):
-            found = self._manager.restore(number, args=ocp.args.Composite(**{name: restore}))[name]
-        found |= added
+        found = self._restore(
+            name, {k: x for k, x in wanted.items() if k not in moved} | old, partial
+        )
+        found |= added | {key: found[source][cut] for key, (source, cut) in moved.items()}
         return jax.tree.map_with_path(lambda path, x: found.get(_name(path), x), like)
 
+    def _restore(self, name: str, wanted: dict[str, Any], partial: bool) -> dict[str, Any]:
+        import orbax.checkpoint as ocp
+
+        how = ocp.checkpoint_utils.construct_restore_args(wanted)
+        restore = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=partial)
+        args = ocp.args.Composite(**{name: restore})
+        with _reading(self.path):
+            return self._manager.restore(self._manager.latest_step(), args=args)[name]
+
     def _on_host(self, x: Any) -> Any:
-        x = self._placement.fetch(x) if isinstance(x, jax.Array) else x
-        return None if self._placement.is_worker else x
+        x = self._hosts.fetch(x) if isinstance(x, jax.Array) else x
+        return x if self._hosts.is_leader else None
 
     def _write(self, position: Position, arrays: Mapping[str, Any]) -> None:
         import orbax.checkpoint as ocp
@@ -148,15 +156,13 @@ class Store:
 
 
 @contextlib.contextmanager
-def opened(
-    path: epath.Path, write: bool = False, placement: Placement | None = None
-) -> Iterator[Store]:
+def opened(path: epath.Path, write: bool = False, hosts: Hosts | None = None) -> Iterator[Store]:
     import orbax.checkpoint as ocp  # it takes a second
 
     if not path.is_dir():
         raise InputError(f"{path} holds no checkpoint.")
-    placement, index = placement or Placement(None), jax.process_index()
-    write = write and not placement.is_worker
+    hosts, index = hosts or Hosts(), jax.process_index()
+    write = write and hosts.is_leader
     alone = ocp.options.MultiprocessingOptions(index, {index}, f"cljax{index}")
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1 if write else None,
@@ -181,7 +187,7 @@ def opened(
             for latest in bucket.numbered(local)[-1:]:  # before Orbax reads or removes anything
                 checksums.verify(latest)
             manager = ocp.CheckpointManager(local, options=options, item_handlers=handlers)
-        yield Store(path, stack.enter_context(manager), placement)
+        yield Store(path, stack.enter_context(manager), hosts)
 
 
 @contextlib.contextmanager
@@ -200,7 +206,7 @@ def _reading(path: epath.Path) -> Iterator[None]:
 
 
 def about(path: epath.Path) -> dict[str, Any] | None:
-    """The folder's `run.json`. A folder without one must be empty, or Orbax could remove files."""
+    """Reads `run.json`. A folder without one must be empty, or Orbax could remove its files."""
     file = path / "run.json"
     if file.exists():
         return _files.read_json(file, "run", FORMAT, _AFRESH)

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax import _checks
+from cljax import checks
 from cljax._constants import hoist_constants
 from cljax._errors import first_line
 from cljax.data import Stream
 from cljax.methods import Method, State
-from cljax.methods._core.frozen import split_frozen
 from cljax.training._cost.flops import count_flops
 from cljax.training._memory import size_of
 
@@ -43,7 +42,7 @@ def cost(method: Method, state: Any, stream: Stream, batch_size: int = 128) -> C
     Loops and branches count as they run, so give a trained state: a solver's sweeps and PNN's
     columns depend on it. A state that is not a `learner`'s counts as the model's, whole.
     """
-    _checks.count("batch_size", batch_size)
+    checks.count("batch_size", batch_size)
 
     def flops(state: Any, stream: Stream) -> jax.Array:
         batch = stream.train[len(stream.train) - 1].batch(jnp.arange(batch_size))
@@ -51,11 +50,11 @@ def cost(method: Method, state: Any, stream: Stream, batch_size: int = 128) -> C
 
     model: Any = state
     memory: Any = ()
-    if isinstance(own := split_frozen(state)[0], State):
-        tasks, classes = own.classes.table.shape
+    if isinstance(state, State):
+        tasks, classes = state.classes.table.shape
         spec = dataclasses.replace(stream.spec, num_tasks=tasks, num_classes=classes)
-        frozen = split_frozen(jax.eval_shape(method.init, jax.random.key(0), spec))[1]
-        model, memory = (own.params, own.model_state, frozen), own.mechanisms
+        frozen = jax.eval_shape(method.init, jax.random.key(0), spec).frozen
+        model, memory = (state.params, state.model_state, frozen), state.mechanisms
     try:
         count, arrays = hoist_constants(flops, state, stream)
         counted = float(jax.jit(count)(arrays, state, stream))

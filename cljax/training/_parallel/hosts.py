@@ -1,15 +1,78 @@
-"""Joins several processes into one run."""
+"""Joins several processes into one run, and lets them agree."""
 
+import contextlib
+import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 
-from cljax import _checks
+from cljax import checks
 from cljax._errors import InputError, first_line
+from cljax.typing import PyTree
 
 _SERVICE = "jax_enable_preemption_service"
+
+
+class Hosts:
+    """The processes that a mesh's devices belong to. All must make each call at the same point.
+
+    Attributes:
+      are_several: Whether there is more than one.
+      is_leader: Whether this is the one that writes and prints for them all.
+    """
+
+    def __init__(self, mesh: Mesh | None = None) -> None:
+        self._mesh = mesh if mesh and mesh.is_multi_process else None
+        self.are_several = self._mesh is not None
+        self.is_leader = not self.are_several or jax.process_index() == 0
+
+    @classmethod
+    def of_all_devices(cls) -> "Hosts":
+        return cls(Mesh(np.array(jax.devices()), ("device",)))
+
+    def fetch(self, tree: PyTree) -> PyTree:
+        """Brings arrays to the host, whole, in every process."""
+        if self._mesh is not None:
+            tree = jax.jit(_identity, out_shardings=NamedSharding(self._mesh, P()))(tree)
+        return jax.device_get(tree)
+
+    def minimum(self, number: int) -> int:
+        """Gives the least of the processes' numbers."""
+        if self._mesh is None:
+            return number
+        sharding = NamedSharding(self._mesh, P(*self._mesh.axis_names))
+        own = np.full(len(self._mesh.local_devices), number, np.int32)
+        return int(self.fetch(jax.make_array_from_process_local_data(sharding, own)).min())
+
+    def from_leader(self, value: Any) -> Any:
+        """Gives every process the leader's plain JSON."""
+        if self._mesh is None:
+            return value
+        text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        size = int(multihost_utils.broadcast_one_to_all(np.int32(len(text))))
+        text = multihost_utils.broadcast_one_to_all(np.resize(text, size))
+        return json.loads(np.asarray(text, np.uint8).tobytes())
+
+    @contextlib.contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """If one process fails in here, all do. The others would otherwise wait for ever."""
+        try:
+            yield
+        except Exception:
+            self.minimum(0)
+            raise
+        if not self.minimum(1):
+            raise InputError("Another process has stopped the run, and has said why.")
+
+
+def _identity(tree: PyTree) -> PyTree:
+    return tree
 
 
 def join_hosts(
@@ -37,11 +100,11 @@ def join_hosts(
         raise InputError("Give the coordinator, the processes and the index, or none of them.")
     options: dict[str, Any] = {}
     if processes is not None and index is not None:
-        _checks.count("processes", processes)
-        _checks.number("index", index, most=processes - 1)
+        checks.count("processes", processes)
+        checks.number("index", index, most=processes - 1)
         options["cluster_detection_method"] = "deactivate"
     for device in local_devices or ():
-        _checks.count("Each of local_devices", device, least=0)
+        checks.count("Each of local_devices", device, least=0)
     jax.config.update(_SERVICE, False)
     try:
         jax.distributed.initialize(coordinator, processes, index, local_devices, **options)

@@ -6,12 +6,15 @@ from concurrent.futures import Future
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax.sharding import PartitionSpec as P
 
-from cljax._arrays import length
-from cljax._types import PyTree
+from cljax._arrays import length, take
 from cljax.training._memory import equations
 from cljax.training._parallel import compiler
-from cljax.training._parallel.lanes import Lanes, Parts
+from cljax.training._parallel.executor import Executor, Groups, memory_needed
+from cljax.training._parallel.placement import RUNS_AXIS
+from cljax.typing import PyTree
 
 _CALLBACKS = {"pure_callback", "io_callback", "debug_callback", "debug_print"}
 
@@ -28,7 +31,7 @@ class _Version:
 
 
 class Program:
-    """`fn(*own, *shared)` for every run. Each of its first `own` arguments is given as `Parts`.
+    """`fn(*own, *shared)` for every run. Each of its first `own` arguments is given as `Groups`.
 
     Args:
       same: For each leaf of the first argument, whether all runs have one value of it.
@@ -43,79 +46,92 @@ class Program:
         self,
         fn: Callable[..., PyTree],
         own: int,
-        lanes: Lanes,
+        executor: Executor,
         *,
         same: PyTree = None,
         steps: bool = False,
         brief: bool = False,
         unroll: bool = False,
     ) -> None:
-        self._fn, self._own, self._lanes, self._steps = fn, own, lanes, steps
-        self._brief = brief
-        self._mapping: dict[str, Any] = {"same": same, "unroll": unroll}
+        self._fn, self._own, self._executor = fn, own, executor
+        self._same, self._steps, self._brief, self._unroll = same, steps, brief, unroll
         self._versions: dict[Hashable, _Version] = {}
 
     def prepare(self, *args: Any) -> PyTree:
-        """Starts compiling for one part's arguments, or their shapes. Gives its outputs' shapes."""
-        if self._lanes.ahead:
+        """Starts compiling for a group's arguments, or their shapes. Gives its outputs' shapes."""
+        if self._executor.precompiles:
             return self._version(args).shapes
         return jax.eval_shape(self.mapped(1), *args)
 
-    def mapped(self, together: int) -> Callable[..., PyTree]:
-        """The function of one part, with so many of its runs under each `vmap`."""
-        return self._lanes.placement.map_seeds(self._fn, self._own, together, **self._mapping)
-
-    def __call__(self, *args: Any) -> Parts:
+    def __call__(self, *args: Any) -> Groups:
         shared = args[self._own :]
         calls = [(*own, *shared) for own in zip(*args[: self._own], strict=True)]
-        version, lanes = self._fitted(calls[0]), self._lanes
-        compiled = version.compiled.result() if version.compiled and lanes.ahead else version.jitted
-        if not lanes.apart:
-            return [compiled(*calls[0])]
-        # A call that calls back to Python goes alone: it could wait for ever for a free core.
-        need = lanes.memory if version.calls_back else _need(compiled)
+        version, compiled = self._fitted(calls[0]), None
+        if version.compiled and self._executor.precompiles:
+            compiled = version.compiled.result()
+        return self._executor.call(compiled or version.jitted, calls, version.calls_back)
 
-        def finished(call: tuple[Any, ...]) -> PyTree:
-            with lanes.room_for(need):
-                return jax.block_until_ready(compiled(*call))
+    def mapped(self, together: int) -> Callable[..., PyTree]:
+        """Gives the function of a group. A device loops over its runs, `together` under `vmap`."""
 
-        return [finished(calls[0])] if len(calls) == 1 else [*lanes.workers.map(finished, calls)]
+        def local(by_run: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
+            def one(own: tuple[Any, ...]) -> Any:
+                first = own[0]
+                if self._same is not None and together > 1:
+                    first = jax.tree.map(
+                        lambda same, every, x: every[0] if same else x, self._same, by_run[0], first
+                    )
+                return self._fn(first, *own[1:], *shared)
+
+            if (runs := length(by_run)) == 1:  # a `cond` under `vmap` may run both branches
+                return jax.tree.map(lambda x: jnp.asarray(x)[None], one(take(by_run, 0)))
+            if together == runs:
+                return jax.vmap(one)(by_run)
+            if together > 1:
+                return jax.lax.map(one, by_run, batch_size=together)
+            return jax.lax.scan(lambda _, x: (None, one(x)), None, by_run, unroll=self._unroll)[1]
+
+        mapped: Any = local
+        if (placement := self._executor.placement).run_shards > 1:
+            specs: Any = {"in_specs": (P(RUNS_AXIS), P()), "out_specs": P(RUNS_AXIS)}
+            mapped = jax.shard_map(local, mesh=placement.mesh, check_vma=False, **specs)
+        return lambda *args: mapped(args[: self._own], args[self._own :])
 
     def _version(self, args: tuple[Any, ...]) -> _Version:
         if (form := _form(args)) not in self._versions:
-            share = length(args[: self._own]) // self._lanes.placement.groups
-            self._versions[form] = self._trace(args, share if self._lanes.vmapped else 1)
+            share = length(args[: self._own]) // self._executor.placement.run_shards
+            self._versions[form] = self._trace(args, share if self._executor.vectorizes else 1)
         return self._versions[form]
 
     def _fitted(self, args: tuple[Any, ...]) -> _Version:
-        """With as many runs under `vmap` as the compiler says will fit. Each try compiles anew."""
-        version, memory = self._version(args), self._lanes.memory
+        """Puts as many runs under `vmap` as the compiler says will fit. Each try compiles anew."""
+        version, memory = self._version(args), self._executor.memory
         while version.together > 1:
             if version.compiled is None:
                 lowered = version.jitted.lower(*args)
-                version.compiled = self._lanes.compilers.submit(lowered.compile)
+                version.compiled = self._executor.compilers.submit(lowered.compile)
             try:
-                need = _need(version.compiled.result())
+                need = memory_needed(version.compiled.result())
             except jax.errors.JaxRuntimeError as error:  # a TPU's compiler refuses what cannot fit
                 if "RESOURCE_EXHAUSTED" not in str(error):
                     raise
                 need = 4 * memory
             if need <= memory:
                 break
-            share = length(args[: self._own]) // self._lanes.placement.groups
-            groups = -(-share // max(1, version.together * memory // need))
-            version = self._versions[_form(args)] = self._trace(args, -(-share // groups))
+            share = length(args[: self._own]) // self._executor.placement.run_shards
+            loops = -(-share // max(1, version.together * memory // need))
+            version = self._versions[_form(args)] = self._trace(args, -(-share // loops))
         return version
 
     def _trace(self, args: tuple[Any, ...], together: int) -> _Version:
-        lanes = self._lanes
+        executor = self._executor
         jitted = jax.jit(self.mapped(together), donate_argnums=(0,) * self._steps)
-        if not lanes.ahead:
+        if not executor.precompiles:
             return _Version(together, jitted, None, None, True)
         traced, options = jitted.trace(*args), {}
-        if lanes.placement.on_cpu:
+        if executor.placement.on_cpu:
             options = compiler.cpu_options(traced.jaxpr, self._steps, self._brief)
-        compiled = lanes.compilers.submit(compiler.compile_with, traced.lower(), options)
+        compiled = executor.compilers.submit(compiler.compile_with, traced.lower(), options)
         calls_back = any(e.primitive.name in _CALLBACKS for e in equations(traced.jaxpr))
         return _Version(together, jitted, traced.out_info, compiled, calls_back)
 
@@ -123,8 +139,3 @@ class Program:
 def _form(args: tuple[Any, ...]) -> Hashable:
     leaves, structure = jax.tree.flatten(args)
     return structure, tuple((x.shape, x.dtype) for x in leaves)
-
-
-def _need(compiled: Any) -> int:
-    used = compiled.memory_analysis()
-    return max(1, used.temp_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes)

@@ -9,11 +9,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from cljax import _checks
+from cljax import checks
 from cljax._devices import BATCH_AXIS, shard_batch
 from cljax._errors import InputError
-from cljax._types import PyTree
 from cljax.methods import Method
+from cljax.typing import PyTree
 
 Devices: TypeAlias = int | Sequence[Any]
 
@@ -32,7 +32,7 @@ def shard(method: Method, devices: Devices, *, params: bool = False) -> Method:
         its longest axis that the devices divide. So an optimiser's moments, a Fisher, an anchor and
         a teacher are cut as the parameters are.
     """
-    _checks.flag("params", params)
+    checks.flag("params", params)
     mesh = Mesh(np.array(choose_devices(devices)), (BATCH_AXIS,))
 
     def place(x: jax.Array) -> jax.Array:
@@ -72,7 +72,7 @@ def choose_devices(devices: Devices) -> list[Any]:
         if not chosen or not devices_only or len(set(chosen)) < len(chosen):
             raise InputError(f"devices must be a number or different devices, got {devices!r}.")
         return chosen
-    _checks.count("devices", devices)
+    checks.count("devices", devices)
     known, processes = jax.devices(), jax.process_count()
     if processes > 1 and devices != len(known):
         raise InputError(f"With {processes} processes, devices must be all {len(known)}.")

@@ -1,0 +1,1 @@
+"""Carries a command's requests out: builds and checks each run, trains it, and stores it."""

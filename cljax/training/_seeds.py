@@ -1,0 +1,55 @@
+"""The seeds of a call, and the stream and first state that each one gets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from cljax import checks
+from cljax._errors import InputError
+from cljax.data import Stream
+from cljax.data._stack import StreamStack
+from cljax.methods import Method
+from cljax.training._frozen import state_shapes
+
+_MOST_SEEDS = 10**6
+
+
+def seed_list(seeds: int | Sequence[int]) -> list[int]:
+    if not isinstance(seeds, Sequence | np.ndarray) or isinstance(seeds, str):
+        checks.seed("seeds", seeds, least=1, most=_MOST_SEEDS)
+        return list(range(int(seeds)))
+    for seed in seeds:
+        checks.seed("A seed", seed)
+        checks.number("A seed", seed, most=2**31 - 1)
+    if not len(seeds) or len(set(seeds)) < len(seeds):
+        raise InputError(f"seeds must list different numbers, got {seeds!r}.")
+    return [int(seed) for seed in seeds]
+
+
+def streams_by_seed(
+    given: Stream | Sequence[Stream], seeds: Sequence[int]
+) -> tuple[StreamStack, np.ndarray]:
+    """Stacks one stream for all seeds, or one for each, and says which member each seed gets."""
+    streams, count = StreamStack.of(given), 1 if isinstance(given, Stream) else len(given)
+    if not isinstance(given, Stream) and count != len(seeds):
+        raise InputError(
+            f"Give one stream, or one for each seed: got {count} for {len(seeds)} seeds."
+        )
+    return streams, np.arange(len(seeds), dtype=np.int32) % count
+
+
+def state_by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any:
+    """Gives a state to start from an axis of seeds, unless it has one or is None."""
+    if state is None:
+        return None
+    one, _ = state_shapes(method, stream.spec)
+    pairs = zip(jax.tree.leaves(state), jax.tree.leaves(one), strict=False)
+    if all(np.shape(x) == like.shape for x, like in pairs):
+        return jax.tree.map(lambda x: np.broadcast_to(x, (seeds, *np.shape(x))), state)
+    if any(np.shape(x)[:1] != (seeds,) for x in jax.tree.leaves(state)):
+        raise InputError(
+            f"state must be made for this stream's spec, with or without an axis of {seeds} seeds."
+        )
+    return state
