@@ -26,7 +26,6 @@ if TYPE_CHECKING:
         solvers,
         testing,
         training,
-        typing,
     )
 
 __version__ = "0.3.0"
@@ -47,7 +46,6 @@ __all__ = [
     "solvers",
     "testing",
     "training",
-    "typing",
 ]
 
 

@@ -19,11 +19,15 @@ os.environ.pop("CLJAX_DATA_DIR", None)
 os.environ["EPATH_USE_TF"] = "false"  # or TensorFlow, if installed, would bypass the mock bucket
 
 import socket  # noqa: E402
+import sys  # noqa: E402
 from pathlib import Path  # noqa: E402
+from unittest import mock  # noqa: E402
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
 from sample_weights import write_dinov2  # noqa: E402
+
+from cljax.methods._core.registry import _ENTRIES  # noqa: E402
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -31,9 +35,8 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 cache = Path(__file__).resolve().parents[1] / ".pytest_cache" / "jax"
 jax.config.update("jax_compilation_cache_dir", str(cache))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-collect_ignore = ["optim/record_pytorch.py", "mock_bucket.py"]
-collect_ignore += ["record_timm.py", "record_transformers.py", "record_decoders.py"]
-collect_ignore += ["record_release.py"]
+collect_ignore = ["mock_bucket.py"]
+collect_ignore_glob = ["record_*.py", "*/record_*.py"]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -64,6 +67,30 @@ def bounded_memory():
     yield
     jax.clear_caches()
     gc.collect()
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """Works in an empty folder, with a cache of its own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path
+
+
+@pytest.fixture
+def own_code():
+    """Forgets the methods that a test registers, and the folders that it imports from.
+
+    It gives the registry, which the test may change.
+    """
+    with (
+        mock.patch.dict(_ENTRIES),
+        mock.patch.object(sys, "path", list(sys.path)),
+        mock.patch.object(sys, "dont_write_bytecode", True),  # an edit within a second must count
+    ):
+        yield _ENTRIES
+    for name in ("mine", "measures"):
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Records what a release promises, in a new folder of `tests/stored` named for its version.
 
-PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/record_release.py [surface] [methods] [runs]
+PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/record_release.py [surface] [methods] [runs] [loops]
 """
 
 import conftest  # noqa: F401, I001 (the tests' own settings of XLA, before JAX loads)
@@ -11,18 +11,16 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import jax
 import release_files
 import surface
 import trajectories
+from stopping import within_stage
 
 import cljax
 from cljax import cli, methods, recipes
 from cljax.recipes._presets import PRESETS
-from cljax.training._checkpoint import sigterm
-from cljax.training._checkpoint.checkpointer import Checkpointer
 
 STORED = Path(__file__).resolve().parent / "stored"
 FOLDER = STORED / cljax.__version__.rpartition(".")[0]
@@ -91,17 +89,6 @@ def record_methods():
     save("trajectories", {name: own for name, (_, own) in found.items()})
 
 
-def stopping_in_the_second_task():
-    maybe_save = Checkpointer.maybe_save
-
-    def stop(self, position, contents):
-        if position.stage == 1 and position.step:
-            sigterm.note_signal()
-        return maybe_save(self, position, contents)
-
-    return mock.patch.object(Checkpointer, "maybe_save", stop)
-
-
 def record_runs():
     """`commands.json` has each command and its folder. "$HERE" stands for the working folder."""
     with tempfile.TemporaryDirectory() as here, contextlib.chdir(here):
@@ -111,23 +98,44 @@ def record_runs():
             before, words = set(Path().glob("runs/*")), command.split()
             if name in STOPPED:
                 assert cli.main([*words, "--no-checkpoint", "--out", f"unbroken/{name}"]) == 0
-            with stopping_in_the_second_task() if name in STOPPED else contextlib.nullcontext():
+            with within_stage(1) if name in STOPPED else contextlib.nullcontext():
                 status = cli.main([*words, *["--memory", "1"] * (name == "stopped")])
             assert status == (143 if name in STOPPED else 0), name
             (folder,) = set(Path().glob("runs/*")) - before
             commands[name] = {"words": words, "folder": str(folder)}
         Path("commands.json").write_text(json.dumps(commands))
-        for file in [*Path().rglob("*.json"), *Path().rglob("commit_success.txt")]:
-            file.write_text(file.read_text().replace(here, "$HERE"))
-        for file in [*Path().rglob("*.png"), *Path().rglob("*.pdf"), *Path().rglob("*.pyc")]:
-            file.unlink()
-        with tarfile.open(FOLDER / "commands.tar.gz", "w:gz") as archive:
-            for path in sorted(Path().iterdir()):
-                archive.add(path)
+        archive_as("commands", here)
+
+
+def record_loops():
+    """Checkpoints from Python that hold losses, and a command with a setting of no effect."""
+    with tempfile.TemporaryDirectory() as here, contextlib.chdir(here):
+        unbroken = {}
+        for name in release_files.LOOPS:
+            result = release_files.run_with_losses(name)
+            fields = {k: getattr(result, k) for k in ("accuracy", "loss", "learning_accuracy")}
+            unbroken[name] = {k: x.tolist() for k, x in fields.items() if x is not None}
+            with within_stage(2), contextlib.suppress(SystemExit):
+                release_files.run_with_losses(name, checkpoints=name)
+        Path("unbroken.json").write_text(json.dumps(unbroken))
+        with within_stage(1):
+            assert cli.main(release_files.IDLE.split()) == 143
+        archive_as("loops", here)
+
+
+def archive_as(name, here):
+    for file in [*Path().rglob("*.json"), *Path().rglob("commit_success.txt")]:
+        file.write_text(file.read_text().replace(here, "$HERE"))
+    for file in [*Path().rglob("*.png"), *Path().rglob("*.pdf"), *Path().rglob("*.pyc")]:
+        file.unlink()
+    with tarfile.open(FOLDER / f"{name}.tar.gz", "w:gz") as archive:
+        for path in sorted(Path().iterdir()):
+            archive.add(path)
 
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     parts = {"surface": record_surface, "methods": record_methods, "runs": record_runs}
+    parts["loops"] = record_loops
     for part in sys.argv[1:] or parts:
         parts[part]()

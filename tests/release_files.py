@@ -1,9 +1,15 @@
-"""The user's files on which a release's stored runs were trained."""
+"""The user's files and programs from which a release's stored runs were made."""
 
 import json
 from pathlib import Path
 
 import numpy as np
+import optax
+
+from cljax import data, methods, models, training
+
+LOOPS = {"every stage": {}, "limited": {"eval_stages": 2}}
+IDLE = "run --method sgd --tasks 2 --epochs 1 --set depth=0 --set activation=tanh"
 
 PLUGIN = """
 import jax.numpy as jnp
@@ -36,3 +42,13 @@ def write():
         for name, own in files.items():
             lines = (json.dumps({"text": text}) + "\n" for text in own)
             Path(task, f"{name}.jsonl").write_text("".join(lines))
+
+
+def run_with_losses(name, **options):
+    """One of `LOOPS`, on four tasks of a problem whose results hold a loss."""
+    x = np.sin(np.arange(192, dtype="f") ** 2).reshape(4, 16, 3)
+    tasks = [(own, (own[:, :2] > 0.1 * i).astype("f")) for i, own in enumerate(x)]
+    problem = data.Problem.multi_label()
+    stream = data.from_tasks(tasks, tasks, scenario="domain", problem=problem)
+    method = methods.learner(models.mlp(2, ()), optax.sgd(0.5), problem=problem)
+    return training.run(method, stream, 2, batch_size=4, progress=False, **LOOPS[name], **options)

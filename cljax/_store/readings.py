@@ -1,12 +1,12 @@
 """How earlier releases read data differently, so that their runs on it cannot go on."""
 
-from cljax.recipes._benchmarks import benchmark_of
 import numpy as np
 
 from cljax import data
+from cljax._store.corrections import is_before
 from cljax.data._normalize import LEAST_PIXELS
 from cljax.data._sources import BUILT_IN
-from cljax._store.corrections import is_before
+from cljax.recipes._benchmarks import benchmark_of
 from cljax.recipes._setting import Config
 
 

@@ -18,8 +18,8 @@ from cljax.recipes._methods import entries_of, key_of, make_mechanisms
 from cljax.testing._devices import DEVICES, over_devices
 from cljax.testing._subject import BATCH, CLASSES, Subject, assert_close, calls_of, key, play
 from cljax.testing._switches import hooks_that_must_act, switched
+from cljax.training._batches import stage_key
 from cljax.training._checkpoint.store import Position, opened
-from cljax.training._order import stage_key
 
 
 class Skipped(Exception):

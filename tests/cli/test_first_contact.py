@@ -9,11 +9,7 @@ import pytest
 from cljax import cli
 from cljax.cli import _config_file
 
-
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+pytestmark = pytest.mark.usefixtures("scratch")
 
 
 @pytest.mark.slow
@@ -43,7 +39,7 @@ def test_it_prints_into_a_pipe_of_any_encoding(encoding, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("--method sgd --set accumulate=1000000", "more parts than a batch has examples"),
+        ("--method sgd --set accumulate=1000000", "more microbatches than a batch has examples"),
         ("--benchmark text --data a.txt --set context=100000000", "a shorter context"),
         ("--benchmark text --data a.txt --set context=100000000 --set model=os:abort", "shorter"),
     ],

@@ -1,12 +1,9 @@
-from unittest import mock
-
 import pytest
 
 from cljax import cli, methods, recipes
-from cljax.methods._core.registry import _ENTRIES
-from cljax.recipes._benchmarks import BENCHMARKS
-from cljax.recipes._general import GENERAL
+from cljax.recipes._benchmarks import EXAMPLES
 from cljax.recipes._presets import PRESETS
+from cljax.recipes._sections import GENERAL
 
 
 @pytest.fixture
@@ -29,7 +26,7 @@ def test_the_overview_fits_a_screen_and_every_name_on_it_is_explained(listed):
 
 def test_all_names_everything(listed):
     words = listed("all").split()
-    assert {*methods.registry(), *BENCHMARKS, "gain=bounded", "width=256"} <= set(words)
+    assert {*methods.registry(), *EXAMPLES, "gain=bounded", "width=256"} <= set(words)
     assert set(GENERAL) <= {word.partition("=")[0] for word in words}
 
 
@@ -59,9 +56,7 @@ def test_a_wrong_name_gets_the_nearest(capsys):
     assert capsys.readouterr().err == "cljax: Unknown name 'derp'. Did you mean 'derpp'?\n"
 
 
-def test_the_command_to_try_a_plug_in_imports_it(listed, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_command_to_try_a_plug_in_imports_it(listed, scratch, own_code):
     entry = "methods.Entry('listed', 'a test', methods.er)"
-    (tmp_path / "listed.py").write_text(f"from cljax import methods\nmethods.register({entry})")
-    with mock.patch.dict(_ENTRIES):
-        assert "--method listed --plugin listed.py" in listed("listed", "--plugin", "listed.py")
+    (scratch / "listed.py").write_text(f"from cljax import methods\nmethods.register({entry})")
+    assert "--method listed --plugin listed.py" in listed("listed", "--plugin", "listed.py")

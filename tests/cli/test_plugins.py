@@ -1,6 +1,5 @@
 """A user's own method, model and config file, through every command."""
 
-import json
 import shlex
 import sys
 from pathlib import Path
@@ -9,9 +8,10 @@ import numpy as np
 import optax
 import pytest
 from helpers import close
+from stored_runs import read
 
 from cljax import cli, methods, models, recipes, training
-from cljax.cli import _run
+from cljax._jobs import comparison
 from cljax.methods._core.registry import _ENTRIES
 from cljax.methods._families import BUILT_IN
 from cljax.recipes import _plugins
@@ -68,10 +68,6 @@ def main(words):
     status = cli.main(shlex.split(words))
     sys.path[:] = path
     return status
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
 
 
 @pytest.mark.slow
@@ -177,8 +173,10 @@ def configs(monkeypatch):
 
     def of(words):
         found = {}
-        monkeypatch.setattr(_run, "check_before_reading", lambda c: found.update({c["method"]: c}))
-        monkeypatch.setattr(_run.Jobs, "of", lambda *_: 1 / 0)
+        monkeypatch.setattr(
+            comparison, "check_before_reading", lambda c: found.update({c["method"]: c})
+        )
+        monkeypatch.setattr(comparison.Jobs, "of", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             main(words)
         return found

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from cljax import cli, models, recipes
-from cljax.recipes import _network
+from cljax.recipes._benchmarks import labelled
 from cljax.recipes._presets import PRESETS
 from cljax.report._table import summary
 
@@ -127,7 +127,9 @@ def test_divergence_is_named_and_finished_tasks_are_saved(tmp_path, capsys):
         ("--out data/mnist/train-images-idx3-ubyte", "Cannot write"),
     ],
 )
-def test_a_refusal_is_one_line_before_any_training(flags, message, tmp_path, capsys, offline_tfds):
+def test_a_refusal_is_one_line_before_any_training(flags, message, tmp_path, capsys, request):
+    if "minst" in flags:  # a name that only TFDS could know
+        request.getfixturevalue("offline_tfds")
     (tmp_path / "data/mnist").mkdir(parents=True)
     (tmp_path / "data/mnist/train-images-idx3-ubyte").touch()
     with pytest.raises(SystemExit) as stop:
@@ -147,7 +149,7 @@ def test_a_preset_prints_the_papers_figure_and_any_departure(reference_data, cap
 
 def test_every_published_cell_can_be_built_and_is_printed(monkeypatch, tiny_vit):
     monkeypatch.setattr(models, "pretrained_resnet18", lambda n, *_, **__: models.identity(n))
-    monkeypatch.setattr(_network, "is_transformer", lambda weights: "vit" in weights)
+    monkeypatch.setattr(labelled, "is_transformer", lambda weights: "vit" in weights)
     for name, preset in PRESETS.items():
         for (benchmark, scenario), cells in preset.cells.items():
             for method, cell in cells.items():
@@ -157,7 +159,7 @@ def test_every_published_cell_can_be_built_and_is_printed(monkeypatch, tiny_vit)
                 assert cell.settings.items() <= config.items()
                 names = "average_accuracy", "forgetting", "backward_transfer", "forward_transfer"
                 run = {"config": config, "metrics": dict.fromkeys(names, [0.1, 0.3]), "info": {}}
-                table = summary([run | {"cost": None}])
+                table = summary([run | {"cost": None, "warnings": []}])
                 figure = f"{cell.mean} ± {cell.std}".replace("± None", "").replace("None ", "")
                 assert f"20.0 ± 14.1 {figure}" in " ".join(table.split()) and "departs" not in table
 

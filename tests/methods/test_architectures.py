@@ -12,8 +12,7 @@ from flax import nnx
 from helpers import KEY, blobs, close, compiled
 
 from cljax import data, methods, models, training
-from cljax.methods._architecture import generator
-from cljax.methods._architecture.hnet import weights_of
+from cljax.methods._architecture.hnet import drift, generate, init_hypernetwork, weights_of
 
 STREAM = data.split(blobs(features=16, dtype=np.float32), 3, scenario="task")
 BATCHES = [task.batch(jnp.arange(8)) for task in STREAM.train]
@@ -72,15 +71,15 @@ def test_pnn_follows_its_equation_in_a_batch_of_several_tasks():
 @pytest.mark.slow
 def test_the_drift_is_that_of_the_generated_kernels(x64):
     kernels = {"conv": jnp.full((3, 3, 20, 40), 0.1), "dense": jnp.full((50, 30), 0.3)}
-    now, old = (generator.init(jax.random.key(i), kernels, 8, float) for i in (0, 1))
+    now, old = (init_hypernetwork(jax.random.key(i), kernels, 8, float) for i in (0, 1))
     embeddings = jax.random.normal(KEY, (2, 8))
 
     def distance(e):
-        made = (generator.generate(own, e) for own in (now, old))
+        made = (generate(own, e) for own in (now, old))
         return optax.tree.norm(optax.tree.sub(*made), squared=True)
 
-    close(jax.jit(generator.drift)(now, old, embeddings), jax.jit(jax.vmap(distance))(embeddings))
-    made = generator.generate(now, embeddings[0])
+    close(jax.jit(drift)(now, old, embeddings), jax.jit(jax.vmap(distance))(embeddings))
+    made = generate(now, embeddings[0])
     chex.assert_trees_all_equal_shapes(made, kernels)
     assert all(0.6 < made[name].std() / kernels[name].mean() < 1.5 for name in kernels)
 
@@ -114,7 +113,7 @@ def test_the_regulariser_looks_one_step_ahead(x64):
     gradient = optax.tree.sub(state.params, theirs)["hypernetwork"]
 
     def penalty(own):
-        made = (jax.vmap(functools.partial(generator.generate, h)) for h in (own, old))
+        made = (jax.vmap(functools.partial(generate, h)) for h in (own, old))
         change = optax.tree.sub(*(make(state.params["embeddings"][:2]) for make in made))
         return 0.7 * optax.tree.norm(change, squared=True) / 2
 

@@ -7,8 +7,7 @@ from helpers import KEY, close
 from scipy.optimize import BFGS, SR1
 
 from cljax import data, methods, models
-from cljax.methods._regularisation import quasi_newton
-from cljax.methods._regularisation.csqn import _reduce
+from cljax.methods._regularisation.csqn import _reduce, bfgs, positive_part, sr1
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -38,18 +37,18 @@ def best(matrix, rank):
 @pytest.mark.slow
 def test_the_updates_are_scipys():
     y = S @ HESSIAN
-    close(np.diag(DIAGONAL) + square(quasi_newton.sr1(DIAGONAL, S, y, 1e-12)), scipys(SR1, HESSIAN))
-    plus, minus = quasi_newton.bfgs(jnp.array(DIAGONAL), jnp.array(S), jnp.array(y), 1e-12)
+    close(np.diag(DIAGONAL) + square(sr1(DIAGONAL, S, y, 1e-12)), scipys(SR1, HESSIAN))
+    plus, minus = bfgs(jnp.array(DIAGONAL), jnp.array(S), jnp.array(y), 1e-12)
     correction = scipys(BFGS, HESSIAN) - np.diag(DIAGONAL)
     close(square(plus) - square(minus), correction)
-    close(square(quasi_newton.positive_part(plus, minus)), best(correction, 4), 1e-8)
+    close(square(positive_part(plus, minus)), best(correction, 4), 1e-8)
 
 
 def test_a_repeated_pair_and_negative_curvature_are_skipped():
     twice = S[[0, 1, 0, 2]]
-    once, again = (quasi_newton.sr1(DIAGONAL, s, s @ HESSIAN, 1e-10) for s in (S[:3], twice))
+    once, again = (sr1(DIAGONAL, s, s @ HESSIAN, 1e-10) for s in (S[:3], twice))
     close(square(again), square(once))
-    for update in (quasi_newton.sr1, quasi_newton.bfgs):
+    for update in (sr1, bfgs):
         assert not update(jnp.array(DIAGONAL), jnp.array(S), jnp.array(-S @ HESSIAN), 1e-12).any()
 
 
@@ -94,8 +93,8 @@ def test_a_reduced_correction_has_its_true_derivative(update, reduction):
         rows, s = jnp.zeros((2, 1, 2, 7)), jnp.array(S)
         for i, part in enumerate((s[:2], s[2:], s[1:3])):
             args = t * jnp.array(DIAGONAL), part, part @ HESSIAN, 1e-12
-            new = getattr(quasi_newton, update)(*args)
-            new = quasi_newton.positive_part(*new) if update == "bfgs" else new
+            new = {"sr1": sr1, "bfgs": bfgs}[update](*args)
+            new = positive_part(*new) if update == "bfgs" else new
             rows = _reduce(rows[: 1 + (reduction == "tree")], new[None], i, reduction)
         return jnp.sum((rows @ ROOT[0]) ** 2)
 

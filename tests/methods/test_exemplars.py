@@ -6,12 +6,11 @@ import numpy as np
 import optax
 import pytest
 import scipy
-from cljax.methods._replay.exemplars import herd
 from helpers import KEY, blobs, close, compiled
 
 from cljax import data, methods, models
 from cljax.methods._replay.bic import Correction, fit_line
-from cljax.methods.parts._features import Examples
+from cljax.methods.parts import Features, herd
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -39,7 +38,7 @@ def real(batch):
 
 def test_herding_by_hand():
     points = jnp.array([0.0, 1, 2, 5, 7, 2.1])[:, None]
-    examples = Examples(points, jnp.array([0, 0, 0, 0, 1, 0]), jnp.arange(6) < 5)
+    examples = Features(points, jnp.array([0, 0, 0, 0, 1, 0]), jnp.arange(6) < 5)
     assert herd(examples, 2, 4).clip(max=9).tolist() == [9, 1, 0, 2, 0, 9]  # 2, 1, 5; and 7
 
 

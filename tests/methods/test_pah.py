@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from cljax.methods._architecture.prototypes import generate
 from flax import linen as nn
 from helpers import KEY, close, compiled
 
 from cljax import data, methods, models
+from cljax.methods._architecture.pah import generate
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from cljax.methods._replay.coreset import match_gradients
 from helpers import KEY, blobs, close, compiled
 from scipy.optimize import nnls
 from scipy.special import log_softmax, logsumexp
@@ -14,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from cljax import data, methods, models, training
 from cljax.methods._replay.cclis import log_partition, proposal
 from cljax.methods._replay.gcr import contrastive
-from cljax.methods.parts import fit_probe
+from cljax.methods.parts import fit_probe, match_gradients
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -10,11 +10,10 @@ import optax
 import pytest
 import scipy.stats
 from helpers import KEY, batch_of, blobs, close, compiled, constant_logits, started
+from stopping import stopping
 
 from cljax import InputError, data, losses, methods, models, training
 from cljax._permutation import mixed, shuffled
-from cljax.training._checkpoint import sigterm
-from cljax.training._checkpoint.checkpointer import Checkpointer
 
 pytestmark = pytest.mark.usefixtures("x64")
 ONLINE = {"boundaries": False, "shuffle": False, "batch_size": 8}
@@ -218,18 +217,11 @@ def test_a_stack_the_host_and_a_gradient_all_agree_with_one_plain_run():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*class")
 @pytest.mark.parametrize("stop", [0, 2, 4])
-def test_a_stopped_run_resumes_even_after_a_stage_with_no_step(stop, tmp_path, monkeypatch):
+def test_a_stopped_run_resumes_even_after_a_stage_with_no_step(stop, tmp_path):
     options = {"boundaries": False, "batch_size": 8, "eval_stages": 2, "progress": False}
     options["diagnose"] = lambda state, task: {"norm": optax.tree.norm(state.params)}
-    stream, calls, save = cut_at(3, 21, 40), itertools.count(), Checkpointer.maybe_save
-
-    def stopping(*arguments):
-        if next(calls) == stop:
-            sigterm.note_signal()
-        save(*arguments)
-
-    monkeypatch.setattr(Checkpointer, "maybe_save", stopping)
-    with pytest.raises(SystemExit):
+    stream, calls = cut_at(3, 21, 40), itertools.count()
+    with stopping(lambda position: next(calls) == stop), pytest.raises(SystemExit):
         training.run(replay(), stream, checkpoints=tmp_path, **options)
     with pytest.raises(InputError, match="another no_shuffle"):
         training.run(replay(), stream, checkpoints=tmp_path, shuffle=False, **options)

@@ -1,6 +1,6 @@
 """Writes transformers.json: what Hugging Face's models give, so that the tests need no PyTorch.
 
-python tests/record_transformers.py      # needs transformers and torch
+PYTHONPATH=tests python tests/models/record_transformers.py      # needs transformers and torch
 """
 
 import json

@@ -1,6 +1,6 @@
 """Writes timm.json: what timm's ResNet-18 gives, so that the tests need no PyTorch.
 
-python tests/record_timm.py      # needs timm
+PYTHONPATH=tests python tests/models/record_timm.py      # needs timm
 """
 
 import json

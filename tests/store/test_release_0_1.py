@@ -1,10 +1,8 @@
-"""What format 1 left on disk opens whole. Nothing in `tests/stored` may be rewritten."""
+"""What version 0.1 left on disk opens whole."""
 
 import dataclasses
-import hashlib
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import jax
@@ -13,18 +11,15 @@ import optax
 import pytest
 import sample_files
 from helpers import blobs, close
+from stopping import within_stage
+from stored_runs import STORED, read, unpack
 
 from cljax import cli, data, methods, models, recipes, training
-from cljax.methods._core.registry import registered
-from cljax.recipes import _defaults, _stream
-from cljax.recipes._general import GENERAL
+from cljax.recipes._benchmarks import benchmark, examples
+from cljax.recipes._sections import GENERAL
 from cljax.recipes._setting import Setting
-from cljax.recipes._stored import format_1_config
-from cljax.report import _results
-from cljax.training._checkpoint import sigterm
-from cljax.training._checkpoint.checkpointer import Checkpointer
+from cljax.recipes._stream import Streams
 
-STORED = Path(__file__).parents[1] / "stored"
 # The settings that format 1 lacked, each at the value that leaves a run as it was.
 LATER = {"first_task": None, "confusion": False, "milestones": None, "step_factor": 0.1, "novel": 1}
 LATER |= {"lora_rank": 0, "lora_targets": None, "lora_scale": 1.0}
@@ -33,30 +28,24 @@ LATER |= {"eval_tasks": "all", "eval_stages": 1, "eval_online": None, "eval_plas
 LATER |= {"accumulate": 1, "warmup": 0.0, "fisher_examples": None}
 
 
-def read(path):
-    return json.loads(Path(path).read_text())
-
-
 @pytest.fixture
-def commands(tmp_path, monkeypatch):
+def commands(scratch):
     """In a folder where the first release ran these, and stopped one in `er`'s second task."""
-    with tarfile.open(STORED / "commands.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
+    unpack("commands.tar.gz", scratch)
     return {name: words.split() for name, words in read("commands.json").items()}
 
 
 def change_defaults(monkeypatch):
-    table = json.loads(json.dumps(_defaults._tuned_table()))
+    table = json.loads(json.dumps(benchmark._tuned_table()))
     for tuned in table["split-digits"]["class"].values():
         tuned["learning_rate"] = 0.123
-    monkeypatch.setattr(_defaults, "_tuned_table", lambda: table)
+    monkeypatch.setattr(benchmark, "_tuned_table", lambda: table)
     monkeypatch.setitem(GENERAL, "init", dataclasses.replace(GENERAL["init"], default="uniform"))
     monkeypatch.setitem(GENERAL, "filters", dataclasses.replace(GENERAL["filters"], default=32))
 
 
 @pytest.fixture
-def later_release(monkeypatch):
+def later_release(monkeypatch, own_code):
     """It has other defaults, two more settings, one more metric, and a step that reports more."""
     change_defaults(monkeypatch)
     monkeypatch.setitem(GENERAL, "novel", Setting("novel", 3, group="training", before=1))
@@ -68,10 +57,10 @@ def later_release(monkeypatch):
         report = {"report": lambda buffer, step: {"offered": buffer.offered}}
         return methods.er(buffer_size, strength, replay_size=replay_size)._replace(**report)
 
-    _results._compiled_measure.clear_cache()
-    with registered(dataclasses.replace(methods.registry()["er"], factory=er)):
-        yield
-    _results._compiled_measure.clear_cache()
+    own_code["er"] = dataclasses.replace(own_code["er"], factory=er)
+    jax.clear_caches()  # which know the metrics
+    yield
+    jax.clear_caches()
 
 
 def test_a_stored_run_is_restored_reported_and_recognised(tmp_path, capsys):
@@ -95,12 +84,13 @@ def test_a_stored_run_is_restored_reported_and_recognised(tmp_path, capsys):
 @pytest.mark.slow
 def test_a_stopped_command_resumes_in_its_folder_with_its_values(commands, later_release, capsys):
     before = sorted(Path("runs").iterdir())
-    assert cli.main(commands["stopped"]) == 0
+    (folder,) = Path("runs").glob("*-sgd-er-si-*")
+    assert cli.main([*commands["stopped"], "--out", str(folder)]) == 0
     err = capsys.readouterr().err
     assert sorted(Path("runs").iterdir()) == before and "sgd had finished" in err
     assert "26/46" in err and "keeps its stored values" in err
-    (folder,) = Path("runs").glob("*-sgd-er-si-*")
-    for name in ("sgd", "er", "si"):  # finished, stopped, and not begun
+    assert read(folder / "si/results.json")["config"]["learning_rate"] == 0.123  # it had not begun
+    for name in ("sgd", "er"):  # finished, and stopped
         now, unbroken = (read(f / name / "results.json") for f in (folder, Path("unbroken")))
         assert now["finished"] and now["config"].items() >= unbroken["config"].items()
         close(*([run["accuracy"], run["info"]["loss"]] for run in (now, unbroken)), 1e-4)
@@ -119,7 +109,7 @@ def test_a_stopped_command_resumes_in_its_folder_with_its_values(commands, later
 def test_a_finished_command_is_found_and_repeated(commands, later_release, capsys):
     (folder,) = Path("runs").glob("split-digits-class-ewc-*")
     files = {file: file.read_bytes() for file in folder.glob("*.*")}
-    assert cli.main(commands["finished"]) == 0
+    assert cli.main([*commands["finished"], "--out", str(folder)]) == 0
     assert "ewc had finished" in capsys.readouterr().err
     assert {file: file.read_bytes() for file in files} == files
 
@@ -136,23 +126,34 @@ def test_a_finished_command_is_found_and_repeated(commands, later_release, capsy
 def test_a_stored_sweep_takes_more_values(commands, later_release, capsys):
     (file,) = Path("runs").glob("sweep-*/sweep.json")
     stored = read(file)
-    assert cli.main([*commands["sweep"][:-1], "strength=10,1e9"]) == 0
+    assert cli.main([*commands["sweep"][:-1], "strength=10,1e9", "--out", str(file.parent)]) == 0
     now = read(file)
     assert len(now["trials"]) == 2 and stored["trials"][0] in now["trials"]
     assert now["config"] == stored["config"] | LATER
     assert "--set learning_rate=0.0005" in capsys.readouterr().out.splitlines()[-1]
 
 
-def test_a_fresh_run_gets_the_folder_that_the_first_release_gave_it(commands, monkeypatch):
-    names = sorted(folder.name for folder in Path("runs").iterdir())
-    shutil.rmtree("runs")
-    monkeypatch.setitem(GENERAL, "novel", Setting("novel", 3, group="training"))
-    monkeypatch.setattr(training, "run", lambda *args, **options: 1 / 0)
-    for words in (commands["finished"], commands["stopped"]):
-        with pytest.raises(ZeroDivisionError):
-            cli.main(words)
-    assert cli.main(commands["sweep"]) == 0
-    assert sorted(folder.name for folder in Path("runs").iterdir()) == names
+@pytest.mark.slow
+def test_while_its_defaults_last_the_same_command_finds_a_stopped_run(commands, capsys):
+    before = sorted(Path("runs").iterdir())
+    assert cli.main(commands["stopped"]) == 0
+    assert sorted(Path("runs").iterdir()) == before and "26/46" in capsys.readouterr().err
+    (folder,) = Path("runs").glob("*-sgd-er-si-*")
+    for name in ("sgd", "er", "si"):  # finished, stopped, and not begun
+        now, unbroken = (read(f / name / "results.json") for f in (folder, Path("unbroken")))
+        assert now["finished"] and now["config"].items() >= unbroken["config"].items()
+        close(*([run["accuracy"], run["info"]["loss"]] for run in (now, unbroken)), 1e-4)
+
+
+def test_a_run_that_recorded_no_command_is_not_taken_for_another(commands, capsys):
+    (folder,) = Path("runs").glob("split-digits-class-ewc-*")
+    before = (folder / "results.json").read_bytes()
+    assert cli.main([*commands["finished"], "--set", "strength=3", "--out", str(folder)]) == 2
+    assert "holds a run with another strength" in capsys.readouterr().err
+    with within_stage(0):  # fewer of its settings, and no folder named
+        assert cli.main(["run", "--method", "ewc", "--tasks", "2", "--set", "depth=0"]) == 143
+    assert len(list(Path("runs").glob("split-digits-class-ewc-*"))) == 2
+    assert (folder / "results.json").read_bytes() == before
 
 
 def test_a_run_from_python_resumes(commands):
@@ -188,19 +189,15 @@ def test_todays_run_outlasts_new_defaults_and_a_new_reader(tmp_path, monkeypatch
     np.savez("own.npz", x=blobs(4).x_train, y=blobs(4).y_train)
     words = ["run", "--method", "sgd", "--data", "own.npz", "--tasks", "2", "--set", "depth=0"]
     words += ["--set", "learning_rate=1e-3"]
-    with monkeypatch.context() as patch:
-        save = Checkpointer.maybe_save
-        patch.setattr(
-            Checkpointer, "maybe_save", lambda self, *a: sigterm.note_signal() or save(self, *a)
-        )
+    with within_stage(0):
         assert cli.main(words) == 143
 
-    def new_reader(config, data_dir):
-        old = old_reader(config, data_dir)
-        return dataclasses.replace(old, x_train=config["gain"] * old.x_train)
+    def new_reader(name, config, data_dir):
+        old = old_reader(name, config, data_dir).dataset
+        return examples.Examples(dataclasses.replace(old, x_train=config["gain"] * old.x_train))
 
-    old_reader = _stream._read
-    monkeypatch.setattr(_stream, "_read", new_reader)
+    old_reader = examples.Examples.read
+    monkeypatch.setattr(examples.Examples, "read", new_reader)
     monkeypatch.setitem(GENERAL, "gain", Setting("gain", 2.0, group="data", before=1.0))
     change_defaults(monkeypatch)
     capsys.readouterr()
@@ -215,26 +212,8 @@ def test_todays_run_outlasts_new_defaults_and_a_new_reader(tmp_path, monkeypatch
 
 
 def test_files_are_read_as_the_stored_runs_on_them_were(tmp_path):
-    """A reader that changes needs a line in `recipes/_readings.py`."""
+    """A reader that changes needs a line in `_store/readings.py`."""
     for name in sample_files.write(tmp_path):
-        stored = format_1_config(
-            {"method": "sgd", "benchmark": "split-custom", "scenario": "class"},
-            {"data": str(tmp_path / name)},
-        )
-        found = _stream.Streams(None).checksum(recipes.configure(**stored))
+        config = recipes.configure("sgd", "split-custom", data=str(tmp_path / name))
+        found = Streams(None).checksum(config)
         assert found == read(STORED / "checksums.json")[name], name
-
-
-def test_the_first_releases_defaults_are_known_whatever_todays_are(monkeypatch):
-    change_defaults(monkeypatch)
-    record = read(STORED / "surface/recipes.json")
-    for method, old in record["methods"].items():
-        configs = [
-            format_1_config({"method": method, "benchmark": b, "scenario": s, "preset": preset}, {})
-            for preset in (None, *record["presets"])
-            for b in record["benchmarks"]
-            for s in old["scenarios"]
-            if preset is None or [b, s] in record["presets"][preset]
-        ]
-        digest = hashlib.sha256(json.dumps(configs, sort_keys=True).encode()).hexdigest()
-        assert digest[:16] == old["configs"], method

@@ -5,11 +5,11 @@ import threading
 
 import pytest
 
-from cljax import cli
-from cljax.cli import _run, _side_by_side
+from cljax import cli, training
 from cljax.training import _runner
 from cljax.training._checkpoint import sigterm
 from cljax.training._checkpoint.checkpointer import Checkpointer
+from cljax.training._parallel import executor
 
 pytestmark = pytest.mark.slow
 NAMES = "sgd", "si"
@@ -38,7 +38,7 @@ def interruptible():
 def test_methods_on_threads_stop_on_a_signal_and_end_as_in_turn(
     sent, status, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(_side_by_side, "cores", lambda: 1)
+    monkeypatch.setattr(executor, "cores", lambda: 1)
     assert run(tmp_path / "in turn") == 0
 
     def send():
@@ -50,7 +50,7 @@ def test_methods_on_threads_stop_on_a_signal_and_end_as_in_turn(
             meeting.wait()
         save(self, position, contents)
 
-    monkeypatch.setattr(_side_by_side, "cores", lambda: 2)
+    monkeypatch.setattr(executor, "cores", lambda: 2)
     meeting, save = threading.Barrier(2, send, timeout=120), Checkpointer.maybe_save
     with monkeypatch.context() as patch:
         patch.setattr(_runner, "_SECONDS_A_CALL", 0)
@@ -64,14 +64,14 @@ def test_methods_on_threads_stop_on_a_signal_and_end_as_in_turn(
 
 
 def test_a_method_that_diverges_is_the_last_to_be_reported(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(_side_by_side, "cores", lambda: 2)
+    monkeypatch.setattr(executor, "cores", lambda: 2)
     assert run(tmp_path, "--set", "learning_rate=1e30") == 1
     assert "cljax: sgd diverged" in capsys.readouterr().err
 
 
 def test_memory_asks_for_the_accelerators_path(tmp_path, monkeypatch):
     given = []
-    monkeypatch.setattr(_run.training, "run", lambda *_, **o: given.append(o["memory"]) or 1 / 0)
+    monkeypatch.setattr(training, "run", lambda *_, **o: given.append(o["memory"]) or 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run(tmp_path, "--memory", "0.5")
     assert given == [2**29] and run(tmp_path, "--memory", "0") == 2

@@ -3,7 +3,6 @@
 import json
 import sys
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,21 +10,13 @@ import safetensors.numpy
 from sample_weights import write_dinov2
 
 from cljax import cli, methods
-from cljax.cli._folder import Folder
-from cljax.methods._core.registry import _ENTRIES
+from cljax._store.run_folder import RunFolder
 
 QUICK = ["--tasks", "2", "--set", "per_class=4", "--set", "steps=1", "--no-checkpoint"]
 METRIC = "import jax.numpy as jnp\n\ndef top(logits, batch):\n    return jnp.tanh(logits.max(1))\n"
 
 
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    with mock.patch.dict(_ENTRIES), mock.patch.object(sys, "path", list(sys.path)):
-        yield
-    sys.modules.pop("measures", None)
+pytestmark = pytest.mark.usefixtures("scratch", "own_code")
 
 
 def is_stale_after(change, words, cause, capsys, consent=()):
@@ -69,7 +60,7 @@ def test_an_edited_metric_is_another_run(capsys):
 
 def test_names_that_a_file_system_would_merge_get_folders_of_their_own(tmp_path):
     names = ["A/b", "A_b", "a_B", "er"]
-    files = [str(Folder(tmp_path, names).results_file(name)).lower() for name in names]
+    files = [str(run.results_file).lower() for run in RunFolder(tmp_path, names).runs]
     assert len(set(files)) == 4 and files[-1].endswith("/er/results.json")
 
 

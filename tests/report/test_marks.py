@@ -8,25 +8,24 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from helpers import blobs
+from stored_runs import STORED, read
 
-from cljax import cli, data, recipes
-from cljax.report._doubts import doubts_of, doubts_to_store, first_task_doubts
+from cljax import cli, data, methods, recipes
+from cljax.recipes._doubts import first_task_doubts, run_doubts
 from cljax.training._doubts import stream_doubts
 
-STORED = json.loads((Path(__file__).parents[1] / "stored/run/results.json").read_text())
+RESULTS = read(STORED / "run/results.json")
 QUICK = ["--method", "sgd", "--set", "depth=0", "--set", "steps=1"]
 
 
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("scratch")
 
 
 def reported(*changes):
     """The Markdown and the CSV's rows, for the stored run with each set of changes."""
     for i, (config, others) in enumerate(changes):
         Path(f"runs/{i}").mkdir(parents=True)
-        results = STORED | {"config": STORED["config"] | config} | others
+        results = RESULTS | {"config": RESULTS["config"] | config} | others
         Path(f"runs/{i}/results.json").write_text(json.dumps(results))
     assert cli.main(["report", "runs"]) == 0
     rows = csv.DictReader(Path("report/report.csv").read_text().splitlines())
@@ -65,16 +64,31 @@ def test_which_streams_are_in_doubt():
 
 def test_which_runs_are_in_doubt():
     stream, config = data.split(blobs(), 2), recipes.configure("slda", model="mlp")
-    assert not doubts_to_store(config, stream, {"converged": [0.95, np.nan]})
-    assert "only 40%" in doubts_to_store(config, stream, {"converged": [0.4, np.nan]})[0]
-    assert "features train" in doubts_to_store(config | {"learning_rate": 0.1}, stream, {})[0]
-    assert not doubts_of(STORED)
-    for old in ({"method": "efc", "activation": "tanh"}, {"method": "slda", "model": "pretrained"}):
-        assert "Train it again" in doubts_of(STORED | {"config": STORED["config"] | old})[0]
+    assert not run_doubts(config, stream, {"converged": [0.95, np.nan]})
+    assert "only 40%" in run_doubts(config, stream, {"converged": [0.4, np.nan]})[0]
+    assert "features train" in run_doubts(config | {"learning_rate": 0.1}, stream, {})[0]
+
+
+def test_the_first_releases_faults_mark_its_runs():
+    faulty = {"method": "efc", "activation": "tanh"}, {"method": "slda", "model": "pretrained"}
+    _, rows = reported(({}, {}), *((config, {}) for config in faulty))
+    assert ["Train it again" in row["warnings"] for row in rows] == [False, True, True]
+
+
+def test_a_method_states_its_own_doubts_alone_and_in_a_combination(own_code):
+    def doubts(config):
+        return ["Too bold."] if config["pull"] > 1 else []
+
+    methods.register(methods.Entry("mine", "", lambda pull=1.0: (), doubts=doubts))
+    stream = data.split(blobs(), 2)
+    for method in ("mine", "er+mine"):
+        assert run_doubts(recipes.configure(method, pull=2.0), stream, {}) == ["Too bold."]
+        assert not run_doubts(recipes.configure(method), stream, {})
+    assert "vote" in run_doubts(recipes.configure("l2p", vote=True), stream, {})[0]
 
 
 def test_runs_that_trained_other_tasks_get_tables_of_their_own():
-    stages = len(STORED["schedule"])
+    stages = len(RESULTS["schedule"])
     page, rows = reported(({}, {}), ({"schedule": [0] * stages}, {"schedule": [[0]] * stages}))
     assert page.count("\n## ") == 2 and "trained on task 0 alone" in rows[1]["stream"]
 

@@ -1,6 +1,6 @@
 """Writes decoders.json: what Hugging Face's decoders give, so that the tests need no PyTorch.
 
-python tests/record_decoders.py      # needs transformers, torch and pytest
+PYTHONPATH=tests python tests/models/record_decoders.py      # needs transformers, torch and pytest
 """
 
 import json

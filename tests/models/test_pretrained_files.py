@@ -24,9 +24,8 @@ from sample_weights import (
     write_llama,
 )
 
-from cljax import data, models, recipes
-from cljax._errors import InputError
-from cljax.cli._export import export_seeds
+from cljax import InputError, data, models, recipes
+from cljax._jobs.export import export_seeds
 from cljax.models._identity import weights_identity
 
 RECORDED = json.loads(Path(__file__).with_name("transformers.json").read_text())

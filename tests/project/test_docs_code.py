@@ -18,10 +18,10 @@ from sample_resnet import write_resnet
 from sample_weights import downloaded, write_llama
 
 from cljax import cli, data, models, testing
-from cljax.cli import _rates, _requests
+from cljax._jobs import rates
+from cljax.cli import _requests
 from cljax.cli._parser import parse
 from cljax.data import _sources
-from cljax.methods._core.registry import _ENTRIES
 from cljax.models import _pretrained_resnet
 from cljax.recipes._config import override
 
@@ -40,11 +40,9 @@ def small_data_set(name, *_):
 
 
 @pytest.fixture
-def users_folder(tmp_path, monkeypatch):
+def users_folder(scratch, own_code, monkeypatch):
     """The working folder, with the files that the manual's commands name."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(scratch)
     images = small_data_set("cifar10")
     x, y = images.x_train, images.y_train
     for i, (image, label) in enumerate(zip(x, y, strict=True)):
@@ -57,9 +55,6 @@ def users_folder(tmp_path, monkeypatch):
     for seed, name in enumerate(["general", "letters"]):
         lines = np.random.default_rng(seed).choice([*"abcdefghi"], (60, 100))
         Path("corpus", f"{name}.txt").write_text("\n\n".join(map(" ".join, lines)))
-    with mock.patch.dict(_ENTRIES):  # a page may register a method
-        yield
-    sys.modules.pop("mine", None)
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +105,7 @@ def run_command(words, small_weights):
     with (
         mock.patch.object(_pretrained_resnet, "resnet18", thin),
         mock.patch.object(_requests, "requests", shrunk(_requests.requests)),
-        mock.patch.object(_rates, "is_cheap", lambda *_: False),  # as at the commands' true sizes
+        mock.patch.object(rates, "is_cheap", lambda *_: False),  # as at the commands' true sizes
         mock.patch.object(_sources, "load_official", small_data_set),
         mock.patch.object(huggingface_hub, "try_to_load_from_cache", small_weights),
     ):
@@ -133,7 +128,12 @@ def check_experiment(module, *argv):
 
 
 def numbers(text):
-    return [float(number) for number in re.findall(r"-?\d+\.?\d*", text)]
+    return re.findall(r"-?\d+\.?\d*", text)
+
+
+def tolerance(shown):
+    """A point for a percentage, which is four test images, and else one in the last digit."""
+    return 0.0101 if re.search(r"\.\d\d", shown) else 1.0
 
 
 @pytest.mark.parametrize(
@@ -158,10 +158,9 @@ def test_a_pages_code_runs_and_prints_what_the_page_shows(
                 run_command(words, small_weights)
             printed = capsys.readouterr().out
         elif page == TUTORIAL:
-            shown = numbers(block)
-            assert numbers(printed)[: len(shown)] == pytest.approx(shown, abs=max(shown) / 10), (
-                block
-            )
+            for found, shown in zip(numbers(printed), numbers(block), strict=False):
+                assert abs(float(found) - float(shown)) <= tolerance(shown), block
+            assert len(numbers(printed)) >= len(numbers(block))
         else:
             pytest.fail(f"nothing checks a block of {language}")
     assert not from_python or re.search(r"\d", "".join(from_python))

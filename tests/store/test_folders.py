@@ -1,6 +1,5 @@
 """A run's folder: in a bucket, in use by another run, or damaged."""
 
-import json
 import shutil
 import threading
 from pathlib import Path
@@ -9,12 +8,13 @@ import mock_bucket
 import pytest
 from etils import epath
 from helpers import close
+from stopping import stopping
+from stored_runs import STORED, read
 
 from cljax import _locks, cli, recipes, training
-from cljax.training._checkpoint import bucket, sigterm
-from cljax.training._checkpoint.checkpointer import Checkpointer
+from cljax.training._checkpoint import bucket
 
-STORED = Path(__file__).parents[1] / "stored" / "run"
+RUN = STORED / "run"
 SMALL = ["--method", "sgd", "--tasks", "2", "--epochs", "1", "--set", "depth=0"]
 
 
@@ -26,10 +26,6 @@ def buckets(tmp_path, monkeypatch):
     monkeypatch.setenv("MOCK_BUCKETS", str(tmp_path / "buckets"))
     monkeypatch.setattr(_locks, "_BEAT_SECONDS", 0.2)
     return tmp_path / "buckets" / "b"
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
 
 
 def one_line(capsys):
@@ -63,9 +59,8 @@ def test_a_run_lives_in_its_bucket_and_outlasts_an_upload_that_is_cut(buckets, m
     close(*(read(f / "results.json")["accuracy"] for f in (buckets / "run", Path("unbroken"))), 0)
 
 
-def test_a_checkpoint_that_the_first_release_kept_on_disk_moves_to_its_bucket(buckets, capsys):
-    shutil.copytree(STORED / "checkpoint", "s3:/b/run/checkpoint")
-    shutil.copytree(STORED, buckets / "run", ignore=shutil.ignore_patterns("checkpoint"))
+def test_a_stored_run_that_is_copied_to_a_bucket_is_found_there(buckets, capsys):
+    shutil.copytree(RUN, buckets / "run")
     assert cli.main(["run", "--repeat", "s3://b/run", "--out", "s3://b/run"]) == 0
     assert "had finished" in capsys.readouterr().err and (buckets / "run/checkpoint/1").exists()
 
@@ -110,25 +105,18 @@ def test_a_killed_runs_lease_is_taken_over(buckets):
 
 
 @pytest.mark.slow
-def test_a_signal_during_the_last_save_stops_the_command_with_all_saved(monkeypatch, capsys):
-    save = Checkpointer.maybe_save
-
-    def signalled(self, position, *args):
-        save(self, position, *args)
-        if position.stage == 2:
-            sigterm.note_signal()
-
-    monkeypatch.setattr(Checkpointer, "maybe_save", signalled)
-    assert cli.main(["run", *SMALL]) == 143
+def test_a_signal_during_the_last_save_stops_the_command_with_all_saved(capsys):
+    with stopping(after=lambda position: position.stage == 2):
+        assert cli.main(["run", *SMALL]) == 143
     assert cli.main(["run", *SMALL]) == 0 and "sgd: 100%" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("file", ["results.json", "checkpoint/run.json"])
 @pytest.mark.parametrize("kept", [0, 5, 200])
 def test_a_json_file_that_is_cut_short_is_named_with_a_remedy(file, kept, capsys):
-    folder = shutil.copytree(STORED, Path("run"))
+    folder = shutil.copytree(RUN, Path("run"))
     (folder / file).write_bytes(cut := (folder / file).read_bytes()[:kept])
-    assert cli.main(["run", "--repeat", str(STORED), "--out", "run"]) == 2
+    assert cli.main(["run", "--repeat", str(RUN), "--out", "run"]) == 2
     assert f"{file} is cut short or damaged" in (line := one_line(capsys)) and "remove" in line
     assert (folder / file).read_bytes() == cut
 
@@ -136,13 +124,13 @@ def test_a_json_file_that_is_cut_short_is_named_with_a_remedy(file, kept, capsys
 @pytest.mark.slow
 @pytest.mark.parametrize("damage", ["cut", "removed"])
 def test_each_damaged_file_of_a_checkpoint_is_named_or_not_needed(damage, capsys):
-    config = read(STORED / "results.json")["config"]
+    config = read(RUN / "results.json")["config"]
     stream = recipes.make_stream(config)
     method = recipes.make_method(config, stream.num_classes)
-    expected = training.Checkpoints(STORED / "checkpoint").restore(method, stream.spec)
-    files, refused = [f for f in sorted(STORED.glob("checkpoint/1/**/*")) if f.is_file()], []
+    expected = training.Checkpoints(RUN / "checkpoint").restore(method, stream.spec)
+    files, refused = [f for f in sorted(RUN.glob("checkpoint/1/**/*")) if f.is_file()], []
     for i, file in enumerate(files):
-        copy = shutil.copytree(STORED, Path(str(i))) / file.relative_to(STORED)
+        copy = shutil.copytree(RUN, Path(str(i))) / file.relative_to(RUN)
         if damage == "cut":
             copy.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
         else:
@@ -156,7 +144,7 @@ def test_each_damaged_file_of_a_checkpoint_is_named_or_not_needed(damage, capsys
             close(found, expected, 0)
     for i in (refused[0], refused[-1]):
         before = sorted(Path(str(i)).rglob("*"))
-        assert cli.main(["run", "--repeat", str(STORED), "--out", str(i)]) == 2
+        assert cli.main(["run", "--repeat", str(RUN), "--out", str(i)]) == 2
         assert "remove the checkpoint's folder" in (line := one_line(capsys))
         assert "while reading array" not in line  # Orbax's other reads would then print tracebacks
         assert sorted(Path(str(i)).rglob("*")) == before

@@ -7,8 +7,8 @@ import pytest
 from helpers import close
 
 from cljax import cli, recipes
-from cljax.cli import _run
-from cljax.report._doubts import doubts_to_store
+from cljax._store.run_folder import RunFiles
+from cljax.recipes._doubts import run_doubts
 from cljax.training._checkpoint.store import Store
 
 
@@ -25,7 +25,7 @@ def test_a_method_that_needs_boundaries_is_refused_before_any_trains(tmp_path, c
 @pytest.mark.parametrize("method", ["sgd", "joint"])
 def test_joint_training_that_is_not_shuffled_is_doubted(method):
     config = recipes.configure(method, "split-digits", shuffle=False)
-    doubts = doubts_to_store(config, recipes.make_stream(config), {})
+    doubts = run_doubts(config, recipes.make_stream(config), {})
     assert ("one after another" in " ".join(doubts)) == (method == "joint")
 
 
@@ -42,8 +42,8 @@ def test_a_blurry_stream_gives_online_and_anytime_accuracies(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_long_stream_is_saved_seldom_in_small_files_and_reported_briefly(tmp_path, monkeypatch):
-    writes, saves, write, save = [], [], _run.write_json, Store.save
-    monkeypatch.setattr(_run, "write_json", lambda *a: writes.append(1) or write(*a))
+    writes, saves, write, save = [], [], RunFiles.save_results, Store.save
+    monkeypatch.setattr(RunFiles, "save_results", lambda *a: writes.append(1) or write(*a))
     monkeypatch.setattr(Store, "save", lambda *a: saves.append(1) or save(*a))
     monkeypatch.chdir(tmp_path)
     words = ["run", "--method", "sgd", "--benchmark", "permuted-digits", "--tasks", "300"]

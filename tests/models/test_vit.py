@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
-from cljax.methods._prompts.prompted import cosines
 from helpers import KEY, close
 from jax.test_util import check_grads
 from PIL import Image
@@ -14,6 +13,7 @@ from sample_files import smooth_picture
 from sample_weights import DEVIATION, MEAN, downloaded, write_dinov2
 
 from cljax import data, methods, models, recipes
+from cljax.methods.parts.prompts import cosines
 from cljax.models import _attention
 
 RECORDED = json.loads(Path(__file__).with_name("transformers.json").read_text())
@@ -43,8 +43,11 @@ def test_l2ps_prompts_start_where_they_spare_dinov2s_features():
     def cosine(**settings):
         return cosines(plain, features(methods.l2p(**settings).model(None, network, None), x))
 
-    assert cosine() > 0.9
-    assert cosine(prompt_origin="zero") < 0.8
+    # With this key they are 0.95, 0.67 and 0.46. Another key moves the second by 0.06. Prompts that
+    # start at 0 lack the offset that DINOv2's tokens share, and large ones add noise to that.
+    assert cosine() > 0.93
+    assert cosine(prompt_origin="zero") < 0.7
+    assert cosine(prompt_origin="zero", prompt_scale=1.0) < 0.6
 
 
 @pytest.mark.parametrize("name", [DINOV2, VIT])

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import chex
@@ -15,14 +16,16 @@ import pytest
 from helpers import KEY, blobs, close, constant_logits
 
 from cljax import data, methods, models, training
-from cljax._batching import any_under_vmap
+from cljax.data._stack import StreamStack
+from cljax.methods.parts import any_under_vmap
 from cljax.testing._subject import BATCH, Subject, play
 from cljax.training import _sweep
 from cljax.training._cost.flops import count_flops
 from cljax.training._memory import equations
-from cljax.training._parallel import compiler, lanes, program
+from cljax.training._options import Options
+from cljax.training._parallel import compiler, executor, program
 from cljax.training._parallel.placement import Placement
-from cljax.training._programs import Given, Programs
+from cljax.training._programs import Programs, RunInputs
 from cljax.training._stage import Stages
 
 PLENTY = 2**32
@@ -47,12 +50,14 @@ def traced(monkeypatch):
 
 @pytest.mark.slow
 def test_a_seed_on_a_thread_gives_what_it_gives_alone(monkeypatch):
-    monkeypatch.setattr(lanes, "cores", lambda: 3)
-    meeting, room_for = threading.Barrier(3, timeout=60), lanes.Lanes.room_for
+    monkeypatch.setattr(executor, "cores", lambda: 3)
+    meeting, room_for = threading.Barrier(3, timeout=60), executor.ThreadExecutor.room_for
     method, stream = make(0.1, methods.derpp(5)), data.split(blobs(), 2)
     alone = training.run(method, stream, [4], batch_size=4, progress=False)
     # A call goes on only once all three seeds have come to it.
-    monkeypatch.setattr(lanes.Lanes, "room_for", lambda *a: (meeting.wait(), room_for(*a))[1])
+    monkeypatch.setattr(
+        executor.ThreadExecutor, "room_for", lambda *a: (meeting.wait(), room_for(*a))[1]
+    )
     together = training.run(method, stream, [0, 4, 2], batch_size=4, progress=False)
     chex.assert_trees_all_equal(jax.tree.map(lambda x: x[1:2], together), alone)
     assert together.info["loss"][0, 0] != together.info["loss"][1, 0]
@@ -65,11 +70,12 @@ def test_calls_that_do_not_fit_together_take_turns():
         with machine.room_for(size):
             entered.set()
 
-    with lanes.Lanes(Placement(None), 100) as machine:
+    with executor.ThreadExecutor(Placement(None)) as machine, ThreadPoolExecutor() as threads:
+        machine.memory = 100
         with machine.room_for(60):
-            machine.workers.submit(other, 30).result(60)
+            threads.submit(other, 30).result(60)
             entered.clear()
-            waiting = machine.workers.submit(other, 500)
+            waiting = threads.submit(other, 500)
             assert not entered.wait(0.2)
         waiting.result(60)
 
@@ -138,19 +144,20 @@ def test_the_accelerators_path_does_little_more_arithmetic_than_the_cpus(name, x
     subject = Subject(name, {"max_steps": 3} if name == "efc" else {})  # so no seed waits
     if name != "sgd" and not branches(subject):
         pytest.skip("only a branch or a loop can do more under vmap, and it has none")
-    stream, given = subject.stream, Given(np.arange(2, dtype=np.uint32), {}, None)
-    stages = Stages(subject.build(), stream, batch_size=BATCH)
-    with lanes.Lanes(Placement(None), PLENTY) as machine:
-        own = Programs(stages, stream, given, machine)
+    stream = subject.stream
+    given = RunInputs(np.arange(2, dtype=np.uint32), np.zeros(2, np.int32), {}, None)
+    stages = Stages(subject.build(), stream, Options(batch_size=BATCH))
+    with executor.choose_executor(Placement(None), PLENTY) as machine:
+        own = Programs(stages, StreamStack.of(stream), given, machine)
 
     def whole_run(together, shared):
-        state, run = own._init.mapped(together)(given, own._arrays, shared.stream)
+        state, run = own._init.mapped(together)(given, own._arrays, shared.streams.first)
 
         def stage(state, i):
             progress = own.begin.mapped(together)(state, run, shared, i)
             order = own.shuffle.mapped(together)(run, shared, i, 0)
             steps = own.advance[BATCH].mapped(together)
-            total = stages.batches.length(shared.stream, i)[1]
+            total = stages.batches.length(shared.streams.first, i)[1]
             progress = steps(progress, run, order, None, shared, i, 0, total)
             state = own.end.mapped(together)(progress, run, shared, i)
             return state, own.evaluate.mapped(together)(state, run, shared, i)
@@ -167,8 +174,8 @@ def test_the_accelerators_path_does_little_more_arithmetic_than_the_cpus(name, x
 @pytest.mark.slow
 @pytest.mark.parametrize("memory", [None, PLENTY], ids=["on threads", "under vmap"])
 def test_a_sweep_compiles_once_and_gives_trials_as_it_goes(memory, traced, monkeypatch, capsys):
-    monkeypatch.setattr(_sweep, "_MOST_RUNS", 4)
-    monkeypatch.setattr(_sweep, "cores", lambda: 4)
+    monkeypatch.setattr(executor, "_MOST_RUNS", 4)
+    monkeypatch.setattr(executor, "cores", lambda: 4)
     events, finish = [], _sweep.Runner.finish
     monkeypatch.setattr(_sweep.Runner, "finish", lambda *a: events.append("-") or finish(*a))
     stream, rates = data.split(blobs(), 2, validation=0.3), [0.0, 0.1, 0.2, 0.3, 0.4]
@@ -176,7 +183,7 @@ def test_a_sweep_compiles_once_and_gives_trials_as_it_goes(memory, traced, monke
         make, stream, {"rate": rates}, 2, memory=memory, on_trial=lambda _: events.append("t")
     )
     assert "".join(events) == "-tt-tt-t" and len(traced) == 7
-    assert "6/6" in capsys.readouterr().err  # three chunks of two steps
+    assert "6/6" in capsys.readouterr().err  # three rounds of two steps
     alone = training.run(make(0.4), stream, 2, evaluate_on="validation", progress=False)
     close(next(t for t in trials if t.settings["rate"] == 0.4).result.info, alone.info, 1e-5)
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import KEY, close
 
 from cljax import methods, recipes, training
-from cljax.recipes._benchmarks import BENCHMARKS
+from cljax.recipes._benchmarks import EXAMPLES
 
 
 def test_the_users_settings_win_over_a_presets_and_those_over_the_tuned_ones():
@@ -17,7 +17,7 @@ def test_the_users_settings_win_over_a_presets_and_those_over_the_tuned_ones():
     assert (config["width"], config["epochs"], config["seeds"]) == (1000, 2, [0, 1, 2, 3, 4])
 
 
-@pytest.mark.parametrize("benchmark", [name for name in BENCHMARKS if name != "text"])
+@pytest.mark.parametrize("benchmark", [name for name in EXAMPLES if name != "text"])
 def test_every_default_builds_and_uses_the_whole_training_set(benchmark, tiny_vit):
     for name, entry in methods.registry().items():
         for scenario in entry.scenarios:

@@ -1,5 +1,4 @@
 import importlib
-from unittest import mock
 
 import jax
 import numpy as np
@@ -10,7 +9,6 @@ from manual import ROOT
 from sample_weights import downloaded
 
 from cljax import cli, data, methods, models, testing, training
-from cljax.methods._core.registry import _ENTRIES
 from examples import language_model, oml, pretrained_transformer, tpu_slice
 
 
@@ -39,18 +37,16 @@ def test_omls_features_help_on_classes_that_it_never_saw(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["own_data", "own_method", "online_stream"])
-def test_an_examples_mechanism_keeps_what_plain_training_loses(name):
-    with mock.patch.dict(_ENTRIES):
-        plain, with_mechanism = importlib.import_module(f"examples.{name}").main().values()
+def test_an_examples_mechanism_keeps_what_plain_training_loses(name, own_code):
+    plain, with_mechanism = importlib.import_module(f"examples.{name}").main().values()
     assert plain < 0.45 and with_mechanism > 0.75
 
 
 @pytest.mark.slow
-def test_the_own_method_is_a_plug_in_that_keeps_the_contract(tmp_path):
+def test_the_own_method_is_a_plug_in_that_keeps_the_contract(tmp_path, own_code):
     paths = "--plugin", str(ROOT / "examples/own_method.py"), "--out", str(tmp_path)
-    with mock.patch.dict(_ENTRIES):
-        assert cli.main(["run", "--method", "feature-replay", "--epochs", "1", *paths]) == 0
-        testing.check_method("feature-replay", {"buffer_size": 8})
+    assert cli.main(["run", "--method", "feature-replay", "--epochs", "1", *paths]) == 0
+    testing.check_method("feature-replay", {"buffer_size": 8})
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """`--benchmark text`, from a corpus to a report and an export."""
 
+import functools
 import json
 
 import jax
@@ -9,8 +10,8 @@ from helpers import KEY, close
 from sample_weights import write_llama
 from scipy.special import log_softmax
 
-from cljax import cli, methods, models, recipes, training
-from cljax._errors import InputError
+from cljax import InputError, cli, methods, models, recipes, training
+from cljax.recipes._optimizer import make_decay
 
 NAMES = ["a<b>|$x$", "general", "later"]
 SMALL = {"context": 8, "steps": 20, "batch_size": 4, "learning_rate": 0.02}
@@ -117,8 +118,8 @@ def test_a_sweep_takes_the_lowest_perplexity(corpus):
 
 def test_the_rate_warms_up_and_falls_in_each_task():
     config = recipes.configure("sgd", "text", steps=10, warmup=0.2)
-    (decay,) = recipes._build._mechanisms(config)
-    step = type("Step", (), {"params": 1.0, "update": 1.0, "axis_name": None})
+    decay = make_decay(config)
+    step = type("Step", (), {"params": 1.0, "update": 1.0, "sum": lambda count: count})
     step.original = type("Batch", (), {"mask": np.ones(1)})
     clock, rates = decay.init(None, None), []
     for _ in range(10):
@@ -133,10 +134,10 @@ def test_every_method_traces_or_says_why_not(corpus):
     for name in methods.registry():
         try:
             config = recipes.configure(name, "text", data=str(corpus), context=8)
-            recipes._build.check_before_reading(config)
             stream = recipes.make_stream(config)
-            plan = recipes._build.dry_run(config, stream)
-            jax.eval_shape(lambda s, p=plan: training.train(p.method, s, KEY, **p.options), stream)
+            method = recipes.make_method(config, stream.num_classes)
+            options = recipes.training_options(config, stream)
+            jax.eval_shape(functools.partial(training.train, method, key=KEY, **options), stream)
             learn.add(name)
         except InputError as error:
             assert name in str(error)

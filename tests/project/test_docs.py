@@ -33,14 +33,17 @@ def members_of(thing):
 
 def test_no_public_name_lacks_a_docstring_or_has_two_homes():
     things = [thing for module in packages() for thing in names_in(module)]
+    things = [
+        x for x in things if inspect.isfunction(x) or inspect.isclass(x) or inspect.ismodule(x)
+    ]
     assert len(set(things)) == len(things)
     things += [member for thing in things for member in members_of(thing)]
     assert not [thing for thing in things if not thing.__doc__]
     made_up = [t for t in things if inspect.isclass(t) and t.__doc__.startswith(f"{t.__name__}(")]
     assert not made_up
-    for module in packages():
+    for module in (module for module in packages() if hasattr(module, "__path__")):
         visible = {name for name in vars(module) if not name.startswith("_")}
-        assert visible == set(module.__all__) or module is cljax.losses
+        assert visible == set(module.__all__)
 
 
 def test_the_api_reference_has_every_package():

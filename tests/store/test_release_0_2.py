@@ -1,24 +1,16 @@
 """What version 0.2 left on disk, in both formats, opens whole. `record_release.py` made it."""
 
-import json
-import sys
-import tarfile
 from pathlib import Path
-from unittest import mock
 
 import jax
+import numpy as np
 import pytest
+import release_files
 from helpers import close
+from stored_runs import read, unpack
 
 from cljax import cli, recipes, training
-from cljax.methods._core.registry import _ENTRIES
 from cljax.report import _plot
-
-ARCHIVE = Path(__file__).parents[1] / "stored" / "0.2" / "commands.tar.gz"
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
 
 
 def contents(folder):
@@ -26,17 +18,11 @@ def contents(folder):
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
+def stored(scratch, own_code):
     """Gives a command's words and its folder."""
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(tmp_path, filter="data")
-    for file in tmp_path.rglob("*.json"):
-        file.write_text(file.read_text().replace("$HERE", str(tmp_path)))
-    monkeypatch.chdir(tmp_path)
+    unpack("0.2/commands.tar.gz", scratch)
     commands = read("commands.json")
-    with mock.patch.dict(_ENTRIES), mock.patch.object(sys, "path", list(sys.path)):
-        yield lambda name: (commands[name]["words"], Path(commands[name]["folder"]))
-    sys.modules.pop("mine", None)
+    return lambda name: (commands[name]["words"], Path(commands[name]["folder"]))
 
 
 @pytest.mark.parametrize("name", ["limited", "searched", "plug-in"])
@@ -122,3 +108,22 @@ def test_a_report_takes_them_all_and_marks_those_that_a_fault_touched(stored, mo
     for name, marked in {"corrected": True, "table": True, "searched": False}.items():
         assert cli.main(["report", str(stored(name)[1]), "--out", name]) == 0
         assert ("Train it again" in Path(name, "report.md").read_text()) == marked, name
+
+
+@pytest.mark.parametrize("name", release_files.LOOPS)
+def test_a_checkpoints_scores_are_migrated_with_their_losses(name, scratch):
+    unpack("0.2/loops.tar.gz", scratch)
+    with pytest.warns(UserWarning, match="from another version"):
+        resumed = release_files.run_with_losses(name, checkpoints=name, log=lambda *_: None)
+    for field, unbroken in read("unbroken.json")[name].items():
+        np.testing.assert_allclose(getattr(resumed, field), unbroken, rtol=1e-4)
+
+
+def test_a_stopped_command_resumes_though_a_setting_of_its_has_no_effect(scratch, capsys):
+    unpack("0.2/loops.tar.gz", scratch)
+    words, (folder,) = release_files.IDLE.split(), Path("runs").iterdir()
+    assert cli.main([*words, "--out", "fresh"]) == 2
+    assert "activation has no effect" in capsys.readouterr().err
+    assert cli.main(words) == 0 and " 0/" not in capsys.readouterr().err
+    config = read(folder / "results.json")["config"]
+    assert config["activation"] == "tanh" and recipes.configure(**config) == config

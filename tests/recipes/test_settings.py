@@ -5,11 +5,9 @@ import warnings
 import jax
 import pytest
 
-from cljax import cli, methods, recipes
-from cljax.methods._core.registry import registered
-from cljax.recipes._general import GENERAL
+from cljax import InputError, cli, methods, recipes
 from cljax.recipes._presets import PRESETS
-from cljax.recipes._validation import entry_faults
+from cljax.recipes._sections import GENERAL
 from cljax.training._checkpoint.fingerprint import digest, traced_method
 
 SMALL = {"width": 3, "depth": 1}
@@ -38,13 +36,18 @@ def caught(fn):
 
 
 @pytest.mark.parametrize(("method", "where", "change", "cure"), CASES, ids=str)
-def test_a_setting_that_the_release_took_gets_a_warning_only_where_it_is_idle(
-    method, where, change, cure
-):
+def test_a_setting_is_refused_only_where_it_is_idle(method, where, change, cure):
     (name,) = change
-    _, idle = caught(lambda: recipes.configure(method, **where | change))
-    _, working = caught(lambda: recipes.configure(method, **where | change | cure))
-    assert f"{name} has no effect with" in idle and name not in working
+    with pytest.raises(InputError, match=f"{name} has no effect with"):
+        recipes.configure(method, **where | change)
+    assert name not in caught(lambda: recipes.configure(method, **where | change | cure))[1]
+
+
+def test_a_setting_that_is_turned_off_is_no_change():
+    names = "icarl", "split-cifar100"
+    assert recipes.configure(*names, preset="icarl", optimizer="adam", momentum=0)["momentum"] == 0
+    with pytest.raises(InputError, match="momentum has no effect with optimizer=adam"):
+        recipes.configure(*names, preset="icarl", optimizer="adam", momentum=0.5)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +59,7 @@ def test_a_setting_that_the_release_took_gets_a_warning_only_where_it_is_idle(
         ("sgd", {"model": "pretrained", "backbone": "shared", "backbone_scale": 0.1}),
     ],
 )
-def test_where_the_release_would_not_have_run_it_is_refused(method, settings):
+def test_so_it_is_in_a_combination_and_with_a_users_model(method, settings):
     with pytest.raises(ValueError, match=f"{list(settings)[-1]} has no effect"):
         recipes.configure(method, **settings)
 
@@ -66,7 +69,7 @@ def test_where_the_release_would_not_have_run_it_is_refused(method, settings):
 @pytest.mark.parametrize(("method", "where", "change", "cure"), CASES[1:], ids=str)
 def test_the_traced_program_agrees(method, where, change, cure):
     def program(settings):
-        config = recipes.configure(method, **SMALL | settings)
+        config = recipes.configure(method) | SMALL | settings  # by hand, so it is not refused
         stream = recipes.make_stream(config)
         options = recipes.training_options(config, stream)
         sizes = jax.tree.leaves(options["batch_size"])
@@ -86,7 +89,6 @@ def test_no_default_preset_or_stored_config_warns():
         warnings.simplefilter("error")
         for method, benchmark, scenario, preset in names:
             recipes.configure(**recipes.configure(method, benchmark, scenario, preset=preset))
-    assert not [fault for entry in methods.registry().values() for fault in entry_faults(entry)]
 
 
 def test_each_record_has_help_and_takes_its_own_default():
@@ -111,32 +113,46 @@ def test_some_effects_depend_on_the_data():
     assert "active_classes has no effect" in said(5) and not said(4)
 
 
-def test_a_registered_method_may_still_shadow_a_general_setting_but_is_warned():
-    entry = methods.Entry("deep", "", lambda depth=1: methods.er(depth))
-    with registered(entry), pytest.warns(UserWarning, match="'depth' of deep shadows"):
-        assert recipes.configure("deep")["depth"] == 1
+@pytest.mark.parametrize("factory", [lambda depth=1: (), lambda warmup=1: (), lambda context=1: ()])
+def test_a_method_whose_setting_has_a_general_name_is_refused(factory, own_code):
+    methods.register(methods.Entry("mine", "", factory))
+    for method in ("mine", "er+mine"):
+        with pytest.raises(InputError, match="of mine shadows the general one. Rename it"):
+            recipes.configure(method)
 
 
-def test_an_entrys_own_condition_is_refused_alone_and_in_a_combination():
+def test_an_entrys_own_condition_is_refused_alone_and_in_a_combination(own_code):
     applies = {"size": ("use=true", lambda config: config["use"])}
-    with registered(methods.Entry("mine", "", lambda use=False, size=1: (), applies=applies)):
-        for method in ("mine", "er+mine"):
-            with pytest.raises(
-                ValueError, match="size has no effect with use=false. It is for use=true"
-            ):
-                recipes.configure(method, size=2)
-            recipes.configure(method, size=2, use=True)
+    methods.register(methods.Entry("mine", "", lambda use=False, size=1: (), applies=applies))
+    for method in ("mine", "er+mine"):
+        with pytest.raises(
+            ValueError, match="size has no effect with use=false. It is for use=true"
+        ):
+            recipes.configure(method, size=2)
+        recipes.configure(method, size=2, use=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("run --method slda --set width=5", "width"),
+        ("run --method sgd --scenario domain --set active_classes=all", "active_classes"),
+        ("sweep --method slda --grid bandwidth=1,2", "bandwidth"),
+        ("sweep --method ewc+er --grid head_scale=1,2", "head_scale"),
+    ],
+)
+def test_the_command_refuses_what_is_idle_in_all_its_runs(words, name, scratch, capsys):
+    assert cli.main(words.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"{name} has no effect" in line and not (scratch / "runs").exists()
 
 
 @pytest.mark.slow
-def test_the_command_warns_of_a_grid_and_of_each_method(tmp_path, capsys):
-    small = ["--method", "slda", "--tasks", "1", "--set", "per_class=4", "--out", str(tmp_path)]
-    assert cli.main(["sweep", *small, "--grid", "bandwidth=1,2"]) == 0
-    assert (
-        capsys.readouterr().err.count("warning: bandwidth has no effect with fourier_features=0")
-        == 1
-    )
-    assert cli.main(["run", *small, "--set", "width=5", "--no-checkpoint"]) == 0
+def test_the_command_warns_of_what_is_idle_in_some(scratch, capsys):
+    small = ["--tasks", "1", "--set", "per_class=4"]
+    grid = ["--grid", "bandwidth=1,2", "--grid", "fourier_features=0,4"]
+    assert cli.main(["sweep", "--method", "slda", *small, *grid]) == 0
+    warning = "warning: bandwidth has no effect with fourier_features=0"
+    assert capsys.readouterr().err.count(warning) == 1
+    assert cli.main(["run", "--method", "slda,sgd", *small, "--set", "width=5"]) == 0
     assert "warning: slda: width has no effect with model=identity" in capsys.readouterr().err
-    assert cli.main(["sweep", "--method", "ewc+er", "--grid", "head_scale=1,2"]) == 2
-    assert "head_scale has no effect" in capsys.readouterr().err

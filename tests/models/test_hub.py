@@ -11,8 +11,7 @@ from helpers import KEY
 from sample_hub import NEW, OLD, serving
 from sample_weights import edit, edit_tensors, write_dinov2, write_llama
 
-from cljax import data, models
-from cljax._errors import InputError
+from cljax import InputError, data, models
 from cljax.models import _features
 from cljax.models._identity import weights_identity
 

@@ -10,6 +10,7 @@ import pytest
 from helpers import blobs
 
 from cljax import cli, data, recipes, training
+from cljax.recipes._doubts import first_task_doubts
 from cljax.recipes._rate_search import (
     is_cheap,
     lacks_a_tuned_rate,
@@ -18,7 +19,6 @@ from cljax.recipes._rate_search import (
     steadiest,
 )
 from cljax.recipes._stream import Streams
-from cljax.report._doubts import first_task_doubts
 from cljax.report._tuning import tuning_notes
 
 NAN = float("nan")
