@@ -94,7 +94,7 @@ def test_a_sweep_ranks_marks_divergence_resumes_and_names_a_command_that_runs(tm
         ("run --method sgd --set eval_every=0", "every must be"),
         ("run --method sgd --set eval_metrics=nowhere:f", "Cannot import"),
         ("run --method sgd --set eval_every=9 --set gap_window=3", "within 3 steps"),
-        ("run --method sgd --set gap_smoothing=2", "odd"),
+        ("run --method sgd --set eval_every=1 --set gap_smoothing=2", "odd"),
     ],
 )
 def test_refusals_come_before_any_training(flags, message, tmp_path, capsys):

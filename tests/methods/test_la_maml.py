@@ -94,8 +94,8 @@ def test_a_frozen_layer_takes_no_part_in_the_look_ahead():
 
 
 def test_it_has_no_use_for_a_learning_rate():
-    with pytest.warns(UserWarning, match="learning_rate has no effect.*rates of its own"):
-        recipes.make_method(recipes.configure("la-maml", learning_rate=0.123), 10)
+    with pytest.raises(ValueError, match="learning_rate has no effect.*rates of its own"):
+        recipes.configure("la-maml", learning_rate=0.123)
     assert not has_rate(recipes.configure("la-maml")) and has_rate(recipes.configure("la-maml+ewc"))
 
 

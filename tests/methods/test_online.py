@@ -175,7 +175,7 @@ def test_gpm_takes_a_threshold_for_each_layer():
         return [round(float(jnp.trace(x))) for x in state.mechanisms["gpm"].projectors.values()]
 
     assert ranks((0.0, 0.99)) == [0, ranks(0.99)[1]]
-    with pytest.raises(InputError, match="3 values, for 2 dense layers"):
+    with pytest.raises(InputError, match="3 values, but 2 layers"):
         ranks([0.95, 0.99, 0.99])
 
 
