@@ -46,7 +46,7 @@ def in_bucket(path: str | os.PathLike[str]) -> bool:
 
 
 def on_disk(path: str | os.PathLike[str]) -> Path:
-    """For data, which is mapped or read in many small pieces."""
+    """Gives a local path for data, which is mapped or read in many small pieces."""
     if in_bucket(path):
         raise InputError(f"Data is read from a disk, not from {path}. Copy it there, or mount it.")
     return Path(path).expanduser()
@@ -104,7 +104,7 @@ def damaged(path: epath.Path, cause: str, remedy: str) -> InputError:
 def read_json(
     path: epath.Path, key: str, newest: int, remedy: str = "remove it and run again"
 ) -> dict[str, Any]:
-    """One of cljax's files, which has a mapping under `key` and a format up to `newest`."""
+    """Reads one of cljax's files, which has a mapping under `key` and a format up to `newest`."""
     content = path.read_bytes()
     try:
         values = json.loads(content)

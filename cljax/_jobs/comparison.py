@@ -51,7 +51,8 @@ class Comparison:
         if not place.distributed:
             requests = [rates.with_search(request, tune_rate) for request in requests]
         self._requests, self._place, self._export = list(requests), place, export
-        self._kind, self._repeated = "repeat" if repeated else "tuned" * tune_rate, repeated
+        self._kind = "repeat" if repeated else "tuned" if tune_rate else ""
+        self._repeated = repeated
         self._methods = [request.config["method"] for request in requests]
         self._jobs, self._hosts = Jobs(place.data_dir), Hosts.of_all_devices()
 

@@ -46,7 +46,7 @@ class Jobs:
         self._built: dict[str, Job] = {}
 
     def of(self, config: Config) -> Job:
-        """Its config has a number for each setting that was "auto"."""
+        """Makes a job, whose config has a number for each setting that was "auto"."""
         config = self.streams.fitted(config)
         if (key := repr(sorted(plain(config).items()))) not in self._built:
             stream = self.streams.stream(config)

@@ -35,7 +35,7 @@ class RunFiles:
         write_json(results, self.results_file)
 
     def checkpoints(self, identity: Identity, every: float) -> training.Checkpoints:
-        """One that has begun keeps the config that it has, which `claim` has checked."""
+        """A checkpoint that has begun keeps its config, which `claim` has checked."""
         config = identity.config | {"data_checksum": identity.checksum}
         begun = about(self.checkpoint)
         config = begun["config"] if begun else config

@@ -37,7 +37,8 @@ def explain_method(entry: methods.Entry, plugins: Sequence[str]) -> str:
     if has_effect("learning_rate", config):
         shown["learning_rate"] = config["learning_rate"]
     flags = [f"--plugin {shlex.quote(name)}" for name in plugins if entry.name not in BUILT_IN]
-    flags += ["--set image_size=28 --epochs 1"] * entry.needs_transformer
+    if entry.needs_transformer:
+        flags.append("--set image_size=28 --epochs 1")
     facts = {
         "source": source if "https" in source else "",
         "scenarios": ", ".join(entry.scenarios),
@@ -70,7 +71,7 @@ def explain_benchmark(name: str) -> str:
         "data": "yours" if dataset == CUSTOM else source,
         "scenario": config["scenario"],
         "defaults": _values({size: config[size] for size in sizes if config.get(size)}),
-        "try": f"cljax run --benchmark {name}" + " --data PATH" * (dataset == CUSTOM),
+        "try": f"cljax run --benchmark {name}" + (" --data PATH" if dataset == CUSTOM else ""),
     }
     return f"{_filled(f'Benchmark {name}: {benchmark.summary}')}\n{glossary(facts)}"
 

@@ -136,7 +136,7 @@ def _shared_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
             "--method",
             metavar="M",
             action="append",
-            help="a+b is one learner with both; for run, commas part several",
+            help="a+b is one learner with both; for run, commas separate several",
         ),
         add("--benchmark", metavar="B", help="default: split-digits, which needs no download"),
         add("--scenario", metavar="task|domain|class", help="default: class if split, else domain"),

@@ -156,7 +156,7 @@ def _absolute(settings: Config) -> dict[str, Any]:
 
 
 def grid(args: argparse.Namespace) -> dict[str, list[Any]]:
-    """Commas part the values, except within brackets."""
+    """Commas separate the values, except within brackets."""
     axes: dict[str, list[Any]] = {}
     for name, text in (_assignment("--grid", text) for text in args.grid):
         if name in axes or name in flag_settings(args):

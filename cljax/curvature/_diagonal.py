@@ -59,7 +59,7 @@ def diagonal_fisher(
     params = as_varying(jax.tree.map(jnp.asarray, params), axis_name)
 
     def squares(index: jax.Array) -> list[Any]:
-        """One example's squared gradient, leaf by leaf."""
+        """Gives one example's squared gradient, leaf by leaf."""
         x = take(inputs, index[None])
         logits, pullback = jax.vjp(lambda p: logits_fn(p, x), params)
         p = jax.nn.softmax(logits)

@@ -43,7 +43,7 @@ class Examples:
         self._key = key if kind == "sampled" else None
 
     def label(self, index: jax.Array, logits: jax.Array) -> jax.Array:
-        """One example's, for an empirical or a sampled Fisher."""
+        """Gives one example's label, for an empirical or a sampled Fisher."""
         if self._key is None:
             return take(self._labels, index)
         place = example_positions(self.size, self._axis_name)[index]

@@ -41,7 +41,7 @@ def full_fisher(
     params = as_varying(jax.tree.map(jnp.asarray, params), axis_name)
 
     def gradients(index: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """One example's, [label, parameter], and the labels' weights."""
+        """Gives one example's gradients, [label, parameter], and the labels' weights."""
         logits, pull = jax.vjp(lambda p: logits_fn(p, take(inputs, index[None]))[0], params)
         p = jax.nn.softmax(logits)
         ys = jnp.arange(len(p)) if kind == "exact" else examples.label(index, logits)[None]

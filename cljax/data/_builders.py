@@ -80,7 +80,7 @@ def split(
             )
     num_tasks = task_count(num_tasks, len(order), scenario, first_task)
     cuts = np.cumsum(_class_counts(len(order), num_tasks, first_task))[:-1]
-    classes = [part.tolist() for part in np.split(np.asarray(order, dataset.y_train.dtype), cuts)]
+    classes = [own.tolist() for own in np.split(np.asarray(order, dataset.y_train.dtype), cuts)]
     return _stream(dataset, classes, None, scenario, validation, per_class, normalize, seed, dtype)
 
 
@@ -173,7 +173,7 @@ def task_count(given: Any, classes: int, scenario: str, first: int | None = None
 
 
 def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
-    """For each task."""
+    """Says how many classes each task gets."""
     if isinstance(tasks, list | tuple | np.ndarray) and np.ndim(tasks):
         for count in tasks:
             checks.count("A task's number of classes", count)
@@ -189,7 +189,7 @@ def _class_counts(classes: int, tasks: Any, first: int | None) -> list[int]:
     if tasks > classes:
         raise InputError(f"{classes} classes cannot be split into {tasks} tasks. Choose fewer.")
     if first is None:
-        return [len(part) for part in np.array_split(range(classes), tasks)]
+        return [len(own) for own in np.array_split(range(classes), tasks)]
     checks.count("first_task", first)
     if first > classes - tasks + 1 or (tasks == 1 and first < classes):
         raise InputError(
@@ -222,12 +222,12 @@ def _stream(
         outputs.append(tuple(range(first, first + len(own))))
         first += 0 if scenario == "domain" else len(own)
 
-    def columns(part: str, labels: np.ndarray, used: Any = True) -> list[np.ndarray]:
+    def columns(split: str, labels: np.ndarray, used: Any = True) -> list[np.ndarray]:
         found = _by_task(labels, used, classes, outputs)
         if lacking := [task for task, own in enumerate(found) if not own.size]:
             raise InputError(
-                f"Task {lacking[0]}, of classes {classes[lacking[0]]}, has no {part} example. Give "
-                "those classes more examples that differ, or choose fewer tasks."
+                f"Task {lacking[0]}, of classes {classes[lacking[0]]}, has no {split} example. "
+                "Give those classes more examples that differ, or choose fewer tasks."
             )
         return found
 
@@ -246,11 +246,11 @@ def _stream(
     if validation or "validation" not in tested:
         dataset = replaced(dataset, x_validation=None, y_validation=None)
     sources = sources_of(dataset, train[0][2], pixels, normalize, dtype)
-    parts = {name: stack_tasks(own, sources[field]) for name, (own, field) in tested.items()}
+    splits = {name: stack_tasks(own, sources[field]) for name, (own, field) in tested.items()}
     return Stream(
         train=stack_tasks(train, sources["x_train"]),
-        test=parts["test"],
-        validation=parts.get("validation"),
+        test=splits["test"],
+        validation=splits.get("validation"),
         scenario=scenario,
         classes=tuple(map(tuple, classes)),
         outputs=tuple(outputs),

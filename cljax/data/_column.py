@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_DECORATION = r"[\p{Sc}%'’\x{a0}\x{202f}]|^\+"  # and the marks that only ever part thousands
+_DECORATION = r"[\p{Sc}%'’\x{a0}\x{202f}]|^\+"  # and the marks that only ever group thousands
 _GROUPED = r"[1-9]\d{{0,2}}([{group} ]\d{{3}})+([{point}]\d*)?"
 _UNGROUPED = r"(\d+([{point}]\d*)?|[{point}]\d+)([eE][-+]?\d+)?"
 _MISSING = r"^(|\?|n/?a|nan|null|<na>|#[a-z/0]+[!?]|#n/a)$"

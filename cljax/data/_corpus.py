@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cljax._errors import InputError
-from cljax.data._parts import is_holdout, part_named, visible
+from cljax.data._splits import is_holdout, split_named, visible
 
 _SUFFIX = re.compile(r"\.(txt|jsonl)(\.gz)?$", re.I)
 _WORD = re.compile(r"(?i:h[oe]ld[\W_]?out)|[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])")
 _SHARD = re.compile(r"[\W_]*(\d+[-_]of[-_]\d+|(?<![a-z])(part|shard|chunk)[-_]?\d+)$", re.I)
-_AFTER_PART = re.compile(r"(?:[\W_]*(?:dataset|data|set|split))?[\W_]*(\d*)", re.I)
+_AFTER_SPLIT = re.compile(r"(?:[\W_]*(?:dataset|data|set|split))?[\W_]*(\d*)", re.I)
 _JOINERS = " ._-"
 
 
 class TextFile(NamedTuple):
     path: Path
-    part: str | None  # the one that its name or a folder's gives it
+    split: str | None  # the one that its name or a folder's gives it
 
     @property
     def form(self) -> str:
-        """Its suffixes, such as `.jsonl.gz`."""
+        """The file's suffixes, such as `.jsonl.gz`."""
         return self.path.name[len(_stem(self.path)) :].lower()
 
 
@@ -35,13 +35,13 @@ class TaskFiles(NamedTuple):
 class _Mark(NamedTuple):
     """One reading of a name such as `news_train_2`."""
 
-    part: str
+    split: str
     rest: str
-    number: str  # at its end, after the part
+    number: str  # at its end, after the split
 
 
 def task_files(corpus: Path) -> dict[str, TaskFiles]:
-    """By each task's name, in sorted order."""
+    """Finds each task's files, by its name and in sorted order."""
     if corpus.is_file() and _SUFFIX.search(corpus.name):
         return {_stem(corpus): TaskFiles(corpus, [TextFile(corpus, None)], True)}
     if not corpus.is_dir():
@@ -54,7 +54,7 @@ def task_files(corpus: Path) -> dict[str, TaskFiles]:
     marks = _paired(entries)
     _check_numbers(marks)
     if any(not mark.rest for mark in marks.values()):
-        tasks = _tasks_in_parts(corpus, entries, marks)
+        tasks = _tasks_in_splits(corpus, entries, marks)
     else:
         tasks = _tasks_among(corpus, entries, marks)
     return {name: _task(corpus, name, own) for name, own in tasks.items()}
@@ -83,16 +83,16 @@ def _tasks_among(
     for entry in entries:
         mark = marks.get(entry)
         name = spellings[mark.rest.lower()] if mark else _stem(entry)
-        if name in tasks and not (mark and tasks[name][0].part):
+        if name in tasks and not (mark and tasks[name][0].split):
             raise InputError(f"{corpus} has two tasks named {name!r}. Put both in one folder.")
-        tasks.setdefault(name, []).append(TextFile(entry, mark.part if mark else None))
+        tasks.setdefault(name, []).append(TextFile(entry, mark.split if mark else None))
     return tasks
 
 
-def _tasks_in_parts(
+def _tasks_in_splits(
     corpus: Path, entries: list[Path], marks: dict[Path, _Mark]
 ) -> dict[str, list[TextFile]]:
-    """For a corpus that is split at its top, as by `train/` and `test/`."""
+    """Finds the tasks of a corpus that is split at its top, as by `train/` and `test/`."""
     for entry in entries:
         if entry not in marks or marks[entry].rest:
             raise InputError(
@@ -100,15 +100,15 @@ def _tasks_in_parts(
                 "into one, or give each task a folder with its own splits."
             )
     tasks: dict[str, list[TextFile]] = defaultdict(list)
-    for entry, (part, *_) in marks.items():
+    for entry, (split, *_) in marks.items():
         for inner in _entries(entry) if entry.is_dir() else [entry]:
-            rests = [mark.rest for mark in _marks(inner) if mark.part == part]
+            rests = [mark.rest for mark in _marks(inner) if mark.split == split]
             name = rests[-1] if rests else _SHARD.sub("", _stem(inner))
-            tasks[name].append(TextFile(inner, part))
+            tasks[name].append(TextFile(inner, split))
         if entry.is_dir() and not visible(entry):
             raise InputError(f"{entry} is empty. Put its text there, or remove it.")
     found = [file for own in tasks.values() for file in own]
-    shared = [len({file.part for file in own}) > 1 for name, own in tasks.items() if name]
+    shared = [len({file.split for file in own}) > 1 for name, own in tasks.items() if name]
     numbered = len({re.sub(r"\d+", "0", name) for name in tasks if name}) <= 1
     numbered &= not any(file.path.is_dir() for file in found)
     if list(tasks) == [""] or (numbered and not any(shared)):
@@ -126,16 +126,16 @@ def _task(corpus: Path, name: str, entries: list[TextFile]) -> TaskFiles:
     files = [file for entry in entries for file in _files_in(entry, name)]
     if not files:
         raise InputError(f"The task {path} is empty: it has no .txt or .jsonl file.")
-    held = [file for file in files if file.part not in (None, "train")]
+    held = [file for file in files if file.split not in (None, "train")]
     if not held:
         return TaskFiles(path, [TextFile(file.path, None) for file in files], len(files) == 1)
-    if loose := [file.path for file in files if not file.part]:
+    if loose := [file.path for file in files if not file.split]:
         raise InputError(
-            f"{held[0].path} is named for {held[0].part}, but {loose[0]} for no split. Name each "
+            f"{held[0].path} is named for {held[0].split}, but {loose[0]} for no split. Name each "
             "of the task's files for train, test or validation, or none."
         )
-    alone = max(Counter(file.part for file in files).values()) == 1
-    shards = all(file.part in [mark.part for mark in _marks(file.path)] for file in files)
+    alone = max(Counter(file.split for file in files).values()) == 1
+    shards = all(file.split in [mark.split for mark in _marks(file.path)] for file in files)
     return TaskFiles(path, files, alone or shards)
 
 
@@ -143,31 +143,33 @@ def _files_in(entry: TextFile, task: str) -> Iterator[TextFile]:
     if not entry.path.is_dir():
         yield entry
         return
-    parts = _parts_in_task(inside := _entries(entry.path), task)
+    splits = _splits_in_task(inside := _entries(entry.path), task)
     for inner in inside:
-        part = parts.get(inner, entry.part)
-        if entry.part not in (None, part):
-            raise InputError(f"{inner} is named for {part}, but lies in {entry.part}. Move it out.")
-        yield from _files_in(TextFile(inner, part), task)
+        split = splits.get(inner, entry.split)
+        if entry.split not in (None, split):
+            raise InputError(
+                f"{inner} is named for {split}, but lies in {entry.split}. Move it out."
+            )
+        yield from _files_in(TextFile(inner, split), task)
 
 
-def _parts_in_task(entries: list[Path], task: str) -> dict[Path, str]:
-    """None has a part unless some name leaves no doubt, which `train_station` alone does not."""
+def _splits_in_task(entries: list[Path], task: str) -> dict[Path, str]:
+    """None has a split unless some name leaves no doubt, which `train_station` alone does not."""
     marks = {entry: own[-1] for entry in entries if (own := _marks(entry))}
     paired = _paired(entries)
-    parts = {entry: mark.part for entry, mark in (marks | paired).items()}
+    splits = {entry: mark.split for entry, mark in (marks | paired).items()}
     bare = any(mark.rest.lower() in ("", task.lower()) for mark in marks.values())
-    complete = len(parts) == len(entries) and {"train"} < set(parts.values())
-    return parts if paired or bare or complete or _beside_their_task(entries) else {}
+    complete = len(splits) == len(entries) and {"train"} < set(splits.values())
+    return splits if paired or bare or complete or _beside_their_task(entries) else {}
 
 
 def _paired(entries: list[Path]) -> dict[Path, _Mark]:
-    """The entries whose names differ from another's in the part alone."""
+    """The entries whose names differ from another's in the split alone."""
     marks = [(entry, mark) for entry in entries for mark in _marks(entry)]
-    parts = defaultdict(set)
+    splits = defaultdict(set)
     for _, mark in marks:
-        parts[mark.rest.lower()].add(mark.part)
-    return {entry: mark for entry, mark in marks if len(parts[mark.rest.lower()]) > 1}
+        splits[mark.rest.lower()].add(mark.split)
+    return {entry: mark for entry, mark in marks if len(splits[mark.rest.lower()]) > 1}
 
 
 def _beside_their_task(entries: list[Path]) -> dict[Path, Path]:
@@ -177,17 +179,17 @@ def _beside_their_task(entries: list[Path]) -> dict[Path, Path]:
         entry: names[mark.rest.lower()]
         for entry in entries
         for mark in _marks(entry)
-        if mark.part != "train" and mark.rest.lower() in names
+        if mark.split != "train" and mark.rest.lower() in names
     }
 
 
 def _check_numbers(marks: dict[Path, _Mark]) -> None:
     """Numbers are those of shards, unless several pair up as tasks' names would."""
-    parts: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    splits: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for mark in marks.values():
-        parts[mark.rest.lower()][mark.number].add(mark.part)
+        splits[mark.rest.lower()][mark.number].add(mark.split)
     for entry, mark in marks.items():
-        own = parts[mark.rest.lower()]
+        own = splits[mark.rest.lower()]
         if len(own) > 1 and all(len(found) > 1 for found in own.values()):
             raise InputError(
                 f"The numbers in names such as {entry} may count tasks, or the shards of one. "
@@ -196,15 +198,15 @@ def _check_numbers(marks: dict[Path, _Mark]) -> None:
 
 
 def _marks(entry: Path) -> list[_Mark]:
-    """One for each word of its name that is a part's."""
+    """Makes a mark for each word of the entry's name that names a split."""
     name, marks = _SHARD.sub("", _stem(entry)), []
     for word in _WORD.finditer(name):
-        if part := "validation" if is_holdout(word[0]) else part_named(word[0]):
+        if split := "validation" if is_holdout(word[0]) else split_named(word[0]):
             before, after = name[: word.start()].rstrip(_JOINERS), name[word.end() :]
-            if end := _AFTER_PART.fullmatch(after):
-                marks.append(_Mark(part, before, end[1]))
+            if end := _AFTER_SPLIT.fullmatch(after):
+                marks.append(_Mark(split, before, end[1]))
             else:
-                marks.append(_Mark(part, (before + after).strip(_JOINERS), ""))
+                marks.append(_Mark(split, (before + after).strip(_JOINERS), ""))
     return marks
 
 

@@ -70,28 +70,28 @@ class Dataset:
         if self.channels is not None:
             checks.choice("channels", self.channels, ("first", "last"))
         if self.x_test is None and self.y_test is None:
-            x, y = self._part(self.x_train, self.y_train, "")
+            x, y = self._split(self.x_train, self.y_train, "")
             if not isinstance(x, LazyImages):
                 check_fits(x.nbytes, "The copy that holds test examples out")
             held = _for_testing(x, y := of_one_kind(y), self.shuffle)
             x, y, u, v = rows_of(x, ~held), y[~held], rows_of(x, held), y[held]
         else:
-            x, y = self._part(self.x_train, self.y_train, "_train")
-            u, v = self._part(self.x_test, self.y_test, "_test")
+            x, y = self._split(self.x_train, self.y_train, "_train")
+            u, v = self._split(self.x_test, self.y_test, "_test")
             y, v = np.split(of_one_kind(np.concatenate([y, v])), [len(y)])
         test, validation = _like_training(x, y, u, v, "test"), (None, None)
         if self.x_validation is not None or self.y_validation is not None:
-            u, v = self._part(self.x_validation, self.y_validation, "_validation")
+            u, v = self._split(self.x_validation, self.y_validation, "_validation")
             v = v.astype(str) if y.dtype.kind == "U" else of_one_kind(v)
             validation = _like_training(x, y, u, v, "validation")
         values = x, y, *test, "last", on_host, *validation, self.shuffle, self._origin
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 
-    def _part(self, inputs: Any, labels: Any, part: str) -> tuple[Any, np.ndarray]:
+    def _split(self, inputs: Any, labels: Any, split: str) -> tuple[Any, np.ndarray]:
         if isinstance(inputs, LazyImages):
-            return inputs, one_each(labels, len(inputs), f"y{part}")
-        check_inputs(x := as_array(inputs, f"x{part}"), f"x{part}")
+            return inputs, one_each(labels, len(inputs), f"y{split}")
+        check_inputs(x := as_array(inputs, f"x{split}"), f"x{split}")
         x = x.astype(x.dtype.newbyteorder("="), copy=False)
         if x.dtype == np.uint8 and x.ndim == 3:
             x = x[..., None]
@@ -99,7 +99,7 @@ class Dataset:
             likely = x.shape[1] in _CHANNELS and x.shape[3] not in _CHANNELS
             first = likely if self.channels is None else self.channels == "first"
             x = np.moveaxis(x, 1, -1) if first else x
-        return x, one_each(labels, len(x), f"y{part}")
+        return x, one_each(labels, len(x), f"y{split}")
 
     @property
     def classes(self) -> list[Any]:
@@ -108,7 +108,7 @@ class Dataset:
 
     @functools.cached_property
     def _groups(self) -> np.ndarray:
-        """For `hold_out`, of the training examples. Built-in sets keep their known splits."""
+        """Groups the training examples for `hold_out`. Built-in sets keep their known splits."""
         built_in = self._origin == "built-in"
         return np.arange(len(self.y_train)) if built_in else _groups_of_copies(self.x_train)
 
@@ -147,19 +147,19 @@ def _groups_of_copies(x: Any) -> np.ndarray:
 
 
 def _like_training(
-    x: np.ndarray, y: np.ndarray, u: np.ndarray, v: np.ndarray, part: str
+    x: np.ndarray, y: np.ndarray, u: np.ndarray, v: np.ndarray, split: str
 ) -> tuple[Any, Any]:
-    """Another part's inputs `u` and labels `v`, if they go with the training ones."""
+    """Another split's inputs `u` and labels `v`, if they go with the training ones."""
     if x.dtype.kind == u.dtype.kind and np.uint8 not in (x.dtype, u.dtype):
         u = u.astype(x.dtype, copy=False)
     if (x.dtype, x.shape[1:]) != (u.dtype, u.shape[1:]):
         raise InputError(
-            f"x_train is {x.dtype} {x.shape[1:]}, but x_{part} is {u.dtype} {u.shape[1:]}."
+            f"x_train is {x.dtype} {x.shape[1:]}, but x_{split} is {u.dtype} {u.shape[1:]}."
         )
     if (unseen := ~np.isin(v, y)).any():
         i = unseen.argmax()
         raise InputError(
-            f"y_{part}[{i}] is the label {v[i].item()!r}, which y_train lacks. Correct it, or "
+            f"y_{split}[{i}] is the label {v[i].item()!r}, which y_train lacks. Correct it, or "
             "remove the example."
         )
     return u, v
@@ -176,7 +176,7 @@ def replaced(dataset: Dataset, **fields: Any) -> Dataset:
 
 
 def inputs_of(dataset: Dataset) -> dict[str, np.ndarray]:
-    """By field, for the parts that it has."""
+    """Gives the inputs of the splits that it has, by their fields' names."""
     inputs = {name: getattr(dataset, name) for name in ("x_train", "x_test", "x_validation")}
     return {name: x for name, x in inputs.items() if x is not None}
 

@@ -32,7 +32,7 @@ class Cells(NamedTuple):
     Attributes:
       columns: The text of each cell, stripped.
       numbers: Each row's number, as a spreadsheet shows it.
-      delimiter: What parts the cells.
+      delimiter: What separates the cells.
       misfit: A fault, unless a header comes first: an opening row of several cells was skipped.
     """
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from cljax._errors import InputError, first_line
 from cljax.data._corpus import TaskFiles, TextFile
-from cljax.data._parts import part_named
+from cljax.data._splits import split_named
 
 _BLANK_LINES = re.compile(r"\n(?:[^\S\n]*\n)+")
 _NO_TEXT = re.compile("[\0\ud800-\udfff]")  # bytes that are not UTF-8 have become surrogates
@@ -19,59 +19,63 @@ _KINDS = {list: "a list", dict: "an object", bool: "true or false", type(None): 
 
 
 def documents(task: TaskFiles, field: str) -> Iterator[tuple[str, str | None]]:
-    """Each with the part that the user gave it, if any. None is blank, and lines end as on Unix."""
-    splits = _SplitField()
+    """Yields each text with any split that it was given. None is blank; lines end as on Unix."""
+    split_field = _SplitField()
     for file in task.files:
         if file.form.startswith(".jsonl"):
-            found = _records(file, field, splits)
+            found = _records(file, field, split_field)
         else:
-            splits.part_of(None, file, str(file.path))
+            split_field.split_of(None, file, str(file.path))
             whole = "".join(line for line, _ in _lines(file)).strip()
-            found = ((x, file.part) for x in (_paragraphs(whole) if task.by_paragraph else [whole]))
-        for text, part in found:
+            found = (
+                (x, file.split) for x in (_paragraphs(whole) if task.by_paragraph else [whole])
+            )
+        for text, split in found:
             if text := text.replace("\r\n", "\n").strip():
-                yield text, part
+                yield text, split
 
 
 class _SplitField:
-    """Reads the records' field `split`, which must give a part to all of a task or to none."""
+    """Reads the records' field `split`, which must give a split to all of a task or to none."""
 
     def __init__(self) -> None:
-        self._parts: dict[str, str | None] = {}  # by value
+        self._splits: dict[str, str | None] = {}  # by value
         self._unplaced: tuple[str, Any] | None = None  # the first such record's place and value
         self._placed = False
 
-    def part_of(self, value: Any, file: TextFile, place: str) -> str | None:
-        if (key := str(value)) not in self._parts:
-            self._parts[key] = part_named(key)
-        own = self._parts[key]
-        if own and file.part not in (None, own):
+    def split_of(self, value: Any, file: TextFile, place: str) -> str | None:
+        if (key := str(value)) not in self._splits:
+            self._splits[key] = split_named(key)
+        own = self._splits[key]
+        if own and file.split not in (None, own):
             raise InputError(
-                f"{place} has the split {value!r}, but its file is named for {file.part}. Move the "
-                "record, or remove its field 'split'."
+                f"{place} has the split {value!r}, but its file is named for {file.split}. Move "
+                "the record, or remove its field 'split'."
             )
-        if part := own or file.part:
+        if split := own or file.split:
             self._placed = True
         elif self._unplaced is None:
             self._unplaced = place, value
         if self._unplaced and (self._placed or value != self._unplaced[1]):
-            if part or self._unplaced[1] is not None:
+            if split or self._unplaced[1] is not None:
                 place, value = self._unplaced
             has = "no split" if value is None else f"the split {value!r}"
             raise InputError(
                 f"{place} has {has}. In the field 'split', give every record of the task train, "
                 "test or validation, or else remove that field."
             )
-        return part
+        return split
 
 
 def _paragraphs(text: str) -> Iterator[str]:
-    """One that is most of the text, such as a list under a title, gives its lines."""
+    """A paragraph that is most of the text, such as a list under a title, gives its lines."""
     for paragraph in _BLANK_LINES.split(text):
         yield from paragraph.split("\n") if 2 * len(paragraph) > len(text) else [paragraph]
 
 
-def _records(file: TextFile, field: str, splits: _SplitField) -> Iterator[tuple[str, str | None]]:
+def _records(
+    file: TextFile, field: str, split_field: _SplitField
+) -> Iterator[tuple[str, str | None]]:
     for line, number in _lines(file):
         if not line.strip():
             continue
@@ -83,7 +87,7 @@ def _records(file: TextFile, field: str, splits: _SplitField) -> Iterator[tuple[
                 f"{place} is not JSON ({error.args[0]}). Each line must be one whole record."
             ) from None
         split = record.get("split", record.get("Split")) if isinstance(record, dict) else None
-        yield _text_of(record, field, place), splits.part_of(split, file, place)
+        yield _text_of(record, field, place), split_field.split_of(split, file, place)
 
 
 def _text_of(record: Any, field: str, place: str) -> str:
@@ -109,7 +113,7 @@ def _text_of(record: Any, field: str, place: str) -> str:
 
 
 def _lines(file: TextFile) -> Iterator[tuple[str, int]]:
-    """With their numbers."""
+    """Yields each line with its number."""
     opener: Any = gzip.open if file.form.endswith(".gz") else open
     try:
         with opener(file.path, "rt", encoding="utf-8-sig", errors="surrogateescape") as opened:

@@ -13,8 +13,8 @@ from cljax._errors import InputError
 from cljax.data._dataset import Dataset, check_batch_fits, pieces
 from cljax.data._image_layout import find_images
 from cljax.data._lazy import LazyImages, is_large, rows_of
-from cljax.data._parts import visible, with_validation  # noqa: F401
 from cljax.data._pictures import as_rgb, opened
+from cljax.data._splits import with_validation
 
 _LARGEST, _USUAL = 64, 32  # the side up to which images keep their size, and the one they get
 
@@ -34,16 +34,16 @@ class Reading(NamedTuple):
 def read_folders(root: Path, reading: Reading, shuffle: bool) -> Dataset:
     found = find_images(root)
     if not shuffle:
-        found = {part: dict(sorted(own.items(), key=_in_time)) for part, own in found.items()}
-    parts = [found[part] for part in ("train", "test") if part in found]
-    files = {file: label for part in parts for file, label in part.items()}
+        found = {split: dict(sorted(own.items(), key=_in_time)) for split, own in found.items()}
+    splits = [found[split] for split in ("train", "test") if split in found]
+    files = {file: label for split in splits for file, label in split.items()}
     reading = _with_size(reading, list(files))
     x: Any = _images(list(files), reading)
-    lazy, y, cut = is_large(x.size, reading.most_bytes), np.array([*files.values()]), len(parts[0])
+    lazy, y, cut = is_large(x.size, reading.most_bytes), np.array([*files.values()]), len(splits[0])
     channels = 1 if _is_grey(x := x if lazy else np.asarray(x)) else 3
     x = _images(list(files), reading, channels) if lazy else np.ascontiguousarray(x[..., :channels])
     halves = rows_of(x, slice(cut)), y[:cut], rows_of(x, slice(cut, None)), y[cut:]
-    dataset = Dataset(*((x, y) if len(parts) == 1 else halves), shuffle=shuffle)
+    dataset = Dataset(*((x, y) if len(splits) == 1 else halves), shuffle=shuffle)
     if "validation" not in found:
         return dataset
 
@@ -57,7 +57,7 @@ def read_folders(root: Path, reading: Reading, shuffle: bool) -> Dataset:
 
 
 def _in_time(image: tuple[Path, str]) -> tuple[str, list[Any]]:
-    """Within a class, frame 9 comes before frame 10."""
+    """A sort key by which frame 9 of a class comes before frame 10."""
     words = re.split(r"(\d+)", str(image[0]))
     return image[1], [int(word) if i % 2 else word for i, word in enumerate(words)]
 

@@ -66,36 +66,36 @@ def from_tasks(
         checks.flag("separate_heads", separate_heads)
     if separate_heads and (scenario == "domain" or not problem.has_classes):
         raise InputError("separate_heads is for classes, with the scenario task or class.")
-    parts = {}
+    splits = {}
     for name, tasks in {"train": train, "test": test, "validation": validation}.items():
         if tasks is None and name == "validation":
             continue
         if tasks is None or len(tasks) != len(train) or all(task is None for task in tasks):
             raise InputError(f"{name} must list (inputs, labels) for each of {len(train)} tasks.")
         given = {i: task for i, task in enumerate(tasks) if task is not None or name != "train"}
-        parts[name] = {i: _checked(task, f"{name}[{i}]", problem) for i, task in given.items()}
+        splits[name] = {i: _checked(task, f"{name}[{i}]", problem) for i, task in given.items()}
 
     forms = {
         str(describe_examples(task)): f"{name}[{i}]"
-        for name, tasks in parts.items()
+        for name, tasks in splits.items()
         for i, task in tasks.items()
     }
     if len(forms) > 1:
         found = ", ".join(f"{name} is {form}" for form, name in forms.items())
         raise InputError(f"Tasks differ in an example's type or shape: {found}. Give all one.")
     if classes is None:
-        labels = (parts["train"].get(i, tested)[1] for i, tested in parts["test"].items())
+        labels = (splits["train"].get(i, tested)[1] for i, tested in splits["test"].items())
         outputs = [_outputs(y, problem) for y in labels]
     else:
         outputs = _stated(classes, len(train), problem)
-    _check_labels(parts, outputs, problem, "train" if classes is None else "classes")
+    _check_labels(splits, outputs, problem, "train" if classes is None else "classes")
     classes = tuple(outputs)
     if separate_heads:
-        outputs = _renumber(parts, classes)
+        outputs = _renumber(splits, classes)
     elif separate_heads is None and problem.has_classes:
         _refuse_shared_outputs(classes, scenario)
-    made = {name: _stacked(tasks, problem) for name, tasks in parts.items()}
-    schedule = tuple((i,) for i in parts["train"])
+    made = {name: _stacked(tasks, problem) for name, tasks in splits.items()}
+    schedule = tuple((i,) for i in splits["train"])
     described = scenario, classes, tuple(outputs), schedule
     return Stream(made["train"], made["test"], made.get("validation"), *described)
 
@@ -115,9 +115,9 @@ def _stated(classes: Any, tasks: int, problem: Problem) -> list[tuple[int, ...]]
 
 
 def _check_labels(
-    parts: dict[str, dict[int, Examples]], outputs: Sequence[Any], problem: Problem, origin: str
+    splits: dict[str, dict[int, Examples]], outputs: Sequence[Any], problem: Problem, origin: str
 ) -> None:
-    known = ((name, i, y) for name, tasks in parts.items() for i, (_, y) in tasks.items())
+    known = ((name, i, y) for name, tasks in splits.items() for i, (_, y) in tasks.items())
     for name, i, y in (labels for labels in known if not is_traced(labels)):
         if problem == Problem.regression() and name != "train" and not np.ptp(y, 0).any():
             raise InputError(f"The targets of {name}[{i}] are all the same, so R² has no value.")
@@ -131,11 +131,11 @@ def _check_labels(
 
 
 def _renumber(
-    parts: dict[str, dict[int, Examples]], classes: tuple[tuple[int, ...], ...]
+    splits: dict[str, dict[int, Examples]], classes: tuple[tuple[int, ...], ...]
 ) -> list[tuple[int, ...]]:
-    """Gives the labels in `parts` their places among all tasks' classes, and returns those."""
+    """Gives the labels in `splits` their places among all tasks' classes, and returns those."""
     starts = np.cumsum([0, *map(len, classes)])
-    for tasks in parts.values():
+    for tasks in splits.values():
         for i, (x, y) in tasks.items():
             numpy, own = _numpy_for(y), np.array(classes[i])
             # A traced label that is not among them cannot be refused, so it makes the loss NaN.
@@ -203,7 +203,7 @@ def _array(rows: Any, name: str) -> Any:
 
 
 def _outputs(labels: np.ndarray, problem: Problem) -> tuple[int, ...]:
-    """Those of the model that a task with these labels trains."""
+    """Lists the model's outputs that a task with these labels trains."""
     if problem.has_classes and is_traced(labels):
         raise InputError(
             "The labels are traced, so say which each task has: classes=[[0, 1], ...]."

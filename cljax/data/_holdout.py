@@ -36,14 +36,14 @@ def hold_out(
     ranks = np.argsort(np.argsort(np.bincount(classes), stable=True))
     rarest = np.full(len(whole[0]), len(ranks))
     np.minimum.at(rarest, groups, ranks[classes])
-    parts = _dealt(rows_by_value(np.argsort(ranks)[rarest], len(ranks)), shares, rng)
-    for lost in np.setdiff1d(np.arange(len(ranks)), classes[parts[groups] == TRAINING]):
-        parts[groups[np.argmax(classes == lost)]] = TRAINING
+    splits = _dealt(rows_by_value(np.argsort(ranks)[rarest], len(ranks)), shares, rng)
+    for lost in np.setdiff1d(np.arange(len(ranks)), classes[splits[groups] == TRAINING]):
+        splits[groups[np.argmax(classes == lost)]] = TRAINING
     if rng is None:
         cut = _dealt(whole, shares, None)
-        wanted, found = (classes * (len(shares) + 1) + own[groups] for own in (parts, cut))
-        parts = cut if np.isin(wanted, found).all() else parts
-    return parts[groups]
+        wanted, found = (classes * (len(shares) + 1) + own[groups] for own in (splits, cut))
+        splits = cut if np.isin(wanted, found).all() else splits
+    return splits[groups]
 
 
 def numbered(keys: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ def numbered(keys: np.ndarray) -> np.ndarray:
 
 
 def rows_by_value(values: np.ndarray, count: int) -> list[np.ndarray]:
-    """For each of the numbers below `count`, the places that hold it, in order."""
+    """Lists, for each number below `count`, the indices that hold it, in order."""
     ends = np.cumsum(np.bincount(values, minlength=count))
     return np.split(np.argsort(values, stable=True), ends[:-1])
 
@@ -63,11 +63,11 @@ def rows_by_value(values: np.ndarray, count: int) -> list[np.ndarray]:
 def _dealt(
     strata: list[np.ndarray], shares: Sequence[float], rng: np.random.Generator | None
 ) -> np.ndarray:
-    """Each group's part, where every stratum of groups gives each share."""
-    parts = np.full(sum(map(len, strata)), TRAINING, np.int8)
+    """Each group's split, where every stratum of groups gives each share."""
+    splits = np.full(sum(map(len, strata)), TRAINING, np.int8)
     for own in strata:
         left = (own[::-1] if rng is None else rng.permutation(own))[:-1]
-        for part, share in enumerate(shares):
+        for split, share in enumerate(shares):
             count = max(1, round(share * len(own)))
-            parts[left[:count]], left = part, left[count:]
-    return parts
+            splits[left[:count]], left = split, left[count:]
+    return splits

@@ -10,8 +10,8 @@ from typing import TypeAlias
 from PIL import Image
 
 from cljax._errors import InputError
-from cljax.data._parts import is_holdout, part_named, part_spelt, visible
 from cljax.data._pictures import FORMATS
+from cljax.data._splits import is_holdout, split_named, split_spelt, visible
 
 Labelled: TypeAlias = dict[Path, str]  # each image with its class
 
@@ -23,51 +23,53 @@ _log = logging.getLogger("cljax")
 
 
 def find_images(root: Path) -> dict[str, Labelled]:
-    """By part. Without a test part, validation stands for it, as in ImageNet."""
+    """Finds each split's images. Validation stands in for a missing test split, as in ImageNet."""
     inside = _folders(root)
     if named := _split_folders(inside):
-        parts = {part: _classes(_unpacked(folder)) for part, folder in named.items()}
+        splits = {split: _classes(_unpacked(folder)) for split, folder in named.items()}
     elif len(inside) == 1 and _folders(inside[0]):
         lists = _lists(root)
-        parts = find_images(inside[0])
-        return _with_test(_by_lists(parts["train"], lists) or parts) if len(parts) == 1 else parts
+        splits = find_images(inside[0])
+        return (
+            _with_test(_by_lists(splits["train"], lists) or splits) if len(splits) == 1 else splits
+        )
     else:
         _refuse_splits_as_classes(root)
         files = _classes(root)
-        parts = _by_paths(root, files) or _by_lists(files, _lists(root)) or {"train": files}
-    known = set(parts["train"].values())
-    for file, label in (pair for own in parts.values() for pair in own.items()):
+        splits = _by_paths(root, files) or _by_lists(files, _lists(root)) or {"train": files}
+    known = set(splits["train"].values())
+    for file, label in (pair for own in splits.values() for pair in own.items()):
         if label not in known:
             raise InputError(
                 f"{file} is of the class {label!r}, which has no training image. Give a class's "
                 "folder one name in every split."
             )
-    return _with_test(parts)
+    return _with_test(splits)
 
 
 def has_images(root: Path) -> bool:
-    """In any folder below it."""
+    """Says whether any folder below `root` holds an image."""
     return any(_is_image(file) for folder in _folders(root) for file in _walk(folder))
 
 
-def _with_test(parts: dict[str, Labelled]) -> dict[str, Labelled]:
-    stands_in = "validation" in parts and "test" not in parts
-    return {"train": parts["train"], "test": parts["validation"]} if stands_in else parts
+def _with_test(splits: dict[str, Labelled]) -> dict[str, Labelled]:
+    stands_in = "validation" in splits and "test" not in splits
+    return {"train": splits["train"], "test": splits["validation"]} if stands_in else splits
 
 
 def _split_folders(inside: list[Path]) -> dict[str, Path]:
-    """The folders that hold each part's classes, if these are such."""
+    """The folders that hold each split's classes, if these are such."""
     named: dict[str, list[Path]] = {}
     for folder in sorted(inside, key=lambda folder: _preference(folder.name)):
-        if _folders(folder) and (part := part_named(folder.name)):
-            named.setdefault(part, []).append(folder)
+        if _folders(folder) and (split := split_named(folder.name)):
+            named.setdefault(split, []).append(folder)
     # A class may be called "train", or "train_station" and have folders of its own.
     train = named.get("train", [])
     if not train or (len(named) == 1 < len(inside) and train[0].name.lower() not in _PLAIN):
         return {}
     if len(train) > 1 and train[0].name.lower() not in _PLAIN:
         raise InputError(f"Both {train[0]} and {train[1]} may be the training split. Move one.")
-    found = {part: folders[0] for part, folders in named.items()}
+    found = {split: folders[0] for split, folders in named.items()}
     for folder in (folder for folder in inside if folder not in found.values()):
         if len(found) == 1 and _names_in(folder) & _names_in(train[0]):
             raise InputError(
@@ -91,23 +93,23 @@ def _refuse_splits_as_classes(root: Path) -> None:
     """A train is a vehicle too, so only a test or validation folder gives the splits away."""
     classes = _folders(root)
     for folder in classes:
-        if part_spelt(folder.name) in ("test", "validation") or is_holdout(folder.name):
+        if split_spelt(folder.name) in ("test", "validation") or is_holdout(folder.name):
             raise InputError(f"{folder} sounds like a split, and would be a class. {_ARRANGE}.")
-    if len({part_named(folder.name) for folder in classes} - {None}) > 1 and all(
-        part_named(folder.name) for folder in classes
+    if len({split_named(folder.name) for folder in classes} - {None}) > 1 and all(
+        split_named(folder.name) for folder in classes
     ):
         raise InputError(f"The folders in {root} sound like splits, with no classes. {_ARRANGE}.")
 
 
-def _classes(part: Path) -> Labelled:
-    if not (classes := _folders(part)):
-        raise InputError(f"{part} must hold a folder of images for each class.")
-    if nested := [folder for folder in classes if not all(map(part_named, _names_in(folder)))]:
+def _classes(split: Path) -> Labelled:
+    if not (classes := _folders(split)):
+        raise InputError(f"{split} must hold a folder of images for each class.")
+    if nested := [folder for folder in classes if not all(map(split_named, _names_in(folder)))]:
         names = ", ".join(folder.name for folder in classes[:4])
         message = "The classes are the folders in %s (%s), not those in %s. %s."
-        _log.warning(message, part, names, nested[0].name, _ARRANGE)
+        _log.warning(message, split, names, nested[0].name, _ARRANGE)
     files: Labelled = {}
-    skipped = [path for path in visible(part) if not path.is_dir() and not _is_list(path)]
+    skipped = [path for path in visible(split) if not path.is_dir() and not _is_list(path)]
     for folder in classes:
         found = list(_walk(folder))
         images = [file for file in found if _is_image(file)]
@@ -122,16 +124,16 @@ def _classes(part: Path) -> Labelled:
 
 def _by_paths(root: Path, files: Labelled) -> dict[str, Labelled]:
     """The split of `cats/test/1.png` or `cats/test_1.png`, if the paths give one."""
-    parts: dict[str | None, Labelled] = defaultdict(dict)
+    splits: dict[str | None, Labelled] = defaultdict(dict)
     for file, label in files.items():
         *folders, name = file.relative_to(root).parts[1:]
-        if (part := next(filter(None, map(part_named, folders)), None)) and folders[1:]:
+        if (split := next(filter(None, map(split_named, folders)), None)) and folders[1:]:
             raise InputError(f"The class of {file} is unclear. {_ARRANGE}.")
-        parts[part or part_named(name)][file] = label
-    if "train" in parts and len(parts) > 1 and None not in parts:
-        return {str(part): own for part, own in parts.items()}
-    held = [file for part in ("test", "validation") for file in parts.get(part, ())]
-    if placed := [f for f in held if part_spelt(f.parent.name) and f.parent.parent != root]:
+        splits[split or split_named(name)][file] = label
+    if "train" in splits and len(splits) > 1 and None not in splits:
+        return {str(split): own for split, own in splits.items()}
+    held = [file for split in ("test", "validation") for file in splits.get(split, ())]
+    if placed := [f for f in held if split_spelt(f.parent.name) and f.parent.parent != root]:
         raise InputError(f"{placed[0]} is in a split, and other images are in none. {_ARRANGE}.")
     return {}
 
@@ -144,32 +146,32 @@ def _by_lists(files: Labelled, lists: list[Path]) -> dict[str, Labelled]:
     for file, label in files.items():
         for name in {file.name, file.stem, f"{label}/{file.name}", f"{label}/{file.stem}"}:
             by_name[name].append(file)
-    part_of: dict[Path, str] = {}
+    split_of: dict[Path, str] = {}
     for path in lists:
         for line in path.read_text("utf-8-sig", "replace").splitlines():
             line = re.sub(r" \d+\s*$", "", line).replace("\\", "/")
             cells = [cell.strip(" \"'") for cell in re.split("[,;\t]", line)]
-            spelt = (part_spelt(cell) for cell in cells[::-1])
-            part = part_named(path.name) or next(filter(None, spelt), None)
+            spelt = (split_spelt(cell) for cell in cells[::-1])
+            split = split_named(path.name) or next(filter(None, spelt), None)
             cells.sort(key=lambda cell: not _is_image(Path(cell)))  # a label may equal a stem
             names = (name for cell in cells for name in _endings(cell) if name in by_name)
-            if not part or not (found := by_name.get(next(names, ""))):
+            if not split or not (found := by_name.get(next(names, ""))):
                 continue
-            if len(found) > 1 or part_of.setdefault(found[0], part) != part:
+            if len(found) > 1 or split_of.setdefault(found[0], split) != split:
                 raise InputError(
                     f"{path} leaves the split of {found[0]} unclear. List each image once, as "
                     "CLASS/FILE."
                 )
-    if not set(part_of.values()) - {"train"}:
+    if not set(split_of.values()) - {"train"}:
         return {}
-    rest = None if "train" in part_of.values() else "train"
-    parts: dict[str, Labelled] = {"train": {}}
+    rest = None if "train" in split_of.values() else "train"
+    splits: dict[str, Labelled] = {"train": {}}
     for file, label in files.items():
-        if part := part_of.get(file, rest):
-            parts.setdefault(part, {})[file] = label
-    if unlisted := len(files) - sum(map(len, parts.values())):
+        if split := split_of.get(file, rest):
+            splits.setdefault(split, {})[file] = label
+    if unlisted := len(files) - sum(map(len, splits.values())):
         _log.warning("%d images are in no list of %s, and are not used.", unlisted, lists[0].parent)
-    return parts
+    return splits
 
 
 def _endings(path: str) -> tuple[str, str]:

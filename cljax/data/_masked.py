@@ -36,5 +36,5 @@ def binary_accuracy(logits: jax.Array, batch: Any, task: Any) -> jax.Array:
 
 
 def is_correct(logits: jax.Array, batch: Any, task: Any) -> jax.Array:
-    """For each label, masked or not. It is NaN where a logit is."""
+    """Scores each label, masked or not. The score is NaN where a logit is."""
     return jnp.where(jnp.isfinite(logits.max(-1)), logits.argmax(-1) == batch.labels, jnp.nan)

@@ -13,10 +13,10 @@ import numpy as np
 from cljax._errors import InputError, first_line
 from cljax.data._dataset import Dataset, check_fits
 from cljax.data._labels import one_each
-from cljax.data._parts import PARTS, is_holdout, letters, part_named, visible, with_validation
 from cljax.data._split_arrays import stated_split
+from cljax.data._splits import SPLITS, is_holdout, letters, split_named, visible, with_validation
 
-Keys = dict[str, tuple[str, str]]  # by part: the names of its inputs and of its labels
+Keys = dict[str, tuple[str, str]]  # by split: the names of its inputs and of its labels
 Load = Callable[[str], np.ndarray]
 
 # Among several, an earlier pattern wins.
@@ -38,13 +38,13 @@ def array_files(folder: Path) -> dict[str, Path]:
     for path in visible(folder) if folder.is_dir() else ():
         if path.suffix == ".npy":
             files[path.stem] = path
-        elif not (part := "holdout" if is_holdout(path.name) else part_named(path.name)):
+        elif not (split := "holdout" if is_holdout(path.name) else split_named(path.name)):
             continue
         elif path.suffix == ".npz" or path.is_dir():
             for name, file in _inside(path).items():
-                name = name if part_named(name) == part else f"{part}_{name}"
+                name = name if split_named(name) == split else f"{split}_{name}"
                 if (first := files.setdefault(name, file)) != file:
-                    raise InputError(f"Both {first} and {file} may be the {part} split. Move one.")
+                    raise InputError(f"Both {first} and {file} may be the {split} split. Move one.")
     return files
 
 
@@ -105,7 +105,7 @@ def _dataset(
 
     if set(names) in ({"arr_0", "arr_1"}, {f"arr_{i}" for i in range(4)}) and label is None:
         keys = _keys_by_shape({name: np.shape(array(name)) for name in sorted(names)})
-        _log.info("%s", "; ".join(f"{part}: x is {x}, y is {y}" for part, (x, y) in keys.items()))
+        _log.info("%s", "; ".join(f"{split}: x is {x}, y is {y}" for split, (x, y) in keys.items()))
     else:
         keys = _keys(path, names, label)
     if not keys:
@@ -114,16 +114,16 @@ def _dataset(
             f"{path} must hold {wanted}, or x_train, y_train, x_test and y_test, or arrays of such "
             f"usual names as images and labels. It has {', '.join(names) or 'nothing'}."
         )
-    parts = {part: (array(x), array(y)) for part, (x, y) in keys.items()}
+    splits = {split: (array(x), array(y)) for split, (x, y) in keys.items()}
     unused = [name for name in names if not any(name in pair for pair in keys.values())]
     try:
-        if len(parts) == 1 and unused:
-            parts, unused = _divided(*parts["train"], unused, array)
-        if "test" not in parts and (held := list(filter(is_holdout, unused))):
+        if len(splits) == 1 and unused:
+            splits, unused = _divided(*splits["train"], unused, array)
+        if "test" not in splits and (held := list(filter(is_holdout, unused))):
             raise InputError(f"{held[0]} may be for tests or for validation. Name it test or val.")
-        dataset = Dataset(*parts["train"], *parts.get("test", ()), shuffle=shuffle)
-        if "validation" in parts:
-            dataset = with_validation(dataset, lambda: parts["validation"])
+        dataset = Dataset(*splits["train"], *splits.get("test", ()), shuffle=shuffle)
+        if "validation" in splits:
+            dataset = with_validation(dataset, lambda: splits["validation"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if unused:
@@ -134,14 +134,14 @@ def _dataset(
 def _divided(
     x: np.ndarray, y: np.ndarray, others: list[str], load: Load
 ) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], list[str]]:
-    """The parts, by any of the `others` that state a split, and the names that are left."""
+    """The splits, by any of the `others` that state a split, and the names that are left."""
     rows, used = stated_split(others, load, len(np.atleast_1d(x)))
     if not rows:
         return {"train": (x, y)}, others
     check_fits(x.nbytes, "The copy that holds test examples out")
     y = one_each(y, len(x), "y")
-    parts = {part: (x[own], y[own]) for part, own in rows.items()}
-    return parts, [name for name in others if name not in used]
+    splits = {split: (x[own], y[own]) for split, own in rows.items()}
+    return splits, [name for name in others if name not in used]
 
 
 def _plain_keys(names: Collection[str]) -> Keys:
@@ -150,47 +150,47 @@ def _plain_keys(names: Collection[str]) -> Keys:
     if (set(stored) - set(layout)) & set(_PLAIN[0]):
         return {}
     pairs = zip(("train", "test"), layout[::2], layout[1::2], strict=False)
-    return {part: (stored[x], stored[y]) for part, x, y in pairs}
+    return {split: (stored[x], stored[y]) for split, x, y in pairs}
 
 
 def _keys(path: Path, names: Collection[str], label: str | None) -> Keys:
-    """Empty if there are none, or if a training or test part lacks its inputs or labels."""
+    """Empty if there are none, or if a training or test split lacks its inputs or labels."""
 
-    def one(role: tuple[str, ...], part: str | None) -> str | None:
-        if len(found := _candidates(names, role, part)) > 1:
+    def one(role: tuple[str, ...], split: str | None) -> str | None:
+        if len(found := _candidates(names, role, split)) > 1:
             remedy = "Keep one" if role == _INPUTS else "Name the labels with label=NAME"
             raise InputError(f"{path} has both {found[0]} and {found[1]}. {remedy}.")
         return found[0] if found else None
 
     plain = {} if label else _plain_keys(names)
     keys = dict(plain)
-    for part in [part for part in PARTS if part not in plain]:
-        x, y = one(_INPUTS, part), one(_label_patterns(label), part)
-        if part == "train" and not (x or y):
+    for split in [split for split in SPLITS if split not in plain]:
+        x, y = one(_INPUTS, split), one(_label_patterns(label), split)
+        if split == "train" and not (x or y):
             x, y = one(_INPUTS, None), one(_label_patterns(label), None)
             others = [name for name in names if name != y]
             x = x or (others[0] if y and len(others) == 1 else None)
         if x and y:
-            keys[part] = x, y
-        elif not plain and (part == "train" or (part == "test" and (x or y))):
+            keys[split] = x, y
+        elif not plain and (split == "train" or (split == "test" and (x or y))):
             return {}
-        elif part == "validation" and (x or y):
+        elif split == "validation" and (x or y):
             lacks = "labels" if x else "inputs"
             raise InputError(f"{path} has {x or y} without its {lacks}. Add them, or leave it out.")
     return keys
 
 
 def _label_patterns(label: str | None) -> tuple[str, ...]:
-    """`label` may be one part's name for them, such as `train_fine`, or just `fine`."""
-    parts = "|".join(PARTS.values())
+    """`label` may be one split's name for them, such as `train_fine`, or just `fine`."""
+    splits = "|".join(SPLITS.values())
     if label is None:
         return _LABELS
-    return letters(label), re.sub(f"^({parts})|({parts})$", "", letters(label))
+    return letters(label), re.sub(f"^({splits})|({splits})$", "", letters(label))
 
 
-def _candidates(names: Collection[str], role: tuple[str, ...], part: str | None) -> list[str]:
+def _candidates(names: Collection[str], role: tuple[str, ...], split: str | None) -> list[str]:
     for words in role:
-        pattern = f"({PARTS[part]})(set)?({words})|({words})({PARTS[part]})" if part else words
+        pattern = f"({SPLITS[split]})(set)?({words})|({words})({SPLITS[split]})" if split else words
         if found := [name for name in names if re.fullmatch(pattern, letters(name))]:
             return found
     return []

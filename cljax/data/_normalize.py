@@ -27,7 +27,7 @@ def is_measured(x: Any, normalize: Normalization) -> bool:
 def scale_and_shift(
     x: Any, normalize: Normalization, dtype: DTypeLike, rows: np.ndarray | None = None
 ) -> tuple[Any, Any]:
-    """By an image's channel or a table's column. Both are None for inputs that stay as they are.
+    """Gives both by channel or column, or None for inputs that stay as they are.
 
     Only these `rows` are looked at, or by default all.
     """
@@ -90,8 +90,10 @@ def _white(x: Any, normalize: Normalization, rows: np.ndarray | None) -> int | N
 def _pixel_moments(x: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     # A histogram gives exact moments without a floating-point copy of the images.
     width = x.shape[-1] if x.ndim == 4 else 1
-    parts = (piece.reshape(-1, width) for piece in pieces(x, rows))
-    counts: Any = sum(np.stack([np.bincount(c, minlength=256) for c in part.T]) for part in parts)
+    chunks = (piece.reshape(-1, width) for piece in pieces(x, rows))
+    counts: Any = sum(
+        np.stack([np.bincount(c, minlength=256) for c in chunk.T]) for chunk in chunks
+    )
     shares, levels = counts / counts[0].sum(), np.arange(256)
     mean = shares @ levels
     std = np.sqrt(np.sum(shares * (levels - mean[:, None]) ** 2, 1))
@@ -117,17 +119,17 @@ class _Statistics(NamedTuple):
     high: np.ndarray
 
 
-def _statistics(parts: Iterable[np.ndarray]) -> _Statistics:
-    """By the last axis of vectors and images. Three axes may be a grey image's, and share one."""
+def _statistics(chunks: Iterable[np.ndarray]) -> _Statistics:
+    """Measures vectors and images by their last axis. Three axes may be a grey image's: pooled."""
     origin, count, sums, ends = None, 0, [], []
-    for part in parts:
-        part = part.reshape(-1, part.shape[-1] if part.ndim in (2, 4) else 1)
-        origin = part[0].astype(float) if origin is None else origin
-        away = part - origin  # so that a constant has a variance of exactly 0
+    for chunk in chunks:
+        chunk = chunk.reshape(-1, chunk.shape[-1] if chunk.ndim in (2, 4) else 1)
+        origin = chunk[0].astype(float) if origin is None else origin
+        away = chunk - origin  # so that a constant has a variance of exactly 0
         sums.append([away.sum(0), np.einsum("ij,ij->j", away, away)])
         ends += [away.min(0), away.max(0)]
         sums, ends = [np.sum(sums, 0)], [np.min(ends, 0), np.max(ends, 0)]
-        count += len(part)
+        count += len(chunk)
     mean, square = np.divide(sums[0], count)
     std = np.sqrt(np.maximum(square - mean**2, 0))
     return _Statistics(origin + mean, std, origin + ends[0], origin + ends[1])

@@ -26,7 +26,7 @@ class Official(abc.ABC):
 
     @abc.abstractmethod
     def locate(self, folder: Path) -> dict[Path, Path | None]:
-        """For each path that is needed, the file that serves for it."""
+        """Maps each path that is needed to the file that serves for it."""
 
     @abc.abstractmethod
     def read(self, paths: list[Path]) -> Dataset:

@@ -14,8 +14,8 @@ from cljax.data._corpus import TaskFiles
 from cljax.data._documents import documents
 from cljax.data._text_cache import cache_name, cached
 
-PARTS = "train", "test", "validation"
-TRAIN, TEST, VALIDATION = range(len(PARTS))
+SPLITS = "train", "test", "validation"
+TRAIN, TEST, VALIDATION = range(len(SPLITS))
 SHORTEST_CUT = 500  # bytes of a document
 
 _PASSAGES_IN_A_DOCUMENT, _SHORTEST, _LONGEST = 100, 32, 4096  # the last two in characters
@@ -26,7 +26,7 @@ _INDEX = np.dtype(
         ("size", np.int64),  # in bytes, with one for a document's end
         ("from", np.float32),  # the share of its document that comes before it
         ("is_last", bool),  # of its document
-        ("part", np.int8),  # as the user gave it, and else TRAIN
+        ("split", np.int8),  # as the user gave it, and else TRAIN
     ]
 )
 
@@ -43,29 +43,29 @@ class Passages:
 
     @classmethod
     def of(cls, task: TaskFiles, field: str, cache: Path) -> "Passages":
-        files = [(file.form, file.part, _digest(file.path)) for file in task.files]
+        files = [(file.form, file.split, _digest(file.path)) for file in task.files]
         return cls(task, field, cache, cache_name(field, task.by_paragraph, files))
 
     @property
     def name(self) -> str:
-        """In the cache."""
+        """The name of its files in the cache."""
         return cache_name(self.content, sorted(self.cut))
 
     @functools.cached_property
     def index(self) -> np.ndarray:
-        """A task with no test part is tested on its validation part, if it has one."""
+        """A task with no test split is tested on its validation split, if it has one."""
         rows = (np.array([row for _, row in some], _INDEX) for some in self.batches())
         index = np.array(cached(self.cache / f"{self.name}.documents", _INDEX, rows))
-        if TEST not in index["part"]:
-            index["part"][index["part"] == VALIDATION] = TEST
+        if TEST not in index["split"]:
+            index["split"][index["split"] == VALIDATION] = TEST
         return index
 
-    def given(self, part: int) -> np.ndarray:
-        """The hashes of the passages that come with this part."""
-        return self.index["hash"][self.index["part"] == part]
+    def given(self, split: int) -> np.ndarray:
+        """The hashes of the passages that come with this split."""
+        return self.index["hash"][self.index["split"] == split]
 
-    def has(self, part: int) -> bool:
-        return part in self.index["part"]
+    def has(self, split: int) -> bool:
+        return split in self.index["split"]
 
     def cutting(self, hashes: np.ndarray) -> "Passages":
         """The same text, in which the documents with these hashes are cut too."""
@@ -81,8 +81,8 @@ class Passages:
             some = list(itertools.islice(passages, _AT_ONCE))
 
     def __iter__(self) -> Iterator[tuple[str, tuple]]:
-        for text, part in documents(self.task, self.field):
-            content, number = text.encode(), PARTS.index(part or "train")
+        for text, split in documents(self.task, self.field):
+            content, number = text.encode(), SPLITS.index(split or "train")
             if (whole := _hash(content)) not in self.cut:
                 yield text, (whole, len(content) + 1, 0, True, number)
                 continue

@@ -13,7 +13,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
-    """With white behind what is transparent."""
+    """Converts to RGB, with white behind what is transparent."""
     if image.mode[0] in "IF":
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:

@@ -25,7 +25,7 @@ def prefetch(
     Args:
       batches: Any iterable of pytrees of arrays. What it raises is raised here, in its turn.
       ahead: How many are read before they are asked for.
-      sharding: Where each array goes. If it spans processes, each yields its own part of a batch.
+      sharding: Where each array goes. If it spans processes, each yields its own share of a batch.
     """
     checks.count("ahead", ahead)
     source = iter(batches)

@@ -83,7 +83,7 @@ class Problem:
 
     @classmethod
     def sequence(cls, length: int, vocabulary: int) -> "Problem":
-        """One of `vocabulary` tokens at each of `length` positions. A negative label is masked.
+        """A token of the `vocabulary` at each of `length` positions. A negative label is masked.
 
         The loss is the cross-entropy and the score is the accuracy, both over the real tokens.
         """
@@ -149,7 +149,7 @@ class Problem:
 
 
 def with_outputs(shape: tuple[int, ...], num_outputs: int) -> tuple[int, ...]:
-    """One of a problem's shapes, with its −1 filled in."""
+    """Fills in the −1 of one of a problem's shapes."""
     return tuple(num_outputs if size == -1 else size for size in shape)
 
 

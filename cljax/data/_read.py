@@ -16,8 +16,8 @@ from cljax.data._dataset import Dataset, inputs_of, map_inputs, pieces, replaced
 from cljax.data._folders import Prepare, Reading, read_folders
 from cljax.data._image_layout import has_images
 from cljax.data._named_arrays import array_files, name_a_dataset, read_archive, read_mapped
-from cljax.data._parts import PARTS, is_holdout, part_named, visible
 from cljax.data._resize import resized
+from cljax.data._splits import SPLITS, is_holdout, split_named, visible
 
 _TABLES = (".csv", ".tsv", ".parquet", ".pq")
 _MAYBE_TABLES = (".tab", ".txt", ".data", ".dat")  # in a folder, these may be anything
@@ -104,7 +104,7 @@ def read_files(
 
 
 def _tables(path: Path) -> dict[Path, str]:
-    """With their parts, training's first. In a folder, names say which, unless there is one."""
+    """Finds the tables and their splits, training's first. Among several, names say which."""
     if not path.is_dir():
         return {path: "train"} if _suffix(path) in _TABLES + _MAYBE_TABLES else {}
     files = [file for file in visible(path) if _suffix(file) in _TABLES]
@@ -112,7 +112,7 @@ def _tables(path: Path) -> dict[Path, str]:
         return {}
     if len(files) == 1:
         return {files[0]: "train"}
-    named = {file: part for part in PARTS for file in files if part_named(file.name) == part}
+    named = {file: split for split in SPLITS for file in files if split_named(file.name) == split}
     held = [file for file in files if file not in named and is_holdout(file.name)]
     if held and "test" not in named.values():
         raise InputError(f"{held[0]} may be for tests or for validation. Name it test or val.")
@@ -153,12 +153,12 @@ def _as_bytes(dataset: Dataset) -> Dataset:
     if min(x.min() for x in inputs) < 0 or top > 255:
         return dataset
     scale = 255.0 if top <= 1 else 1.0
-    parts = (scale * part for x in inputs for part in pieces(x))
-    if any(abs(part - part.round()).max() > 1e-4 for part in parts):
+    scaled = (scale * piece for x in inputs for piece in pieces(x))
+    if any(abs(piece - piece.round()).max() > 1e-4 for piece in scaled):
         return dataset
 
     def as_bytes(x: np.ndarray) -> np.ndarray:
-        x = np.concatenate([(scale * part).round().astype(np.uint8) for part in pieces(x)])
+        x = np.concatenate([(scale * piece).round().astype(np.uint8) for piece in pieces(x)])
         return x[..., None] if x.ndim == 3 else x
 
     return map_inputs(as_bytes, dataset)

@@ -31,6 +31,6 @@ def resized(dataset: Dataset, size: int | None, most_bytes: int | None = None) -
 
     check_batch_fits(shape)
     dataset = map_inputs(lazy, dataset)
-    if is_large(sum(part.size for part in inputs_of(dataset).values()), most_bytes):
+    if is_large(sum(split.size for split in inputs_of(dataset).values()), most_bytes):
         return replaced(dataset, on_host=True)
     return map_inputs(np.asarray, dataset)

@@ -66,15 +66,15 @@ def sample(
     outputs = outputs % classes_per_task if scenario == "domain" else outputs
     index = jnp.arange(num_tasks, dtype=jnp.int32)
 
-    def part(start: int, count: int) -> Tasks:
+    def split(start: int, count: int) -> Tasks:
         own = rows[:, start : start + count].reshape(num_tasks, -1).astype(jnp.int32)
         labels, owners = jnp.repeat(outputs, count, 1), jnp.broadcast_to(index[:, None], own.shape)
         return Tasks(index, labels, owners, own, source, (own.shape[1],) * num_tasks)
 
     return Stream(
-        train=part(0, train),
-        test=part(train, test),
-        validation=part(train + test, validation) if validation else None,
+        train=split(0, train),
+        test=split(train, test),
+        validation=split(train + test, validation) if validation else None,
         scenario=scenario,
         classes=((None,) * classes_per_task,) * num_tasks,
         outputs=tuple(map(tuple, outputs.tolist())),

@@ -23,18 +23,18 @@ def packed(
     tokenizer: Tokenizer,
     cache: Path,
 ) -> tuple[np.ndarray, list[list[np.ndarray]]]:
-    """All rows, memory-mapped, and which of them each part has for each task.
+    """All rows, memory-mapped, and which of them each split has for each task.
 
-    `masks` choose the passages, likewise by part and task.
+    `masks` choose the passages, likewise by split and task.
     """
 
     def rows_then_counts() -> Iterator[np.ndarray]:
         tokens = [tokenised(task, tokenizer) for task in tasks]
         counts = np.zeros((len(masks), len(tasks)), int)
-        for part, t in np.ndindex(counts.shape):
-            runs = _runs(*tokens[t], tasks[t].index["is_last"], masks[part][t], tokenizer)
+        for split, t in np.ndindex(counts.shape):
+            runs = _runs(*tokens[t], tasks[t].index["is_last"], masks[split][t], tokenizer)
             for rows in _rows(runs, context, tokenizer):
-                counts[part, t] += len(rows)
+                counts[split, t] += len(rows)
                 yield rows
         yield counts
 

@@ -40,7 +40,7 @@ class Sheet(NamedTuple):
 
 
 def read_sheet(path: Path, label: str | None) -> Sheet:
-    """Without a header, the columns are `column1`, `column2` and so on."""
+    """Reads a table. Without a header, the columns are `column1`, `column2` and so on."""
     if path.suffix.lower() in (".parquet", ".pq"):
         named = read_parquet(path)
         _check_size(path, rows := len(named[0][1]) if named else 0, len(named))
@@ -92,8 +92,8 @@ def joined(sheets: list[Sheet]) -> Sheet:
 def _check_size(path: Path, rows: int, columns: int) -> None:
     if rows < 2 or columns < 2:
         raise InputError(
-            f"{path} needs rows of examples, with a label and at least one other column. Part the "
-            "cells by commas, semicolons, tabs or spaces."
+            f"{path} needs rows of examples, with a label and at least one other column. Separate "
+            "the cells by commas, semicolons, tabs or spaces."
         )
 
 

@@ -1,4 +1,4 @@
-"""A split that is stored beside all examples: indices, masks, or each example's part."""
+"""A split that is stored beside all examples: indices, masks, or each example's split."""
 
 import re
 from collections.abc import Callable, Collection
@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from cljax._errors import InputError
-from cljax.data._parts import PARTS, letters, part_spelt
+from cljax.data._splits import SPLITS, letters, split_spelt
 
 _ROWS = "(is|in|idxs?|index|indexes|indices|inds?|ids|rows|mask|set|split)?"
 _COLUMN = "splits?|sets?|subsets?|partitions?"
@@ -15,17 +15,17 @@ _COLUMN = "splits?|sets?|subsets?|partitions?"
 def stated_split(
     names: Collection[str], load: Callable[[str], np.ndarray], size: int
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The rows of each part, in the stored order, and the arrays that say so. Both may be empty."""
+    """Gives each split's rows, in stored order, and the arrays that say so. Both may be empty."""
     if column := [name for name in names if re.fullmatch(_COLUMN, letters(name))]:
         rows, used = _by_column(load(column[0]), column[0], size), column[:1]
     else:
         found = {
-            part: name
-            for part, words in PARTS.items()
+            split: name
+            for split, words in SPLITS.items()
             for name in names
             if re.fullmatch(f"{_ROWS}({words}){_ROWS}", letters(name))
         }
-        rows = {part: _rows(load(name), name, size) for part, name in found.items()}
+        rows = {split: _rows(load(name), name, size) for split, name in found.items()}
         used = list(found.values())
     if not rows:
         return {}, []
@@ -45,13 +45,13 @@ def _by_column(column: np.ndarray, name: str, size: int) -> dict[str, np.ndarray
     if column.size != size:
         raise InputError(f"{name} must give the split of each of {size} examples, or be left out.")
     texts, places = np.unique(column.ravel().astype(str), return_inverse=True)
-    parts = np.array([part_spelt(text) or "" for text in texts])[places]
-    if (unknown := parts == "").any():
+    splits = np.array([split_spelt(text) or "" for text in texts])[places]
+    if (unknown := splits == "").any():
         raise InputError(
             f"{name}[{unknown.argmax()}] is {str(texts[places[unknown.argmax()]])!r}. Make each "
             "train, test or val."
         )
-    return {str(part): np.flatnonzero(parts == part) for part in np.unique(parts)}
+    return {str(split): np.flatnonzero(splits == split) for split in np.unique(splits)}
 
 
 def _rows(given: np.ndarray, name: str, size: int) -> np.ndarray:

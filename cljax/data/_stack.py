@@ -11,7 +11,7 @@ import numpy as np
 
 from cljax._arrays import is_traced
 from cljax._errors import InputError
-from cljax.data._stream import PARTS, Stream, Tasks
+from cljax.data._stream import SPLITS, Stream, Tasks
 
 
 class StreamStack(NamedTuple):
@@ -91,9 +91,9 @@ def _aligned(streams: Sequence[Stream]) -> list[Stream]:
                     f"The streams must have the same {name}, but the first has {expected[name]} "
                     f"and stream {number} has {own}."
                 )
-    parts: dict[str, Any] = {
+    splits: dict[str, Any] = {
         name: _aligned_tasks([getattr(stream, name) for stream in streams])
-        for name in PARTS
+        for name in SPLITS
         if getattr(first, name) is not None
     }
     classes = tuple(
@@ -101,7 +101,7 @@ def _aligned(streams: Sequence[Stream]) -> list[Stream]:
         for tasks in zip(*(stream.classes for stream in streams), strict=True)
     )
     members = [
-        dataclasses.replace(stream, classes=classes, **{k: own[i] for k, own in parts.items()})
+        dataclasses.replace(stream, classes=classes, **{k: own[i] for k, own in splits.items()})
         for i, stream in enumerate(streams)
     ]
     forms = [(jax.tree.structure(m), [x.shape for x in jax.tree.leaves(m)]) for m in members]

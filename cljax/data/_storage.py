@@ -21,7 +21,7 @@ def sources_of(
     normalize: Normalization,
     dtype: DTypeLike,
 ) -> dict[str, Source]:
-    """By the data set's field. `first_stage` are the training rows that a scale may come from.
+    """Makes a source of each split. `first_stage` are the rows that a scale may come from.
 
     A built-in set's images have the published constants instead, which are those of all its rows.
     """
@@ -34,17 +34,17 @@ def sources_of(
     measured = is_measured(x, normalize)
     if measured and (centre := centre_of(x, first_stage, dtype)) is not None:
         real = jax.dtypes.canonicalize_dtype(float)
-        inputs = {name: Centred(part, centre, real) for name, part in inputs.items()}
-    for name, part in inputs.items():
-        check_width(part, name)
+        inputs = {name: Centred(split, centre, real) for name, split in inputs.items()}
+    for name, split in inputs.items():
+        check_width(split, name)
     scale, shift = scale_and_shift(inputs["x_train"], normalize, dtype, rows)
     if pixels is not None and x.ndim == 2 and np.ndim(scale):
         scale, shift = scale[pixels], shift[pixels]  # each goes where its column does
     shared = scale, shift, None if pixels is None else jnp.asarray(pixels, jnp.int32)
 
-    def source(part: Any) -> Source:
+    def source(split: Any) -> Source:
         with jax.ensure_compile_time_eval():  # so that a stream made under `jit` can be rescaled
-            stored = HostArray(part) if dataset.on_host else jnp.asarray(np.asarray(part))
+            stored = HostArray(split) if dataset.on_host else jnp.asarray(np.asarray(split))
         return Source(stored, *shared, measured_on=measured_on if measured else None)
 
-    return {name: source(part) for name, part in inputs.items()}
+    return {name: source(split) for name, split in inputs.items()}

@@ -18,7 +18,7 @@ from cljax.data._normalize import scale_and_shift
 from cljax.data._problem import Problem
 from cljax.data._task import Source, Spec, Task
 
-PARTS = ("train", "test", "validation")
+SPLITS = ("train", "test", "validation")
 
 
 @struct.dataclass
@@ -261,5 +261,7 @@ def scaled_by_first_stage(stream: Stream) -> Stream:
         own = dataclasses.replace(tasks._source, scale=scale, shift=shift)
         return dataclasses.replace(tasks, _source=own)
 
-    parts: Any = {name: scaled(own) for name in PARTS if (own := getattr(stream, name)) is not None}
-    return dataclasses.replace(stream, **parts)
+    splits: Any = {
+        name: scaled(own) for name in SPLITS if (own := getattr(stream, name)) is not None
+    }
+    return dataclasses.replace(stream, **splits)

@@ -36,7 +36,7 @@ def _spelt(sheet: Sheet, name: str) -> np.ndarray:
         refuse(np.isnan(point), "has a decimal comma among points. Use one mark")
     if not marks and (unclear := point != comma).any():
         marks = set().union(*(other.decimal_marks for other in sheet.columns.values()))
-        # Spreadsheets part cells by semicolons where a point may part thousands.
+        # Spreadsheets put semicolons between cells where a point may group thousands.
         either = sheet.delimiter == ";" or any("," in text for text in column.names)
         if not marks and (sheet.delimiter == "," or not either):
             marks = {"."}

@@ -7,11 +7,11 @@ import numpy as np
 
 from cljax._errors import InputError
 from cljax.data._column import Column
-from cljax.data._parts import part_named, part_spelt
 from cljax.data._sheet import Sheet
+from cljax.data._splits import split_named, split_spelt
 
 _LABELS = "labels?|class|targets?"
-_SPLITS = "(.* )?(split|set|subset|partition|usage)"
+_SPLIT_COLUMNS = "(.* )?(split|set|subset|partition|usage)"
 _TRUTHS = {
     "1": 1,
     "1.0": 1,
@@ -55,11 +55,11 @@ def listed(sheet: Sheet) -> str:
     return ", ".join(names if len(names) <= 12 else [*names[:8], "…", *names[-3:]])
 
 
-def stated_parts(sheet: Sheet, name: str) -> np.ndarray | None:
-    """[row]: the part that this column gives, if it is a split. It must then give one to each."""
+def stated_splits(sheet: Sheet, name: str) -> np.ndarray | None:
+    """[row]: the split that this column gives, if it is a split. It must then give one to each."""
     column, words = sheet.columns[name], _words(name)
     keep = f"If the column is an input, give keep_columns={name}"
-    flag = part_spelt(words.removeprefix("is "))
+    flag = split_spelt(words.removeprefix("is "))
     if flag and len(column.texts) <= 10:
         truths = np.array([_TRUTHS.get(text.lower(), -1) for text in column.names])
         if {0, 1} <= set(truths):
@@ -72,17 +72,17 @@ def stated_parts(sheet: Sheet, name: str) -> np.ndarray | None:
             return np.where(truths[column.places], flag, "test" if flag == "train" else "train")
     if words != "split" and (not column.is_text or len(column.texts) > 10):
         return None
-    if re.fullmatch(_SPLITS, words):
-        parts = np.array([part_named(text) or "" for text in column.names])
-        is_split = words == "split" or (parts != "").any()
+    if re.fullmatch(_SPLIT_COLUMNS, words):
+        splits = np.array([split_named(text) or "" for text in column.names])
+        is_split = words == "split" or (splits != "").any()
     else:  # "train" alone may be a way to travel
-        parts = np.array([part_spelt(text) or "" for text in column.names])
-        is_split = "train" in parts and len(set(parts) - {""}) > 1
+        splits = np.array([split_spelt(text) or "" for text in column.names])
+        is_split = "train" in splits and len(set(splits) - {""}) > 1
     if not is_split:
         return None
     why = f"is no split. Make each cell train, test or val. {keep}"
-    sheet.refuse(name, parts[column.places] == "", why)
-    return parts[column.places]
+    sheet.refuse(name, splits[column.places] == "", why)
+    return splits[column.places]
 
 
 def is_identifier(sheet: Sheet, name: str, rows: np.ndarray) -> bool:
@@ -117,7 +117,7 @@ def _usual_label(sheet: Sheet) -> list[str]:
         return named + y
     everywhere = np.ones(len(sheet.numbers), bool)
     names = [name for name in sheet.columns if not is_identifier(sheet, name, everywhere)]
-    names = [name for name in names if not re.fullmatch(_SPLITS, _words(name))]
+    names = [name for name in names if not re.fullmatch(_SPLIT_COLUMNS, _words(name))]
     likely = [name for name in names if _has_classes(sheet.columns[name])]
     if y:  # beside x, it may be an axis
         is_axis = _named(sheet, "z") or (names[-1] in likely and names[-1] != y[0])

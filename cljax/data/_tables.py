@@ -10,10 +10,10 @@ import numpy as np
 from cljax import checks
 from cljax._errors import InputError
 from cljax.data._dataset import Dataset, check_fits
-from cljax.data._parts import with_validation
 from cljax.data._sheet import Sheet, joined, read_sheet
+from cljax.data._splits import with_validation
 from cljax.data._table_numbers import numbers_of, seconds_of
-from cljax.data._table_roles import is_identifier, label_column, listed, stated_parts
+from cljax.data._table_roles import is_identifier, label_column, listed, stated_splits
 
 _MOST_CATEGORIES = 100
 
@@ -23,7 +23,7 @@ _log = logging.getLogger("cljax")
 def read_tables(
     files: Mapping[Path, str], label: str | None, keep_columns: Sequence[str], shuffle: bool
 ) -> Dataset:
-    """`files` have their parts, and the first is for training. A column may divide such a one."""
+    """`files` have their splits, and the first is for training. A column may divide such a one."""
     sheets = [read_sheet(path, label) for path in files]
     label, notes = label_column(sheets[0], label), []
     for unlabelled in (sheet for sheet in sheets if label not in sheet.columns):
@@ -36,35 +36,35 @@ def read_tables(
             f"keep_columns names {unknown[0]!r}, which is no input of {sheet.paths[0]}. Its "
             f"columns are {listed(sheet)}."
         )
-    found = {name: stated_parts(sheet, name) for name in names if name not in keep_columns}
-    stated = {name: parts for name, parts in found.items() if parts is not None}
-    parts = _parts(sheet, np.array([files[path] for path in sheet.paths])[sheet.files], stated)
-    y, train = _labels(sheet, label), parts == "train"
+    found = {name: stated_splits(sheet, name) for name in names if name not in keep_columns}
+    stated = {name: splits for name, splits in found.items() if splits is not None}
+    splits = _splits(sheet, np.array([files[path] for path in sheet.paths])[sheet.files], stated)
+    y, train = _labels(sheet, label), splits == "train"
     why = "is a label that no training row has. Correct it, or remove the row"
     sheet.refuse(label, ~np.isin(y, y[train]), why)
     x = _inputs(sheet, [name for name in names if name not in stated], keep_columns, train, notes)
-    split = {part: (x[parts == part], y[parts == part]) for part in np.unique(parts)}
+    examples = {split: (x[splits == split], y[splits == split]) for split in np.unique(splits)}
     try:
-        dataset = Dataset(*split["train"], *split.get("test", ()), shuffle=shuffle)
+        dataset = Dataset(*examples["train"], *examples.get("test", ()), shuffle=shuffle)
     except InputError as error:
         raise InputError(f"{sheet.paths[0]}, with the labels of {label!r}: {error}") from None
     for note in notes:
         _log.warning("%s", note)
     _log.info("The labels are the column %r.", label)
-    if "validation" not in split:
+    if "validation" not in examples:
         return dataset
-    return with_validation(dataset, lambda: split["validation"])
+    return with_validation(dataset, lambda: examples["validation"])
 
 
-def _parts(sheet: Sheet, parts: np.ndarray, stated: Mapping[str, np.ndarray]) -> np.ndarray:
+def _splits(sheet: Sheet, splits: np.ndarray, stated: Mapping[str, np.ndarray]) -> np.ndarray:
     """[row]. A row that its file or any column holds out is not trained on."""
     for name, own in stated.items():
-        clash = (own != "train") & (parts != "train") & (own != parts)
+        clash = (own != "train") & (splits != "train") & (own != splits)
         sheet.refuse(name, clash, "is not the split that the row has by its file or another column")
-        parts = np.where(own == "train", parts, own)
-    if "train" not in parts:
+        splits = np.where(own == "train", splits, own)
+    if "train" not in splits:
         raise InputError(f"{sheet.paths[0]} has no row to train on, by its column {min(stated)!r}.")
-    return parts
+    return splits
 
 
 def _labels(sheet: Sheet, name: str) -> np.ndarray:

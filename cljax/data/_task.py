@@ -107,7 +107,7 @@ class Batch(NamedTuple):
 
 
 def completed(batch: Batch, current: ArrayLike = 0) -> Batch:
-    """With a task and a mask for each example. Without tasks, they are of the `current` one."""
+    """Fills in each example's task and mask. The default task is the `current` one."""
     size, labels = length(batch.inputs), jnp.asarray(batch.labels)
     if labels.shape[:1] != (size,):
         raise InputError(f"{size} inputs need labels of shape ({size},), not {labels.shape}.")
@@ -139,7 +139,7 @@ class Source:
     pixels: jax.Array | None = None  # [task, pixel]: where to read; past the end gives black
     targets: jax.Array | None = None  # the labels by row, where they are not classes
     problem: Problem = struct.field(pytree_node=False, default=Problem.classification())
-    # Whether a row is a stretch of text, in which each token is the label of the one before.
+    # Whether a row is a window of text, in which each token is the label of the one before.
     is_text: bool = struct.field(pytree_node=False, default=False)
     # What the scale was measured on: "first stage", "all" training examples, or None if it was not.
     measured_on: str | None = struct.field(pytree_node=False, default=None)

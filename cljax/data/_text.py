@@ -17,7 +17,7 @@ from cljax.data._problem import Problem
 from cljax.data._sequences import packed
 from cljax.data._stream import Stream, stack_tasks
 from cljax.data._task import Source
-from cljax.data._text_split import check_parts, split_text
+from cljax.data._text_split import check_splits, split_text
 from cljax.data._tokens import BYTES, Tokenizer, check_tokenizer, with_start
 
 _MOST_BYTES = 2**28  # of tokens that are copied to the device
@@ -86,27 +86,27 @@ def text(
         Passages.of(own if shuffle else _by_number(own), field, cache) for own in files.values()
     ]
     shares = {TEST: test} | ({VALIDATION: validation} if validation else {})
-    tasks, splits = split_text(tasks, shares, seed if shuffle else None)
+    tasks, assigned = split_text(tasks, shares, seed if shuffle else None)
     validates = validation or all(task.has(VALIDATION) for task in tasks)
     held = [TEST, VALIDATION] if validates else [TEST]
-    for t, (task, split) in enumerate(zip(tasks, splits, strict=True)):
-        check_parts(task, split, [TRAIN, *held] if t in used else held)
+    for t, (task, own) in enumerate(zip(tasks, assigned, strict=True)):
+        check_splits(task, own, [TRAIN, *held] if t in used else held)
     tokenizer = with_start(tokenizer, tasks[0])
     checks.count("With this tokenizer's start, context", context, least=len(tokenizer.start) + 1)
-    masks = [[split == part for split in splits] for part in (*held, TRAIN)]
+    masks = [[own == split for own in assigned] for split in (*held, TRAIN)]
     rows, places = packed(tasks, masks, context, tokenizer, cache)
 
     problem = Problem.sequence(context, tokenizer.vocabulary)
     with jax.ensure_compile_time_eval():
         stored = HostArray(rows) if on_host or rows.nbytes > _MOST_BYTES else jax.device_put(rows)
-    source, parts = Source(stored, problem=problem, is_text=True), {}
-    for part, own in zip((*held, TRAIN), places, strict=True):
-        numbers = used if part == TRAIN else range(len(tasks))
+    source, splits = Source(stored, problem=problem, is_text=True), {}
+    for split, own in zip((*held, TRAIN), places, strict=True):
+        numbers = used if split == TRAIN else range(len(tasks))
         columns = [np.stack([0 * own[t], 0 * own[t] + t, own[t]]) for t in numbers]
-        parts[part] = stack_tasks(columns, source)
+        splits[split] = stack_tasks(columns, source)
     names, outputs = tuple((name,) for name in files), tuple(range(tokenizer.vocabulary))
     described = "domain", names, (outputs,) * len(files), tuple((t,) for t in used)
-    stream = Stream(parts[TRAIN], parts[TEST], parts.get(VALIDATION), *described)
+    stream = Stream(splits[TRAIN], splits[TEST], splits.get(VALIDATION), *described)
     return stream.anchor(guarded) if guarded else stream
 
 
@@ -128,7 +128,7 @@ def _numbers(names: Sequence[str], known: list[str]) -> list[int]:
 
 
 def _by_number(task: TaskFiles) -> TaskFiles:
-    """In order of time, `2.txt` comes before `10.txt`."""
+    """Sorts the files in order of time, so that `2.txt` comes before `10.txt`."""
 
     def padded(name: str) -> str:
         return re.sub(r"\d+", lambda number: number[0].zfill(20), name)

@@ -6,7 +6,7 @@ import numpy as np
 
 from cljax._errors import InputError
 from cljax.data._holdout import TRAINING, hold_out, numbered
-from cljax.data._passages import PARTS, SHORTEST_CUT, TEST, TRAIN, VALIDATION, Passages
+from cljax.data._passages import SHORTEST_CUT, SPLITS, TEST, TRAIN, VALIDATION, Passages
 
 _UNUSED = -1
 _TOLERANCE = 1.4  # the factor by which documents that are weighed may miss a share of the text
@@ -23,26 +23,26 @@ class _Groups(NamedTuple):
 def split_text(
     tasks: list[Passages], shares: dict[int, float], seed: int | None
 ) -> tuple[list[Passages], list[np.ndarray]]:
-    """The tasks, cut where they must be, and the number of each passage's part, or −1 for none.
+    """The tasks, cut where they must be, and the number of each passage's split, or −1 for none.
 
-    A part that the user has given a task is kept. `shares` are by the parts' numbers. An earlier
+    A split that the user has given a task is kept. `shares` are by the splits' numbers. An earlier
     one does not depend on a later. With no `seed`, the end of each task is held out.
     """
-    drawn: dict[int, dict[int, np.ndarray]] = {}  # hashes, by part and task
-    for part in shares:
+    drawn: dict[int, dict[int, np.ndarray]] = {}  # hashes, by split and task
+    for split in shares:
         while True:
-            found, too_long = _draw_part(tasks, part, shares, drawn, seed)
+            found, too_long = _draw_split(tasks, split, shares, drawn, seed)
             cut = [task.cutting(too_long) for task in tasks] if len(too_long) else tasks
             if cut == tasks:
                 break
             tasks = cut
-        drawn[part] = found
-    return tasks, _parts(tasks, drawn, seed is None)
+        drawn[split] = found
+    return tasks, _splits(tasks, drawn, seed is None)
 
 
-def _draw_part(
+def _draw_split(
     tasks: list[Passages],
-    part: int,
+    split: int,
     shares: dict[int, float],
     drawn: dict[int, dict[int, np.ndarray]],
     seed: int | None,
@@ -53,28 +53,28 @@ def _draw_part(
     first, and a later one draws from what they lack, so that every share stays as it is.
     """
     known = np.unique(np.concatenate([task.index["hash"] for task in tasks]))
-    parts, settled = np.full(len(known), TRAIN), np.zeros(len(known), bool)
+    splits, settled = np.full(len(known), TRAIN), np.zeros(len(known), bool)
     for other in (VALIDATION, TEST):
         held = [task.given(other) for task in tasks] + [*drawn.get(other, {}).values()]
-        parts[np.searchsorted(known, np.concatenate(held))] = other
+        splits[np.searchsorted(known, np.concatenate(held))] = other
     for task in (task for task in tasks if task.has(TEST)):
         settled[np.searchsorted(known, task.index["hash"])] = True
 
     found, too_long = {}, [known[:0]]
     for t in sorted(range(len(tasks)), key=lambda t: tasks[t].index["size"].sum()):
-        if (task := tasks[t]).has(part) or not task.has(TRAIN):
+        if (task := tasks[t]).has(split) or not task.has(TRAIN):
             continue
         groups = _in_order(task, seed)
         places = np.searchsorted(known, groups.hashes)
-        free, joined = parts[places] == TRAIN, parts[places] == part
-        own = [share for p, share in shares.items() if p <= part and not task.has(p)]
+        free, joined = splits[places] == TRAIN, splits[places] == split
+        own = [share for p, share in shares.items() if p <= split and not task.has(p)]
         if seed is None:
             chosen, fits = _choose(groups, own, free | joined, np.zeros_like(free), True)
         else:
             chosen, fits = _choose(groups, own, free & ~settled[places], joined, False)
             if not fits and (free & settled[places]).any():
                 chosen, fits = _choose(groups, own, free & ~chosen, chosen, False)
-            parts[places[chosen]], settled[places] = part, True
+            splits[places[chosen]], settled[places] = split, True
         if not fits:
             large = groups.sizes > own[-1] * groups.sizes.sum() / 4
             too_long.append(groups.hashes[free & large & groups.can_cut])
@@ -84,7 +84,7 @@ def _draw_part(
 
 def _in_order(task: Passages, seed: int | None) -> _Groups:
     """A cut document gives its end first, so that each side keeps running text."""
-    index = task.index[task.index["part"] == TRAIN]
+    index = task.index[task.index["split"] == TRAIN]
     hashes, first, groups = np.unique(index["hash"], return_index=True, return_inverse=True)
     each = index[first]
     whole = (each["from"] == 0) & each["is_last"]
@@ -129,39 +129,39 @@ def _choose(
 
 
 def _is_about(found: float, share: float) -> bool:
-    """For a tenth, 6% to 14%. A smaller share has fewer documents, and varies more."""
+    """A tenth may be 6% to 14%. A smaller share has fewer documents, and varies more."""
     return abs(found - share) <= max(0.04, share / 4) and share / 4 <= found <= 4 * share
 
 
-def _parts(
+def _splits(
     tasks: list[Passages], drawn: dict[int, dict[int, np.ndarray]], in_time: bool
 ) -> list[np.ndarray]:
-    """A copy of what is held out joins that part if it can, and is otherwise not used.
+    """A copy of what is held out joins that split if it can, and is otherwise not used.
 
     Only the user can put a document on both sides of one task.
     """
     none = np.zeros(0, np.uint64)
     hashes = np.concatenate([task.index["hash"] for task in tasks])
     ends = np.cumsum([len(task.index) for task in tasks])[:-1]
-    result = [task.index["part"].copy() for task in tasks]
-    for part in (TEST, VALIDATION):
-        own = drawn.get(part, {})
+    result = [task.index["split"].copy() for task in tasks]
+    for split in (TEST, VALIDATION):
+        own = drawn.get(split, {})
         ours, theirs = (
             np.split(np.isin(hashes, np.concatenate([none, *held])), ends)
-            for held in (own.values(), [task.given(part) for task in tasks])
+            for held in (own.values(), [task.given(split) for task in tasks])
         )
-        for t, (task, parts) in enumerate(zip(tasks, result, strict=True)):
-            twice = np.isin(task.index["hash"], task.given(part))
-            held = (parts == TRAIN) & (ours[t] | (theirs[t] & ~twice))
-            parts[held] = _UNUSED
+        for t, (task, splits) in enumerate(zip(tasks, result, strict=True)):
+            twice = np.isin(task.index["hash"], task.given(split))
+            held = (splits == TRAIN) & (ours[t] | (theirs[t] & ~twice))
+            splits[held] = _UNUSED
             if t in own:
-                parts[held & np.isin(task.index["hash"], own[t]) if in_time else held] = part
+                splits[held & np.isin(task.index["hash"], own[t]) if in_time else held] = split
     return result
 
 
-def check_parts(task: Passages, parts: np.ndarray, wanted: list[int]) -> None:
-    """Raises if the split has left a task without text for a part that is `wanted`."""
-    if not (lacking := [part for part in wanted if part not in parts]):
+def check_splits(task: Passages, splits: np.ndarray, wanted: list[int]) -> None:
+    """Raises if the split has left a task without text for a split that is `wanted`."""
+    if not (lacking := [split for split in wanted if split not in splits]):
         return
     path, count = task.task.path, len(np.unique(task.given(TRAIN)))
     if not count:
@@ -170,13 +170,13 @@ def check_parts(task: Passages, parts: np.ndarray, wanted: list[int]) -> None:
             f"All the text of {path} is named for a test or validation, and none for training. Add "
             f"some, or change those names{remedy}."
         )
-    drawn = [PARTS[part] for part in wanted if part != TRAIN and not task.has(part)]
+    drawn = [SPLITS[split] for split in wanted if split != TRAIN and not task.has(split)]
     if count <= len(drawn):
         raise InputError(
             f"The task {path} has too few documents, {count}, to train on some and keep others "
             f"for {' and '.join(drawn)}. Copies count as one. Give it more text."
         )
     raise InputError(
-        f"The task {path} has no text left for {PARTS[lacking[0]]}, once all that is held out "
+        f"The task {path} has no text left for {SPLITS[lacking[0]]}, once all that is held out "
         "here or in other tasks is taken away. Give it more of its own, or lower the shares."
     )

@@ -37,27 +37,27 @@ def _read(
     path: Path, names: Iterable[str], read: Callable[[str], bytes], classes: int, *counts: int
 ) -> Dataset:
     files = sorted(map(PurePosixPath, names), key=lambda file: file.name)
-    files = [file for file in files if not any(part[0] == "." for part in file.parts)]
+    files = [file for file in files if not any(name[0] == "." for name in file.parts)]
     labelled = {}
     for file in (file for file in files if file.name == _ANNOTATIONS):
         rows = (line.split() for line in read(str(file)).decode("utf-8-sig").splitlines())
         labelled = {row[0]: row[1] for row in rows if len(row) > 1}
     images = [file for file in files if file.suffix.lower() == ".jpeg"]
-    parts = {
+    splits = {
         "train": {f: f.name.partition("_")[0] for f in images if "train" in f.parts},
         "val": {f: labelled.get(f.name, _folder(f)) for f in images if "val" in f.parts},
     }
-    ids = sorted(set(parts["train"].values()))
+    ids = sorted(set(splits["train"].values()))
     if len(ids) != classes:
         raise DamagedFileError(path, f"has training images of {len(ids)} classes, not {classes}")
-    if "val" in parts["val"].values():
+    if "val" in splits["val"].values():
         raise DamagedFileError(path, f"lacks val/{_ANNOTATIONS}, or some of its lines")
     arrays = []
-    for (part, owners), official in zip(parts.items(), counts, strict=True):
+    for (split, owners), official in zip(splits.items(), counts, strict=True):
         found = collections.Counter(owners.values())
         for name in sorted({*ids, *found}):
             if found[name] != (wanted := official * (name in ids)):
-                problem = f"has {found[name]} images of {name} in {part}/, not {wanted}"
+                problem = f"has {found[name]} images of {name} in {split}/, not {wanted}"
                 raise DamagedFileError(path, problem)
         arrays.append(np.stack([_decode(path / file, read(str(file))) for file in owners]))
         arrays.append(np.searchsorted(ids, list(owners.values())))

@@ -54,7 +54,7 @@ def tokens_name(task: Passages, tokenizer: Tokenizer) -> str:
 
 
 def with_start(tokenizer: Tokenizer, task: Passages) -> Tokenizer:
-    """With the `start` that a template in `encode` puts before every text, even an empty one."""
+    """Notes the `start` that a template in `encode` puts before every text, even an empty one."""
     if tokenizer.start or tokenizer is BYTES:
         return tokenizer
     tokens, lengths = tokenised(task, tokenizer)
@@ -89,7 +89,7 @@ def _tokens_then_lengths(task: Passages, tokenizer: Tokenizer) -> Iterator[np.nd
 
 
 def _encode(texts: list[str], tokenizer: Tokenizer) -> list[np.ndarray]:
-    """Without the tokens that a template has put around each text."""
+    """Encodes each text, less the tokens that a template has put around it."""
     start, encoded = list(tokenizer.start), []
     for _, own in zip(texts, tokenizer.encode(texts), strict=True):
         own = np.asarray(own)

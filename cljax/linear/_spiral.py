@@ -72,7 +72,7 @@ def spiral_supremum(num_tasks: int, cycles: ArrayLike) -> jax.Array:
 def _supremum(half: float, n: float, cycles: jax.Array) -> jax.Array:
     def one(m: jax.Array) -> jax.Array:
         def size(lam: jax.Array) -> jax.Array:
-            """In polar form, since the peak lies within about 1/m of z = 1."""
+            """Works in polar form, since the peak lies within about 1/m of z = 1."""
             log = n / 2 * jnp.log1p(-jnp.minimum(4 * lam * (1 - lam) * jnp.sin(half) ** 2, 1))
             angle = n * jnp.arctan2(lam * jnp.sin(2 * half), 1 - 2 * lam * jnp.sin(half) ** 2)
             return jnp.exp(m * log) * jnp.hypot(

@@ -11,7 +11,7 @@ from cljax._errors import InputError
 
 
 def as_curve(values: ArrayLike, steps: ArrayLike | None) -> tuple[jax.Array, np.ndarray]:
-    """Without `steps`, evaluation i was made after i steps."""
+    """Checks a curve. Without `steps`, evaluation i was made after i steps."""
     values = jnp.asarray(values) * 1.0
     if not values.ndim or not values.shape[-1]:
         raise InputError(f"A curve needs a last axis of evaluations, got shape {values.shape}.")

@@ -90,7 +90,7 @@ def _lowest(
     steps: ArrayLike | None,
     window: int | None,
 ) -> tuple[jax.Array, ...]:
-    """As [..., task, evaluation]: the accuracy, its running minimum, which are old, which new."""
+    """Gives [..., task, evaluation]: the accuracy, its running minimum, which are old or new."""
     accuracy, stages = jnp.asarray(accuracy), np.asarray(stages)
     check_stages(accuracy, stages)
     curves, steps = as_curve(accuracy.swapaxes(-1, -2), steps)

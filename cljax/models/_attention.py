@@ -104,7 +104,7 @@ def layer_norm(params: Params, x: jax.Array, epsilon: float) -> jax.Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _standardised(x: jax.Array, epsilon: float) -> tuple[jax.Array, jax.Array]:
-    """With the inverse of the deviation."""
+    """Gives the standardised values, and the inverse of the deviation."""
     centred = x - x.mean(-1, keepdims=True)
     inverse = jax.lax.rsqrt(jnp.mean(centred**2, -1, keepdims=True) + epsilon)
     return centred * inverse, inverse

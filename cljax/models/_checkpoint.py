@@ -56,7 +56,7 @@ def read_tensors(weights: Weights) -> dict[str, np.ndarray]:
 
 
 def read_settings(weights: Weights, name: str) -> dict[str, Any]:
-    """One of its JSON files."""
+    """Reads one of a checkpoint's JSON files."""
     return _read_json(locate(weights, name))
 
 

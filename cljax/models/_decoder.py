@@ -83,7 +83,7 @@ def network(
     save: Callable[[Params, Path], None],
     remat: bool,
 ) -> Model:
-    """Its parameters are the "embedding", the stacked "blocks", the "norm", and any "head"."""
+    """Makes a model of an "embedding", the stacked "blocks", a "norm", and any "head"."""
     checks.flag("remat", remat)
     plain = functools.partial(_block, architecture)
     block = jax.checkpoint(plain, prevent_cse=False) if remat else plain

@@ -17,7 +17,7 @@ TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 
 
 def locate(weights: Weights, name: str = TENSORS) -> Path:
-    """One of a checkpoint's files, downloaded if need be. The others lie beside a named file."""
+    """Finds a checkpoint's file, downloading it if need be. Others lie beside a named file."""
     if (file := find(weights, name)) is None:
         raise InputError(f"{weights} has no {name}. {_IF_MISSING.get(name, _NAME_ANOTHER)}")
     return file

@@ -90,7 +90,7 @@ class Architecture(NamedTuple):
 
     @staticmethod
     def llama_config(tied: bool, **sizes: int) -> dict[str, Any]:
-        """That of a plain Llama of these sizes, with no limit on its length."""
+        """Gives the config of a plain Llama of these sizes, with no limit on its length."""
         named: dict[str, Any] = {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
         named_sizes = {_SIZES[name]: int(size) for name, size in sizes.items()}
         named |= {"bos_token_id": None, "eos_token_id": None}  # or transformers takes 1 and 2

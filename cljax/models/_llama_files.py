@@ -55,7 +55,7 @@ def parameter_shapes(architecture: Architecture) -> Params:
 
 
 def read_checkpoint(weights: Weights, architecture: Architecture) -> Params:
-    """In float32, whatever the files hold.
+    """Reads the weights in float32, whatever the files hold.
 
     As in transformers, a stored head that differs from the embedding is not tied to it, whatever
     the config says. The parameters then have a "head".
@@ -76,7 +76,7 @@ def read_checkpoint(weights: Weights, architecture: Architecture) -> Params:
 
 
 def write_checkpoint(config: Mapping[str, Any], params: Params, folder: Path) -> None:
-    """In float32, since a coarser type would round a small change away."""
+    """Writes float32, since a coarser type would round a small change away."""
     import safetensors.numpy
 
     if not same_shapes(params, expected := parameter_shapes(Architecture.of(config, "it"))):

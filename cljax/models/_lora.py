@@ -138,7 +138,7 @@ def _merged(params: Params, scale: Scalar | None) -> Params:
 
 
 def _scaled(params: Params, scale: Scalar) -> Params:
-    """For a layer that adds its adapters itself."""
+    """Scales the adapters, for a layer that adds them itself."""
     flat = traverse_util.flatten_dict(params)
     ups = {p: (scale * x).astype(x.dtype) for p, x in flat.items() if p[-2:] == _KERNELS_UP}
     return traverse_util.unflatten_dict(flat | ups)

@@ -58,7 +58,7 @@ class Preprocessing(NamedTuple):
             )
 
     def of_picture(self, image: Image.Image) -> Image.Image:
-        """For a file, before it is normalised."""
+        """Prepares a file's picture, before it is normalised."""
         if self.fit == "none":
             return image
         (height, width), (top, left) = self._plan(image.height, image.width)
@@ -66,7 +66,7 @@ class Preprocessing(NamedTuple):
         return image.crop((left, top, left + self.size, top + self.size))
 
     def of_batch(self, x: jax.Array) -> jax.Array:
-        """For normalised images, with channels last. They stay between black and white."""
+        """Prepares normalised images, with channels last. They stay between black and white."""
         x = jnp.broadcast_to(x, (*x.shape[:3], 3))
         if x.shape[1:3] == (self.size, self.size):
             return x
@@ -128,7 +128,7 @@ def pretrained_preprocessing(weights: Weights, image_size: int | None = None) ->
 
 
 def _of_resnet(weights: Weights) -> tuple[tuple[float, ...], ...]:
-    """Its normalisation alone, since it takes images of any size."""
+    """Reads a ResNet's normalisation alone, since it takes images of any size."""
     config, settings = resnet_settings(weights)
     _check_steps(settings, f"The {PREPROCESSOR} of {weights}")
     own = config.get("pretrained_cfg") or config
@@ -137,7 +137,7 @@ def _of_resnet(weights: Weights) -> tuple[tuple[float, ...], ...]:
 
 
 def _read_processor(weights: Weights, name: str) -> dict[str, Any]:
-    """Its settings with its class's defaults."""
+    """Reads a processor's settings, with its class's defaults."""
     settings = _stated(read_settings(weights, PREPROCESSOR))
     kind = settings.get("image_processor_type", settings.get("feature_extractor_type"))
     if kind is None:

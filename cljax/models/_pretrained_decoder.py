@@ -23,7 +23,7 @@ def pretrained_decoder(
     """A Llama, Mistral or Qwen2 whose `init` gives trained weights, in float32. See `decoder`.
 
     Args:
-      weights: A folder with `config.json` and `model.safetensors`, whole or in parts, or else the
+      weights: A folder with `config.json` and `model.safetensors`, whole or in shards, or else the
         name of a repository on Hugging Face, which is downloaded once. `NAME@REVISION` pins one.
       frozen: Whether all of it is frozen and held once, ready for `with_lora`.
       remat: As in `decoder`.
@@ -45,7 +45,7 @@ def pretrained_decoder(
 
 
 def pretrained_tokenizer(weights: Weights = SMOLLM2) -> Tokenizer:
-    """A checkpoint's `tokenizer.json`, for `data.text`. Its end-of-text token parts the documents.
+    """A checkpoint's `tokenizer.json`, for `data.text`. Its end-of-text token ends each document.
 
     What its template puts before a text is the `start`. Text that spells a special token stays
     text.

@@ -43,7 +43,7 @@ def read_tokenizer(weights: Weights) -> Tokenizer:
     own.no_truncation()
     own.encode_special_tokens = True
     if config.get("eos_token_id") in (None, []):
-        raise InputError(f"The {CONFIG} of {weights} has no eos_token_id to part documents with.")
+        raise InputError(f"The {CONFIG} of {weights} has no eos_token_id to end documents with.")
 
     def encode(documents: Sequence[str]) -> list[list[int]]:
         return [x.ids for x in own.encode_batch_fast(list(documents), add_special_tokens=False)]

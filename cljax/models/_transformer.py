@@ -23,7 +23,7 @@ def encoder(
     heads: int,
     epsilon: float,
 ) -> Model:
-    """Its layers are "embedding", the blocks, "norm", which keeps the first token, and "head".
+    """Stacks an "embedding", the blocks, a "norm", which keeps the first token, and a "head".
 
     `init_body` gives the parameters of all but the head, and `embed` makes tokens of the inputs.
     """

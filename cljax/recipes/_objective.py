@@ -51,7 +51,7 @@ def make_objective(
         for _, name in terms:
             if name not in values:
                 error = checks.unknown("metric", name, values)
-                hint = " The gap's need eval_every or eval_around." * (result.curves is None)
+                hint = " The gap's need eval_every or eval_around." if result.curves is None else ""
                 raise InputError(f"{error}{hint}")
         return sum(weight * values[name] for weight, name in terms)
 

@@ -92,7 +92,7 @@ def _scheduled(s: OptimizerSettings) -> optax.GradientTransformation:
 
 
 def _optimizer(s: OptimizerSettings, rate: Any, cycled: Any = None) -> optax.GradientTransformation:
-    """As in PyTorch, a `cycled` momentum is Adam's β₁."""
+    """A `cycled` momentum is Adam's β₁, as in PyTorch."""
     name, momentum, decay = s.optimizer, s.momentum, s.weight_decay
     # Without eps_root, Adam's hypergradient is NaN wherever a gradient is 0.
     adam = {"b1": 0.9 if cycled is None else cycled, "eps_root": 1e-16}

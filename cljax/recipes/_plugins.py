@@ -48,7 +48,7 @@ def load_function(what: str, name: str) -> Callable[..., Any]:
 
 
 def _make_importable(file: Path) -> str:
-    """Its folder goes last on the path, so that it can import its neighbours, and hides nothing."""
+    """Puts its folder last on the path, so that it can import its neighbours, and hides nothing."""
     if not file.is_file() or file.suffix != ".py":
         raise InputError(f"The plug-in {file} is not a Python file.")
     if "." in file.stem:

@@ -26,7 +26,8 @@ def compare(runs: Mapping[str, Run]) -> list[Group]:
         alike = [runs[source] for source in sources]
         config = config_for_title(alike)
         tasks = f"{len(alike[0]['classes'])} tasks{part_trained(alike[0])}"
-        tasks += ", a class order for each seed" * ("classes_by_seed" in alike[0])
+        if "classes_by_seed" in alike[0]:
+            tasks += ", a class order for each seed"
         heading = f"{title(config)}, {tasks}, {config['evaluate_on']} set"
         labels = [_label(run, alike) for run in alike]
         labelled = dict(zip(_different(labels, sources), alike, strict=True))
@@ -37,7 +38,7 @@ def compare(runs: Mapping[str, Run]) -> list[Group]:
 
 
 def _heading(group: Group, groups: Sequence[Group]) -> str:
-    """With the settings in which the other streams of that heading differ."""
+    """Titles a group, with the settings in which other streams of that heading differ."""
 
     def settings(group: Group) -> dict[str, Any]:
         return {k: x for run in group.runs.values() for k, x in stream_settings(run).items()}

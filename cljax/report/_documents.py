@@ -96,7 +96,9 @@ def _matrix(run: Mapping[str, Any]) -> list[str]:
         range(n) if n <= _MOST_SHOWN else np.linspace(0, n - 1, 10).round().astype(int)
         for n in scores.shape[:2]
     )
-    rows = [["loss " * ("loss" in run) + "after stage", *(names[task] for task in tasks)]]
+    rows = [
+        ["loss after stage" if "loss" in run else "after stage", *(names[task] for task in tasks)]
+    ]
     rows += [[str(stages[i]), *(cell(scores[i, task]) for task in tasks)] for i in shown]
     if (len(shown), len(tasks)) == scores.shape[:2]:
         return [_markdown_table(rows)]
@@ -121,7 +123,7 @@ def _markdown(text: str) -> str:
 
 
 def _cell(value: Any) -> Any:
-    """Quotes what a spreadsheet would take for a formula, even one that parts cells at ";"."""
+    """Quotes what a spreadsheet would take for a formula, even one that splits cells at ";"."""
     if not isinstance(value, str):
         return value
     return re.sub(r'(^|;)(?=[ "]*[-=+@＝＋－＠])', r"\1'", one_line(value))

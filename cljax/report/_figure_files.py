@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 
 def write_figure(figure: Figure, heading: str, folder: epath.Path, stem: str) -> None:
-    """As a PDF and a PNG. The PDF has no heading, since a paper gives it a caption."""
+    """Writes a PDF and a PNG. The PDF has no heading, since a paper gives it a caption."""
     with (folder / f"{stem}.pdf").open("wb") as file:
         metadata = {"CreationDate": None, "Creator": _signature(f"{stem}.pdf")}
         figure.savefig(file, format="pdf", metadata=metadata)
@@ -28,7 +28,9 @@ def remove_figures(
     """
     for file in [file for kind in ("pdf", "png") for file in folder.glob(f"{pattern}.{kind}")]:
         if file.stem not in keep and not file.is_dir():
-            signatures = [_signature(file.name), *["Matplotlib"] * (file.stem in unsigned)]
+            signatures = [_signature(file.name)]
+            if file.stem in unsigned:
+                signatures.append("Matplotlib")
             content = file.read_bytes()
             if any(signature.encode(errors="replace") in content for signature in signatures):
                 file.unlink()

@@ -43,7 +43,7 @@ def _table(group: Group, label: str) -> str:
     for title in _idle_columns(means):
         del columns[title], means[title]
     best = _best_cells(means, group)
-    legend = " The best of each column is bold." * bool(best)
+    legend = " The best of each column is bold." if best else ""
     if best and not all(map(_competes, group.runs.values())):
         legend += " Joint training and starred rows do not compete."
 

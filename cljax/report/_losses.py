@@ -31,7 +31,8 @@ def final_by_task(runs: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     losses = [("before training", np.array(runs[0]["initial_loss"], float))]
     losses += [(run["config"]["method"], np.array(run["loss"], float)[:, -1]) for run in runs]
     rows = [["", *names]] + [[label, *(plus_minus(x, 3) for x in own.T)] for label, own in losses]
-    return [row[: 1 + _MOST_TASKS] + ["…"] * (len(names) > _MOST_TASKS) for row in rows]
+    more = ["…"] if len(names) > _MOST_TASKS else []
+    return [row[: 1 + _MOST_TASKS] + more for row in rows]
 
 
 def task_names(run: Mapping[str, Any]) -> list[str]:

@@ -153,7 +153,7 @@ def confusion_figure(runs: Runs) -> Figure:
 
 
 def _heat_maps(percents: Mapping[str, np.ndarray], meaning: str) -> Figure:
-    """Its last axes are the colour bar. Cells have their numbers where those fit."""
+    """The figure's last axes are the colour bar. Cells have their numbers where those fit."""
     alone = len(percents) == 1
     figure, each = panels(percents, 2, 2.4 if alone else 1.5)
     figure.set_figheight(figure.get_figheight() + 0.5)
@@ -181,7 +181,7 @@ def _by_stage(run: Run) -> dict[str, Any]:
 
 
 def _curves_to_show(run: Run) -> dict[str, np.ndarray]:
-    """By label, each [seed, evaluation]. Beyond ten tasks, they could not be told apart."""
+    """Gives each label's [seed, evaluation]. Beyond ten tasks, they could not be told apart."""
     curves, names = run["curves"], task_names(run)
     scores = np.array(curves["values"]["loss"] if "loss" in run else curves["accuracy"], float)
     scores *= 1 if "loss" in run else 100

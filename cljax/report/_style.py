@@ -41,7 +41,7 @@ def look(series: int) -> dict[str, Any]:
 
 
 def wrapped(text: str, columns: int = 1) -> str:
-    """To fit one of so many panels side by side."""
+    """Wraps text to fit one of so many panels side by side."""
     return textwrap.fill(one_line(text), 44 // columns)
 
 
@@ -66,7 +66,7 @@ def line(
 
 
 def thinned(x: np.ndarray, by_seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For a line with one point a task, of which there may be thousands."""
+    """Thins a line with one point a task, of which there may be thousands."""
     stretches = np.array_split(np.arange(len(x)), min(len(x), _MOST_POINTS))
     x, by_seed = (np.stack([a[..., own].mean(-1) for own in stretches], -1) for a in (x, by_seed))
     return x, by_seed
@@ -85,7 +85,7 @@ def panels(titles: Collection[str], columns: int, height: float) -> tuple[Figure
 
 
 def legend_below(figure: Figure) -> None:
-    """With each label once. The figure grows by as much as it needs."""
+    """Adds a legend with each label once. The figure grows by as much as it needs."""
     lines = {str(own.get_label()): own for axes in figure.axes for own in axes.lines}
     columns = int(np.clip(52 // (max(map(len, lines)) + 9), 1, 3))
     legend = figure.legend(lines.values(), list(lines), loc="outside lower center", ncols=columns)

@@ -58,7 +58,8 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         rows.append(row)
     by_method = {run["config"]["method"]: run for run in runs}
     notes = [*cautions(by_method), *notes]
-    notes = [LOSS_UNITS] * ("loss" in runs[0]) + notes
+    if "loss" in runs[0]:
+        notes = [LOSS_UNITS, *notes]
     order = ["method", *loss_scores(runs[0]), "accuracy", "paper"]
     order += [*(_POOLED | _WHERE_MEASURED | COLUMNS).values()]
     order.append("converged")
@@ -120,7 +121,7 @@ def _gap_tables(runs: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def over_seeds(config: Mapping[str, Any]) -> str:
     seeds = len(config["seeds"])
-    orders = ", each with its own class order" * has_order_by_seed(config)
+    orders = ", each with its own class order" if has_order_by_seed(config) else ""
     return f"mean ± standard deviation over {seeds} seeds{orders}" if seeds > 1 else "one seed"
 
 

@@ -38,7 +38,7 @@ def remove_events(folder: epath.Path) -> None:
 
 
 def save_events(groups: Sequence[Group], folder: epath.Path) -> None:
-    """In STREAM/RUN/seed-N. The folders are numbered, since two names may be spelt alike there."""
+    """Writes STREAM/RUN/seed-N. Folders are numbered, since two names may be spelt alike there."""
     from tensorboard.compat.proto import event_pb2
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 

@@ -31,7 +31,8 @@ def tuning_notes(runs: Mapping[str, Run]) -> list[str]:
             continue
         elif config.get("preset") or not tuned_values(*_names(config)):
             can_search = is_registered(config["method"]) and has_rate(config)
-            untuned.setdefault("--tune-rate and " * can_search + "cljax sweep", []).append(label)
+            remedy = "--tune-rate and cljax sweep" if can_search else "cljax sweep"
+            untuned.setdefault(remedy, []).append(label)
         elif changed := _departures(config):
             departing.setdefault(", ".join(changed), []).append(label)
     notes = [f"Rates searched on the first {k}: {', '.join(own)}." for k, own in searched.items()]

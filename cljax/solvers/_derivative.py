@@ -90,7 +90,7 @@ def _solve(
 
     def inverse(transposed: bool) -> Callable[[Product, jax.Array], jax.Array]:
         def nearby(t: jax.Array) -> jax.Array:
-            """For a b of length 1, ‖error‖ · t estimates how far the true root is."""
+            """‖error‖ · t estimates how far the true root is, for a b of length 1."""
             there = here + jnp.linalg.norm(held(here), axis=1, keepdims=True) * t
             if transposed:
                 return jax.vjp(held, there)[1](t)[0]

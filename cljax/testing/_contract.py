@@ -47,15 +47,15 @@ def types(subject: Subject) -> None:
 
 
 def eager(subject: Subject) -> None:
-    """Without `jit`, an end, a beginning and a step that uses both must give the same."""
+    """An end, a beginning and a step that uses both must give the same without `jit`."""
     method, plain, calls = subject.compiled, subject.build(), subject.calls
     cut = next(i for i, (function, _) in enumerate(calls) if function == "end_task")
-    stretch, start = (calls * 2)[cut : cut + 3], subject.start()
+    some_calls, start = (calls * 2)[cut : cut + 3], subject.start()
     assert_close(plain.init(key(), subject.stream.spec), start, 1e-6)  # drawn in float32
     start = play(method, start, calls[:cut])
-    state = play(plain, start, stretch)
+    state = play(plain, start, some_calls)
     draws_again = any(m.model and m.begin_task for m in make_mechanisms(subject.config))
-    assert_close(state, play(method, start, stretch), 1e-6 if draws_again else 1e-9)
+    assert_close(state, play(method, start, some_calls), 1e-6 if draws_again else 1e-9)
     inputs = calls[1][1].inputs
     assert_close(plain.predict(state, inputs, 0), method.predict(state, inputs, 0))
 
@@ -96,7 +96,7 @@ def run(subject: Subject) -> None:
 
 
 def pmap(subject: Subject) -> None:
-    """Four devices must equal one. Take means by `step.mean`, and sums by `methods.parts`."""
+    """Four devices must equal one. Take means by `step.mean`, and sums by `step.sum`."""
     method = over_devices(subject.build(), "pmap" if jax.device_count() >= DEVICES else "vmap")
     assert_close(play(method, subject.start(), subject.calls), subject.reference)
 
@@ -170,7 +170,7 @@ def prediction(subject: Subject) -> None:
 
 
 def departure(subject: Subject) -> None:
-    """In each of its scenarios, a method must differ from plain training after the first task."""
+    """A method must differ from plain training after the first task, in each of its scenarios."""
     if subject.name == "sgd":
         raise Skipped("it is plain training")
     for scenario in subject.scenarios:
@@ -179,7 +179,7 @@ def departure(subject: Subject) -> None:
 
 
 def float32(subject: Subject) -> None:
-    """With BatchNorm in float32, it must train, resume and predict, and each hook must matter."""
+    """It must train, resume and predict with BatchNorm in float32, and each hook must matter."""
     network = nn.Sequential(
         [nn.Dense(5), nn.BatchNorm(momentum=0.9), nn.softplus, nn.Dense(CLASSES)]
     )
@@ -238,7 +238,7 @@ CHECKS: dict[str, Callable[[Subject], None]] = {
 
 
 def distances_from_plain(subject: Subject, scenario: str) -> tuple[float, float]:
-    """Of the first task's logits, within the second task and at the end.
+    """Compares the first task's logits, within the second task and at the end.
 
     Both begin the second task from the method's own weights, where it has any.
     """
@@ -287,7 +287,8 @@ def _predicts_alone(
     own, other = (stream.test[t].batch(jnp.arange(4)).inputs for t in (0, 2))
     expected = np.asarray(method.predict(state, own, tasks[0]))[0]
     _require(stream.scenario != "class" or (expected > -1e6).all(), "A class is ruled out.")
-    for inputs in (own, other.at[0].set(own[0]), *[own[:1]] * (len(tasks) > 1)):
+    alone = [own[:1]] if len(tasks) > 1 else []
+    for inputs in (own, other.at[0].set(own[0]), *alone):
         for task in tasks:
             assert_close(np.asarray(method.predict(state, inputs, task))[0], expected, tolerance)
 

@@ -50,7 +50,7 @@ class Subject:
         return build_method(self.config | dict(changes or {}), CLASSES, augment=augment, **parts)
 
     def stream_in(self, scenario: str, dtype: str = "float64") -> data.Stream:
-        """Of the same shapes in every scenario, so that only `init` compiles again."""
+        """Makes a stream of the same shapes in every scenario, so only `init` compiles again."""
         return _stream(scenario, dtype, self.config["schedule"])
 
     def start(self, stream: data.Stream | None = None) -> Any:
@@ -67,7 +67,7 @@ def key(seed: int = 0) -> jax.Array:
 
 
 def calls_of(stream: data.Stream) -> list[Call]:
-    """Those of one epoch a task. A task's last batch is masked, unevenly over four devices."""
+    """Lists one epoch's calls a task. A last batch is masked, unevenly over four devices."""
     calls: list[Call] = []
     for task in stream.train:
         steps = [("step", batch) for batch in task.batches(key(), BATCH)]

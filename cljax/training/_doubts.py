@@ -25,7 +25,7 @@ def stream_doubts(stream: Stream, evaluate_on: str) -> list[str]:
 
 
 def class_doubts(classes: Sequence[Sequence[Any]], scenario: str) -> list[str]:
-    """In Class-IL a task's one class still competes with the other tasks'."""
+    """A task's one class still competes with the other tasks' in Class-IL."""
     alone = [task for task, own in enumerate(classes) if len(own) == 1]
     if not alone or (scenario == "class" and len(set().union(*classes)) > 1):
         return []
@@ -41,7 +41,7 @@ def warn_of_stream(stream: Stream, evaluate_on: str) -> None:
 
 
 def named_tasks(tasks: Sequence[int], before_many: str = "", most: int = 5) -> str:
-    """By their numbers, or if they are many by their count."""
+    """Names tasks by their numbers, or if they are many by their count."""
     if len(tasks) > most:
         return f"{before_many}{len(tasks)} tasks"
     return f"task{'s' * (len(tasks) > 1)} {', '.join(map(str, tasks))}"

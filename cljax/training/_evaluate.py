@@ -87,7 +87,7 @@ def online_scores(method: Method, state: Any, stream: Stream, stage: Any, batch:
 def scored_logits(
     method: Method, state: Any, stream: Stream, batch: Batch, task: jax.Array
 ) -> jax.Array:
-    """In Task-IL a task's classes are given, even before the method has met them."""
+    """A task's classes are given in Task-IL, even before the method has met them."""
     given = stream.scenario == "task"
     logits = method.predict(state, batch.inputs, batch.task * given)
     if not given:

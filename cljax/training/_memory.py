@@ -17,7 +17,7 @@ COPIES = 3  # of a state: from a stage's start, from its last step, and from its
 
 
 def size_of(tree: PyTree) -> int:
-    """In bytes."""
+    """Counts bytes."""
     arrays = (x if hasattr(x, "dtype") else jax.typeof(x) for x in jax.tree.leaves(tree))
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays)
 

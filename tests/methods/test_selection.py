@@ -1,5 +1,7 @@
 """GCR and CCLIS, which choose what to keep."""
 
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -124,9 +126,8 @@ def test_the_contrastive_term_equals_a_loop():
         others = np.arange(6) != i
         log_p = log_softmax(z[others] @ z[i] / 0.07)
         expected.append(-log_p[labels[np.arange(6) // 2][others] == labels[i // 2]].mean())
-    found = jax.jit(contrastive, static_argnums=2)(
-        views, data.Batch(None, labels, None, np.arange(4) < 3), None
-    )
+    one_device = types.SimpleNamespace(positions=np.arange, gather=lambda tree: tree)
+    found = contrastive(views, data.Batch(None, labels, None, np.arange(4) < 3), one_device)
     close(found[:3], np.reshape(expected, (3, 2)).mean(1))
 
 

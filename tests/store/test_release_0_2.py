@@ -114,7 +114,9 @@ def test_a_report_takes_them_all_and_marks_those_that_a_fault_touched(stored, mo
 def test_a_checkpoints_scores_are_migrated_with_their_losses(name, scratch):
     unpack("0.2/loops.tar.gz", scratch)
     steps = []
-    resumed = release_files.run_with_losses(name, checkpoints=name, log=lambda _, n: steps.append(n))
+    resumed = release_files.run_with_losses(
+        name, checkpoints=name, log=lambda _, n: steps.append(n)
+    )
     assert steps[0] > 2 * 4  # the first two stages are the checkpoint's
     for field, unbroken in read("unbroken.json")[name].items():
         np.testing.assert_allclose(getattr(resumed, field), unbroken, rtol=1e-4)

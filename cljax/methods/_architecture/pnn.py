@@ -143,7 +143,7 @@ def _column(
 def _shapes(
     layers: tuple[Layer, ...], params: Params, state: PyTree, inputs: PyTree
 ) -> tuple[Output, list[tuple[Any, Any]]]:
-    """Of the output, and of what goes into and comes out of each lateral connection."""
+    """Gives the shapes of the output, and of each lateral connection's input and output."""
 
     def run(x: PyTree) -> tuple[Output, list[tuple[Any, Any]]]:
         sides = []

@@ -126,7 +126,7 @@ def fecam(shrinkage: Scalar = 1.0, off_diagonal: Scalar = 0.0) -> Mechanism:
 
 
 def _merged(old: Gaussians, z: jax.Array, members: jax.Array) -> Gaussians:
-    """One class's, with the rows of `z` for which `members` is 1."""
+    """Adds to one class's Gaussian the rows of `z` for which `members` is 1."""
     new = members.sum()
     mean = exact_matmul(members, z) / jnp.maximum(new, 1)
     centred, count = members[:, None] * (z - mean[None]), old.counts + new.astype(jnp.int32)

@@ -22,7 +22,7 @@ class Moments(NamedTuple):
 def least_squares_head(
     ridge: Scalar = 1e-4, scale: Scalar = 1.0, *, cumulative: bool = False
 ) -> Mechanism:
-    """At the start of every task but the first, fits the head's rows for the new classes.
+    """Fits the head's rows for the new classes, at the start of every task but the first.
 
     With Z the task's N feature vectors and a column of ones, and Y its one-hot labels, the rows and
     their biases become scale · (ZᵀZ + ridge · N · I)⁻¹ ZᵀY. Other rows are left alone, so it does

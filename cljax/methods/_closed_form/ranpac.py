@@ -137,7 +137,7 @@ def ranpac(
 
 
 def held_out_errors(h: jax.Array, y: jax.Array, held: jax.Array) -> jax.Array:
-    """For each ridge, the squared error on the `held` rows of a fit to the others, through HHᵀ."""
+    """Gives each ridge's squared error on the `held` rows, of a fit to the others through HHᵀ."""
     (fitted, tested), (aims, truths) = (
         (jnp.where(held[:, None], 0, x), jnp.where(held[:, None], x, 0)) for x in (h, y)
     )
@@ -162,7 +162,7 @@ def _products(h: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _a_fifth(mask: jax.Array, key: jax.Array) -> jax.Array:
-    """Of the examples, at random: at least one, and at most `_MOST_HELD`."""
+    """Picks a random fifth of the examples: at least one, and at most `_MOST_HELD`."""
     noise = jax.vmap(jax.random.bits)(example_keys(key, jnp.cumsum(mask)))
     ranks = ranks_within(mask.astype(jnp.int32), noise)
     return mask & (ranks % 5 == 0) & (ranks < 5 * _MOST_HELD)

@@ -85,7 +85,7 @@ class Circuit:
         first: Response,
         activations: Sequence[Callable[[jax.Array], jax.Array]] | None = None,
     ) -> Activity:
-        """From bottom to top, under the learning signals ψ. `first` may hold only some rows."""
+        """Runs bottom to top, under the learning signals ψ. `first` may hold only some rows."""
         activations = activations or [block.activation for block in self.blocks]
         rs: list[jax.Array] = []
         vs, overflow = [], jnp.zeros(len(signals[0]), bool)

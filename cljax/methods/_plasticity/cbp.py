@@ -14,7 +14,7 @@ from cljax.typing import Params, Scalar
 
 
 class Units(NamedTuple):
-    """Of one hidden layer."""
+    """The state of one hidden layer's units."""
 
     utility: jax.Array
     age: jax.Array  # in steps. It is 0 just after a replacement.

@@ -90,7 +90,7 @@ def csqn(
 
 
 def _hessian_products(directions: jax.Array, task: Task, context: Context) -> jax.Array:
-    """Of the task's mean loss, in evaluation mode."""
+    """Multiplies by the Hessian of the task's mean loss, in evaluation mode."""
     flat, unravel = ravel_pytree(context.params)
     flat, directions = context.varying((flat, directions))
 
@@ -173,7 +173,7 @@ def leading_rows(rows: jax.Array, count: int) -> jax.Array:
 
 
 def positive_part(plus: jax.Array, minus: jax.Array) -> jax.Array:
-    """As many rows as `plus`, for Σ plus_i plus_iᵀ − Σ minus_i minus_iᵀ less its negative part."""
+    """Factors Σ plus_i plus_iᵀ − Σ minus_i minus_iᵀ, less its negative part, in `plus`'s shape."""
     rows = jnp.concatenate([plus, minus])
     gram = exact_matmul(rows, rows.T)
     values, vectors = _eigh(gram, jnp.diagonal(gram) > 0)

@@ -85,7 +85,7 @@ def gpm(threshold: Scalar = 0.95, examples: int = 300) -> Mechanism:
 
 
 def extended(projector: jax.Array, inputs: jax.Array, threshold: Scalar) -> jax.Array:
-    """Until it holds the share `threshold` of the energy of `inputs`, [example, feature]."""
+    """Extends it to hold the share `threshold` of the energy of `inputs`, [example, feature]."""
     rest, whole = inputs - exact_matmul(inputs, projector), jnp.sum(inputs**2)
     # What only rounding leaves over has no direction worth keeping.
     spare = whole * jnp.maximum(1 - threshold, 100 * jnp.finfo(inputs.dtype).eps)
@@ -94,7 +94,7 @@ def extended(projector: jax.Array, inputs: jax.Array, threshold: Scalar) -> jax.
 
 @jax.custom_jvp
 def _principal_projector(gram: jax.Array, spare: jax.Array) -> jax.Array:
-    """Onto the fewest eigenvectors that leave at most `spare` of the trace."""
+    """Projects onto the fewest eigenvectors that leave at most `spare` of the trace."""
     _, vectors, kept = _spectrum(gram, spare)
     return exact_matmul(vectors * kept[None], vectors.T)
 

@@ -174,7 +174,7 @@ def fit_line(
 def _hold_out(
     share: Scalar, stored: Batch, old: jax.Array, task: Task, context: Context
 ) -> HeldOut:
-    """As many of each class, at random, but never over half of one. The first task has none."""
+    """Draws as many of each class, but never over half of one. The first task has none."""
     room, (for_old, for_new) = len(stored.mask) // 2, jax.random.split(context.key)
     counts = jnp.zeros(len(old), jnp.int32).at[stored.labels].add(stored.mask)
     counts = jnp.where(old, counts, class_counts(task, context))
@@ -191,7 +191,7 @@ def _hold_out(
 
 
 def _without(memory: BalancedBuffer, held: jax.Array) -> BalancedBuffer:
-    """With the slots that remain filled in front."""
+    """Removes the `held` examples, and moves those that remain to the front."""
     examples = memory.examples._replace(mask=memory.examples.mask & ~held)
     return take(memory._replace(examples=examples), jnp.argsort(~examples.mask, stable=True))
 

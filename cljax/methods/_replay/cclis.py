@@ -184,7 +184,7 @@ def proposal(scores: jax.Array, labels: jax.Array, mask: jax.Array, seen: jax.Ar
 
 
 def _outputs(buffer: Batch, task: Task, context: Context, key: jax.Array | None) -> Output:
-    """On the buffer and then on all devices' places of the task, augmented if there is a key."""
+    """Runs the model on the buffer and then all devices' task, augmented if there is a key."""
 
     def forward(batch: Batch, places: jax.Array) -> Output:
         batch = batch if key is None else context.augmented(batch, key, places)
@@ -199,7 +199,7 @@ def _outputs(buffer: Batch, task: Task, context: Context, key: jax.Array | None)
 
 
 def _network(model: Model, embedding_size: int) -> Model:
-    """Its logits are the cosines with the prototypes, and its features the backbone's."""
+    """Makes a model whose logits are cosines with prototypes. Its features are the backbone's."""
     backbone = without_head(model)
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:

@@ -85,13 +85,13 @@ def project(gradient: jax.Array, rows: jax.Array, margin: Scalar) -> jax.Array:
 
 
 def _minimum(matrix: jax.Array, slope: jax.Array, free: jax.Array) -> jax.Array:
-    """Of ½ uᵀ matrix u + slopeᵀu, where all but the `free` entries are 0."""
+    """Minimises ½ uᵀ matrix u + slopeᵀu, where all but the `free` entries are 0."""
     system = jnp.where(jnp.outer(free, free), matrix, jnp.diag(~free))
     return jnp.linalg.solve(system, jnp.where(free, -slope, 0))
 
 
 def _free_variables(matrix: jax.Array, slope: jax.Array) -> jax.Array:
-    """Those above 0 at the minimum over u ≥ 0, by switching the first that is wrong (Murty, 1974).
+    """Finds the u above 0 at the minimum over u ≥ 0, by switching the first wrong (Murty, 1974).
 
     That ends at the exact solution. The bound on the turns is for a cycle that rounding makes.
     """

@@ -38,7 +38,7 @@ class BalancedReservoir(NamedTuple):
     def empty(
         cls, capacity: int, spec: Spec, extras: PyTree = None, *, store_bytes: bool = False
     ) -> "BalancedReservoir":
-        """As `Reservoir.empty`."""
+        """Makes an empty buffer, with the arguments of `Reservoir.empty`."""
         if not spec.problem.has_classes:
             raise InputError(f"A balanced buffer needs classes, and {spec.problem.name} has none.")
         examples, offered = Reservoir.empty(capacity, spec, extras, store_bytes=store_bytes)
@@ -48,7 +48,7 @@ class BalancedReservoir(NamedTuple):
     def add(
         self, batch: Batch, key: jax.Array, axis_name: str | None = None, *, greedy: bool = False
     ) -> "BalancedReservoir":
-        """As `Reservoir.add`. If `greedy`, a class that has its share keeps the ones it has."""
+        """Offers a batch, as `Reservoir.add` does. If `greedy`, a full class keeps what it has."""
         batch, capacity = gather_examples(completed(batch), axis_name), length(self.examples)
         numbers = self.offered + jnp.cumsum(batch.mask, dtype=jnp.int32) - 1
         drawn = (jax.random.bits(key, numbers.shape, jnp.uint32) >> 1).astype(jnp.int32)
@@ -98,5 +98,5 @@ class BalancedReservoir(NamedTuple):
         )
 
     def sample(self, key: jax.Array, size: int, axis_name: str | None = None) -> Batch:
-        """As `Reservoir.sample`."""
+        """Draws a batch, as `Reservoir.sample` does."""
         return Reservoir(self.examples, self.offered).sample(key, size, axis_name)

@@ -57,13 +57,13 @@ def _pursue(gram: jax.Array, target: jax.Array, groups: jax.Array, quota: jax.Ar
     places, groups = jnp.arange(size), jnp.searchsorted(jnp.sort(groups), groups)
 
     def first_largest(scores: jax.Array, among: jax.Array) -> jax.Array:
-        """For each example, the place of its group's best, or `size` where there is none."""
+        """Gives each example the index of its group's best, or `size` where there is none."""
         best = jax.ops.segment_max(jnp.where(among, scores, -jnp.inf), groups, size)[groups]
         found = jnp.where(among & (scores == best), places, size)
         return jax.ops.segment_min(found, groups, size)[groups]
 
     def next_pivots(state: _Pursuit) -> jax.Array:
-        """In each group, the most negative weight goes. With none, the best new example comes."""
+        """Drops each group's most negative weight, or with none adds its best new example."""
         goes = first_largest(-state.values, state.chosen & (state.values < 0))
         has_room = jax.ops.segment_sum(state.chosen * 1, groups, size)[groups] < quota
         comes = first_largest(state.values, has_room & ~state.tried & (state.values > 0))

@@ -11,7 +11,7 @@ from cljax._errors import InputError
 from cljax.data._builders import USUAL_TASKS, shuffled_classes, task_count
 from cljax.data._dataset import replaced
 from cljax.data._sources import BUILT_IN
-from cljax.data._stream import PARTS, scaled_by_first_stage
+from cljax.data._stream import SPLITS, scaled_by_first_stage
 from cljax.data._task import SCENARIOS
 from cljax.models._checkpoint import is_transformer
 from cljax.models._pretrained_resnet import WEIGHTS
@@ -31,7 +31,7 @@ def has_order_by_seed(config: Config) -> bool:
 
 
 class Labelled(Benchmark):
-    """Its kinds differ in how they `deal`."""
+    """A benchmark of labelled examples. The kinds differ in how they `deal`."""
 
     divides_classes: ClassVar[bool] = False  # among the tasks, each of which else has all examples
 
@@ -156,7 +156,7 @@ class Labelled(Benchmark):
         return "\n  ".join([heading, *source.describe(config, stream)])
 
     def count_tasks(self, config: Config, source: Examples) -> Any:
-        """For "auto" it is the default of `data.split`."""
+        """Takes the default of `data.split` for "auto"."""
         if not is_auto(config.get("tasks")):
             return config.get("tasks")
         listed = split_names(config.get("class_order"))
@@ -230,6 +230,6 @@ class Blurry(Labelled):
 
 def _sharing_inputs(stream: data.Stream, first: data.Stream) -> data.Stream:
     """Keeps one copy of the inputs, however many seeds there are."""
-    pairs = {name: (getattr(stream, name), getattr(first, name)) for name in PARTS}
+    pairs = {name: (getattr(stream, name), getattr(first, name)) for name in SPLITS}
     splits = {k: own and own.replace(_source=other._source) for k, (own, other) in pairs.items()}
     return scaled_by_first_stage(dataclasses.replace(stream, **splits))

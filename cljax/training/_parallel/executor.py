@@ -181,7 +181,7 @@ def memory_needed(compiled: Any) -> int:
 
 
 def _can_precompile(placement: Placement) -> bool:
-    """On a mesh the arguments' shardings are not known so early. Debugging needs a plain `jit`."""
+    """A mesh's arguments have no known shardings so early, and debugging needs a plain `jit`."""
     return placement.mesh is None and not any(getattr(jax.config, mode) for mode in _DEBUGGING)
 
 

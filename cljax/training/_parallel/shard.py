@@ -77,6 +77,7 @@ def choose_devices(devices: Devices) -> list[Any]:
     if processes > 1 and devices != len(known):
         raise InputError(f"With {processes} processes, devices must be all {len(known)}.")
     if int(devices) > len(known):  # type: ignore[arg-type]
-        hint = f" JAX_NUM_CPU_DEVICES={devices} makes virtual ones." * (known[0].platform == "cpu")
+        on_cpu = known[0].platform == "cpu"
+        hint = f" JAX_NUM_CPU_DEVICES={devices} makes virtual ones." if on_cpu else ""
         raise InputError(f"{devices} devices were asked for, but JAX has {len(known)}.{hint}")
     return known[: int(devices)]  # type: ignore[arg-type]

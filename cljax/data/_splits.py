@@ -1,4 +1,4 @@
-"""A data set's training, validation and test parts, and their usual names on disk."""
+"""A data set's training, validation and test splits, and their usual names on disk."""
 
 import dataclasses
 import logging
@@ -10,7 +10,7 @@ from typing import Any
 from cljax._errors import InputError
 from cljax.data._dataset import Dataset
 
-PARTS = {
+SPLITS = {
     "train": "training|train|trn",
     "test": "testing|test|tst",
     "validation": "validation|valid|val|dev|evaluation|eval",
@@ -18,16 +18,16 @@ PARTS = {
 _FILLER = "(?:set|data|dataset|images|imgs)?"
 
 
-def part_named(name: str) -> str | None:
-    """The part that a name such as `training_set`, `seg_test` or `ValData` speaks of."""
+def split_named(name: str) -> str | None:
+    """The split that a name such as `training_set`, `seg_test` or `ValData` speaks of."""
     words = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    found = [p for p, w in PARTS.items() if re.search(f"(?<![a-z])({w}){_FILLER}(?![a-z])", words)]
+    found = [p for p, w in SPLITS.items() if re.search(f"(?<![a-z])({w}){_FILLER}(?![a-z])", words)]
     return found[0] if len(found) == 1 else None
 
 
-def part_spelt(name: str) -> str | None:
-    """The part whose name this is, with no other word: `Test` or `test_set`, but no `test_tube`."""
-    spelt = (p for p, words in PARTS.items() if re.fullmatch(f"({words}){_FILLER}", letters(name)))
+def split_spelt(name: str) -> str | None:
+    """The split that this names with no other word: `Test` or `test_set`, but not `test_tube`."""
+    spelt = (p for p, words in SPLITS.items() if re.fullmatch(f"({words}){_FILLER}", letters(name)))
     return next(spelt, None)
 
 
