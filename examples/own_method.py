@@ -31,7 +31,7 @@ def feature_replay(strength: float = 0.1, buffer_size: int = 200) -> methods.Mec
 
     def observe(buffer: Reservoir, step: Step) -> Reservoir:
         new = step.original._replace(extras=step.output.features)
-        return buffer.add(new, step.key, step.axis_name)
+        return step.offer(buffer, new)
 
     return methods.Mechanism("feature_replay", init=init, sample=sample, loss=loss, observe=observe)
 

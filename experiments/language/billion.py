@@ -51,7 +51,7 @@ def main(out: Output) -> None:
     block = sum(x.size for x in jax.tree.leaves(state.params["blocks"])) // DEPTH
     sizes = {
         "weights and Adam's moments": bytes_on_a_device(state),
-        "the gradients of a part, and their sum": 2 * weights,
+        "the gradients of a microbatch, and their sum": 2 * weights,
         "weights in bfloat16": weights // 2,
         "one block and the embedding, gathered, and their gradients": 4
         * (block + VOCABULARY * WIDTH),
