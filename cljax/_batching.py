@@ -1,4 +1,4 @@
-"""Keeps `vmap` from batching what all its lanes share.
+"""Keeps `vmap` from batching what all members of its batch share.
 
 A `cond` whose predicate is batched runs both its branches.
 """
@@ -16,19 +16,19 @@ from cljax.typing import PyTree
 
 @custom_vmap
 def any_under_vmap(flag: jax.Array) -> jax.Array:
-    """Gives `flag`, or under `vmap` whether any lane has it. `cond` then runs only one branch."""
+    """Gives `flag`, or under `vmap` whether any member has it. `cond` then runs only one branch."""
     return flag
 
 
 @any_under_vmap.def_vmap
-def _over_lanes(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+def _any_in_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
     return any_under_vmap(flags.any(0) if batched[0] else flags), False
 
 
 def when(due: jax.Array, compute: Callable[[], PyTree], otherwise: PyTree) -> PyTree:
     """Gives `compute()` if it is due, and else `otherwise`, whose dtypes it takes.
 
-    Unlike `jax.lax.cond`, it skips the work under `vmap` too, unless some lane needs it.
+    Unlike `jax.lax.cond`, it skips the work under `vmap` too, unless some member needs it.
     """
 
     def chosen() -> PyTree:
@@ -37,10 +37,10 @@ def when(due: jax.Array, compute: Callable[[], PyTree], otherwise: PyTree) -> Py
     return jax.lax.cond(any_under_vmap(due), chosen, lambda: otherwise)
 
 
-def unbatched_leaves(fn: Callable[..., PyTree], lane: PyTree, *shared: Any) -> PyTree:
-    """Marks the leaves of `fn(lane, *shared)` that do not depend on `lane`. It only traces.
+def unbatched_leaves(fn: Callable[..., PyTree], mapped: PyTree, *shared: Any) -> PyTree:
+    """Marks the leaves of `fn(mapped, *shared)` that do not depend on `mapped`. It only traces.
 
-    The leaves of `lane` come with a leading axis, as for `vmap`.
+    The leaves of `mapped` come with a leading axis, as for `vmap`.
     """
     found = []
 
@@ -53,8 +53,8 @@ def unbatched_leaves(fn: Callable[..., PyTree], lane: PyTree, *shared: Any) -> P
         found.append(batched[0][0])
         return tree, batched[0]
 
-    def lanes(lane: PyTree, shared: Any) -> None:
-        jax.vmap(lambda lane: watch((jax.tree.map(jnp.asarray, fn(lane, *shared)), lane)))(lane)
+    def watched(member: PyTree, shared: Any) -> PyTree:
+        return watch((jax.tree.map(jnp.asarray, fn(member, *shared)), member))
 
-    jax.eval_shape(lanes, lane, shared)
+    jax.eval_shape(jax.vmap(watched, (0, None)), mapped, shared)
     return jax.tree.map(lambda batched: not batched, found[0])

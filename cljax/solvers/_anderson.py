@@ -16,12 +16,14 @@ class _History(NamedTuple):
     changes: jax.Array
 
 
-def _flatten(tree: PyTree, lanes: int) -> jax.Array:
-    return jnp.concatenate([x.reshape(*x.shape[:lanes], -1) for x in jax.tree.leaves(tree)], -1)
+def _flatten(tree: PyTree, batch_ndim: int) -> jax.Array:
+    return jnp.concatenate(
+        [x.reshape(*x.shape[:batch_ndim], -1) for x in jax.tree.leaves(tree)], -1
+    )
 
 
-def empty_history(x0: PyTree, size: int, lanes: int) -> _History:
-    zeros = jnp.zeros_like(_flatten(x0, lanes))
+def empty_history(x0: PyTree, size: int, batch_ndim: int) -> _History:
+    zeros = jnp.zeros_like(_flatten(x0, batch_ndim))
     return _History(zeros, zeros, jnp.stack([zeros] * size, -2), jnp.stack([zeros] * size, -2))
 
 

@@ -115,7 +115,7 @@ def fixed_point(
         max_steps=max_steps,
         damping=damping,
         anderson=anderson,
-        lanes=int(per_example),
+        batch_ndim=int(per_example),
         axis_name=axis_name,
         quorum=quorum,
         mask=mask,

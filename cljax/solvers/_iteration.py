@@ -47,7 +47,7 @@ def iterate(
     max_steps: int,
     damping: Scalar,
     anderson: int,
-    lanes: int,
+    batch_ndim: int,
     axis_name: str | None,
     quorum: Scalar = 1.0,
     mask: jax.Array | None = None,
@@ -61,7 +61,7 @@ def iterate(
     is for the error that the residual implies.
     """
     watched = watch or (lambda x: x)
-    zero = jnp.zeros_like(norm(x0, lanes))
+    zero = jnp.zeros_like(norm(x0, batch_ndim))
     counted = (zero == 0) if mask is None else (zero == 0) & jnp.asarray(mask, bool)
     examples = sum_over_devices(counted.sum(), axis_name)
     plain = anderson == 0 and isinstance(damping, float | int) and damping == 0
@@ -85,9 +85,9 @@ def iterate(
         x = old.value
         fx = jax.tree.map(lambda y, x: jnp.asarray(y, x.dtype), f(x), x)
         change = jax.tree.map(jnp.subtract, fx, x)
-        size, x_size = norm(watched(change), lanes), norm(watched(x), lanes)
+        size, x_size = norm(watched(change), batch_ndim), norm(watched(x), batch_ndim)
         residual = size / jnp.maximum(1, x_size)
-        finite = jnp.isfinite(residual) & jnp.isfinite(norm(watched(fx), lanes))
+        finite = jnp.isfinite(residual) & jnp.isfinite(norm(watched(fx), batch_ndim))
         residual = jnp.where(finite, residual, jnp.inf).astype(zero.dtype)
         close = done = residual <= tol
         step, stride = fx, None
@@ -95,7 +95,7 @@ def iterate(
             step = jax.tree.map(lambda y, d: (y - damping * d).astype(y.dtype), fx, change)
         if anderson:
             step, history = accelerate(step, change, history, old.steps > 0)
-            stride = norm(watched(jax.tree.map(jnp.subtract, step, x)), lanes)
+            stride = norm(watched(jax.tree.map(jnp.subtract, step, x)), batch_ndim)
         if by_error:
             trend, close, done = judge(
                 trend, watched(change), size, x_size, stride, tol=tol, eps=eps, damping=damping
@@ -110,8 +110,8 @@ def iterate(
         return _Loop(new, loop.active & finite & ~done, history, trend)
 
     start = Solution(x0, zero != 0, zero.astype(jnp.int32), zero + jnp.inf)
-    history = empty_history(x0, anderson, lanes) if anderson else ()
-    loop = _Loop(start, counted, history, no_trend(watched(x0), lanes) if by_error else ())
+    history = empty_history(x0, anderson, batch_ndim) if anderson else ()
+    loop = _Loop(start, counted, history, no_trend(watched(x0), batch_ndim) if by_error else ())
 
     def finish(loop: _Loop, rows: jax.Array | None, sizes: Sequence[int]) -> Solution:
         loop = until(sizes[0] if sizes else 0, f_on(rows), loop)

@@ -20,9 +20,11 @@ _FIRST_PATIENCE = 4  # steps
 _NEGLIGIBLE = 1e-13  # a relative residual, in a type that could go lower
 
 
-def norm(tree: PyTree, lanes: int) -> jax.Array:
-    """The Euclidean norm over all but the first `lanes` axes."""
-    squares = [jnp.sum(abs(x) ** 2, tuple(range(lanes, x.ndim))) for x in jax.tree.leaves(tree)]
+def norm(tree: PyTree, batch_ndim: int) -> jax.Array:
+    """The Euclidean norm over all but the first `batch_ndim` axes."""
+    squares = [
+        jnp.sum(abs(x) ** 2, tuple(range(batch_ndim, x.ndim))) for x in jax.tree.leaves(tree)
+    ]
     return jnp.sqrt(sum(squares))
 
 
@@ -43,8 +45,8 @@ class Trend(NamedTuple):
     unit: jax.Array  # the scale of an x that goes to 0
 
 
-def no_trend(x0: PyTree, lanes: int) -> Trend:
-    size = _wide(norm(x0, lanes))
+def no_trend(x0: PyTree, batch_ndim: int) -> Trend:
+    size = _wide(norm(x0, batch_ndim))
     zero = jnp.zeros_like(size)
     total = jax.tree.map(lambda x: jnp.zeros_like(_wide(x)), x0)
     return Trend(

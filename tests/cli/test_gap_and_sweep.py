@@ -1,6 +1,5 @@
 import json
 import shlex
-import sys
 
 import numpy as np
 import pytest
@@ -11,10 +10,7 @@ from cljax import cli
 SMALL = "--tasks 2 --epochs 1 --set depth=0 --set optimizer=sgd --out out"
 
 
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+pytestmark = pytest.mark.usefixtures("scratch", "own_code")
 
 
 def read(path):

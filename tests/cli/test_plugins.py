@@ -52,10 +52,7 @@ def as_a_new_process():
 
 
 @pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # an edit within a second must count
+def plugin_file(scratch, own_code):
     Path("code").mkdir()
     Path("code/mine.py").write_text(PLUGIN)
     yield

@@ -5,14 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import KEY, batch_of, close, compiled, constant_logits, started
+from contract import check_only
+from helpers import KEY, batch_of, close, compiled, constant_logits, size_of, started
 
 from cljax import InputError, data, methods, models, recipes, training
 from cljax.methods.parts import BalancedReservoir
 from cljax.methods.parts._bytes import Bytes
-from cljax.testing._contract import CHECKS
-from cljax.testing._subject import Subject
-from cljax.training._memory import size_of
 
 REPLAYING = [name for name, entry in methods.registry().items() if "buffer_size" in entry.settings]
 
@@ -104,8 +102,9 @@ def test_every_replay_method_balances_classes_and_learns_the_same_from_bytes(nam
 
 @pytest.mark.slow
 @pytest.mark.parametrize("check", ["padding", "shard_map", "vmap", "hypergradient"])
-def test_a_balanced_buffer_with_updates_and_clipping_keeps_the_contract(check, x64):
-    CHECKS[check](Subject("derpp", {"buffer": "balanced", "updates": 2, "clip_norm": 0.5}))
+def test_a_balanced_buffer_with_updates_and_clipping_keeps_the_contract(check):
+    settings = {"buffer": "balanced", "updates": 2, "clip_norm": 0.5}
+    assert check_only(check, "derpp", settings) == "passed"
 
 
 def test_updates_repeat_the_step_but_offer_the_batch_and_move_the_clock_once():

@@ -3,12 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from contract import check_only
 from helpers import KEY, close, compiled
 
 from cljax import data, losses, methods, models, recipes
 from cljax.recipes._rate_search import has_rate
-from cljax.testing._contract import CHECKS
-from cljax.testing._subject import Subject
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -102,4 +101,5 @@ def test_it_has_no_use_for_a_learning_rate():
 @pytest.mark.slow
 @pytest.mark.parametrize("check", ["padding", "shard_map", "hypergradient"])
 def test_second_order_keeps_the_contract_too(check):
-    CHECKS[check](Subject("la-maml", {"second_order": True, "repeats": 2, "inner_steps": 3}))
+    settings = {"second_order": True, "repeats": 2, "inner_steps": 3}
+    assert check_only(check, "la-maml", settings) == "passed"

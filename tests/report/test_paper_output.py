@@ -1,6 +1,7 @@
 """What `cljax report` makes for a paper, from results whose numbers are written out here."""
 
 import csv
+import json
 import re
 import shutil
 import subprocess
@@ -13,10 +14,7 @@ from matplotlib import colors
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 from cljax import cli, metrics
-from cljax._files import plain, write_json
 from cljax.report import _plot, _style
-from cljax.report._compare import compare
-from cljax.report._latex import latex
 
 RUNS = {  # [seed][after stage][on task]
     "sgd": [[[1.0, 0], [0.0, 1.0]], [[0.9, 0], [0.2, 0.8]]],
@@ -31,7 +29,7 @@ def results(method, accuracy, **more):
     scores = {name: getattr(metrics, name)(accuracy, None) for name in names[1:]}
     scores |= {"average_accuracy": accuracy[:, -1].mean(1), "forward_transfer": [0, 0]}
     config = {"method": method, "benchmark": "pairs", "scenario": "class", "evaluate_on": "test"}
-    return plain(
+    return (
         {"format": 1, "origin": "python", "config": config | {"seeds": [3, 4]}, "finished": True}
         | {"classes": [[0, 1], [2, 3]], "schedule": schedule, "accuracy": accuracy}
         | {"metrics": scores, "info": {}, "curves": None, "warnings": []}
@@ -40,13 +38,23 @@ def results(method, accuracy, **more):
     )
 
 
+def write(runs, folder="runs"):
+    for name, run in runs.items():
+        Path(folder, name).mkdir(parents=True, exist_ok=True)
+        text = json.dumps(run, default=lambda array: array.tolist())
+        Path(folder, name, "results.json").write_text(text)
+
+
+def latex(runs):
+    write(runs)
+    assert report() == 0
+    return Path("report/report.tex").read_text("utf-8")
+
+
 @pytest.fixture(autouse=True)
-def runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def runs(scratch):
     made = {name: results(name, accuracy) for name, accuracy in RUNS.items()}
-    for name, run in made.items():
-        (tmp_path / "runs" / name).mkdir(parents=True)
-        write_json(run, tmp_path / "runs" / name / "results.json")
+    write(made)
     return made
 
 
@@ -90,13 +98,14 @@ def test_a_mistake_is_named_before_anything_is_written(flags, message, capsys, m
 
 def test_latex_marks_the_best_rival_and_drops_idle_columns(runs):
     doubted = results("lucky", np.ones((2, 2, 2)), warnings=["A task has one class."])
-    table = latex(compare(runs | {"lucky": doubted}))
+    table = latex({"lucky": doubted})
     assert "run & accuracy & forgetting \\\\" in table and "over 2 seeds" in table
     assert re.findall(r"\\boldmath (\S+?)[ }]", table) == ["er", "80.0", "30.0"]
 
     runs["er"]["metrics"] |= {"forward_transfer": [0.1, 0.1], "backward_transfer": [-0.9, -0.9]}
     runs["er"]["config"]["seeds"] = [0, 1, 2]
-    table = latex(compare(runs))
+    shutil.rmtree("runs/lucky")
+    table = latex(runs)
     assert "run & seeds & accuracy & forgetting & backward & forward \\\\" in table
     assert r"\boldmath $-$85.0" in table and r"{$-$90.0" in table
 
@@ -138,7 +147,7 @@ def test_tensorboard_reads_back_each_seeds_numbers_once(runs):
     readings = [[[0.1, None], [1.0, 0], [0.8, 0.9]], [[0.2, None], [1.0, 0], [0.6, 0.9]]]
     curves = {"steps": [0, 5, 10], "stages": [0, 0, 1], "accuracy": readings, "values": {}}
     watched = runs["er"] | {"curves": curves, "info": {"loss": [[2, 1], [4, 3]]}}
-    write_json(watched, Path("runs/er/results.json"))
+    write({"er": watched})
     shutil.rmtree("runs/joint")
     for name in ("earlier", "../er"):
         assert report("--tensorboard", "--name", "er", name) == 0
@@ -158,10 +167,15 @@ def test_tensorboard_reads_back_each_seeds_numbers_once(runs):
 
 
 @pytest.mark.parametrize(
-    ("settings", "labels"), [("ab", ["er a=0 b=0", "er a=1 b=1"]), ("abcde", ["er (0)", "er (1)"])]
+    ("settings", "labels"),
+    [("ab", ["er a=0 b=0", "er a=1 b=1"]), ("abcde", ["er (runs/0)", "er (runs/1)"])],
 )
 def test_runs_that_differ_in_many_settings_are_labelled_by_their_folders(settings, labels):
-    twins = {f"{i}/results.json": results("er", RUNS["er"]) for i in range(2)}
+    twins = {str(i): results("er", RUNS["er"]) for i in range(2)}
     for i, run in enumerate(twins.values()):
         run["config"] |= dict.fromkeys(settings, i)
-    assert list(compare(twins)[0].runs) == labels
+    shutil.rmtree("runs")
+    write(twins)
+    assert report() == 0
+    with open("report/report.csv", encoding="utf-8-sig") as file:
+        assert [row["run"] for row in csv.DictReader(file)] == labels

@@ -6,16 +6,12 @@ import jax
 import jax.numpy as jnp
 import optax
 import pytest
+from contract import CHECKS, check_only
 
 from cljax import InputError, methods, testing
 from cljax.methods import Mechanism, parts
-from cljax.testing._contract import CHECKS
 
 pytestmark = pytest.mark.slow
-
-
-def check_only(name, method):
-    return testing.check_method(method, skip=CHECKS.keys() - {name})
 
 
 def refit(pull=1.0):

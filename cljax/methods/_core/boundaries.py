@@ -50,7 +50,7 @@ def current_task(state: State) -> jax.Array:
 
 def with_classes_unless_begun(state: State, batch: Batch, axis_name: str | None) -> State:
     """Adds a batch's classes to the state's, unless a task has begun and brought its own."""
-    # Classes come from a seed's own batches, but the task must stay the same in all lanes.
+    # Classes come from a seed's own batches, but the task must stay the same for all seeds.
     task = jnp.where(any_under_vmap(state.classes.seen.any()), state.task, _NO_TASK)
     batch = batch._replace(mask=batch.mask & (task == _NO_TASK))
     return state._replace(task=task, classes=with_classes_in(batch, state.classes, axis_name))
