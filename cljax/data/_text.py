@@ -100,9 +100,9 @@ def text(
     with jax.ensure_compile_time_eval():
         stored = HostArray(rows) if on_host or rows.nbytes > _MOST_BYTES else jax.device_put(rows)
     source, splits = Source(stored, problem=problem, is_text=True), {}
-    for split, own in zip((*held, TRAIN), places, strict=True):
+    for split, by_task in zip((*held, TRAIN), places, strict=True):
         numbers = used if split == TRAIN else range(len(tasks))
-        columns = [np.stack([0 * own[t], 0 * own[t] + t, own[t]]) for t in numbers]
+        columns = [np.stack([0 * by_task[t], 0 * by_task[t] + t, by_task[t]]) for t in numbers]
         splits[split] = stack_tasks(columns, source)
     names, outputs = tuple((name,) for name in files), tuple(range(tokenizer.vocabulary))
     described = "domain", names, (outputs,) * len(files), tuple((t,) for t in used)
