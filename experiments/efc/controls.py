@@ -22,7 +22,8 @@ def cell(
 ) -> dict[str, Any]:
     configure = functools.partial(recipes.configure, preset="efc", benchmark="split-mnist")
     paper = configure("efc")
-    settings = {name: paper[name] for name in SHARED} | {"optimizer": "adam"} | settings
+    settings = {name: paper[name] for name in SHARED} | settings
+    settings |= {"optimizer": "adam"} if settings["learning_rate"] else {}
     chosen = {}
     if method == "ewc":
         validate = runner(configure(method, evaluate_on="validation", **settings), data_dir)

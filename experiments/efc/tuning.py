@@ -32,7 +32,8 @@ class Tuner:
         self._runner = functools.cache(self._compile)
 
     def configure(self, method: str = "efc", **fixed: Any) -> dict[str, Any]:
-        own: dict[str, Any] = {"max_steps": 20} if method == "efc" else {}
+        iterates = method == "efc" and fixed.get("controller") != "one-shot"
+        own: dict[str, Any] = {"max_steps": 20} if iterates else {}
         return recipes.configure(method, "split-mnist", "class", **self.shared | own | fixed)
 
     def _compile(self, **fixed: Any) -> Any:

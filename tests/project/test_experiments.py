@@ -18,6 +18,7 @@ from experiments.common.records import ROOT, Output, Records
 from experiments.common.search import climb, grid, neighbours, search, walk
 from experiments.defaults import check, tune
 from experiments.defaults.targets import TARGETS
+from experiments.efc import controls, tuning
 from experiments.language import __main__ as language
 from experiments.language.study import SEARCHED, sizes
 from experiments.online import baselines, cifar, plasticity
@@ -103,6 +104,14 @@ def test_the_stored_searches_are_whole_and_give_the_packages_defaults(tmp_path, 
         assert {*found[target.benchmark][target.scenario], *tune.UNTUNED} == set(
             target.supported(methods.registry())
         )
+
+
+def test_efcs_experiments_change_only_settings_that_have_an_effect(tmp_path, no_training):
+    for dynamics in tuning.DYNAMICS.values():
+        tuning.Tuner(Records(tmp_path / "r.json"), {}, None).configure(**dynamics)
+    for row in controls.ROWS:
+        with pytest.raises(AssertionError, match="not stored"):  # so it was configured
+            controls.main(Output(tmp_path), rows=[row])
 
 
 def test_the_manual_has_the_test_of_todays_defaults(capsys, no_training):
