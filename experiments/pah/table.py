@@ -102,7 +102,7 @@ def main(
     records.require("size", shared | {"budget": budget, "search_tasks": search_tasks})
     for name in rows:
         row = ROWS[name]
-        small = configure(row, shared, evaluate_on="validation", **first_tasks(search_tasks))
+        small = configure(row, shared, evaluate_on="validation") | first_tasks(search_tasks)
         score = functools.partial(_accuracy, runner(small, data_dir))
         start = {"learning_rate": 1e-3} | row.start
         chosen = search(records, f"search {name}", score, climb(start, budget))
