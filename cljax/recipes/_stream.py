@@ -9,13 +9,12 @@ from cljax._errors import InputError
 from cljax.recipes._benchmarks import benchmark_of
 from cljax.recipes._benchmarks.labelled import has_order_by_seed
 from cljax.recipes._defaults import completed
-from cljax.recipes._sections import DataSettings, TrainingSettings
+from cljax.recipes._sections import GENERAL, DataSettings, TrainingSettings
 from cljax.recipes._setting import Config, is_auto
 from cljax.recipes._validation import check_values
 
 MOST_STEPS = 500  # that "auto" gives a stage
 _PASSES, _PRETRAINED_PASSES = 10, 3  # after which a small stage would overfit
-_STREAM_KEYS = ("benchmark", "scenario", *(record.name for record in DataSettings.records()))
 _AFTER_READING = ("scenario", "schedule", "validation", "own_validation")  # often vary in a command
 
 
@@ -97,6 +96,7 @@ def with_steps(config: Config, stream: data.Stream | None) -> dict[str, Any]:
 
 def _key(config: Config, without: tuple[str, ...] = ()) -> str:
     """The same for configs that can share a stream."""
-    values = [config.get(name) for name in _STREAM_KEYS if name not in without]
+    own = (name for name, setting in GENERAL.items() if setting.group == DataSettings.group)
+    values = [config.get(name) for name in ("benchmark", "scenario", *own) if name not in without]
     in_time_order = config["data"] is not None and not config["shuffle"]
     return repr([*values, config["model"] == "pretrained", in_time_order])

@@ -217,7 +217,8 @@ def float32(subject: Subject) -> None:
         chex.assert_tree_all_finite((state, seen))
         chex.assert_trees_all_equal_shapes_and_dtypes(start, state)
         # A mechanism may hold them still, and then they must move without it.
-        unheld = (trained(without(hook))[0] for hook in hooks if hook.endswith(".trainable"))
+        holding = (hook for hook in hooks if hook.endswith((".trainable", ".statistics")))
+        unheld = (trained(without(hook))[0] for hook in holding)
         runs = subject.needs_transformer or moved(state) or any(map(moved, unheld))  # it has none
         _require(runs, "The running statistics never moved.")
         _predicts_alone(method, state, stream, (tested.task,), 1e-4)

@@ -11,7 +11,6 @@ from helpers import KEY, blobs, close, compiled
 
 from cljax import cli, data, methods, models, recipes
 from cljax.methods._prompts.coda_prompt import component_weights
-from cljax.methods.parts import prompts
 from cljax.models import Layer, Model, Output
 from cljax.testing._transformer import tiny_transformer
 
@@ -157,9 +156,12 @@ def test_the_command_runs_them_and_marks_a_vote(tiny_vit, tmp_path, capsys):
     words = f"run --method l2p,coda-prompt --tasks 2 --set steps=2 --set vote=true --out {tmp_path}"
     with jax.enable_x64(False):
         assert cli.main([*words.split(), "--set", f"weights={tiny_vit}"]) == 0
-    assert f"* l2p: {prompts.VOTE_LEAKS}" in capsys.readouterr().out
+    assert (
+        "* l2p: A vote over a test batch, which holds one task, gives that"
+        in capsys.readouterr().out
+    )
     results = json.loads((tmp_path / "coda-prompt/results.json").read_text())
-    assert results["finished"] and prompts.VOTE_LEAKS not in results["warnings"]
+    assert results["finished"] and not [x for x in results["warnings"] if "vote" in x]
 
 
 @pytest.mark.parametrize("name", ["l2p", "dualprompt"])

@@ -10,7 +10,7 @@ from helpers import KEY, close
 from sample_weights import write_llama
 from scipy.special import log_softmax
 
-from cljax import InputError, cli, methods, models, recipes, training
+from cljax import InputError, cli, data, methods, models, recipes, training
 from cljax.recipes._optimizer import make_decay
 
 NAMES = ["a<b>|$x$", "general", "later"]
@@ -130,12 +130,12 @@ def test_the_rate_warms_up_and_falls_in_each_task():
 
 @pytest.mark.slow
 def test_every_method_traces_or_says_why_not(corpus):
-    learn = set()
+    learn, stream = set(), data.text(corpus, context=8)
     for name in methods.registry():
         try:
             config = recipes.configure(name, "text", data=str(corpus), context=8)
-            stream = recipes.make_stream(config)
             method = recipes.make_method(config, stream.num_classes)
+            stream = recipes.make_stream(config)
             options = recipes.training_options(config, stream)
             jax.eval_shape(functools.partial(training.train, method, key=KEY, **options), stream)
             learn.add(name)

@@ -102,7 +102,8 @@ def test_a_stopped_command_resumes_in_its_folder_with_its_values(commands, later
     assert cli.main(["report", "runs", "unbroken"]) == 0
     table = Path("report/report.md").read_text()
     assert table.count("\n## ") == 1 and "| ewc |" in table
-    assert not [line for line in table.splitlines() if "novel" in line and line[0] in "#|"]
+    labels = [line for line in table.splitlines() if "novel" in line and line[0] in "#|"]
+    assert all(" si " in line for line in labels)  # which alone has taken its new default
 
 
 @pytest.mark.slow
