@@ -17,6 +17,7 @@ def read(path):
     return json.loads(path.read_text(), parse_constant=pytest.fail)
 
 
+@pytest.mark.slow
 def test_a_gap_whose_smoothing_reaches_back_before_its_task_is_not_measured(capsys):
     flags = "--tasks 3 --set steps=2 --set depth=0 --set eval_every=1 --set gap_smoothing=5"
     assert cli.main(f"run --method sgd {flags}".split()) == 0

@@ -57,6 +57,7 @@ def test_what_is_not_read_gets_a_remedy(path, message, capsys):
     assert message in (err := capsys.readouterr().err) and err.count("\n") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["images.npz", "mapped/x_train.npy", "classes/0/0.png", "t.csv"])
 def test_a_damaged_file_is_read_or_refused_in_one_line(file, tmp_path):
     sample_files.write(tmp_path)

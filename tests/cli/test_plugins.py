@@ -106,6 +106,7 @@ def test_a_plugin_is_swept_though_it_branches_and_an_unused_setting_is_noticed(c
     assert "your own code" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_stored_folder_cannot_make_a_command_import(capsys):
     words = f"run --method sgd {SMALL} --set depth=0"
     assert main(words) == 0

@@ -35,6 +35,7 @@ def test_a_bare_run_compares_methods_offline(tmp_path, capsys):
     assert np.asarray(Image.open(folder / "accuracy.png")).std() > 10
 
 
+@pytest.mark.slow
 def test_the_results_file_and_that_another_run_never_replaces_it(tmp_path, capsys):
     flags = ["run", "--method", "slda", "--seeds", "2", "--out", "out", "--tasks", "3"]
     assert cli.main([*flags, "--set", "schedule=0,1,0,2", "--set", "shrinkage=.5"]) == 0
@@ -65,6 +66,7 @@ def test_pah_with_no_further_flags_holds_the_digits(tmp_path):
     assert results["metrics"]["average_accuracy"][0] > 0.95
 
 
+@pytest.mark.slow
 def test_divergence_is_named_and_finished_tasks_are_saved(tmp_path, capsys):
     settings = ["--set", "optimizer=sgd", "--set", "learning_rate=0.1", "--set", "strength=1e30"]
     assert cli.main(["run", "--method", "ewc", "--epochs", "1", "--out", "out", *settings]) == 1

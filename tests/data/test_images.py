@@ -66,6 +66,7 @@ def test_simclr_stays_inside_the_image_and_greys_a_fifth():
         data.simclr(KEY, jnp.zeros(4))
 
 
+@pytest.mark.slow
 def test_new_and_replayed_examples_are_augmented_and_stored_as_they_came():
     def augment(key, x):
         return x + 10 + jax.random.uniform(key)

@@ -41,6 +41,7 @@ def test_a_run_on_them_is_the_same_and_resumes(files, tmp_path):
     close([run(True, **saved), run(True, **saved)], [run(False)] * 2, 1e-6)
 
 
+@pytest.mark.slow
 def test_the_command_reads_a_large_folder_without_holding_it(tmp_path, monkeypatch):
     for i in range(200):
         (folder := tmp_path / str(i % 2)).mkdir(exist_ok=True)

@@ -284,6 +284,7 @@ def test_faults_in_given_tasks(train, test, options, message):
         data.from_tasks(train, test, **options)
 
 
+@pytest.mark.slow
 def test_data_sets_that_each_count_from_0_can_have_heads_of_their_own():
     tasks = [(np.eye(3)[Y], Y), (np.eye(3)[1 - Y % 2], Y % 2)]
     for scenario in ("task", "class"):

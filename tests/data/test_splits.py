@@ -42,6 +42,7 @@ def examples(tasks):
     return x.reshape(len(x), -1), np.concatenate([batch.labels for batch in batches])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", [as_table, as_archive, as_mapped, as_images])
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_labels_that_are_noise_score_at_chance_however_often_rows_repeat(save, shuffle, tmp_path):

@@ -42,6 +42,7 @@ def documents(task):
     return [bytes(piece[:-1].tolist()).decode() for piece in pieces]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", [1, 7, 500])
 def test_every_document_is_whole_and_in_one_split(read, context):
     stream = read(
@@ -193,6 +194,7 @@ def test_in_order_of_time_the_end_is_held_out(read):
 LINES = [f"This is line {i} of a long list." for i in range(2000)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [

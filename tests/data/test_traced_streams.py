@@ -159,6 +159,7 @@ def test_a_sample_has_one_class_a_label_and_no_example_twice(scenario):
     assert set(drawn.inputs[:, 0, 0] % 9) == set(range(9))
 
 
+@pytest.mark.slow
 def test_streams_of_different_examples_stack_and_keep_their_spec():
     streams = [data.split(blobs(train=n, seed=n), 3) for n in (4, 7)]
     stack = data.stack(streams)

@@ -61,6 +61,7 @@ def test_after_sigkill_the_same_command_ends_bit_for_bit_as_an_unbroken_run(home
     assert " 0/40" not in capsys.readouterr().err and read(home / "killed") == read(home / "whole")
 
 
+@pytest.mark.slow
 def test_a_run_is_repeated_from_its_results_on_the_same_data_alone(home, capsys, tmp_path):
     repeat = ["run", "--repeat", str(home / "whole"), "--out", str(tmp_path / "again")]
     assert cli.main([*repeat, "--no-checkpoint"]) == 0
@@ -80,6 +81,7 @@ def test_a_run_is_repeated_from_its_results_on_the_same_data_alone(home, capsys,
         assert cli.main(repeat + flags) == 2 and message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_report_compares_runs_and_keeps_their_names_as_text(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     results = read(home / "whole")

@@ -124,6 +124,7 @@ def test_updates_repeat_the_step_but_offer_the_batch_and_move_the_clock_once():
     assert kept["er"].offered == 3 and kept["rate_decay"].whole == 1
 
 
+@pytest.mark.slow
 def test_the_settings_of_clipping_and_dropout_take_effect():
     def moves(**settings):
         config = recipes.configure("sgd", optimizer="sgd", learning_rate=1.0, depth=1, **settings)

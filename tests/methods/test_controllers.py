@@ -89,6 +89,7 @@ def test_psi_is_scipys_solution_of_the_stated_problem():
         close((np.hstack(found.signals)[i], found.effort[i]), (best.x, best.fun), 1e-6)
 
 
+@pytest.mark.slow
 def test_the_output_error_is_the_leak_times_the_control_and_vanishes_with_it():
     errors = []
     for leak in (1e-1, 1e-5, 1e-7, 1e-9):
@@ -101,6 +102,7 @@ def test_the_output_error_is_the_leak_times_the_control_and_vanishes_with_it():
     close(errors[2] / errors[3] / 100, 1, 1e-2)
 
 
+@pytest.mark.slow
 def test_with_a_leak_psi_minimises_the_effort_plus_the_divergence():
     found = solver("softplus")(0.1)
 

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 TIGHT = {"tol": 1e-13, "max_steps": 2000}
 
 
+@pytest.mark.slow
 def test_fisher_equilibrium_and_update_equal_the_authors(reference_data):
     d = np.load(reference_data / "efc-step.npz")
 
@@ -117,6 +118,7 @@ def unrolled(params, x, y, memory, beta, rate):
     return jax.lax.scan(sweep, free, length=200)[0]
 
 
+@pytest.mark.slow
 def test_gradients_through_the_equilibrium_match_differences_and_an_unrolled_loop():
     model = models.mlp(3, (6,), activation="softplus")
     params, x, y, memory = problem(model)
@@ -277,6 +279,7 @@ def test_an_example_that_overflows_adds_nothing_to_the_update_or_its_derivative(
     close((value, slope), (expected, expected_slope))
 
 
+@pytest.mark.slow
 def test_a_large_batch_settles_as_its_halves_do():
     model = models.mlp(3, (6,))
     params, x, y, memory = problem(model, size=64)
@@ -288,6 +291,7 @@ def test_a_large_batch_settles_as_its_halves_do():
     close(whole, jax.tree.map(lambda *xs: np.concatenate(xs), *halves))
 
 
+@pytest.mark.slow
 def test_a_later_fisher_is_scaled_to_the_norm_of_the_earlier_ones():
     stream = data.split(blobs(), 2)
     both = methods.efc(), methods.oewc(decay=0.0)  # the second holds the latest Fisher
@@ -300,6 +304,7 @@ def test_a_later_fisher_is_scaled_to_the_norm_of_the_earlier_ones():
     close(state.mechanisms["efc"].fisher, optax.tree.add_scale(kept[0], ratio, kept[1]))
 
 
+@pytest.mark.slow
 def test_a_low_share_of_convergence_is_reported_and_warns():
     efc = methods.efc(max_steps=1, tol=1e-12)
     method = methods.learner(models.mlp(6, (5,)), optax.sgd(0.1), efc)

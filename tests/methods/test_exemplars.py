@@ -68,6 +68,7 @@ def test_icarls_loss_is_the_mean_over_the_task_and_the_memory_together():
     close(method.step(state, batch, KEY)[1]["loss"], expected)
 
 
+@pytest.mark.slow
 def test_bics_loss_leaves_the_held_out_examples_out_and_its_teacher_is_corrected():
     method, state, teacher = second_task_begun(methods.bic(8, held_out=0.5, replay_size=8))
     own = state.mechanisms["bic"]

@@ -65,6 +65,7 @@ def test_only_a_steps_own_pass_is_in_training_mode(name):
     assert begun == first or name in ("pnn", "hnet")  # these have statistics for each task
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["er", "der", "derpp", "gcr", "retrain", "function-memory"])
 def test_what_is_replayed_reaches_its_own_head_alone(name):
     """Peer fault 14. With the new examples masked, the current task's outputs get no gradient."""

@@ -28,6 +28,7 @@ def ended(model, *mechanisms):
     return method, start(stream), stream.train[1].batch(jnp.arange(8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measure", ["exact", "jvp"])
 @pytest.mark.parametrize("distance", ["mean", "l2", "squared"])
 def test_the_term_equals_numpys_on_one_device_and_four(measure, distance, x64):

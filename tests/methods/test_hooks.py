@@ -146,6 +146,7 @@ def test_retraining_is_a_plain_optax_loop_from_a_fresh_state_with_the_freezes():
     close(ended.opt_state, state.opt_state, 0)
 
 
+@pytest.mark.slow
 def test_a_report_reaches_a_runs_info_and_is_averaged_over_devices():
     def report(state, step):
         return {"label": step.mean(step.batch.labels * 1.0, step.batch.mask)}

@@ -75,6 +75,7 @@ def test_another_mechanisms_term_goes_to_the_optimiser():
     close(after_steps(methods.la_maml(0.1, 0.0), [1.0], more=[pull]), [0.545, 0.1])
 
 
+@pytest.mark.slow
 def test_a_frozen_layer_takes_no_part_in_the_look_ahead():
     x, y = np.random.default_rng(0).normal(size=(4, 3)), np.array([0, 1, 1, 0])
     parts = methods.la_maml(0.5, 0.0, inner_steps=1), methods.freeze_backbone()

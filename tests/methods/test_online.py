@@ -43,6 +43,7 @@ def test_mir_replays_the_example_that_the_step_would_harm_most(new, retrieved):
     close(state.params, np.array([0.1 * (new + retrieved)]))
 
 
+@pytest.mark.slow
 def test_gdumb_learns_from_its_memory_alone_and_keeps_no_weight():
     stream = data.split(blobs(), 3)
     method = compiled(
@@ -61,6 +62,7 @@ def test_gdumb_learns_from_its_memory_alone_and_keeps_no_weight():
     assert (method.predict(ended, stored.inputs).argmax(1) == stored.labels).all()
 
 
+@pytest.mark.slow
 def test_gdumb_needs_no_boundaries_if_it_retrains_every_so_often():
     def trained(**settings):
         method = methods.learner(
@@ -95,6 +97,7 @@ def test_gems_projection_is_scipys_with_parallel_and_opposed_rows(margin, dtype,
         close(found, expected, tolerance)
 
 
+@pytest.mark.slow
 def test_a_step_of_gem_raises_no_earlier_tasks_loss_where_plain_training_raises_one():
     stream = data.split(blobs(), 3)
 
@@ -145,6 +148,7 @@ def test_gpm_keeps_the_fewest_directions_that_reach_its_threshold(held, threshol
     close(extended(projector, inputs, threshold), np.diag(kept))
 
 
+@pytest.mark.slow
 def test_gpm_leaves_old_outputs_as_they_were_under_adam_and_still_learns():
     rng = np.random.default_rng(0)
     tasks = [(rng.normal(size=(4, 12)), 2 * t + np.arange(4) % 2) for t in range(2)]

@@ -70,6 +70,7 @@ def divergence(first, second):
     return 4 * jnp.sum(jnp.exp(p) * (p - q), 1).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [False, True], ids=["poster", "code"])
 def test_a_step_follows_the_equations(code):
     state = at_third_task(3)
@@ -103,6 +104,7 @@ def test_a_step_follows_the_equations(code):
     close((info["loss"], after.params), (loss, expected))
 
 
+@pytest.mark.slow
 def test_both_distillations_vanish_just_after_the_copy():
     state = at_third_task()
     (with_them, info), (_, plain) = (step(build(0.0, strength=s), state, 2) for s in (5.0, 0.0))
@@ -113,6 +115,7 @@ def test_both_distillations_vanish_just_after_the_copy():
     close(after, 0.9 * before, 1e-12)
 
 
+@pytest.mark.slow
 def test_the_second_optimiser_moves_only_old_prototypes():
     state = at_third_task(3)
     after = step(build(0.0), state, 2)[0].params
@@ -127,6 +130,7 @@ def test_the_hypernetwork_is_positively_homogeneous():
     assert abs(generate(layers, -e) + generate(layers, e)).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_more_tasks_add_only_prototypes():
     method = methods.learner(models.resnet18(7, 2), optax.adam(1e-3), methods.pah())
 
@@ -168,6 +172,7 @@ def test_prototypes_of_vectors_start_at_the_class_mean():
     close(state.params["prototypes"][4], x[::2].mean(0))
 
 
+@pytest.mark.slow
 def test_what_cannot_work_is_refused():
     def init(scenario="task", model=MODEL, **settings):
         method = methods.learner(model, optax.sgd(1), methods.pah(**SMALL | settings))

@@ -80,6 +80,7 @@ def test_redo_looks_at_its_window_alone(window, expected):
     assert unread(state) == expected
 
 
+@pytest.mark.slow
 def test_renewing_a_silent_channel_leaves_a_convnets_outputs_as_they_were():
     model = models.convnet(2, (), (3, 4))
     method = compiled(methods.learner(model, STILL, methods.redo(0.0, every=1)))
@@ -110,6 +111,7 @@ def test_shrink_and_perturb_by_hand():
     close(found, [2.0, 1.6])
 
 
+@pytest.mark.slow
 def test_l2_init_by_hand_and_its_anchor_never_moves():
     method = methods.learner(constant_logits([1, 1]), optax.sgd(0.1), methods.l2_init(0.5))
     state = started(method, 2, [0, 1])._replace(params=jnp.full(2, 3.0))
@@ -132,6 +134,7 @@ def renewing(name):
     return methods.cbp(0.01, 39) if name == "cbp" else methods.redo(0.9, every=40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "optimizer"),
     [

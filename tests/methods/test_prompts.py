@@ -52,6 +52,7 @@ def with_prompts(mechanism, blocks, scenario="class", **prompts):
     return method, state
 
 
+@pytest.mark.slow
 def test_each_example_chooses_its_prompts_and_a_vote_warns():
     queries, pool = np.eye(2)[[0, 0, 1]], {"keys": np.eye(2), "tokens": [[[1, 2]], [[3, 4]]]}
     method, state = with_prompts(methods.l2p(2, 1, 1, read="prompts"), 1, **pool)
@@ -74,6 +75,7 @@ def test_l2p_reads_the_mean_of_its_closest_prompts_and_pulls_their_keys_alone():
     close(method.predict(state, query), query)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["class", "task"])
 def test_dualprompt_trains_the_tasks_expert_and_predicts_by_the_closest_that_has_begun(scenario):
     experts = np.arange(1.0, 4).reshape(3, 1, 1, 1, 1) * np.array([[[1, 0]], [[0, 0.1]]])
@@ -110,6 +112,7 @@ def test_coda_mixes_the_components_of_the_tasks_so_far():
     close(method.predict(state, np.array([[3.0, 4]])), np.array([[3 + 0.6, 4 + 8]]))
 
 
+@pytest.mark.slow
 def test_codas_components_start_orthonormal():
     method = methods.learner(tiny_transformer(6), optax.sgd(0.1), methods.coda_prompt(3, 1, 2))
     for x in jax.jit(method.init)(KEY, STREAM.spec).params["prompts"].values():

@@ -20,6 +20,7 @@ from cljax.methods.parts import fit_probe, match_gradients
 pytestmark = pytest.mark.usefixtures("x64")
 
 
+@pytest.mark.slow
 def test_matching_pursuit_beats_random_subsets_with_their_own_best_weights():
     rng = np.random.default_rng(0)
     g, weights = 3 * rng.normal(size=(80, 12)) + 1, rng.uniform(0.5, 2, 80)
@@ -40,6 +41,7 @@ def test_matching_pursuit_beats_random_subsets_with_their_own_best_weights():
         assert fit(chosen)[1] < np.quantile(others, 0.03)
 
 
+@pytest.mark.slow
 def test_the_pursuit_chooses_what_a_fresh_solve_at_every_step_would():
     rng = np.random.default_rng(0)
     g, weights = 3 * rng.normal(size=(400, 60)) + 1, rng.uniform(0.5, 2, 400)

@@ -54,6 +54,7 @@ def after_task_0(method):
     return method.begin_task(state, second, KEY)._replace(params=jnp.asarray(OTHER))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("padding", "options"),
     [
@@ -95,6 +96,7 @@ def test_forgetting_and_the_gap_are_given_in_loss():
     close(training.evaluate(learner(), result.state, stream, metric="loss"), result.loss[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["whole", "in parts", "pmap", "shard_map", "shard"])
 def test_a_step_with_replay_weighs_each_real_token_once(how):
     method = learner(methods.er(8, 0.5), rate=1.0, accumulate=1 if how == "whole" else 3)
@@ -209,6 +211,7 @@ def test_hcgd_measures_a_step_on_the_real_tokens():
     close(state.params, proposed - 0.1 * jax.grad(distance)(proposed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mechanism",
     [
@@ -249,6 +252,7 @@ def test_a_method_that_cannot_use_an_anchor_says_so(mechanism):
         jax.eval_shape(lambda: training.train(learner(mechanism), STREAM.anchor([0]), KEY))
 
 
+@pytest.mark.slow
 def test_unknown_labels_of_a_multi_label_problem_do_not_count():
     x, y = RNG.normal(size=(9, 3)), RNG.integers(-1, 2, (9, 3))
     model = models.from_function(lambda key: jnp.ones(3), lambda w, x: w[None] * x)

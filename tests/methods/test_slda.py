@@ -18,6 +18,7 @@ def fit(dataset, tasks, **settings):
     return method, jax.jit(lambda: training.train(method, stream, KEY, batch_size=7))()
 
 
+@pytest.mark.slow
 def test_the_stream_gives_scikit_learns_lda_of_all_the_data(x64):
     dataset = blobs()
     method, result = fit(dataset, 3, shrinkage=0.2)
@@ -27,6 +28,7 @@ def test_the_stream_gives_scikit_learns_lda_of_all_the_data(x64):
     close(method.predict(result.state, dataset.x_test, 0), expected)
 
 
+@pytest.mark.slow
 def test_a_prediction_within_a_task_uses_the_examples_so_far():
     dataset = blobs(dtype=np.float32)
     method, result = fit(dataset, 3)
@@ -55,6 +57,7 @@ def test_fourier_features_separate_a_ring_from_its_centre(features, low, high):
     assert low <= result.metrics["average_accuracy"] <= high
 
 
+@pytest.mark.slow
 def test_batch_statistics_and_dropout_do_not_move_the_features():
     model = nn.Sequential([nn.Dense(5), nn.BatchNorm(momentum=0.5), nn.Dropout(0.5), nn.Dense(6)])
     method, stream = methods.learner(model, optax.sgd(0), methods.slda()), data.split(blobs(), 3)

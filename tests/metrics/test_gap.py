@@ -63,6 +63,7 @@ def test_noisy_counts_with_many_ties_follow_the_definition(smoothing):
     assert (found.recovered == ~np.isnan(width)).all()
 
 
+@pytest.mark.slow
 def test_the_height_and_area_have_gradients():
     curve = jnp.array([9.0, 9.0, 5.0, 7.0, 10.0])
     same(jax.grad(lambda x: metrics.gap(x, 1).height)(curve), [0, 1, -1, 0, 0])

@@ -111,6 +111,7 @@ def test_remat_keeps_only_each_blocks_input():
     assert kept(True) < (6 + 3) * 64 * 12 * 32 < kept(False) / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [False, True])
 def test_an_export_has_the_trained_logits_and_the_checkpoints_form(llama, tmp_path, lora):
     model = models.pretrained_decoder(llama, frozen=lora)

@@ -29,6 +29,7 @@ def logits(model, params):
     return trained_part(model).apply(params, {}, X, jnp.zeros(5, int), None)[0].logits
 
 
+@pytest.mark.slow
 def test_it_starts_as_the_network_and_adds_the_scaled_product():
     model = models.with_lora(Plain(), 2, scale=0.5, spec=SPEC)
     params, _ = trained_part(model).init(KEY, SPEC)

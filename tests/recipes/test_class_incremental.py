@@ -110,6 +110,7 @@ def test_a_cosine_spans_each_task_however_long():
     close(rates([4, 5], lr_schedule="cosine", epochs=2), (1 + np.cos(np.pi * epochs / 2)) / 2, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_step_schedule_drops_after_its_milestones():
     found = rates([4, 2], lr_schedule="step", epochs=2, milestones=1, step_factor=0.2)
     close(found, np.array([1, 1, 0.2, 0.2, 1, 0.2]), 1e-5)
@@ -118,6 +119,7 @@ def test_a_step_schedule_drops_after_its_milestones():
         rates([4], lr_schedule="step", epochs=2, milestones=[1, 49])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_decaying_the_move_is_decaying_the_rate():
     stream, schedule = data.split(blobs(), 1), optax.cosine_decay_schedule(1.0, 6)

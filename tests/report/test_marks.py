@@ -87,6 +87,7 @@ def test_a_method_states_its_own_doubts_alone_and_in_a_combination(own_code):
     assert "vote" in run_doubts(recipes.configure("l2p", vote=True), stream, {})[0]
 
 
+@pytest.mark.slow
 def test_runs_that_trained_other_tasks_get_tables_of_their_own():
     stages = len(RESULTS["schedule"])
     page, rows = reported(({}, {}), ({"schedule": [0] * stages}, {"schedule": [[0]] * stages}))
@@ -102,6 +103,7 @@ def test_budgets_that_differ_are_named():
     assert "learning_rate" not in rows[0]["warnings"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "value"), [("per_class", 5), ("normalize", False), ("shuffle", False)]
 )
@@ -110,6 +112,7 @@ def test_any_setting_of_the_stream_separates_tables(name, value):
     assert page.count("\n## ") == 2
 
 
+@pytest.mark.slow
 def test_a_report_on_fewer_runs_leaves_no_figure_of_the_others():
     blurry = {"benchmark": "blurry-digits"}
     page, rows = reported(*((blurry | {"blurred_share": share}, {}) for share in (0, 1)))
@@ -120,6 +123,7 @@ def test_a_report_on_fewer_runs_leaves_no_figure_of_the_others():
     assert [file.name for file in Path("report").glob("report-2-*")] == ["report-2-mine.png"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@A1", "\t=1"])
 def test_no_cell_of_a_spreadsheet_is_a_formula(name):
     _, (row,) = reported(({"method": name}, {"warnings": [f"{name} has a note"]}))

@@ -96,6 +96,7 @@ def test_a_mistake_is_named_before_anything_is_written(flags, message, capsys, m
     assert message in capsys.readouterr().err and not Path("report").exists()
 
 
+@pytest.mark.slow
 def test_latex_marks_the_best_rival_and_drops_idle_columns(runs):
     doubted = results("lucky", np.ones((2, 2, 2)), warnings=["A task has one class."])
     table = latex({"lucky": doubted})
@@ -143,6 +144,7 @@ def test_lines_differ_in_grey_and_in_shape():
     assert len(shapes) == 35
 
 
+@pytest.mark.slow
 def test_tensorboard_reads_back_each_seeds_numbers_once(runs):
     readings = [[[0.1, None], [1.0, 0], [0.8, 0.9]], [[0.2, None], [1.0, 0], [0.6, 0.9]]]
     curves = {"steps": [0, 5, 10], "stages": [0, 0, 1], "accuracy": readings, "values": {}}

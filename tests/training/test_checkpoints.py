@@ -78,6 +78,7 @@ def small(rate=0.1, dataset=None, **options):
     return training.run(method, stream, progress=False, **options)
 
 
+@pytest.mark.slow
 def test_another_run_is_refused_and_the_same_one_is_not_trained_again(tmp_path):
     first = small(checkpoints=tmp_path / "a")
     close(small(checkpoints=tmp_path / "a", log=pytest.fail).state, first.state, 0)
@@ -95,6 +96,7 @@ def test_another_run_is_refused_and_the_same_one_is_not_trained_again(tmp_path):
         small(checkpoints=tmp_path / "mine")
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_what_a_kill_leaves_behind_spoil_nothing(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 

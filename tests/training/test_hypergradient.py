@@ -43,6 +43,7 @@ def closed_form(settings, horizon=STEPS):
     return ((theta - 1) ** 2 + (theta - 3) ** 2) / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ["reverse", "forward"])
 @pytest.mark.parametrize("horizon", [None, 2, 9])
 def test_a_derivative_is_that_of_the_closed_form(estimator, horizon):
@@ -50,6 +51,7 @@ def test_a_derivative_is_that_of_the_closed_form(estimator, horizon):
     close(tuple(estimate(estimator=estimator, horizon=horizon)), (*expected, 1.0))
 
 
+@pytest.mark.slow
 def test_evolution_finds_the_slope_of_the_smoothed_loss():
     scale, (nodes, weights) = {"rate": 0.1, "start": 0.5}, np.polynomial.hermite_e.hermegauss(30)
 
@@ -64,11 +66,13 @@ def test_evolution_finds_the_slope_of_the_smoothed_loss():
     assert abs(slope["rate"] - jax.grad(closed_form)(AT)["rate"]) > 0.5
 
 
+@pytest.mark.slow
 def test_how_many_pairs_go_together_changes_nothing():
     one, *others = (estimate(estimator="evolution", pairs=3, together=n) for n in (1, 2, None))
     close(others, [one, one])
 
 
+@pytest.mark.slow
 def test_runs_that_diverge_are_counted_and_left_out():
     def loss(method, result, stream):
         return jnp.where(result.state.params > 2.4, jnp.nan, result.state.params)

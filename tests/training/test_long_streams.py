@@ -19,6 +19,7 @@ def whole():
     return training.train(METHOD, STREAM, KEY, batch_size=16, monitor=training.Monitor(every=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "rows"), [({"eval_tasks": "current"}, [4]), ({"eval_stages": 2}, [1, 3, 4])]
 )
@@ -35,6 +36,7 @@ def test_a_limited_evaluation_is_a_part_of_the_whole_matrix(whole, limit, rows):
         close(found, {name: whole.metrics[name] for name in names}, 1e-6)
 
 
+@pytest.mark.slow
 def test_its_curve_follows_the_current_task_and_has_no_gaps(whole):
     options = {"batch_size": 16, "eval_tasks": "current", "monitor": training.Monitor(every=2)}
     curves = training.train(METHOD, STREAM, KEY, **options).curves
@@ -45,6 +47,7 @@ def test_its_curve_follows_the_current_task_and_has_no_gaps(whole):
         training.train(METHOD, STREAM, KEY, eval_stages=2, monitor=training.Monitor())
 
 
+@pytest.mark.slow
 def test_a_stage_of_several_tasks_has_their_mean_and_a_failure_spoils_what_follows():
     stream = STREAM.reschedule([0, [1, 2]])
     result = training.train(METHOD, stream, KEY, eval_tasks="current")

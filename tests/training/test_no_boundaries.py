@@ -93,6 +93,7 @@ def test_each_pass_is_shuffled_anew_within_its_hidden_task(length, passes):
     assert result.online_examples.sum() == 23
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 2, 5, 17, 64])
 def test_the_shuffle_is_a_permutation_that_favours_no_place_and_no_neighbour(size):
     salts = mixed(jnp.uint32(1), jnp.arange(20_000))
@@ -105,6 +106,7 @@ def test_the_shuffle_is_a_permutation_that_favours_no_place_and_no_neighbour(siz
         assert scipy.stats.chisquare(pairs[~np.eye(size, dtype=bool).ravel()]).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_with_boundaries_too_the_order_can_be_kept():
     method = methods.learner(constant_logits([0, 0]), optax.sgd(0.1), methods.er(23))
     result = training.train(method, numbered(9, 14), KEY, batch_size=4, shuffle=False)
@@ -112,6 +114,7 @@ def test_with_boundaries_too_the_order_can_be_kept():
     assert "online_accuracy" not in result.metrics
 
 
+@pytest.mark.slow
 def test_a_loop_of_ones_own_learns_of_classes_as_they_come_and_matches_the_runner():
     method, stream = compiled(methods.learner(models.mlp(6, ()), optax.adam(0.1))), cut_at(21, 40)
     state, right = method.init(jax.random.fold_in(KEY, 0), stream.spec), 0
@@ -144,6 +147,7 @@ def test_a_time_series_is_scored_before_each_update():
     )
 
 
+@pytest.mark.slow
 def test_curves_count_from_the_runs_start_and_give_the_anytime_accuracy():
     options = ONLINE | {"batch_size": 4, "monitor": training.Monitor(every=4)}
     curves = training.train(replay(), cut_at(21, 40), KEY, **options).curves
@@ -180,6 +184,7 @@ def test_so_do_task_il_and_a_step_before_any_task():
         assert np.isnan(method.step(started(method, 2), batch_of([0]), KEY)[1]["loss"])
 
 
+@pytest.mark.slow
 def test_a_state_that_knew_tasks_goes_on_without_them():
     stream = data.split(blobs(), 3)
     first = training.train(replay(), stream.reschedule([0]), KEY, batch_size=8)
