@@ -70,7 +70,8 @@ def all_functions(method, stream):
 def test_a_method_with_its_batch_and_state_divided(chips, name):
     name, settings = VARIANTS.get(name, (name, {}))
     entry = methods.registry()[name]
-    sizes = () if entry.needs_transformer else ("width", "depth")
+    is_mlp = recipes.configure(name, scenario=entry.scenarios[-1])["model"] == "mlp"
+    sizes = ("width", "depth") if is_mlp else ()
     small = {k: v for k, v in SMALL.items() if k in (*sizes, *entry.settings)}
     config = recipes.configure(name, scenario=entry.scenarios[-1], **small | settings)
     stream = data.split(blobs(), 3, scenario=config["scenario"])

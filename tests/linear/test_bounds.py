@@ -61,6 +61,7 @@ def test_no_tasks_in_cyclic_order_break_an_upper_bound(tasks, imaginary):
     assert nearest > 0.1
 
 
+@pytest.mark.slow
 def test_the_assumptions_are_checked_or_met_by_scaling():
     xs, ys = linear.fan_out(4, 10)
     with pytest.raises(ValueError, match="Task 2 has ‖X‖ = 3, but"):

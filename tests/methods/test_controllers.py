@@ -138,6 +138,7 @@ def test_on_the_kinks_of_relus_the_target_is_still_reached_at_nearly_the_least_e
     assert min(nearest_kink(b.x, x) for b, x in zip(best, X, strict=False)) < 1e-5
 
 
+@pytest.mark.slow
 def test_the_preserving_pass_is_the_network_without_a_learning_signal():
     model = models.mlp(3, SIZES[1:-1], activation="softplus")
     found = methods.efc_logits(model, PARAMS, X[:2], beta=BETA, gain="exp", **MEMORY)

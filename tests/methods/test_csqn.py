@@ -44,6 +44,7 @@ def test_the_updates_are_scipys():
     close(square(positive_part(plus, minus)), best(correction, 4), 1e-8)
 
 
+@pytest.mark.slow
 def test_a_repeated_pair_and_negative_curvature_are_skipped():
     twice = S[[0, 1, 0, 2]]
     once, again = (sr1(DIAGONAL, s, s @ HESSIAN, 1e-10) for s in (S[:3], twice))

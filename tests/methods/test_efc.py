@@ -55,6 +55,7 @@ def problem(model, shape=(5,), size=4):
     return params, x, y, {"fisher": fisher, "anchor": anchor}
 
 
+@pytest.mark.slow
 def test_each_layer_may_have_its_own_beta():
     """A β of 0 is the same as a layer that has not left its anchor."""
     model = models.mlp(3, (6,), activation="tanh")
@@ -228,6 +229,7 @@ def test_a_convolution_over_the_whole_image_learns_as_a_dense_layer_does():
     close(as_dense(update(conv, params, x, y, **memory)[0]), expected)
 
 
+@pytest.mark.slow
 def test_pools_norms_and_dropout_settle_and_every_layer_learns():
     def pool(x):
         return nn.avg_pool(x, (2, 2), (2, 2))

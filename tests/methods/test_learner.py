@@ -218,6 +218,7 @@ def test_bfloat16_reaches_a_steps_products_and_neither_the_state_nor_the_fisher(
     assert products(method.end_task, task)[0] == {"f32>"}
 
 
+@pytest.mark.slow
 def test_a_bfloat16_step_is_the_float32_one_to_its_precision():
     x = np.random.default_rng(0).normal(size=(8, 1))
     moves = []

@@ -118,6 +118,7 @@ def test_a_step_of_gem_raises_no_earlier_tasks_loss_where_plain_training_raises_
     assert (rises(methods.gem(90, margin=0.0)) < [1e-4, 1e-4, -0.01]).all()
 
 
+@pytest.mark.slow
 def test_mas_takes_each_examples_absolute_gradient_and_sums_tasks():
     model = models.from_function(lambda key: jnp.zeros(1), lambda b, x: x + b[None])
     method = methods.learner(model, optax.sgd(0.1), methods.mas(0.5))
@@ -128,6 +129,7 @@ def test_mas_takes_each_examples_absolute_gradient_and_sums_tasks():
     close(method.step(state, batch_of([0]), KEY)[1]["loss"], 0.5 * 4 * 3**2)
 
 
+@pytest.mark.slow
 def test_mas_agrees_with_a_loop_over_examples_on_the_active_logits():
     stream, model = data.split(blobs(), 3), models.mlp(6, (5,))
     method, task = compiled(methods.learner(model, optax.sgd(0.1), methods.mas())), stream.train[0]
@@ -170,6 +172,7 @@ def test_gpm_and_gem_refuse_what_they_cannot_do():
         started(methods.learner(models.mlp(2), optax.sgd(0.1), methods.gem(1)), 2)
 
 
+@pytest.mark.slow
 def test_gpm_takes_a_threshold_for_each_layer():
     stream = data.split(blobs(), 3)
 
@@ -183,6 +186,7 @@ def test_gpm_takes_a_threshold_for_each_layer():
         ranks([0.95, 0.99, 0.99])
 
 
+@pytest.mark.slow
 def test_mir_scores_its_candidates_in_full_precision():
     method = methods.learner(models.mlp(2, (3,)), optax.sgd(0.1), methods.mir(11))
     text = jax.jit(method.step).lower(started(method, 2), batch_of([0, 1, 0]), KEY).as_text()

@@ -34,6 +34,7 @@ def test_cbp_adds_up_fractions_of_a_replacement():
     assert replaced == [0, 0, 0, 1]
 
 
+@pytest.mark.slow
 def test_cbp_renews_the_mature_unit_that_contributes_least_and_forgets_its_moments():
     method = compiled(methods.learner(models.mlp(2, (4,)), optax.adam(0.0), methods.cbp(0.25, 1)))
     # The third is neither the quietest nor the least read, but its product is the lowest.

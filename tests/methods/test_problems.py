@@ -25,6 +25,7 @@ STREAM = data.from_tasks(*[list(zip(X, Y, strict=True))] * 2, problem=TAGS)
 LINEAR = nn.Sequential([nn.Dense(3, use_bias=False)])
 
 
+@pytest.mark.slow
 def test_the_step_the_score_and_the_fisher_are_those_of_logistic_regression():
     method = methods.learner(LINEAR, optax.sgd(0.5), methods.ewc(2.0), problem=TAGS)
     start = method.init(KEY, STREAM.spec)

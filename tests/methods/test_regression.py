@@ -13,6 +13,7 @@ LINEAR = models.from_function(lambda key: np.zeros((3, 2)), lambda w, x: x @ w)
 TASKS = [(X[:25], X[:25] @ W), (X[25:], X[25:] @ W + RNG.normal(size=(15, 2)))]
 
 
+@pytest.mark.slow
 def test_it_finds_least_squares_and_scores_r_squared(x64):
     stream = data.from_tasks(TASKS, TASKS, regression=True)
     method = methods.learner(LINEAR, optax.sgd(0.5), loss=losses.squared_error)

@@ -35,6 +35,7 @@ def test_every_example_and_pair_is_kept_equally_often():
     close(np.bincount(pairs.ravel()) / len(pairs), np.full(5, 0.4), 0.015)
 
 
+@pytest.mark.slow
 def test_tasks_share_the_buffer_equally_over_several_epochs():
     """Peer fault 13 (b)."""
     x, y = np.zeros((8, 1), np.float32), np.arange(8) // 2
@@ -70,6 +71,7 @@ def replayed(mechanism, scenario, stored):
     return info["loss"], state.params - after.params
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mechanism", [methods.er(4), methods.derpp(4, 0.0, 1.0)], ids=["er", "derpp"]
 )
@@ -88,6 +90,7 @@ def test_der_matches_the_logits_from_before_the_step(scenario, outputs):
     close(replayed(methods.der(4, 0.3), scenario, stored), expected, 1e-5)
 
 
+@pytest.mark.slow
 def test_an_empty_buffer_does_not_reach_batch_statistics():
     model = nn.Sequential([nn.BatchNorm(momentum=0.9), nn.Dense(2)])
     method = methods.learner(model, optax.sgd(0.1), methods.derpp())

@@ -103,6 +103,7 @@ def test_gcrs_coreset_is_shared_by_tasks_and_matches_the_last_layers_gradient():
     assert miss(coreset, coreset.extras["weight"] * (coreset.task == 1)) < np.min(chance)
 
 
+@pytest.mark.slow
 def test_gcrs_loss_weighs_stored_examples_and_its_reservoir_takes_correct_ones():
     model = models.from_function(lambda key: {}, lambda params, x: (x, x))
     method = methods.learner(model, optax.sgd(1), methods.gcr(2, 0.1, 0.5))

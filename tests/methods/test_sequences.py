@@ -176,6 +176,7 @@ def fisher(**options):
     return after_task_0(learner(methods.ewc(**options))).mechanisms["ewc"].fisher
 
 
+@pytest.mark.slow
 def test_the_fisher_is_of_each_sequences_gradient_over_the_real_tokens():
     squares = [gradient(TABLE, x[y >= 0], y[y >= 0]) ** 2 for x, y in zip(*TASKS[0], strict=True)]
     close((fisher(), fisher(fisher_examples=20)), (sum(squares) / LENGTHS[0].sum(),) * 2)

@@ -49,6 +49,7 @@ class Own(eqx.Module):
         return (self.body(features), features), state
 
 
+@pytest.mark.slow
 def test_the_module_comes_back_as_it_was_made_and_gives_the_same_logits():
     x, model = jax.random.normal(KEY, (3, 12)), models.from_equinox(convolutional)
     params, state = model.init(KEY, data.Spec(x[0], 4, 1))

@@ -74,6 +74,7 @@ def test_a_prefix_takes_its_share_of_uniform_attention():
     close(_attention.attend(1, False, keys, values, jnp.ones((1, 1, 1))), np.ones((1, 1, 1)), 1e-6)
 
 
+@pytest.mark.slow
 def test_the_written_out_derivatives_are_those_of_finite_differences():
     x = RNG.normal(size=(2, 5))
     with jax.enable_x64():

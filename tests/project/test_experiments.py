@@ -142,6 +142,7 @@ def test_the_manual_has_the_stored_figures_of_streams(part, page, tmp_path, caps
     assert len(rows) > 1 and not [row for row in rows if row not in text]
 
 
+@pytest.mark.slow
 def test_the_manual_and_the_defaults_have_the_language_study(tmp_path, capsys, no_training):
     shutil.copytree(ROOT / "experiments/language/results", tmp_path, dirs_exist_ok=True)
     out = Output(tmp_path, tmp_path)

@@ -144,6 +144,7 @@ def test_a_task_is_added_to_a_restored_run(tmp_path):
         training.train(method, later, KEY, state=state)
 
 
+@pytest.mark.slow
 def test_one_flipped_bit_in_any_file_is_refused(tmp_path):
     method = methods.learner(models.mlp(6, ()), optax.sgd(0.1))
     training.run(method, STREAM, steps=1, checkpoints=tmp_path, progress=False)

@@ -58,6 +58,7 @@ def test_the_fisher_anchor_teacher_and_momentum_are_cut_as_the_parameters_are():
     assert all(holders(x) == dict.fromkeys(range(4), (4, 4, 2)) for x in kernels)
 
 
+@pytest.mark.slow
 def test_a_device_does_a_quarter_of_a_steps_and_a_fishers_arithmetic():
     method = methods.learner(models.mlp(2, (32,)), optax.sgd(0.1), methods.ewc())
     task = data.Task.from_arrays(np.ones((512, 64)), np.zeros(512, int))

@@ -72,6 +72,7 @@ def test_the_result_is_the_same_wherever_the_hidden_tasks_are_cut(cuts):
     assert optax.tree.norm(optax.tree.sub(bounded.state.params, whole.state.params)) > 0.1
 
 
+@pytest.mark.slow
 def test_batches_cross_the_cuts_and_name_no_task():
     count, batches, draws = training.train(spy(3, 8), numbered(5, 2, 12), KEY, **ONLINE).state
     inputs, tasks, mask = np.asarray(batches).swapaxes(0, 1).reshape(3, -1)
