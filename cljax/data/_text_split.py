@@ -160,7 +160,7 @@ def _splits(
 
 
 def check_splits(task: Passages, splits: np.ndarray, wanted: list[int]) -> None:
-    """Raises if the split has left a task without text for a split that is `wanted`."""
+    """Raises if a task is left with no text for one of the `wanted` splits."""
     if not (lacking := [split for split in wanted if split not in splits]):
         return
     path, count = task.task.path, len(np.unique(task.given(TRAIN)))

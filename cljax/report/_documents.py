@@ -82,7 +82,7 @@ def table_rows(group: Group) -> list[list[str]]:
     for label, run in group.runs.items():
         row = {"run": label, "seeds": str(len(run["config"]["seeds"]))}
         row |= {title: str(score) for title, score in scores_of(run).items()}
-        row["accuracy"] += MARK * bool(run["warnings"])
+        row["accuracy"] += MARK if run["warnings"] else ""
         rows.append(row | {"paper": paper_figure(run)[0]})
     return filled_columns(rows)
 

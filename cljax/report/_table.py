@@ -42,7 +42,7 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
         row = {"method": run["config"]["method"]}
         row |= {title: percent(run["metrics"].get(name)) for name, title in columns(run).items()}
         row |= {title: str(score) for title, score in loss_scores(run).items()}
-        row["accuracy"] += MARK * bool(run["warnings"])
+        row["accuracy"] += MARK if run["warnings"] else ""
         row["paper"], remarks = paper_figure(run)
         notes += remarks
         finals = {k: v for k, v in run["metrics"].items() if k.startswith("final_")}

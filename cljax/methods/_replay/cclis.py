@@ -134,9 +134,8 @@ def cclis(
         noise = jax.vmap(jax.random.gumbel)(example_keys(draw, jnp.arange(len(g))))
         groups = jnp.where(mask, labels + len(seen) * tasks, MAX_INT32)
         ranks = ranks_within(groups, -jnp.log(jnp.where(mask, g, 1)) - noise)
-        ranks = ranks_within(
-            jnp.where(mask, labels, MAX_INT32), ranks
-        )  # a class's tasks take turns
+        # A class's tasks take turns.
+        ranks = ranks_within(jnp.where(mask, labels, MAX_INT32), ranks)
         kept = jnp.argsort(jnp.where(mask, ranks, MAX_INT32), stable=True)[:buffer_size]
         stored = take(buffer._replace(extras=None), jnp.minimum(kept, buffer_size - 1))
         fresh = pack_bytes(fetch_examples(task, kept - buffer_size, context), stored)

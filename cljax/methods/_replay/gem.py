@@ -20,7 +20,7 @@ def gem(
     buffer: str = "by-task",
     store_bytes: bool = False,
 ) -> Mechanism:
-    """TrainedTasks the gradient g so that it raises the loss on no earlier task's stored examples.
+    """Turns the gradient g so that it raises the loss on no earlier task's stored examples.
 
     The rows of G are those tasks' gradients, each on all its examples. If Gg has a negative entry,
     g becomes g + Gᵀv, where v ≥ margin minimises ½ vᵀGGᵀv + (Gg)ᵀv. With a margin of 0 that is the

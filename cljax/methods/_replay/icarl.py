@@ -91,8 +91,7 @@ def icarl(
             "icarl", lambda places: unpack_bytes(take(stored, places)), buffer_size, context
         )
         sums = Features(unit_rows(z), stored.labels, stored.mask).sums(len(state.means))
-        state = state._replace(memory=memory, teacher=Teacher.of(context), means=unit_rows(sums))
-        return state
+        return state._replace(memory=memory, teacher=Teacher.of(context), means=unit_rows(sums))
 
     def readout(state: ICaRLState, output: Output, context: Context) -> jax.Array:
         cosines = exact_matmul(unit_rows(features_of("icarl", output)), state.means.T)

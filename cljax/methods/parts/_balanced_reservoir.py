@@ -60,10 +60,8 @@ class BalancedReservoir(NamedTuple):
             return jnp.where(examples.mask, groups, -1)
 
         def offer(held: tuple[jax.Array, ...], example: tuple[jax.Array, ...]) -> tuple[Any, Any]:
-            (labels, groups, sizes, priorities, counts), (label, group, priority, number) = (
-                held,
-                example,
-            )
+            labels, groups, sizes, priorities, counts = held
+            label, group, priority, number = example
             has_room, size = number < capacity, jnp.sum(groups == group, dtype=jnp.int32)
             loser = jnp.where(counts[label] + 1 >= counts.max(), label, counts.argmax())
             rivals = jnp.where(labels == loser, sizes, -1)
@@ -80,10 +78,8 @@ class BalancedReservoir(NamedTuple):
             sizes = jnp.where(groups == group, size + enters, sizes) - (groups == left)
             counts += enters & (jnp.arange(classes) == label)
             counts -= evicts & (jnp.arange(classes) == loser)
-            labels, priorities = (
-                jnp.where(stays, labels, label),
-                jnp.where(stays, priorities, priority),
-            )
+            labels = jnp.where(stays, labels, label)
+            priorities = jnp.where(stays, priorities, priority)
             return (labels, groups, sizes, priorities, counts), slot
 
         labels, groups = self.examples.labels, groups_of(self.examples)
