@@ -3,11 +3,10 @@
 from typing import Any, NamedTuple
 
 from cljax import data
-from cljax._files import plain
 from cljax._store.dependencies import Dependencies
 from cljax._store.identity import Identity, Request
 from cljax.recipes._build import Plan, dry_run
-from cljax.recipes._setting import Config
+from cljax.recipes._setting import Config, cache_key
 from cljax.recipes._stream import Streams
 
 
@@ -48,7 +47,7 @@ class Jobs:
     def of(self, config: Config) -> Job:
         """Makes a job, whose config has a number for each setting that was "auto"."""
         config = self.streams.fitted(config)
-        if (key := repr(sorted(plain(config).items()))) not in self._built:
+        if (key := cache_key(config)) not in self._built:
             stream = self.streams.stream(config)
             plan = dry_run(config, stream)
             dependencies = self._dependencies.of(config, stream, plan)

@@ -17,6 +17,7 @@ from cljax.recipes._build import dry_run
 from cljax.recipes._config import override
 from cljax.recipes._objective import parse
 from cljax.recipes._sections import DataSettings
+from cljax.recipes._setting import cache_key
 from cljax.recipes._stream import Streams
 from cljax.recipes._sweep import Point, Sweep
 from cljax.recipes._validation import check_effect
@@ -98,7 +99,7 @@ class StoredSweep:
         return self._streams.stream(override(config, self._points[0]))
 
     def _identity(self, config: dict[str, Any]) -> Identity:
-        if (key := repr(sorted(plain(config).items()))) not in self._identities:
+        if (key := cache_key(config)) not in self._identities:
             checksum = None if config["data"] is None else self._streams.checksum(config)
             dependencies = self._dependencies(config)
             self._identities[key] = Identity.of(self._request, config, checksum, dependencies)

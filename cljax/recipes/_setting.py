@@ -55,6 +55,11 @@ def same_value(value: Any, other: Any) -> bool:
     return not is_traced((value, other)) and plain(value) == plain(other)
 
 
+def cache_key(config: Config) -> str:
+    """Gives a key that equal configs share, whatever the order of their settings."""
+    return repr(sorted(plain(config).items()))
+
+
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == AUTO
 

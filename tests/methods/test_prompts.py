@@ -159,10 +159,8 @@ def test_the_command_runs_them_and_marks_a_vote(tiny_vit, tmp_path, capsys):
     words = f"run --method l2p,coda-prompt --tasks 2 --set steps=2 --set vote=true --out {tmp_path}"
     with jax.enable_x64(False):
         assert cli.main([*words.split(), "--set", f"weights={tiny_vit}"]) == 0
-    assert (
-        "* l2p: A vote over a test batch, which holds one task, gives that"
-        in capsys.readouterr().out
-    )
+    leak = "A vote over a test batch, which holds one task, gives that task away."
+    assert f"* l2p: {leak}" in capsys.readouterr().out
     results = json.loads((tmp_path / "coda-prompt/results.json").read_text())
     assert results["finished"] and not [x for x in results["warnings"] if "vote" in x]
 

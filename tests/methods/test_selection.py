@@ -130,7 +130,8 @@ def test_the_contrastive_term_equals_a_loop():
         log_p = log_softmax(z[others] @ z[i] / 0.07)
         expected.append(-log_p[labels[np.arange(6) // 2][others] == labels[i // 2]].mean())
     one_device = types.SimpleNamespace(positions=np.arange, gather=lambda tree: tree)
-    found = contrastive(views, data.Batch(None, labels, None, np.arange(4) < 3), one_device)
+    batch = data.Batch(None, labels, None, np.arange(4) < 3)
+    found = jax.jit(lambda views, batch: contrastive(views, batch, one_device))(views, batch)
     close(found[:3], np.reshape(expected, (3, 2)).mean(1))
 
 

@@ -38,11 +38,11 @@ def results(method, accuracy, **more):
     )
 
 
-def write(runs, folder="runs"):
+def write(runs):
     for name, run in runs.items():
-        Path(folder, name).mkdir(parents=True, exist_ok=True)
+        Path("runs", name).mkdir(parents=True, exist_ok=True)
         text = json.dumps(run, default=lambda array: array.tolist())
-        Path(folder, name, "results.json").write_text(text)
+        Path("runs", name, "results.json").write_text(text)
 
 
 def latex(runs):
