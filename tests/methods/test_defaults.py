@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from helpers import close
 
-from cljax import InputError, recipes, training
+from cljax import InputError, data, methods, models, recipes, training
 from cljax.methods import parts
 
 
@@ -33,6 +34,24 @@ def test_a_network_trains_beside_ncm_as_it_does_alone_with_its_statistics():
     small = {"model": "resnet18", "filters": 2, "tasks": 1, "epochs": 1, "per_class": 4}
     alone, both = (trained(method, **small).state for method in ("sgd", "sgd+ncm"))
     close((both.params, both.model_state), (alone.params, alone.model_state), 1e-5)
+
+
+@pytest.mark.slow
+def test_a_network_retrains_beside_ncm_as_it_does_alone_with_its_statistics():
+    stream = data.split(data.load("digits"), 2)
+    model = models.convnet(stream.num_classes, channels=(2,), batch_norm=True)
+
+    def state_after(*others):
+        adapting = methods.ranpac(random_features=16, adapt_steps=3)
+        learner = methods.learner(model, optax.sgd(0.1), adapting, *others)
+        return training.run(learner, stream, steps=1).state
+
+    held = methods.learner(model, optax.sgd(0.1), methods.ncm())
+    untouched = training.run(held, stream, steps=1).state
+    alone, both = state_after(), state_after(methods.ncm())
+    close((both.params, both.model_state), (alone.params, alone.model_state), 1e-5)
+    with pytest.raises(AssertionError):
+        close(both.model_state, untouched.model_state, 1e-3)
 
 
 @pytest.mark.slow
