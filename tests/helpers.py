@@ -22,10 +22,6 @@ def blobs(classes=6, train=9, test=5, features=4, seed=0, dtype=np.float64):
     return data.Dataset(*draw(train + np.arange(classes) % 3), *draw(test))
 
 
-def size_of(tree):
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
-
-
 def constant_logits(values):
     """A model whose parameters are its logits, whatever the input."""
     return models.from_function(

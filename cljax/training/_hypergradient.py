@@ -10,6 +10,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from cljax import checks
+from cljax._arrays import MAX_INT32
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.methods import Method
@@ -106,7 +107,7 @@ def hypergradient(
         return jnp.where(result.failure.stage < 0, value, jnp.nan)
 
     if estimator == "evolution":
-        noise = jax.random.fold_in(key, 2**31 - 1)  # `train` folds in the stages' numbers
+        noise = jax.random.fold_in(key, MAX_INT32)  # `train` folds in the stages' numbers
         return _evolution(run, settings, noise, pairs, scale, together or pairs)
     if estimator == "forward":
         value, gradient = _forward(run, settings)

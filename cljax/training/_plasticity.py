@@ -9,6 +9,7 @@ from cljax import checks, metrics
 from cljax._errors import InputError
 from cljax.data import Task
 from cljax.methods import State
+from cljax.methods._core.classes import visible_task_ids
 from cljax.methods.parts._layers import weighted_layers
 from cljax.models._adapters import as_model
 from cljax.models._frozen import trained_part
@@ -56,7 +57,7 @@ def plasticity(model: Any, examples: int = 2000) -> Diagnose:
 def _hidden(network: Any, state: State, x: Any, task: jax.Array) -> list[Any]:
     readers, found = list(weighted_layers(network, state.params))[1:], []
     if not readers:
-        visible = jnp.where(state.classes.task_given, task, 0)
+        visible = visible_task_ids(state.classes, task)
         return [network.apply(state.params, state.model_state, x, visible, None)[0].features]
     for place, layer in enumerate(network.layers[: readers[-1]], 1):
         x = layer.apply(state.params, state.model_state, x, None)[0]

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from cljax import checks
+from cljax._arrays import MAX_INT32
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.data._stack import StreamStack
@@ -22,7 +23,7 @@ def seed_list(seeds: int | Sequence[int]) -> list[int]:
         return list(range(int(seeds)))
     for seed in seeds:
         checks.seed("A seed", seed)
-        checks.number("A seed", seed, most=2**31 - 1)
+        checks.number("A seed", seed, most=MAX_INT32)
     if not len(seeds) or len(set(seeds)) < len(seeds):
         raise InputError(f"seeds must list different numbers, got {seeds!r}.")
     return [int(seed) for seed in seeds]

@@ -6,11 +6,12 @@ import numpy as np
 import optax
 import pytest
 from contract import check_only
-from helpers import KEY, batch_of, close, compiled, constant_logits, size_of, started
+from helpers import KEY, batch_of, close, compiled, constant_logits, started
 
 from cljax import InputError, data, methods, models, recipes, training
 from cljax.methods.parts import BalancedReservoir
 from cljax.methods.parts._bytes import Bytes
+from cljax.training._memory import size_of
 
 REPLAYING = [name for name, entry in methods.registry().items() if "buffer_size" in entry.settings]
 

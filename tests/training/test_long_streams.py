@@ -6,9 +6,10 @@ import numpy as np
 import optax
 import pytest
 import scipy.stats
-from helpers import KEY, blobs, close, size_of, started
+from helpers import KEY, blobs, close, started
 
 from cljax import InputError, data, methods, models, training
+from cljax.training._memory import size_of
 
 METHOD = methods.learner(models.mlp(6, ()), optax.sgd(0.3))
 STREAM = data.permuted(blobs(dtype=np.float32), 5)

@@ -33,6 +33,11 @@ class Classes(NamedTuple):
         return jnp.where(self.task_given, own, jnp.broadcast_to(self.seen, own.shape))
 
 
+def visible_task_ids(classes: Classes, task: jax.Array) -> jax.Array:
+    """Gives the tasks' indices as a model may see them: zeros outside Task-IL."""
+    return jnp.where(classes.task_given, task, 0)
+
+
 def with_classes_of(task: Task, classes: Classes, axis_name: str | None) -> Classes:
     """Adds a task's classes. In a problem without classes, a task has all the outputs."""
     table = jnp.asarray(classes.table)

@@ -13,7 +13,7 @@ from cljax._arrays import chunked_sum, length, over_positions
 from cljax._errors import InputError
 from cljax.data import Batch, Layout, Problem, Task
 from cljax.methods._core import fisher
-from cljax.methods._core.classes import Classes
+from cljax.methods._core.classes import Classes, visible_task_ids
 from cljax.models import Model, Output
 from cljax.typing import Params, PyTree
 
@@ -227,8 +227,7 @@ class Context:
         return _devices.example_keys(key, self.positions(size))
 
     def _visible_task_ids(self, task: jax.Array, inputs: PyTree) -> jax.Array:
-        """Zeros outside Task-IL."""
-        return jnp.broadcast_to(jnp.where(self.classes.task_given, task, 0), (length(inputs),))
+        return jnp.broadcast_to(visible_task_ids(self.classes, task), (length(inputs),))
 
     def _masked(self, logits: jax.Array, batch: Batch) -> jax.Array:
         return losses.mask_logits(logits, over_positions(self.active(batch.task), logits))

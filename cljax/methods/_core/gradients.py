@@ -14,6 +14,7 @@ from cljax._devices import (
 )
 from cljax._errors import InputError
 from cljax.data import Batch
+from cljax.methods._core.classes import visible_task_ids
 from cljax.methods._core.context import Step
 from cljax.methods._core.hooks import for_hook, subkey, with_hook
 from cljax.methods._core.interface import Mechanism
@@ -161,7 +162,7 @@ def _shared_forward(
 
     def join(own_keys: jax.Array, batch: Batch) -> slice:
         start = sum(length(part) for part in parts)
-        parts.append((batch.inputs, jnp.where(step.classes.task_given, batch.task, 0), own_keys))
+        parts.append((batch.inputs, visible_task_ids(step.classes, batch.task), own_keys))
         return slice(start, start + length(batch.inputs))
 
     slices = {name: jax.tree.map(join, keys[name], own) for name, own in batches.items()}

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from cljax._arrays import length, select, take
 from cljax.data import Batch
 from cljax.methods._core import Step
+from cljax.methods._core.classes import visible_task_ids
 from cljax.methods.parts._storage import AnyReservoir
 from cljax.typing import Params, Scalar
 
@@ -31,7 +32,7 @@ def training_loss(step: Step, batch: Batch, keys: jax.Array) -> Callable[[Params
 
     `keys` are the examples', for dropout. The pass moves no running statistic.
     """
-    task = jnp.where(step.classes.task_given, batch.task, 0)
+    task = visible_task_ids(step.classes, batch.task)
 
     def loss(params: Params) -> jax.Array:
         output, _ = step.model.apply(params, step.model_state, batch.inputs, task, keys)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any, ClassVar
 
-from cljax import data, methods, models
+from cljax import checks, data, methods, models
+from cljax.data._task import SCENARIOS
 from cljax.recipes._setting import Config
 
 CUSTOM = "custom"  # the data set of --data
@@ -52,9 +53,9 @@ class Benchmark(abc.ABC):
     def implied_by_model(self, config: Config, given: Config) -> dict[str, Any]:
         """Gives the settings that follow from what a user has `given` of the model's."""
 
-    @abc.abstractmethod
     def check_scenario(self, scenario: str, method: str, supported: Sequence[str]) -> None:
         """Refuses a scenario that it cannot have."""
+        checks.choice("scenario", scenario, SCENARIOS)
 
     @abc.abstractmethod
     def check(self, config: Config) -> None:

@@ -3,16 +3,15 @@
 import abc
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
-from cljax import checks, data, methods, models
+from cljax import data, methods, models
 from cljax._errors import InputError
 from cljax.data._builders import USUAL_TASKS, shuffled_classes, task_count
 from cljax.data._dataset import replaced
 from cljax.data._sources import BUILT_IN
 from cljax.data._stream import SPLITS, scaled_by_first_stage
-from cljax.data._task import SCENARIOS
 from cljax.models._checkpoint import is_transformer
 from cljax.models._pretrained_resnet import WEIGHTS
 from cljax.recipes._benchmarks.benchmark import CUSTOM, Benchmark, tuned_values
@@ -80,9 +79,6 @@ class Labelled(Benchmark):
         if model in RESNETS and (still or "slda" in config["method"].split("+")):
             implied["statistics"] = "frozen"
         return implied
-
-    def check_scenario(self, scenario: str, method: str, supported: Sequence[str]) -> None:
-        checks.choice("scenario", scenario, SCENARIOS)
 
     def check(self, config: Config) -> None:
         settings = ModelSettings.of(config)

@@ -9,7 +9,6 @@ import numpy as np
 from cljax import checks, data, methods, models
 from cljax._columns import aligned
 from cljax._errors import InputError
-from cljax.data._task import SCENARIOS
 from cljax.models._pretrained_decoder import SMOLLM2, architecture_of
 from cljax.recipes._benchmarks.benchmark import Benchmark
 from cljax.recipes._benchmarks.schedule import scheduled
@@ -64,7 +63,7 @@ class Text(Benchmark):
         return {"learning_rate": rate} if given.get("model") == "pretrained" else {}
 
     def check_scenario(self, scenario: str, method: str, supported: Sequence[str]) -> None:
-        checks.choice("scenario", scenario, SCENARIOS)
+        super().check_scenario(scenario, method, supported)
         if scenario != "domain":
             why = f"not {scenario}" if "domain" in supported else f"which {method} does not support"
             raise InputError(f"The scenario of text is domain, {why}.")

@@ -16,9 +16,10 @@ _SPLIT, _BLURRY, _TEXT = ("split",), ("blurry",), ("text",)
 
 
 def _check_tasks(name: str, value: Any) -> None:
+    if is_auto(value):
+        return
     for count in value if isinstance(value, list | tuple) and value else [value]:
-        if not is_auto(value):
-            checks.count(name, count)
+        checks.count(name, count)
 
 
 def _draws(config: Config) -> bool:
