@@ -151,6 +151,16 @@ def floats_as(dtype: Any, tree: PyTree) -> PyTree:
     )
 
 
+def widened_copy(tree: PyTree) -> PyTree:
+    """Copies arrays, in float32 at least. A copy outlives the donation of its original."""
+    return jax.tree.map(lambda x: jnp.array(x, jnp.promote_types(jnp.result_type(x), "f")), tree)
+
+
+def widened_zeros(tree: PyTree) -> PyTree:
+    """Makes zeros, in float32 at least. Unlike `zeros_like`, they keep a sharding under `jit`."""
+    return jax.tree.map(lambda x: 0 * x, widened_copy(tree))
+
+
 def over_positions(mask: jax.Array, logits: jax.Array) -> jax.Array:
     """Lines a mask of [example, output] up with logits that have more axes between the two."""
     return jnp.expand_dims(mask, tuple(range(1, logits.ndim - 1)))

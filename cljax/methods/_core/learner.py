@@ -24,6 +24,7 @@ from cljax.methods._core.validation import check_logits, check_problem, check_se
 from cljax.models import Model
 from cljax.models._adapters import as_model
 from cljax.models._frozen import trained_part
+from cljax.optim._consolidate import has_task_ends
 from cljax.typing import Params, PyTree
 
 
@@ -125,6 +126,11 @@ class _Learner:
         network = self._network({}, classes, frozen)
         params, model_state = network.init(hooks.subkey(key, "model"), spec)
         opt_state = self.optimizer.init(params)
+        if has_task_ends(opt_state):
+            raise InputError(
+                "A learner does not call optim.consolidate, so the optimiser's ewc, oewc, mas or "
+                "si would do nothing. Give it that mechanism instead, such as methods.ewc(100.0)."
+            )
         state = State(params, model_state, opt_state, {}, classes, jnp.int32(0), frozen)
 
         def started(state: State, some: list[Mechanism]) -> State:

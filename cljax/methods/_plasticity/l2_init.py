@@ -1,9 +1,8 @@
 """Regenerative regularisation (Kumar, Marklund and Van Roy, 2023, arXiv:2308.11958)."""
 
 import jax
-import optax
 
-from cljax import checks
+from cljax import checks, optim
 from cljax.methods import Entry, Mechanism
 from cljax.typing import Params, Scalar
 
@@ -16,7 +15,7 @@ def l2_init(strength: Scalar = 1e-2) -> Mechanism:
     checks.number("strength", strength)
 
     def penalty(first: Params, params: Params) -> jax.Array:
-        return 0.5 * strength * optax.tree.norm(optax.tree.sub(params, first), squared=True)
+        return optim.l2_init_penalty(params, first, strength)
 
     return Mechanism("l2_init", init=lambda spec, context: context.params, penalty=penalty)
 

@@ -2,11 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from cljax import checks
+from cljax import checks, optim
 from cljax.methods import Entry, Mechanism, Step
-from cljax.methods.parts import fresh_weights, when
+from cljax.methods.parts import random_params, when
 from cljax.typing import Params, Scalar
 
 
@@ -23,8 +22,8 @@ def shrink_perturb(shrink: Scalar = 1e-4, perturb: Scalar = 1e-3, every: int = 1
 
     def correct(steps: jax.Array, step: Step) -> tuple[jax.Array, Params]:
         def shaken() -> Params:
-            noise = fresh_weights(step, step.batch.inputs, step.key)[0]
-            return optax.tree.add_scale(optax.tree.scale(1 - shrink, step.params), perturb, noise)
+            fresh = random_params(step, step.batch.inputs, step.key)
+            return optim.shrunk_and_perturbed(step.params, fresh, shrink, perturb)
 
         steps = (steps + 1) % every
         return steps, when(steps == 0, shaken, step.params)

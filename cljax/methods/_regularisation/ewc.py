@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax.flatten_util import ravel_pytree
 
 from cljax import checks, curvature
@@ -39,16 +38,8 @@ def ewc(
     """
     of_task = _fisher_of(fisher, fisher_examples)
 
-    def merge(anchor: jax.Array, now: jax.Array, new: jax.Array, total: jax.Array) -> jax.Array:
-        # The derivative of the quotient has total² below the line, which must not underflow.
-        known = total > jnp.finfo(total.dtype).tiny ** 0.5
-        return anchor + (now - anchor) * jnp.where(known, new / jnp.where(known, total, 1), 1)
-
     def end_task(state: Anchor, task: Task, context: Context) -> Anchor:
-        new = of_task(task, context)
-        total = optax.tree.add(state.fisher, new)
-        anchor = jax.tree.map(merge, state.anchor, context.params, new, total)
-        return Anchor(total, anchor)
+        return state.merge(context.params, of_task(task, context))
 
     return _quadratic("ewc", strength, fisher)._replace(end_task=end_task)
 
@@ -79,8 +70,7 @@ def oewc(
     def end_task(state: Anchor, task: Task, context: Context) -> Anchor:
         new = of_task(task, context)
         new = direction_and_norm(new)[0] if unit_fisher else new
-        total = optax.tree.add_scale(new, decay, state.fisher)
-        return Anchor(total, context.params)
+        return state.move(context.params, new, decay)
 
     return _quadratic("oewc", strength, fisher)._replace(end_task=end_task)
 

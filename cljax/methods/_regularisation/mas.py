@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from cljax import checks, curvature
 from cljax.data import Task
@@ -28,7 +27,7 @@ def mas(strength: Scalar = 1.0) -> Mechanism:
             return context.layout.per_example(rows, batch.labels).sum()
 
         new = curvature.mean_absolute_gradient(square, context.params, task.mask, context.axis_name)
-        return Anchor(optax.tree.add(state.fisher, new), context.params)
+        return state.move(context.params, new)
 
     return Mechanism(
         "mas",

@@ -1,10 +1,9 @@
 """Averaged gradient episodic memory (Chaudhry et al., 2019, arXiv:1812.00420)."""
 
 import jax
-import jax.numpy as jnp
 import optax
 
-from cljax import checks
+from cljax import checks, optim
 from cljax.methods import Entry, Mechanism, Step, conditions
 from cljax.methods.parts import BalancedBuffer, Storage, loss_gradient
 from cljax.typing import Params
@@ -36,11 +35,7 @@ def agem(
         size = replay_size or step.batch_size
         batch = step.augmented(step.draw(cache, size, draw), augment)
         reference = step.unfrozen(loss_gradient(step, batch, dropout))
-        overlap, square = (optax.tree.vdot(x, reference) for x in (gradient, reference))
-        # The derivative of the quotient has square² below the line, which must not underflow.
-        conflict = (overlap < 0) & (square > jnp.finfo(jnp.result_type(square)).tiny ** 0.5)
-        share = jnp.where(conflict, overlap / jnp.where(conflict, square, 1), 0)
-        return optax.tree.add_scale(gradient, -share, reference)
+        return optim.agem().update(gradient, optax.EmptyState(), reference=reference)[0]
 
     return Mechanism(
         "agem",

@@ -29,7 +29,7 @@ from cljax._devices import (
 from cljax._permutation import reshuffled_index
 from cljax.methods._core.hooks import warn_of_idle_anchor
 from cljax.methods.parts import prompts, units
-from cljax.methods.parts._anchor import Anchor, direction_and_norm
+from cljax.methods.parts._anchor import Anchor
 from cljax.methods.parts._backbone import (
     BACKBONE,
     PROMPTS,
@@ -71,6 +71,7 @@ from cljax.methods.parts._layers import (
     fresh_weights,
     is_by_layer,
     layer_inputs,
+    random_params,
     weighted_layers,
 )
 from cljax.methods.parts._probe import fit_probe
@@ -85,6 +86,7 @@ from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch, off
 from cljax.methods.parts._teacher import Teacher
 from cljax.methods.parts._union import memory_share, sample_exemplars, union_mean
 from cljax.optim._clip import clip_by_norm
+from cljax.optim._quadratic import direction_and_norm
 
 __all__ = [
     "Anchor",
@@ -142,6 +144,7 @@ __all__ = [
     "over_positions",
     "pack_bytes",
     "prompts",
+    "random_params",
     "ranks_within",
     "replayed_loss",
     "require_own_params",

@@ -5,10 +5,12 @@ from typing import Any
 
 import jax
 
+from cljax._batching import unbatched_leaves
 from cljax._errors import InputError
 from cljax.data import Spec
 from cljax.methods._core import Context
 from cljax.models import Layer
+from cljax.optim._shrink_perturb import moments_of, normal_like
 from cljax.typing import Params, PyTree, Scalar
 
 
@@ -46,6 +48,20 @@ def fresh_weights(context: Context, inputs: PyTree, key: jax.Array) -> tuple[Par
     tasks, classes = context.classes.table.shape
     # Compiled even outside `jit`, where the draws would otherwise round differently.
     return jax.jit(lambda key: context.model.init(key, Spec(one, classes, tasks)))(key)
+
+
+def random_params(context: Context, inputs: PyTree, key: jax.Array) -> Params:
+    """Draws parameters as `fresh_weights` does, even for a model that starts from given ones.
+
+    Its `init` ignores the key. Each array is then normal, with the given one's mean and deviation.
+    """
+
+    def draw(key: jax.Array) -> Params:
+        return fresh_weights(context, inputs, key)[0]
+
+    params = draw(key)
+    is_given = all(jax.tree.leaves(unbatched_leaves(draw, key[None])))
+    return normal_like(key, params, moments_of(params)) if is_given else params
 
 
 def by_layer(name: str, setting: Any, layers: int) -> Sequence[Scalar]:

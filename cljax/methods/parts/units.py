@@ -11,7 +11,7 @@ from cljax._arrays import MAX_INT32
 from cljax._batching import when
 from cljax._errors import InputError
 from cljax.methods._core import Context, Step
-from cljax.methods.parts._layers import fresh_weights, layer_inputs, weighted_layers
+from cljax.methods.parts._layers import fresh_weights, layer_inputs, random_params, weighted_layers
 from cljax.typing import Params, PyTree
 
 __all__ = ["Hidden", "activities", "hidden_layers", "renewal_hooks", "renewed"]
@@ -75,7 +75,7 @@ def renewed(
     """
 
     def renew() -> Params:
-        params, fresh = dict(step.params), fresh_weights(step, step.batch.inputs, step.key)[0]
+        params, fresh = dict(step.params), random_params(step, step.batch.inputs, step.key)
         for i, layer in enumerate(layers):
             fresh[layer.feeder] = {k: x * (k == "kernel") for k, x in fresh[layer.feeder].items()}
             if means is not None and "bias" in (reader := params[layer.reader]):

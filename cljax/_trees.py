@@ -1,0 +1,45 @@
+"""Matches the leaves of pytrees by their paths, where the containers differ."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from cljax._errors import InputError
+from cljax.typing import PyTree
+
+Path = tuple[str, ...]
+
+
+def leaves_by_path(tree: PyTree) -> dict[Path, Any]:
+    return {path_of(keys): x for keys, x in jax.tree.leaves_with_path(tree)}
+
+
+def path_of(keys: tuple[Any, ...]) -> Path:
+    """Names a leaf. An NNX variable's has the same name as a bare array in its place."""
+    keys = keys[:-1] if keys[-1:] == (jax.tree_util.GetAttrKey("value"),) else keys
+    return tuple(jax.tree_util.keystr((key,), simple=True) for key in keys)
+
+
+def leaves_like(like: PyTree, tree: PyTree, name: str) -> PyTree:
+    """Puts the leaves of `tree` in the containers of `like`, and with their dtypes.
+
+    `like` may have fewer, as under `optax.partition`. `name` is the tree's, for errors.
+    """
+    found = leaves_by_path(tree)
+
+    def pick(keys: tuple[Any, ...], x: Any) -> jax.Array:
+        where = "/".join(path := path_of(keys)) or "the array"
+        if path not in found:
+            some = ", ".join("/".join(own) or "one array" for own in list(found)[:3]) or "nothing"
+            raise InputError(
+                f"{name} must be like the parameters, but lacks {where}. It has {some}."
+            )
+        if (shape := jnp.shape(found[path])) != jnp.shape(x):
+            raise InputError(
+                f"{name} must be like the parameters: {where} has the shape {shape}, not "
+                f"{jnp.shape(x)}."
+            )
+        return jnp.asarray(found[path], jnp.result_type(x))
+
+    return jax.tree.map_with_path(pick, like)
