@@ -11,6 +11,7 @@ from cljax._errors import InputError
 
 if TYPE_CHECKING:
     from cljax import (
+        buffers,
         checks,
         curvature,
         data,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "InputError",
+    "buffers",
     "checks",
     "curvature",
     "data",

@@ -34,6 +34,19 @@ def concatenate(first: PyTree, second: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.concatenate([a, b.astype(a.dtype)]), first, second)
 
 
+def written(stored: PyTree, batch: PyTree, slots: jax.Array) -> PyTree:
+    """Writes each example of `batch` to its slot, in turn. A slot past the end drops it."""
+    # A scatter's order is undefined, so of two examples that drew one slot, pick the later.
+    capacity, place = length(stored), jnp.arange(len(slots), dtype=jnp.int32)
+    last = jnp.zeros(capacity, jnp.int32).at[slots].max(place, mode="drop")
+    slots = jnp.where(last.at[slots].get(mode="clip") == place, slots, capacity)
+
+    def store(old: jax.Array, new: jax.Array) -> jax.Array:
+        return jnp.asarray(old).at[slots].set(new.astype(old.dtype), mode="drop")
+
+    return jax.tree.map(store, stored, batch)
+
+
 def ranks_within(groups: jax.Array, values: jax.Array) -> jax.Array:
     """Ranks each entry within its group, from the lowest value up. Ties keep their order."""
     order = jnp.lexsort((values, groups))

@@ -18,11 +18,12 @@ def hoist_constants(fn: Callable[..., Any], *args: Any) -> tuple[Callable[..., A
     """
     traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
     moved = [i for i, x in enumerate(traced.consts) if _is_worth_moving(x)]
+    jaxpr, kept = traced.jaxpr, [None if _is_worth_moving(x) else x for x in traced.consts]
 
     def open_fn(arrays: list[Any], *args: Any) -> Any:
         given = dict(zip(moved, arrays, strict=True))
-        consts = [given.get(i, x) for i, x in enumerate(traced.consts)]
-        outputs = core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, consts))(*jax.tree.leaves(args))
+        consts = [given.get(i, x) for i, x in enumerate(kept)]
+        outputs = core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, consts))(*jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     return open_fn, [traced.consts[i] for i in moved]
@@ -45,6 +46,6 @@ def call_without_copying(fn: Callable[[list[Any]], Any], arrays: list[Any]) -> A
 
 
 def _is_worth_moving(x: Any) -> bool:
-    if isinstance(x, jax.core.Tracer):
+    if isinstance(x, jax.core.Tracer) or jax.typeof(x).sharding.mesh.explicit_axes:
         return True
     return jnp.size(x) > _FEW and not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)

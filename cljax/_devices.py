@@ -4,6 +4,8 @@ With `axis_name=None` each is the single-device formula, which is also the right
 with sharded inputs.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -49,6 +51,15 @@ def mean_over_devices(tree: PyTree, axis_name: str | None) -> PyTree:
         return tree
     total = sum_over_devices(tree, axis_name)
     return jax.tree.map(lambda x: (x / count_devices(axis_name)).astype(x.dtype), total)
+
+
+def relative_weights(
+    weights: jax.Array, mask: jax.Array, axis_name: str | None, dtype: Any
+) -> jax.Array:
+    """Scales weights to a mean of 1 over all devices' `mask`. If all are 0, they stay so."""
+    weights = jnp.where(mask, weights, 0).astype(jnp.promote_types(dtype, jnp.float32))
+    count, total = sum_over_devices((mask.sum(), weights.sum()), axis_name)
+    return (weights * (count / jnp.where(total == 0, 1, total))).astype(dtype)
 
 
 def as_varying(tree: PyTree, axis_name: str | None) -> PyTree:

@@ -43,3 +43,17 @@ def leaves_like(like: PyTree, tree: PyTree, name: str) -> PyTree:
         return jnp.asarray(found[path], jnp.result_type(x))
 
     return jax.tree.map_with_path(pick, like)
+
+
+def check_part(part: PyTree, whole: PyTree, kind: str, what: str) -> None:
+    """Refuses a leaf of `part`, which is of that `kind`, unless the model's `what` has its like."""
+    given, known = (
+        {"/".join(path): jnp.shape(x) for path, x in leaves_by_path(tree).items()}
+        for tree in (part, whole)
+    )
+    for path, shape in given.items():
+        if path not in known:
+            some = ", ".join(list(known)[:3]) or "nothing"
+            raise InputError(f"The {kind} {path} is not in the model's {what}, such as {some}.")
+        if shape != known[path]:
+            raise InputError(f"The {kind} {path} has the shape {shape}, not {known[path]}.")

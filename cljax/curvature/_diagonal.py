@@ -1,6 +1,7 @@
 """The Fisher's diagonal, from per-example gradients."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ def diagonal_fisher(
     regression: bool = False,
     key: jax.Array | None = None,
     mask: jax.Array | None = None,
+    weights: jax.Array | None = None,
     chunk_size: int | None = None,
     axis_name: str | None = None,
 ) -> Params:
@@ -51,11 +53,12 @@ def diagonal_fisher(
         targets.
       key: For "sampled".
       mask: The examples that count.
+      weights: How much each does, in the mean.
       chunk_size: Examples at a time. By default 1,024, or as many as keep the gradients that must
         be formed within 2²⁴ numbers.
       axis_name: A mapped axis over which the examples are spread.
     """
-    examples = Examples(inputs, labels, kind, key, mask, axis_name, regression)
+    examples = Examples(inputs, labels, kind, key, mask, axis_name, regression, weights)
     params = as_varying(jax.tree.map(jnp.asarray, params), axis_name)
 
     def squares(index: jax.Array) -> list[Any]:
@@ -88,17 +91,28 @@ def mean_absolute_gradient(
     params: Params,
     mask: jax.Array,
     axis_name: str | None = None,
+    *,
+    weights: jax.Array | None = None,
 ) -> Params:
     """Averages the absolute gradient of each example's scalar `fn(params, [index])`.
 
     It covers the indices in `mask`, at the cost of `diagonal_fisher`.
     """
-    examples = Examples(mask, None, "exact", None, mask, axis_name)
-    params = as_varying(params, axis_name)
+    examples = Examples(mask, None, "exact", None, mask, axis_name, weights=weights)
+    return mean_gradient_size(jnp.abs, fn, as_varying(params, axis_name), examples)
+
+
+def mean_gradient_size(
+    size: Callable[[jax.Array], jax.Array],
+    fn: Callable[[Params, jax.Array], jax.Array],
+    params: Params,
+    examples: Examples,
+) -> Params:
+    """Averages the `size`, a square or an absolute value, of the gradient of `fn(params, [i])`."""
 
     def sizes(index: jax.Array) -> list[Any]:
         value, pullback = jax.vjp(lambda p: fn(p, index[None]), params)
-        return _of_each_entry(jnp.abs, pullback, value)(jnp.ones_like(value))
+        return _of_each_entry(size, pullback, value)(jnp.ones_like(value))
 
     return _mean(sizes, params, examples, None)
 
@@ -110,7 +124,8 @@ def _mean(
     chunk_size: int | None,
 ) -> Params:
     def total(index: jax.Array, counted: jax.Array) -> list[jax.Array]:
-        return [_sum(leaf, counted) for leaf in jax.vmap(of_one)(index)]
+        weighted = functools.partial(examples.weighted, index)
+        return [_sum(leaf, counted, weighted) for leaf in jax.vmap(of_one)(index)]
 
     if chunk_size is None:
         formed = jax.tree.leaves(jax.eval_shape(of_one, jnp.int32(0)))
@@ -141,11 +156,11 @@ def _add(total: Any, term: Any, weight: jax.Array) -> Any:
     return total + weight.astype(term.dtype) * term
 
 
-def _sum(squares: Any, counted: jax.Array) -> jax.Array:
+def _sum(squares: Any, counted: jax.Array, weighted: Callable[..., jax.Array]) -> jax.Array:
     """Sums a chunk's squared gradients over the examples that count."""
     if not isinstance(squares, _Outer):
-        return jnp.sum(squares, 0, where=expand_like(counted, squares))
-    a, d = (jnp.where(counted[:, None], x, 0) for x in (squares.fixed, squares.varying))
+        return jnp.sum(weighted(squares), 0, where=expand_like(counted, squares))
+    a, d = (jnp.where(counted[:, None], x, 0) for x in (squares.fixed, weighted(squares.varying)))
     product = jnp.einsum("ni,nj->ij", a, d, precision="highest")
     return product.reshape(squares.layout.shape).transpose(squares.layout.axes)
 
@@ -182,6 +197,8 @@ def _of_each_entry(
 def _factors(var: Any, makers: dict[Any, Any], dependent: set[Any]) -> tuple[Any, _Layout | None]:
     """The two factors of `var` if it is an outer product, perhaps transposed, or else itself."""
     eqn = makers.get(var) if isinstance(var, core.Var) else None
+    while eqn is not None and eqn.primitive.name == "reshard":
+        eqn = makers.get(eqn.invars[0]) if isinstance(eqn.invars[0], core.Var) else None
     axes = tuple(range(var.aval.ndim))
     if eqn is not None and eqn.primitive.name == "transpose":
         axes, eqn = eqn.params["permutation"], makers.get(eqn.invars[0])

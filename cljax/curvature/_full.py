@@ -25,6 +25,7 @@ def full_fisher(
     kind: str = "empirical",
     key: jax.Array | None = None,
     mask: jax.Array | None = None,
+    weights: jax.Array | None = None,
     chunk_size: int | None = None,
     axis_name: str | None = None,
 ) -> jax.Array:
@@ -36,7 +37,7 @@ def full_fisher(
     >>> full_fisher(lambda w, x: x @ w, jnp.zeros((1, 2)), jnp.ones((3, 1)), kind="exact").tolist()
     [[0.25, -0.25], [-0.25, 0.25]]
     """
-    examples = Examples(inputs, labels, kind, key, mask, axis_name)
+    examples = Examples(inputs, labels, kind, key, mask, axis_name, weights=weights)
     full_fisher_size(params)
     params = as_varying(jax.tree.map(jnp.asarray, params), axis_name)
 
@@ -50,9 +51,9 @@ def full_fisher(
         return rows, p if kind == "exact" else jnp.ones_like(p[:1])
 
     def total(index: jax.Array, counted: jax.Array) -> jax.Array:
-        rows, weights = jax.vmap(gradients)(index)
-        rows, weights = (select(counted, x, 0) for x in (rows, weights))
-        weighted = (weights[:, :, None] * rows).astype(rows.dtype)
+        rows, chances = jax.vmap(gradients)(index)
+        rows, chances = (select(counted, x, 0) for x in (rows, examples.weighted(index, chances)))
+        weighted = (chances[:, :, None] * rows).astype(rows.dtype)
         return jnp.einsum("nyi,nyj->ij", weighted, rows, precision="highest")
 
     if chunk_size is None:
@@ -70,6 +71,7 @@ def fisher_product(
     kind: str = "empirical",
     key: jax.Array | None = None,
     mask: jax.Array | None = None,
+    weights: jax.Array | None = None,
     chunk_size: int = MOST_EXAMPLES,
     axis_name: str | None = None,
 ) -> Params:
@@ -81,7 +83,7 @@ def fisher_product(
     >>> fisher_product(lambda w, x: x @ w, w, jnp.array([[4.0, 0.0]]), x, kind="exact").tolist()
     [[1.0, -1.0]]
     """
-    examples = Examples(inputs, labels, kind, key, mask, axis_name)
+    examples = Examples(inputs, labels, kind, key, mask, axis_name, weights=weights)
     expected, came = (jax.tree.map(lambda x: str(jnp.shape(x)), t) for t in (params, vector))
     if expected != came:
         raise InputError(f"vector must have the shapes of params, {expected}, got {came}.")
@@ -99,7 +101,8 @@ def fisher_product(
             ys = jax.vmap(examples.label)(index, logits)
             error = jax.nn.one_hot(ys, p.shape[-1], dtype=p.dtype) - p
             back = error * jnp.sum(error * moved, -1, keepdims=True)
-        (product,) = jax.linear_transpose(push, params)(select(counted, back, 0))
+        back = select(counted, examples.weighted(index, back), 0)
+        (product,) = jax.linear_transpose(push, params)(back)
         return jax.tree.map(lambda x: jnp.where(counted.any(), x, 0), product)
 
     return examples.mean(total, chunk_size)

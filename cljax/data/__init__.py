@@ -1,5 +1,6 @@
 """Data sets, and the streams of tasks that are made from them."""
 
+from cljax._batch import Batch
 from cljax.data._augment import crop_and_flip, simclr
 from cljax.data._blurry import blurry
 from cljax.data._builders import permuted, rotated, split
@@ -13,7 +14,7 @@ from cljax.data._sample import sample
 from cljax.data._sources import load
 from cljax.data._stack import stack
 from cljax.data._stream import Stream, Tasks
-from cljax.data._task import Batch, Spec, Task
+from cljax.data._task import Spec, Task
 from cljax.data._text import text
 from cljax.data._tokens import Tokenizer
 

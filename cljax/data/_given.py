@@ -11,6 +11,7 @@ import numpy as np
 
 from cljax import checks
 from cljax._arrays import MAX_INT32, describe_examples, is_traced, length
+from cljax._batch import checked_weights, unit_weights
 from cljax._errors import InputError
 from cljax.data._dataset import check_inputs, check_width
 from cljax.data._labels import as_array, one_each
@@ -32,6 +33,7 @@ def from_tasks(
     problem: Problem | None = None,
     separate_heads: bool | None = None,
     classes: Sequence[Sequence[int]] | None = None,
+    weights: Sequence[Any] | None = None,
 ) -> Stream:
     """A stream from `(inputs, labels)` for each task. Inputs reach the model as they are.
 
@@ -57,6 +59,7 @@ def from_tasks(
         if tasks share a label in Task-IL, or all count from the same one in Class-IL.
       classes: The labels of each task. By default, those that its examples have, so it is needed
         only if those are traced.
+      weights: For each task, its training examples' weights as in `Batch`, or None for all 1.
     """
     checks.choice("scenario", scenario, SCENARIOS)
     problem = stated_problem(problem or Problem.classification(), regression)
@@ -95,9 +98,24 @@ def from_tasks(
     elif separate_heads is None and problem.has_classes:
         _refuse_shared_outputs(classes, scenario)
     made = {name: _stacked(tasks, problem) for name, tasks in splits.items()}
+    if weights is not None:
+        made["train"] = _with_weights(made["train"], weights, splits["train"], len(train))
     schedule = tuple((i,) for i in splits["train"])
     described = scenario, classes, tuple(outputs), schedule
     return Stream(made["train"], made["test"], made.get("validation"), *described)
+
+
+def _with_weights(train: Tasks, weights: Any, tasks: dict[int, Examples], count: int) -> Tasks:
+    if not hasattr(weights, "__len__") or len(weights) != count:
+        raise InputError(f"weights must list an array, or None, for each of {count} tasks.")
+    each = [
+        unit_weights(x)
+        if weights[i] is None
+        else checked_weights(weights[i], len(y), f"weights[{i}]")
+        for i, (x, y) in tasks.items()
+    ]
+    source = dataclasses.replace(train._source, weights=jnp.concatenate(each))
+    return dataclasses.replace(train, _source=source)
 
 
 def _numpy_for(tree: PyTree) -> Any:

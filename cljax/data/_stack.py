@@ -136,10 +136,12 @@ def _aligned_tasks(every: list[Tasks]) -> list[Tasks]:
         labels, owners, places = (_padded(x, max(largest), axis=1) for x in columns)
         source = tasks._source
         pad = functools.partial(_padded, size=rows, axis=0)
-        inputs, targets = jax.tree.map(pad, (source.inputs, source.targets))
+        inputs, targets, weights = jax.tree.map(
+            pad, (source.inputs, source.targets, source.weights)
+        )
         if source.host is not None and source.host is first.host:
             inputs = first.inputs
-        source = dataclasses.replace(source, inputs=inputs, targets=targets)
+        source = dataclasses.replace(source, inputs=inputs, targets=targets, weights=weights)
         uneven = () if len(set(sizes)) == 1 else (sizes, jnp.asarray(np.int32(number)))
         return Tasks(tasks._index, labels, owners, places, source, largest, *uneven)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,8 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from cljax import checks
-from cljax._arrays import is_traced, length, take
+from cljax._arrays import length, take
+from cljax._batch import Batch, checked_weights
 from cljax._errors import InputError
 from cljax.data._host import HostArray
 from cljax.data._problem import Problem, with_outputs
@@ -86,49 +87,6 @@ def stated_problem(problem: Problem, regression: bool) -> Problem:
     return Problem.regression()
 
 
-class Batch(NamedTuple):
-    """The examples of one step, along a leading axis. Only `inputs` and `labels` must be given.
-
-    Attributes:
-      inputs: What the model reads: an array, or any pytree of them.
-      labels: A class for each example, or else of the problem's shape, such as a regression's
-        [example, output].
-      task: The task that each example belongs to. By default the current one.
-      mask: False for an example that only pads the batch, and does not count. By default all True.
-        It is no weight: a number other than 0 or 1 is refused, and under `jit` any float is.
-      extras: Whatever a mechanism stores with its examples, such as their earlier logits.
-    """
-
-    inputs: PyTree
-    labels: jax.Array
-    task: Any = None
-    mask: Any = None
-    extras: PyTree = None
-
-
-def completed(batch: Batch, current: ArrayLike = 0) -> Batch:
-    """Fills in each example's task and mask. The default task is the `current` one."""
-    size, labels = length(batch.inputs), jnp.asarray(batch.labels)
-    if labels.shape[:1] != (size,):
-        raise InputError(f"{size} inputs need labels of shape ({size},), not {labels.shape}.")
-    task = jnp.asarray(current if batch.task is None else batch.task, jnp.int32)
-    return batch._replace(labels=labels, task=jnp.broadcast_to(task, (size,)), mask=_mask_of(batch))
-
-
-def _mask_of(batch: Batch) -> jax.Array:
-    """A user's mask as one boolean for each example."""
-    size, given = length(batch.inputs), True if batch.mask is None else batch.mask
-    traced = is_traced(given)
-    mask = jnp.asarray(given) if traced else np.asarray(given)
-    if mask.shape not in ((), (1,), (size,)):
-        raise InputError(f"{size} inputs need a mask of shape ({size},), not {mask.shape}.")
-    if traced and jnp.issubdtype(mask.dtype, jnp.inexact):
-        raise InputError(f"A mask is true or false, not {mask.dtype}. Give it as booleans.")
-    if not traced and (odd := mask[(mask != 0) & (mask != 1)]).size:
-        raise InputError(f"A mask is true or false, and cannot weigh an example by {odd[0]!s}.")
-    return jnp.broadcast_to(jnp.asarray(mask, bool), (size,))
-
-
 @struct.dataclass
 class Source:
     """Inputs as they are stored, and how a batch of them is made ready for a model."""
@@ -143,6 +101,7 @@ class Source:
     is_text: bool = struct.field(pytree_node=False, default=False)
     # What the scale was measured on: "first stage", "all" training examples, or None if it was not.
     measured_on: str | None = struct.field(pytree_node=False, default=None)
+    weights: jax.Array | None = None  # of the examples, by row
 
     @property
     def host(self) -> np.ndarray | None:
@@ -150,6 +109,9 @@ class Source:
 
     def read(self, rows: jax.Array) -> PyTree:
         return take(self.inputs, rows) if self.host is None else self.inputs.read(rows)
+
+    def weights_of(self, rows: jax.Array) -> jax.Array | None:
+        return None if self.weights is None else self.weights[rows]
 
     def examples(self, stored: PyTree, labels: jax.Array, tasks: jax.Array) -> tuple[Any, Any]:
         """The inputs and the labels of rows that have been read."""
@@ -198,8 +160,9 @@ class Task:
         index: ArrayLike = 0,
         *,
         problem: Problem | None = None,
+        weights: ArrayLike | None = None,
     ) -> "Task":
-        """A task from inputs that are ready for the model, and their labels.
+        """A task from inputs that are ready for the model, their labels, and any `weights`.
 
         With no `problem`, labels must be integers, which are classes, or a regression's rows.
         """
@@ -217,7 +180,8 @@ class Task:
             )
         index = jnp.asarray(index, jnp.int32)
         rows = jnp.arange(size, dtype=jnp.int32)
-        source = Source(jax.tree.map(jnp.asarray, inputs), problem=problem)
+        weights = None if weights is None else checked_weights(weights, size, "weights")
+        source = Source(jax.tree.map(jnp.asarray, inputs), problem=problem, weights=weights)
         labels = labels if real else labels.astype(problem.label_dtype)
         return cls(index, jnp.int32(size), labels, jnp.full(size, index), rows, source)
 
@@ -236,6 +200,11 @@ class Task:
         """Which places hold an example."""
         return jnp.arange(self.capacity) < self.size
 
+    @property
+    def weights(self) -> jax.Array | None:
+        """The weight at each place, as in `Batch`, or None if none were given."""
+        return self._source.weights_of(self._rows)
+
     def batch(self, places: jax.Array, order: jax.Array | None = None) -> Batch:
         """The examples at `places`, optionally of a shuffled `order`.
 
@@ -250,7 +219,8 @@ class Task:
         owners = self.owners[at]
         stored = self._source.read(self._rows[at]) if stored is None else stored
         inputs, labels = self._source.examples(stored, self.labels[at], owners)
-        return Batch(inputs, labels, owners, places < self.size)
+        weight = self._source.weights_of(self._rows[at])
+        return Batch(inputs, labels, owners, places < self.size, weight=weight)
 
     def _locate(self, places: jax.Array, order: jax.Array | None) -> jax.Array:
         at = places % self.size

@@ -12,6 +12,7 @@ from cljax.function_space._distance import (
     beyond_rounding,
     distance,
     linearized_distance,
+    memory_penalty,
 )
 from cljax.function_space._trajectory import mds, pairwise_distances, pairwise_parameter_distances
 
@@ -23,6 +24,7 @@ __all__ = [
     "distance",
     "linearized_distance",
     "mds",
+    "memory_penalty",
     "pairwise_distances",
     "pairwise_parameter_distances",
 ]

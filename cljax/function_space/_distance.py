@@ -49,12 +49,26 @@ def distance(
       mask: [example]: which count. With none, the distance is 0.
       axis_name: The mapped axis over which the examples are spread, if any.
     """
-    f, g = jnp.asarray(f), jnp.asarray(g)
-    if f.shape != g.shape or not f.ndim:
-        raise InputError(
-            f"The outputs must be [example, ...] of one shape, got {f.shape} and {g.shape}."
-        )
-    return size(1.0 * f - g, kind, mask, axis_name)
+    return size(_difference(f, g), kind, mask, axis_name)
+
+
+def memory_penalty(
+    now: jax.Array,
+    stored: jax.Array,
+    kind: str = "mean",
+    *,
+    mask: ArrayLike | None = None,
+    axis_name: str | None = None,
+) -> jax.Array:
+    """Working memory's term: half the `distance` of some inputs' probabilities from stored ones.
+
+    An example that has moved by no more than rounding adds no gradient: see `beyond_rounding`.
+
+    >>> float(memory_penalty(jnp.array([[0.3, 0.7, 0.0]]), jnp.array([[0.3, 0.7, 0.0]])))
+    0.0
+    """
+    change = beyond_rounding(_difference(now, stored), jnp.asarray(stored), kind)
+    return 0.5 * size(change, kind, mask, axis_name).value
 
 
 def linearized_distance(
@@ -108,6 +122,15 @@ def beyond_rounding(change: jax.Array, outputs: jax.Array, kind: str) -> jax.Arr
 def safe_root(x: jax.Array) -> jax.Array:
     """√x, with a derivative of 0 at 0 in place of NaN. A NaN stays one."""
     return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def _difference(f: ArrayLike, g: ArrayLike) -> jax.Array:
+    f, g = jnp.asarray(f), jnp.asarray(g)
+    if f.shape != g.shape or not f.ndim:
+        raise InputError(
+            f"The outputs must be [example, ...] of one shape, got {f.shape} and {g.shape}."
+        )
+    return 1.0 * f - g
 
 
 def _squares(x: jax.Array) -> jax.Array:

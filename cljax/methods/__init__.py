@@ -20,6 +20,7 @@ from cljax.methods._efc.equilibrium import (
     efc_logits,
     efc_target,
 )
+from cljax.methods._efc.rule import efc_consolidate, efc_rule
 from cljax.methods.parts._freeze import freeze, freeze_backbone, freeze_finished_heads, freeze_head
 from cljax.methods.parts._rate_decay import rate_decay
 from cljax.methods.parts._reservoir import Reservoir
@@ -93,9 +94,11 @@ __all__ = [
     "derpp",
     "dualprompt",
     "efc",
+    "efc_consolidate",
     "efc_equilibrium",
     "efc_gradient",
     "efc_logits",
+    "efc_rule",
     "efc_target",
     "er",
     "ewc",

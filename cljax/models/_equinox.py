@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,16 +12,17 @@ import optax
 from flax import traverse_util
 
 from cljax._errors import InputError
+from cljax._meshes import on_current_mesh
 from cljax.data import Spec
-from cljax.models._adapters import as_output, widened
 from cljax.models._model import Layer, Model, Output
+from cljax.models._wrapping import as_output, one_seed, widened
 from cljax.typing import Params, PyTree
 
 Path = tuple[str, ...]
 
 
-def from_equinox(make: Callable[[jax.Array], Any], *, axis_name: str = "batch") -> Model:
-    """Makes a `Model` of the Equinox module that `make(key)` builds, anew for each seed.
+def from_equinox(make: Any, state: Any = None, *, axis_name: str = "batch") -> Model:
+    """Makes a `Model` of an Equinox module. Methods call this themselves on one that is built.
 
     The module takes one example, then its `eqx.nn.State` if it has stateful layers, and `key=` if
     it has such an argument. It returns logits or (logits, features), paired with the new state if
@@ -32,15 +34,17 @@ def from_equinox(make: Callable[[jax.Array], Any], *, axis_name: str = "batch") 
     come last. The module itself sees neither. `to_equinox` gives it back, trained.
 
     Args:
-      make: Builds the module. Do not wrap it in `eqx.nn.make_with_state`.
+      make: The module, from whose weights every seed starts. Or `make(key)` builds it, anew for
+        each seed. Do not wrap that function in `eqx.nn.make_with_state`.
+      state: The `eqx.nn.State` of a module that is built, if it has one.
       axis_name: Of the `vmap` over examples: that of its `BatchNorm` layers.
     """
     import equinox as eqx
 
-    form = _Form(make)
+    form = _Form(make, state)
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
-        return widened(form.arrays(*eqx.nn.make_with_state(make)(key)), spec.inputs)
+        return widened(form.arrays(*form.build(key)), spec.inputs)
 
     def call(
         pick: Callable[[Any], Any], params: Params, state: PyTree, x: PyTree, keys: Any
@@ -83,10 +87,27 @@ def from_equinox(make: Callable[[jax.Array], Any], *, axis_name: str = "batch") 
 
 
 def to_equinox(
-    make: Callable[[jax.Array], Any], params: Params, model_state: PyTree
+    make: Any, params: Params, model_state: PyTree, state: Any = None
 ) -> tuple[Any, Any]:
-    """The module and its `eqx.nn.State`, from one seed's arrays of `from_equinox(make)`."""
-    return _Form(make).module(params, model_state)
+    """The module and its `eqx.nn.State`, from one seed's arrays of `from_equinox(make, state)`.
+
+    A module that is built keeps any parameters that are not given, such as frozen ones.
+    """
+    form = _Form(make, state)
+    own = jax.eval_shape(lambda: form.arrays(*form.build(jax.random.key(0))))
+    params = one_seed(params, own[0], "parameters")
+    module, state = form.module(params, one_seed(model_state, own[1], "state"))
+    if not is_equinox(make):
+        return module, state
+
+    def given(new: Any, old: Any) -> Any:
+        return old if isinstance(new, jax.ShapeDtypeStruct) else new
+
+    return jax.tree.map(given, module, form.build(None)[0]), state
+
+
+def is_equinox(model: Any) -> bool:
+    return "equinox" in sys.modules and isinstance(model, sys.modules["equinox"].Module)
 
 
 class _Form:
@@ -95,13 +116,14 @@ class _Form:
     Real arrays are parameters. The state has any other arrays, and the values of stateful layers.
     """
 
-    def __init__(self, make: Callable[[jax.Array], Any]) -> None:
+    def __init__(self, make: Any, state: Any) -> None:
         import equinox as eqx
 
-        if isinstance(make, eqx.Module):
-            raise InputError("Give a function that builds the Equinox module: lambda key: ...")
+        if state is not None and not is_equinox(make):
+            raise InputError("A state goes with a module that is built, and not with a function.")
+        self.build = _copier(make, state) if is_equinox(make) else eqx.nn.make_with_state(make)
         key = jax.ShapeDtypeStruct((), jax.eval_shape(jax.random.key, 0).dtype)
-        self.template, self._state = eqx.filter_eval_shape(eqx.nn.make_with_state(make), key)
+        self.template, self._state = eqx.filter_eval_shape(self.build, key)
         self._kernels = _paths(self.template, (eqx.nn.Linear, eqx.nn.Conv))
 
     def arrays(self, module: Any, state: Any) -> tuple[Params, PyTree]:
@@ -135,6 +157,21 @@ class _Form:
             value = functools.reduce(lambda tree, key: tree[key], path, rest["state"])
             state = state.set(index, optax.tree.cast_like(value, state.get(index)))
         return module, state
+
+
+def _copier(module: Any, state: Any) -> Callable[[Any], tuple[Any, Any]]:
+    """Gives a function of a key that ignores it, and gives the module with its state."""
+    import equinox as eqx
+
+    if state is None:
+        try:
+            module, state = eqx.nn.make_with_state(lambda: module)()
+        except ValueError:
+            raise InputError(
+                "This module's state is held apart. Give it too: from_equinox(module, state)."
+            ) from None
+    arrays, rest = eqx.partition((module, state), eqx.is_array)
+    return lambda key: eqx.combine(jax.tree.map(on_current_mesh, arrays), rest)
 
 
 def _ends_in_convolution(layers: tuple[Any, ...]) -> bool:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax._errors import InputError
+from cljax._trees import check_part
 from cljax.data import Spec
 from cljax.models._adapters import as_model
 from cljax.models._model import Model
@@ -45,8 +46,8 @@ def trained_part(model: Any, frozen: tuple[Params, PyTree] | None = None) -> Mod
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
         params, state = model.init(key, spec)
-        _check_part(weights[0], params, "parameters")
-        _check_part(weights[1], state, "state")
+        check_part(weights[0], params, "frozen", "parameters")
+        check_part(weights[1], state, "frozen", "state")
         return _without(params, weights[0]), _without(state, weights[1])
 
     def on_whole(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -100,19 +101,3 @@ def _without(tree: PyTree, part: Mapping[Any, Any]) -> PyTree:
         elif isinstance(part[key], Mapping) and (rest := _without(x, part[key])):
             kept[key] = rest
     return kept
-
-
-def _check_part(part: PyTree, whole: PyTree, what: str) -> None:
-    def shapes(tree: PyTree) -> dict[str, tuple[int, ...]]:
-        leaves = jax.tree.leaves_with_path(tree)
-        return {
-            jax.tree_util.keystr(p, simple=True, separator="/"): jnp.shape(x) for p, x in leaves
-        }
-
-    known = shapes(whole)
-    for path, shape in shapes(part).items():
-        if path not in known:
-            some = ", ".join(list(known)[:3]) or "nothing"
-            raise InputError(f"The frozen {path} is not in the model's {what}, such as {some}.")
-        if shape != known[path]:
-            raise InputError(f"The frozen {path} has the shape {shape}, not {known[path]}.")

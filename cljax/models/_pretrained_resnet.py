@@ -10,7 +10,6 @@ from flax import traverse_util
 from cljax import checks
 from cljax._errors import InputError
 from cljax.data import Spec
-from cljax.models._adapters import from_linen
 from cljax.models._checkpoint import (
     check_all_read,
     check_plain,
@@ -21,6 +20,7 @@ from cljax.models._checkpoint import (
 )
 from cljax.models._frozen import with_frozen
 from cljax.models._hub import Weights
+from cljax.models._linen import from_linen
 from cljax.models._model import Model
 from cljax.models._preprocessing import pretrained_preprocessing
 from cljax.models._resnet import resnet18

@@ -10,7 +10,6 @@ import numpy as np
 from cljax import checks
 from cljax._errors import InputError
 from cljax.data import Spec
-from cljax.models._adapters import widened
 from cljax.models._attention import dense
 from cljax.models._checkpoint import (
     check_all_read,
@@ -25,6 +24,7 @@ from cljax.models._hub import CONFIG, Weights
 from cljax.models._model import Model
 from cljax.models._preprocessing import pretrained_preprocessing
 from cljax.models._transformer import block_name, encoder
+from cljax.models._wrapping import widened
 from cljax.typing import Params
 
 DINOV2 = "facebook/dinov2-small"

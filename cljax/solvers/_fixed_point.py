@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec as P
 
 from cljax import checks
 from cljax._arrays import (
@@ -15,6 +16,7 @@ from cljax._arrays import (
     take,
 )
 from cljax._errors import InputError
+from cljax._meshes import explicit_mesh, keep_explicit, specs_of, with_auto_axes
 from cljax.solvers._derivative import Ending, with_derivative
 from cljax.solvers._iteration import Solution, iterate
 from cljax.solvers._linear import Options
@@ -78,6 +80,7 @@ def fixed_point(
       krylov: How many directions the derivative's Krylov method keeps, each two copies of x. By
         default 16, or as many as fit in 2¹⁹ numbers. More can find a derivative that was NaN.
     """
+    settings = {name: x for name, x in locals().items() if name not in ("f", "x0", "args")}
     checks.count("max_steps", max_steps)
     max_steps = min(max_steps, 2**31 - 2)
     checks.count("anderson", anderson, least=0, most=10_000)
@@ -93,11 +96,23 @@ def fixed_point(
         with jax.default_matmul_precision("highest"):
             return f(x, *args)
 
+    x0 = _start(apply, jax.lax.stop_gradient(x0), per_example)
+    if explicit_mesh(x0):
+        opened, arrays = keep_explicit(apply, x0)
+
+        def solve(arrays: list[Any], x0: PyTree, numbers: dict[str, Any]) -> Solution:
+            given = settings | numbers | {"stragglers": 0}  # fewer rows need not divide evenly
+            return fixed_point(lambda x: opened(arrays, x), x0, **given)
+
+        numbers = {name: x for name, x in settings.items() if isinstance(x, jax.Array)}
+        by_example = P(*specs_of(jax.tree.leaves(x0)[0])[:per_example])
+        specs = Solution(specs_of(x0), *[by_example] * 3)  # type: ignore[arg-type]
+        return with_auto_axes(solve, arrays, x0, numbers, specs=lambda: specs)
+
     def undifferentiated(rows: jax.Array | None) -> Callable[[PyTree], PyTree]:
         own = args if rows is None else take(args, rows)
         return lambda x: jax.lax.stop_gradient(apply(x, own))
 
-    x0 = _start(apply, jax.lax.stop_gradient(x0), per_example)
     if stragglers and any(jnp.shape(a)[:1] != (length(x0),) for a in jax.tree.leaves(args)):
         raise InputError("With stragglers, every leaf of args needs one row an example.")
     eps = max(float(jnp.finfo(leaf.dtype).eps) for leaf in jax.tree.leaves(x0))

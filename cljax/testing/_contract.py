@@ -12,10 +12,11 @@ import numpy as np
 import optax
 from etils import epath
 from flax import linen as nn
+from jax.sharding import AxisType
 
 from cljax import data, methods, models, training
 from cljax.recipes._methods import entries_of, key_of, make_mechanisms
-from cljax.testing._devices import DEVICES, over_devices
+from cljax.testing._devices import DEVICES, on_mesh, over_devices
 from cljax.testing._subject import BATCH, CLASSES, Subject, assert_close, calls_of, key, play
 from cljax.testing._switches import hooks_that_must_act, switched
 from cljax.training._batches import stage_key
@@ -103,10 +104,19 @@ def pmap(subject: Subject) -> None:
 
 def shard_map(subject: Subject) -> None:
     """Under `shard_map` too. Take a gradient of your own with respect to `parts.as_varying`."""
-    if jax.device_count() < DEVICES:
-        raise Skipped(f"it needs {DEVICES} devices, as JAX_NUM_CPU_DEVICES={DEVICES} makes")
+    _skip_without_devices()
     method = over_devices(subject.build(), "shard_map")
     assert_close(play(method, subject.start(), subject.calls), subject.reference)
+
+
+def auto_mesh(subject: Subject) -> None:
+    """On a 2 × 2 mesh with automatic axes, a divided state and batch must equal one device's."""
+    _equals_on_mesh(subject, AxisType.Auto)
+
+
+def explicit_mesh(subject: Subject) -> None:
+    """With explicit axes too. No hook may close over an array that lies on the mesh."""
+    _equals_on_mesh(subject, AxisType.Explicit)
 
 
 def checkpoint(subject: Subject) -> None:
@@ -233,7 +243,7 @@ CHECKS: dict[str, Callable[[Subject], None]] = {
     check.__name__: check
     for check in (
         *(finite, types, padding, prediction, checkpoint, departure, float32),
-        *(vmap, pmap, shard_map, run, eager, hypergradient),
+        *(vmap, pmap, shard_map, auto_mesh, explicit_mesh, run, eager, hypergradient),
     )
 }
 
@@ -266,6 +276,24 @@ def distances_from_plain(subject: Subject, scenario: str) -> tuple[float, float]
 @functools.cache
 def _plain(augment: bool) -> Subject:
     return Subject("sgd", {}, augment)
+
+
+def _skip_without_devices() -> None:
+    if jax.device_count() < DEVICES:
+        raise Skipped(f"it needs {DEVICES} devices, as JAX_NUM_CPU_DEVICES={DEVICES} makes")
+
+
+def _equals_on_mesh(subject: Subject, kind: AxisType) -> None:
+    _skip_without_devices()
+    mesh = jax.make_mesh((2, 2), ("data", "model"), (kind, kind))
+    method, batch = on_mesh(subject.build(), mesh), subject.calls[1][1]
+    with jax.set_mesh(mesh):
+        start = jax.eval_shape(method.init, key(), subject.stream.spec)
+    chex.assert_trees_all_equal_shapes_and_dtypes(start, subject.reference)
+    state = play(method, subject.start(), subject.calls)
+    assert_close(state, subject.reference)
+    expected = subject.compiled.predict(subject.reference, batch.inputs, 0)
+    assert_close(method.predict(state, batch.inputs, 0), expected)
 
 
 def _resumes(method: methods.Method, stream: data.Stream, expected: Any) -> None:

@@ -1,4 +1,4 @@
-"""A method whose calls deal their examples out to four devices."""
+"""A method whose calls spread their examples, and perhaps its state, over four devices."""
 
 import functools
 from collections.abc import Callable
@@ -28,6 +28,26 @@ def over_devices(method: methods.Method, transform: str) -> methods.Method:
         step=dealt_out(method.step, _divide),
         end_task=dealt_out(method.end_task, _divide_task),
     )
+
+
+def on_mesh(method: methods.Method, mesh: Mesh) -> methods.Method:
+    """Divides batches by the mesh's axis "data", and the first axis of each matrix by "model"."""
+
+    def cut(x: jax.Array) -> P:
+        is_even_matrix = x.ndim == 2 and len(x) % 2 == 0 and jnp.issubdtype(x.dtype, jnp.floating)
+        return P("model") if is_even_matrix else P()
+
+    def placed(function: Callable[..., Any], examples: P) -> Callable[..., Any]:
+        def call(state: Any, given: Any, *rest: Any) -> Any:
+            state = jax.tree.map(lambda x: jax.device_put(x, NamedSharding(mesh, cut(x))), state)
+            with jax.set_mesh(mesh):
+                return compiled(state, jax.device_put(given, examples), *rest)
+
+        compiled = jax.jit(function)
+        return call
+
+    specs = P(), P("data"), P(), P("data")
+    return methods.Method(method.init, *map(placed, method[1:], specs))  # type: ignore[call-arg]
 
 
 def _pmap(local: Callable[..., Any]) -> Callable[..., Any]:

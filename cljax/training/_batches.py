@@ -134,7 +134,8 @@ class ContinuousBatches(EpochBatches):
             labels = labels if source.targets is None else source.targets[rows]
             stored = source.read(rows) if stored is None else stored
             inputs, labels = source.examples(stored, labels, owners)
-            return Batch(inputs, labels, jnp.zeros_like(owners), real), real & first
+            task, weight = jnp.zeros_like(owners), source.weights_of(rows)
+            return Batch(inputs, labels, task, real, weight=weight), real & first
 
         return read
 

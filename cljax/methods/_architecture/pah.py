@@ -147,7 +147,8 @@ def pah(
         targets = teacher.forward(batch, step).logits
 
         def one(active: jax.Array) -> jax.Array:
-            return step.mean(distil(step.output.logits, targets, active), batch.mask)
+            values = distil(step.output.logits, targets, active)
+            return step.mean(step.weighted(values, batch), batch.mask)
 
         values = jax.vmap(one)(teacher.classes.table)
         return strength * teacher.over_heads(values, step, over_tasks)

@@ -122,6 +122,7 @@ def fecam(shrinkage: Scalar = 1.0, off_diagonal: Scalar = 0.0) -> Mechanism:
         end_task=end_task,
         readout=readout,
         needs_classes=True,
+        takes_weights=False,
     )
 
 

@@ -80,5 +80,6 @@ def _moments(batch: Batch, context: Context) -> Moments:
     z = jnp.pad(z, ((0, 0), (0, ones)), constant_values=1)
     z = jnp.where(batch.mask[:, None], z, 0).astype(jnp.promote_types(z.dtype, "float32"))
     y = jax.nn.one_hot(batch.labels, len(context.classes.seen), dtype=z.dtype)
-    gram, cross = (jnp.matmul(z.T, other, precision="highest") for other in (z, y))
+    weighted = z if batch.weight is None else z * batch.weight.astype(z.dtype)[:, None]
+    gram, cross = (jnp.matmul(weighted.T, other, precision="highest") for other in (z, y))
     return Moments(gram, cross, batch.mask.sum())

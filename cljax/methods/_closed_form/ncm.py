@@ -41,6 +41,7 @@ def ncm() -> Mechanism:
         end_task=end_task,
         readout=readout,
         needs_classes=True,
+        takes_weights=False,
     )
 
 

@@ -133,6 +133,7 @@ def ranpac(
         end_task=end_task,
         readout=readout,
         needs_classes=True,
+        takes_weights=False,
     )
 
 

@@ -115,6 +115,7 @@ def slda(shrinkage: Scalar = 0.1, fourier_features: int = 0, bandwidth: Scalar =
         end_task=end_task,
         readout=readout,
         needs_classes=True,
+        takes_weights=False,
         needs_boundaries=False,
     )
 

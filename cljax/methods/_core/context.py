@@ -1,6 +1,7 @@
 """What a mechanism's hooks can see."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -75,19 +76,17 @@ class Context:
         return self.weighted(self._unweighted_loss(logits, batch), batch)
 
     def weighted(self, values: jax.Array, batch: Batch) -> jax.Array:
-        """Scales each example's mean over its targets, so that `mean` counts each real one once.
+        """Scales one value an example, so that `mean` gives the mean by the batch's `weight`.
 
-        It changes nothing unless the problem has a `count`, as a sequence has.
+        If the problem has a `count`, as a sequence has, that mean counts each real target once.
         """
-        if self.problem is None or self.problem.count is None:
-            return values
-        return self._weighted_by(self.problem.count_targets(batch), values, batch)
+        counted = self.problem is not None and self.problem.count is not None
+        return self._weighted_by(self._count_targets(batch) if counted else None, values, batch)
 
     def per_example(self, values: jax.Array, batch: Batch) -> jax.Array:
-        """Reduces one value for each row of the `layout`, so that `mean` counts each real row."""
-        if (counts := self.layout.count_rows(batch)) is None:
-            return values
-        return self._weighted_by(counts, self.layout.per_example(values, batch.labels), batch)
+        """Reduces one value for each row of the `layout`, `weighted` by the real rows."""
+        values = self.layout.per_example(values, batch.labels)
+        return self._weighted_by(self.layout.count_rows(batch), values, batch)
 
     def mean(self, values: jax.Array, mask: jax.Array) -> jax.Array:
         """The mean of one value an example over those in `mask`, and 0 if there is none.
@@ -241,9 +240,14 @@ class Context:
             )
         return values
 
-    def _weighted_by(self, counts: jax.Array, values: jax.Array, batch: Batch) -> jax.Array:
-        examples, total = self.sum((batch.mask.sum(), counts.sum()))
-        return values * counts * examples / jnp.maximum(total, 1)
+    def _count_targets(self, batch: Batch) -> jax.Array:
+        return self.problem.count_targets(batch) if self.problem else batch.mask
+
+    def _weighted_by(self, counts: jax.Array | None, values: jax.Array, batch: Batch) -> jax.Array:
+        if counts is None and batch.weight is None:
+            return values
+        weights: Any = math.prod(x for x in (counts, batch.weight) if x is not None)
+        return values * _devices.relative_weights(weights, batch.mask, self.axis_name, values.dtype)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

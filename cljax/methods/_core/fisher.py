@@ -10,6 +10,7 @@ import optax
 
 from cljax import curvature
 from cljax._arrays import chunked_sum
+from cljax._batch import completed
 from cljax._devices import example_keys, example_positions, sum_over_devices
 from cljax._errors import InputError
 from cljax.data import Batch, Task
@@ -48,6 +49,7 @@ def task_fisher(
         kind=kind,
         key=key,
         mask=task.mask,
+        weights=task.weights,
         axis_name=axis_name,
     )
 
@@ -72,7 +74,10 @@ def _squared_gradients(
         return (network.loss(logits, batch) * problem.count_targets(batch))[:, None]
 
     def count(places: jax.Array, valid: jax.Array) -> jax.Array:
-        return jnp.sum(problem.count_targets(task.batch(places)), where=valid)
+        """Weighs the examples, and their real targets."""
+        batch = completed(task.batch(places))
+        counts = jnp.stack([batch.mask, problem.count_targets(batch)])
+        return jnp.sum(counts * batch.weight[None], 1, where=valid[None])
 
     per_example = curvature.diagonal_fisher(
         loss,
@@ -81,10 +86,10 @@ def _squared_gradients(
         kind="exact",
         regression=True,
         mask=task.mask,
+        weights=task.weights,
         axis_name=axis_name,
     )
     if problem.count is None:
         return per_example
-    counts = task.size, chunked_sum(count, task.capacity, 1024)
-    examples, targets = sum_over_devices(counts, axis_name)
-    return optax.tree.scale(examples / jnp.maximum(targets, 1), per_example)
+    examples, targets = sum_over_devices(chunked_sum(count, task.capacity, 1024), axis_name)
+    return optax.tree.scale(examples / jnp.where(targets == 0, 1, targets), per_example)

@@ -124,7 +124,8 @@ def _accumulate_gradients(
     count = min(step._accumulate, max(map(length, batches.values())))  # more would be empty
 
     def targets(batch: Batch) -> jax.Array:
-        return step.sum((step.problem.count_targets(batch) if step.problem else batch.mask).sum())
+        weights = step._count_targets(batch) * (1 if batch.weight is None else batch.weight)
+        return step.sum(jnp.sum(weights, where=batch.mask))
 
     def microbatch(name: str, number: jax.Array) -> tuple[Any, ...]:
         """Gives the examples, their keys, and their share of the real targets."""
@@ -132,7 +133,8 @@ def _accumulate_gradients(
         places = number + count * jnp.arange(-(-size // count))
         batch, own_keys = take((batches[name], keys[name]), places % size)
         batch = batch._replace(mask=batch.mask & (places < size))
-        return batch, own_keys, targets(batch) / jnp.maximum(targets(batches[name]), 1)
+        whole = targets(batches[name])
+        return batch, own_keys, targets(batch) / jnp.where(whole == 0, 1, whole)
 
     def add(carry: Any, number: jax.Array) -> tuple[Any, dict[str, Any]]:
         totals, model_state = carry

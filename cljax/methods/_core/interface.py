@@ -100,6 +100,8 @@ class Mechanism(NamedTuple):
       needs_boundaries: Whether it is refused without `begin_task` and `end_task`, or in words what
         would free it of them. By default it is if it has either hook.
       takes_sequences: Whether a token at each position will do in place of classes.
+      takes_weights: Whether examples may have weights. Set it to False if it learns from them by
+        other means than the learner's losses and Fishers, which heed those.
     """
 
     name: str
@@ -125,3 +127,4 @@ class Mechanism(NamedTuple):
     takes_sequences: bool = False
     ages: Callable[[Any, Step], list[PyTree]] | None = None
     statistics: Callable[[Any, PyTree, Step], PyTree] | None = None
+    takes_weights: bool = True

@@ -12,15 +12,22 @@ import optax
 
 from cljax import checks, losses
 from cljax._arrays import drop_weak_types, floats_as, length, over_positions, same_form
+from cljax._batch import completed
 from cljax._errors import InputError
+from cljax._meshes import with_auto_axes_like
 from cljax.data import Batch, Problem, Spec, Task
-from cljax.data._task import completed
 from cljax.methods._core import boundaries, hooks
 from cljax.methods._core.classes import Classes, with_classes_in, with_classes_of
 from cljax.methods._core.context import Context, Step
 from cljax.methods._core.interface import Mechanism, Method, State
+from cljax.methods._core.meshes import on_any_mesh
 from cljax.methods._core.step import training_step
-from cljax.methods._core.validation import check_logits, check_problem, check_separable
+from cljax.methods._core.validation import (
+    check_logits,
+    check_problem,
+    check_separable,
+    check_weights,
+)
 from cljax.models import Model
 from cljax.models._adapters import as_model
 from cljax.models._frozen import trained_part
@@ -47,7 +54,8 @@ def learner(
     >>> method = learner(models.mlp(10), optax.adam(1e-3), methods.ewc(100.0), methods.derpp())
 
     Args:
-      model: A flax linen module or a `models.Model`, with one output for each class of the stream.
+      model: A linen, NNX or Equinox module or a `models.Model`, with one output for each class of
+        the stream.
       optimizer: Its `update` is also given `value=` (the loss), `grad=`, `task=`, and for
         `optim.hcgd` the batch's probabilities as `outputs=`, `outputs_mask=` and `axis_name=`.
       *mechanisms: What the method adds to plain training.
@@ -93,7 +101,8 @@ def learner(
         updates,
         accumulate,
     )
-    return Method(made.init, made.begin_task, made.step, made.end_task, made.predict)
+    method = Method(made.init, made.begin_task, made.step, made.end_task, made.predict)
+    return on_any_mesh(method, model.frozen)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -133,6 +142,12 @@ class _Learner:
             )
         state = State(params, model_state, opt_state, {}, classes, jnp.int32(0), frozen)
 
+        states = with_auto_axes_like(
+            params, functools.partial(self._first_states, spec), state, key
+        )
+        return drop_weak_types(state._replace(mechanisms=states))
+
+    def _first_states(self, spec: Spec, state: State, key: jax.Array) -> dict[str, PyTree]:
         def started(state: State, some: list[Mechanism]) -> State:
             context, inits = Context(**self._fields(state, key)), hooks.with_hook(some, "init")
             states = {k: init(spec, hooks.for_hook(context, k, "init")) for k, init in inits}
@@ -141,11 +156,12 @@ class _Learner:
         for mechanism in self.mechanisms:  # the network may need the states of those that wrap it
             state = started(state, [mechanism]) if mechanism.model else state
         check_logits(Context(**self._fields(state, key)), spec)
-        return drop_weak_types(started(state, [m for m in self.mechanisms if not m.model]))
+        return started(state, [m for m in self.mechanisms if not m.model]).mechanisms
 
     def begin_task(
         self, state: State, task: Task, key: jax.Array, *, axis_name: str | None = None
     ) -> State:
+        check_weights(task.weights, self.mechanisms)
         classes = with_classes_of(task, state.classes, axis_name)
         index = task.index if axis_name is None else jax.lax.pmax(task.index, axis_name)
         state = state._replace(classes=classes, task=index)
@@ -158,6 +174,7 @@ class _Learner:
     def step(
         self, state: State, batch: Batch, key: jax.Array, *, axis_name: str | None = None
     ) -> tuple[State, dict[str, jax.Array]]:
+        check_weights(batch.weight, self.mechanisms)
         state = jax.tree.map(jnp.asarray, state)
         batch = completed(batch, boundaries.current_task(state))
         if self.active_classes == "all":  # any label trains, so any must become one to predict

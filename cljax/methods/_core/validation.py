@@ -54,3 +54,10 @@ def check_logits(context: Context, spec: Spec) -> None:
             f"The model gives logits of shape {shape} for one example, but there are "
             f"{spec.num_classes} classes, which need {expected}."
         )
+
+
+def check_weights(weights: jax.Array | None, mechanisms: Sequence[Mechanism]) -> None:
+    """Refuses examples' weights that a mechanism would ignore."""
+    for mechanism in mechanisms if weights is not None else ():
+        if not mechanism.takes_weights:
+            raise InputError(f"{mechanism.name} counts all examples alike, so it takes no weights.")

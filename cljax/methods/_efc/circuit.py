@@ -12,6 +12,7 @@ from cljax._errors import InputError
 from cljax.methods.parts._layers import apply_layers, by_layer
 from cljax.models import Layer
 from cljax.models._frozen import trained_part
+from cljax.models._nnx import by_layers
 from cljax.typing import Params, PyTree, Scalar
 
 GAINS = {"bounded": 0.1, "exp": 1.0}  # each one's slope at 0
@@ -55,6 +56,7 @@ class Circuit:
         checks.choice("gain", gain, GAINS)
         if (fisher is None) != (anchor is None):
             raise InputError("Give both fisher and anchor, or neither.")
+        params, fisher, anchor = map(by_layers, (params, fisher, anchor))
         self.blocks = blocks(model, params, model_state, inputs)
         self.params, self.gain = params, gain
         vs, rs = [], [inputs]

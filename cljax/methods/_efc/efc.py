@@ -1,23 +1,19 @@
 """Equilibrium Fisher Control (de Haan et al., arXiv:2602.04542), as a mechanism."""
 
 import jax
-import jax.numpy as jnp
-import optax
 
 from cljax import checks, curvature
 from cljax.data import Task
 from cljax.methods import (
     Context,
     Entry,
-    Equilibrium,
     Mechanism,
     Step,
     conditions,
-    efc_equilibrium,
-    efc_gradient,
-    efc_target,
+    efc_consolidate,
+    efc_rule,
 )
-from cljax.methods.parts import Anchor, direction_and_norm, is_by_layer
+from cljax.methods.parts import Anchor, is_by_layer
 from cljax.typing import Params, Scalar
 
 
@@ -37,11 +33,7 @@ def efc(
     anderson: int = 0,
     quorum: Scalar = 0.99,
 ) -> Mechanism:
-    """Replaces backpropagation by learning at `efc_equilibrium`, which has the arguments.
-
-    The "local" `update` is `efc_gradient`, as in the authors' code. The "implicit" one is the
-    gradient of the mean ‖ψ‖² through the equilibrium, with the target held still. An example whose
-    derivative is not found adds nothing to it, and counts as not converged.
+    """Replaces backpropagation by `efc_rule`. That and `efc_equilibrium` have the arguments.
 
     The anchor is the latest task's end. Each task's diagonal Fisher, of the kind `fisher`, is
     scaled to the norm of the sum so far and added to it. A step reports the share of its examples
@@ -50,6 +42,7 @@ def efc(
 
     The paper's results rest on a head that is fitted and never trained. That method is
 
+    >>> import optax
     >>> from cljax import methods, models
     >>> head = methods.least_squares_head(), methods.freeze_head()
     >>> method = methods.learner(
@@ -72,57 +65,34 @@ def efc(
     checks.number("quorum", quorum, positive=True, most=1)
 
     def rule(state: Anchor, step: Step) -> tuple[Params, dict[str, jax.Array]]:
-        batch, active = step.batch, step.active(step.batch.task)
-        shared = {"mask": batch.mask, "model_state": step.model_state, "axis_name": step.axis_name}
-
-        def settle(params: Params, target: jax.Array | None) -> tuple[jax.Array, Equilibrium]:
-            found = efc_equilibrium(
-                step.model,
-                params,
-                batch.inputs,
-                batch.labels,
-                fisher=state.fisher,
-                anchor=state.anchor,
-                beta=beta,
-                target_rate=target_rate,
-                target=target,
-                gain=gain,
-                controller=controller,
-                proportional=proportional,
-                leak=leak,
-                active=active,
-                tol=tol,
-                max_steps=max_steps,
-                damping=damping,
-                anderson=anderson,
-                quorum=quorum,
-                strict=update == "local",
-                **shared,
-            )
-            return step.mean(found.effort, batch.mask), found
-
-        if update == "local":
-            _, found = settle(step.params, None)
-            gradient = efc_gradient(step.model, step.params, batch.inputs, found, **shared)
-        else:
-            # A stop_gradient on the target would hide it from a hypergradient too.
-            with jax.default_matmul_precision("highest"):
-                logits = step.forward(batch.inputs, batch.task).logits
-            target = efc_target(logits, batch.labels, target_rate, active)
-            (gradient, pull), found = jax.grad(settle, (0, 1), has_aux=True)(step.params, target)
-            # The effort depends on the target only through the solve, so a lost one leaves 0.
-            lost = (found.effort > 0) & (pull == 0).all(1)
-            found = found._replace(converged=found.converged & ~lost)
+        batch = step.batch
+        gradient, found = efc_rule(
+            step.model,
+            step.params,
+            batch,
+            state,
+            update=update,
+            beta=beta,
+            target_rate=target_rate,
+            gain=gain,
+            controller=controller,
+            proportional=proportional,
+            leak=leak,
+            active=step.active(batch.task),
+            tol=tol,
+            max_steps=max_steps,
+            damping=damping,
+            anderson=anderson,
+            quorum=quorum,
+            model_state=step.model_state,
+            axis_name=step.axis_name,
+        )
         loss = step.loss(found.logits, batch)
         report = {"loss": loss, "converged": found.converged, "sweeps": found.steps}
         return gradient, {k: step.mean(x.astype(loss.dtype), batch.mask) for k, x in report.items()}
 
     def end_task(state: Anchor, task: Task, context: Context) -> Anchor:
-        direction, size = direction_and_norm(context.fisher(task, fisher))
-        old_size = direction_and_norm(state.fisher)[1]
-        size = jnp.where(old_size > 0, old_size, size)
-        total = optax.tree.add_scale(state.fisher, size, direction)
-        return Anchor(total, context.params)
+        return efc_consolidate(state, context.params, context.fisher(task, fisher))
 
     return Mechanism(
         "efc",

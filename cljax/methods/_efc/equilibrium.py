@@ -10,11 +10,13 @@ import jax
 import jax.numpy as jnp
 
 from cljax import checks, losses, solvers
-from cljax._arrays import select
+from cljax._arrays import expand_like, select
+from cljax._devices import relative_weights
 from cljax._errors import InputError
 from cljax.methods._efc import controllers
 from cljax.methods._efc.circuit import Circuit, blocks, pull_back
 from cljax.methods.parts import as_varying, count_devices, sum_over_devices
+from cljax.models._nnx import by_layers
 from cljax.typing import Params, PyTree, Scalar
 
 
@@ -99,8 +101,8 @@ def efc_equilibrium(
     run in evaluation mode.
 
     Args:
-      model: A sequence of layers: a linen `nn.Sequential`, or a `Model` that has `layers`.
-      params: θ.
+      model: A sequence of layers: a `Sequential` of linen or NNX, or a `Model` that has `layers`.
+      params: θ. For NNX, this, `fisher` and `anchor` may be like `nnx.state(model, nnx.Param)`.
       inputs: A batch.
       labels: Its classes.
       fisher: F. Without it, γ is 0.
@@ -191,6 +193,7 @@ def efc_gradient(
     equilibrium: Equilibrium,
     *,
     mask: jax.Array | None = None,
+    weights: jax.Array | None = None,
     model_state: PyTree = None,
     axis_name: str | None = None,
 ) -> Params:
@@ -198,8 +201,10 @@ def efc_gradient(
 
     It moves each layer toward its activity at equilibrium. An example that has not converged adds
     nothing, though it counts in the mean. The head gets its share too: the authors' code leaves it
-    at 0, as `freeze_head` does. With `axis_name`, the average over devices is that mean.
+    at 0, as `freeze_head` does. With `axis_name`, the average over devices is that mean. `weights`
+    are the examples' in it.
     """
+    given, params = params, by_layers(params)
     layers = blocks(model, params, model_state, inputs)
     mask = jnp.ones(len(inputs), bool) if mask is None else jnp.asarray(mask, bool)
     settled = equilibrium.activities, equilibrium.preactivations
@@ -211,5 +216,8 @@ def efc_gradient(
     def responses(params: Params) -> list[jax.Array]:
         return [block.layer(params, r) for block, r in zip(layers, (inputs, *rs), strict=False)]
 
-    errors = [(weight * error).astype(error.dtype) for error in errors]
-    return pull_back(responses, as_varying(params, axis_name), errors)
+    if weights is not None:
+        weight *= relative_weights(weights, mask, axis_name, weight.dtype)
+    errors = [(expand_like(weight, error) * error).astype(error.dtype) for error in errors]
+    gradient = pull_back(responses, as_varying(params, axis_name), errors)
+    return jax.tree.unflatten(jax.tree.structure(given), jax.tree.leaves(gradient))

@@ -79,7 +79,9 @@ def dualprompt(
         return state.next(context), {**context.params, PROMPTS: {**own, "experts": experts}}
 
     def loss(state: prompts.TrainedTasks, step: Step) -> jax.Array:
-        return key_pull * step.mean(1 - step.output.match, step.batch.mask)
+        return key_pull * step.mean(
+            step.weighted(1 - step.output.match, step.batch), step.batch.mask
+        )
 
     def trainable(state: prompts.TrainedTasks, tree: PyTree, context: Context) -> PyTree:
         own = jnp.arange(len(state.trained)) == state.current

@@ -67,7 +67,9 @@ def l2p(
         )
 
     def loss(state: None, step: Step) -> jax.Array:
-        return key_pull * step.mean(chosen - step.output.match, step.batch.mask)
+        return key_pull * step.mean(
+            step.weighted(chosen - step.output.match, step.batch), step.batch.mask
+        )
 
     return Mechanism(
         "l2p",

@@ -95,11 +95,14 @@ def _hessian_products(directions: jax.Array, task: Task, context: Context) -> ja
     flat, directions = context.varying((flat, directions))
 
     def sums(batch: Batch) -> tuple[jax.Array, jax.Array]:
+        weights = batch.mask if batch.weight is None else batch.mask * batch.weight
+
         def loss(flat: jax.Array) -> jax.Array:
             logits = context.forward(batch.inputs, batch.task, unravel(flat)).logits
-            return jnp.sum(context.loss(logits, batch), where=batch.mask)
+            values = context.loss(logits, batch._replace(weight=None))
+            return jnp.sum(weights * values, where=batch.mask)
 
-        return jax.lax.map(jax.linearize(jax.grad(loss), flat)[1], directions), batch.mask.sum()
+        return jax.lax.map(jax.linearize(jax.grad(loss), flat)[1], directions), weights.sum()
 
     with jax.default_matmul_precision("highest"):
         products, count = context.total(sums, task)

@@ -115,7 +115,9 @@ def _fisher_of(kind: str, examples: int | None) -> Callable[[Task, Context], Par
         key = jax.random.fold_in(context.key, MAX_INT32)
         drawn = draw_examples(task, examples, context, key).examples
         # The real ones stand first, and every device has them all.
-        few = Task.from_arrays(drawn.inputs, drawn.labels, task.index, problem=task.problem)
+        few = Task.from_arrays(
+            drawn.inputs, drawn.labels, task.index, problem=task.problem, weights=drawn.weight
+        )
         few = dataclasses.replace(few, size=drawn.mask.sum(), owners=drawn.task)
         return context.fisher(few, kind)
 

@@ -68,10 +68,9 @@ def function_memory(
             moved = optax.tree.sub(step.params, anchor)
             now = jnp.add(*jax.jvp(lambda p: _outputs(step, batch, p), (anchor,), (moved,)))
         stored = step.layout.stored_probabilities(batch.extras)
-        change = function_space.beyond_rounding(now - stored, stored, distance)
         among: dict[str, Any] = {"mask": step.layout.real_rows(batch), "axis_name": step.axis_name}
-        value = function_space.distance(change, jnp.zeros_like(change), distance, **among).value
-        return 0.5 * strength * step.varying(value)
+        value = function_space.memory_penalty(now, stored, distance, **among)
+        return strength * step.varying(value)
 
     def end_task(memory: Memory, task: Task, context: Context) -> Memory:
         batch, ranks = storage.exemplars(task, context)

@@ -26,7 +26,9 @@ def mas(strength: Scalar = 1.0) -> Mechanism:
             rows = jnp.sum(logits**2, -1, where=over_positions(context.active(batch.task), logits))
             return context.layout.per_example(rows, batch.labels).sum()
 
-        new = curvature.mean_absolute_gradient(square, context.params, task.mask, context.axis_name)
+        new = curvature.mean_absolute_gradient(
+            square, context.params, task.mask, context.axis_name, weights=task.weights
+        )
         return state.move(context.params, new)
 
     return Mechanism(

@@ -111,11 +111,13 @@ def bic(
             weight = (state.old.sum() / jnp.maximum(step.classes.seen.sum(), 1)).astype(
                 logits.dtype
             )
-            return weight * distilled + (1 - weight) * step.loss(logits, batch)
+            return weight * step.weighted(distilled, batch) + (1 - weight) * step.loss(
+                logits, batch
+            )
 
-        new = loss(step.batch, step.output.logits)
-        stored = loss(step.sampled, step.sampled_output.logits)
         trained = step.batch.mask & ~_among(step.original, state.held.new)
+        new = loss(step.batch._replace(mask=trained), step.output.logits)
+        stored = loss(step.sampled, step.sampled_output.logits)
         return union_mean(step, state.share, new, stored, trained)
 
     def end_task(state: BiCState, task: Task, context: Context) -> BiCState:

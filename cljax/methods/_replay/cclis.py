@@ -149,6 +149,7 @@ def cclis(
     return Mechanism(
         "cclis",
         needs_classes=True,
+        takes_weights=False,
         model=lambda state, model, classes: _network(model, embedding_size),
         init=init,
         begin_task=begin_task,

@@ -38,7 +38,8 @@ def er_ace(
         batch, logits = step.batch, step.output.logits
         counts = jnp.zeros(logits.shape[1], jnp.int32).at[batch.labels].add(batch.mask)
         active = step.active(batch.task) & (step.sum(counts) > 0)[None]
-        return step.mean(losses.cross_entropy(logits, batch.labels, active), batch.mask)
+        values = losses.cross_entropy(logits, batch.labels, active)
+        return step.mean(step.weighted(values, batch), batch.mask)
 
     return Mechanism(
         "er_ace",

@@ -104,7 +104,7 @@ def gcr(
 
     def loss(state: GCRState, step: Step) -> jax.Array:
         def weighted(values: jax.Array, batch: Batch) -> jax.Array:
-            weights = jnp.where(batch.mask, batch.extras["weight"], 0)
+            weights = jnp.where(batch.mask, batch.extras["weight"] * batch.weight, 0)
             total = step.sum(weights.sum())
             share = weights * step.num_devices / jnp.where(total > 0, total, 1)
             return jnp.sum(share * jnp.where(batch.mask, values, 0))
@@ -113,7 +113,7 @@ def gcr(
         active = step.active(batches[0].task)
         error = step.layout.logit_error(logits[0], batches[0].extras["logits"], active)
         value = alpha * weighted(error, batches[0])
-        value += beta * weighted(step.loss(logits[1], batches[1]), batches[1])
+        value += beta * weighted(step.loss(logits[1], batches[1]._replace(weight=None)), batches[1])
         if gamma is None:
             return value
         views = jnp.where(step.classes.seen[None, None], jnp.stack(logits[2:], 1), 0)
@@ -135,7 +135,8 @@ def gcr(
         def replay_loss(logits: jax.Array) -> jax.Array:
             active = context.active(pool.task)
             error = context.layout.logit_error(logits, pool.extras["logits"], active)
-            return jnp.sum(alpha * error + beta * context.loss(logits, pool), where=pool.mask)
+            values = alpha * context.weighted(error, pool) + beta * context.loss(logits, pool)
+            return jnp.sum(values, where=pool.mask)
 
         # An example's gradient of the last layer is the outer product of these two, with a 1.
         delta, z = jax.grad(replay_loss)(output.logits), output.features.reshape(len(pool.mask), -1)

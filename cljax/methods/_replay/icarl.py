@@ -77,7 +77,8 @@ def icarl(
             taught = jax.nn.sigmoid(state.teacher.forward(batch, step).logits)
             labels = jax.nn.one_hot(batch.labels, logits.shape[1], dtype=logits.dtype)
             terms = optax.sigmoid_binary_cross_entropy(logits, jnp.where(old, taught, labels))
-            return jnp.sum(terms, 1, where=step.active(batch.task) | old) / logits.shape[1]
+            values = jnp.sum(terms, 1, where=step.active(batch.task) | old) / logits.shape[1]
+            return step.weighted(values, batch)
 
         old = state.old[None]
         new = loss(step.batch, step.output.logits)

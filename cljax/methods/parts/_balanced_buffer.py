@@ -8,6 +8,7 @@ import optax
 
 from cljax import checks
 from cljax._arrays import MAX_INT32, concatenate, ranks_within, select, take
+from cljax._batch import completed
 from cljax._devices import example_keys, example_positions, gather_examples, sum_over_devices
 from cljax.data import Batch, Spec, Task
 from cljax.methods._core import Context
@@ -89,6 +90,6 @@ def fetch_examples(task: Task, places: jax.Array, context: Context) -> Batch:
 def _fetch(task: Task, places: jax.Array, axis_name: str | None) -> Batch:
     own = places - example_positions(task.capacity, axis_name)[0]
     here = (own >= 0) & (own < task.size)
-    batch = task.batch(jnp.where(here, own, 0))
+    batch = completed(task.batch(jnp.where(here, own, 0)))
     found = sum_over_devices(select(here, batch, optax.tree.zeros_like(batch)), axis_name)
     return optax.tree.cast_like(found, batch)

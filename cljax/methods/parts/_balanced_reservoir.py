@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from cljax._arrays import MAX_INT32, length, sizes_of_groups
+from cljax._arrays import MAX_INT32, length, sizes_of_groups, written
+from cljax._batch import completed
 from cljax._batching import when
 from cljax._devices import gather_examples
 from cljax._errors import InputError
 from cljax.data import Batch, Spec
-from cljax.data._task import completed
-from cljax.methods.parts._reservoir import Reservoir, written
+from cljax.methods.parts._bytes import pack_bytes
+from cljax.methods.parts._reservoir import Reservoir
 from cljax.typing import PyTree
 
 
@@ -89,9 +90,8 @@ class BalancedReservoir(NamedTuple):
         held = labels, groups, sizes, self.lots, self.counts
         new = batch.labels.astype(jnp.int32), groups_of(batch), drawn, numbers
         (*_, priorities, counts), slots = jax.lax.scan(offer, jax.tree.map(jnp.asarray, held), new)
-        return BalancedReservoir(
-            written(self.examples, batch, slots), numbers[-1] + 1, priorities, counts
-        )
+        examples = written(self.examples, pack_bytes(batch, self.examples), slots)
+        return BalancedReservoir(examples, numbers[-1] + 1, priorities, counts)
 
     def sample(self, key: jax.Array, size: int, axis_name: str | None = None) -> Batch:
         """Draws a batch, as `Reservoir.sample` does."""

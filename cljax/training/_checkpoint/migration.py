@@ -24,10 +24,13 @@ class Source(NamedTuple):
 
 def added(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
     """Makes the `wanted` arrays that `stored` predates."""
+    # A stored batch, in a plug-in's buffer too, had no weights.
+    batches = (name.removesuffix(":labels") for name in stored if name.endswith(":labels"))
+    values = _ADDED | {re.escape(f"{batch}:weight"): 1 for batch in batches}
     return {
         name: (jnp if isinstance(like, jax.Array) else np).full_like(like, value)
         for name, like in wanted.items()
-        for pattern, value in _ADDED.items()
+        for pattern, value in values.items()
         if name not in stored and re.fullmatch(pattern, name)
     }
 

@@ -1,0 +1,154 @@
+"""Each parameter's importance, from a user's own loss and batches."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import NamedSharding
+
+from cljax._arrays import take, widened_copy, widened_zeros
+from cljax._batch import Batch, real_examples
+from cljax._errors import InputError
+from cljax._meshes import explicit_mesh, keep_explicit, specs_of, with_auto_axes
+from cljax.curvature._diagonal import mean_gradient_size
+from cljax.curvature._examples import Examples
+from cljax.typing import Params, PyTree
+
+Loss = Callable[[Params, PyTree], jax.Array]
+
+
+def squared_gradients(loss: Loss, params: Params, batches: Iterable[PyTree]) -> Params:
+    """The mean over examples of each one's squared gradient: for −log p, the empirical Fisher.
+
+    It holds one batch at a time, and is as fast as `diagonal_fisher`. The result is in float32 at
+    least. Later calls compile nothing while the loss does the same work, on arrays of these shapes.
+
+    >>> batches = [jnp.array([1.0, 2.0]), jnp.array([2.0])]
+    >>> round(float(squared_gradients(lambda w, x: w * x, 0.0, batches)), 4)  # (1 + 4 + 4) / 3
+    3.0
+
+    Args:
+      loss: `loss(params, batch)` gives one value an example, or their mean. It gets each example
+        as a batch of its own, so put the model in evaluation mode.
+      params: Any pytree of real arrays.
+      batches: Any iterable of pytrees, whose leading axis counts examples. Their sizes may differ.
+        The padding of a `data.Batch` is left out.
+    """
+    return _mean_over_batches(jnp.square, loss, params, batches)
+
+
+def absolute_gradients(fn: Loss, params: Params, batches: Iterable[PyTree]) -> Params:
+    """As `squared_gradients`, with absolute values. MAS takes those of ‖outputs‖²."""
+    return _mean_over_batches(jnp.abs, fn, params, batches)
+
+
+@dataclasses.dataclass(frozen=True)
+class _TracedLoss:
+    """One example's loss, with all that it closed over as `arrays`.
+
+    Two are equal if their gradients are the same program. A function's identity would not do: it
+    may read a variable that has changed, and a new `lambda` may do the same as the last.
+    """
+
+    call: Callable[[list[Any], Params, PyTree], jax.Array] = dataclasses.field(compare=False)
+    program: Hashable
+
+
+def _mean_over_batches(
+    size: Callable[[jax.Array], jax.Array], loss: Loss, params: Params, batches: Iterable[PyTree]
+) -> Params:
+    if isinstance(batches, Batch | Mapping) or hasattr(batches, "shape"):
+        raise InputError("batches must be an iterable of batches. Give one as [batch].")
+    params = jax.tree.map(jnp.asarray, params)
+    if odd := [
+        x.dtype for x in jax.tree.leaves(params) if not jnp.issubdtype(x.dtype, jnp.floating)
+    ]:
+        raise InputError(f"params must be real numbers, not {odd[0]}.")
+    mean, count, traced = widened_zeros(params), None, {}
+    for batch in batches:
+        real = real_examples(batch := jax.tree.map(jnp.asarray, batch))
+        if not len(real):
+            continue
+        leaves, structure = jax.tree.flatten(batch)
+        if (form := (structure, *((x.shape[1:], x.dtype) for x in leaves))) not in traced:
+            traced[form] = _trace(loss, params, batch)
+        before = jnp.zeros((), float) if count is None else count
+        mean, count = _add_batch(size, *traced[form], mean, before, params, batch, real)
+        jax.block_until_ready(before)  # or batches would pile up in the device's queue
+    if count is None:
+        raise InputError("batches holds no example. An iterator may have been used up.")
+    return mean
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
+def _add_batch(
+    size: Callable[[jax.Array], jax.Array],
+    loss: _TracedLoss,
+    arrays: list[Any],
+    mean: Params,
+    count: jax.Array,
+    params: Params,
+    batch: PyTree,
+    real: jax.Array,
+) -> tuple[Params, jax.Array]:
+    """Moves a running mean, of so many examples, by one batch."""
+
+    def of_batch(arrays: list[Any], params: Params, batch: PyTree, real: jax.Array) -> Params:
+        return mean_gradient_size(
+            lambda x: size(widened_copy(x)),
+            lambda params, index: loss.call(arrays, params, take(batch, index)),
+            params,
+            Examples(real, None, "exact", None, real, None),
+        )
+
+    new = with_auto_axes(of_batch, arrays, params, batch, real, specs=lambda: specs_of(params))
+    total = count + real.sum()
+    share = real.sum() / jnp.maximum(total, 1)
+    moved = jax.tree.map(lambda a, b: ((1 - share) * a + share * b).astype(a.dtype), mean, new)
+    return moved, total
+
+
+def _trace(loss: Loss, params: Params, batch: PyTree) -> tuple[_TracedLoss, list[Any]]:
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype), batch)
+    try:
+        copies, (opened, arrays) = 1, keep_explicit(_of_first(loss, 1), params, one)
+    except (TypeError, ValueError):
+        if (mesh := explicit_mesh((params, batch))) is None:
+            raise
+        # A loss that states how its examples are divided needs one for each device.
+        copies = mesh.size
+
+        def divided(x: jax.Array) -> jax.ShapeDtypeStruct:
+            sharding = NamedSharding(mesh, specs_of(x))
+            return jax.ShapeDtypeStruct((copies, *x.shape[1:]), x.dtype, sharding=sharding)
+
+        opened, arrays = keep_explicit(
+            _of_first(loss, copies), params, jax.tree.map(divided, batch)
+        )
+
+    def call(arrays: list[Any], params: Params, example: PyTree) -> jax.Array:
+        return opened(arrays, params, jax.tree.map(lambda x: x.repeat(copies, 0), example))
+
+    def gradient(*args: Any) -> Params:
+        return with_auto_axes(jax.grad(call, 1), *args)
+
+    program = jax.jit(gradient, keep_unused=True).trace(arrays, params, one)
+    return _TracedLoss(call, program.lower().as_text()), arrays
+
+
+def _of_first(loss: Loss, copies: int) -> Loss:
+    """Gives the loss of an example, from a batch of so many copies of it."""
+
+    def value(params: Params, batch: PyTree) -> jax.Array:
+        values = loss(params, batch)
+        if (shape := getattr(values, "shape", None)) not in [(copies,), *[()] * (copies == 1)]:
+            came = f"a {type(values).__name__}" if shape is None else f"the shape {shape}"
+            raise InputError(
+                f"The loss must give one value an example. For a batch of {copies} it gave {came}."
+            )
+        return values.mean()
+
+    return value
