@@ -69,7 +69,7 @@ def keep_explicit(fn: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any
 
 
 def on_current_mesh(x: Any) -> jax.Array:
-    """Lets an array that a function has closed over into `with_auto_axes`."""
+    """Within `with_auto_axes`, takes the explicit type off an array that was no argument."""
     x, current = jnp.asarray(x), jax.sharding.get_abstract_mesh()
     outside = jax.typeof(x).sharding.mesh.explicit_axes and current.auto_axes
     return jax.sharding.reshard(x, P()) if outside and not current.explicit_axes else x

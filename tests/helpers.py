@@ -60,5 +60,21 @@ def central_difference(f, x, step=1e-5):
     return (f(x + step) - f(x - step)) / (2 * step)
 
 
+def two_by_two(kind):
+    """A mesh whose axes "data" and "model" are of that kind: "Auto" or "Explicit"."""
+    kinds = (getattr(jax.sharding.AxisType, kind),) * 2
+    return jax.make_mesh((2, 2), ("data", "model"), kinds, devices=jax.devices("cpu"))
+
+
+def placed(tree, mesh, *axes):
+    """Divides each leaf's leading axes by these of the mesh."""
+
+    def place(x):
+        spec = jax.sharding.PartitionSpec(*axes[: np.ndim(x)])
+        return jax.device_put(x, jax.sharding.NamedSharding(mesh, spec))
+
+    return jax.tree.map(place, tree)
+
+
 def four_devices():
     return jax.sharding.Mesh(np.array(jax.devices("cpu")), ("i",))

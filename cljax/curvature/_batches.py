@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding
 from cljax._arrays import take, widened_copy, widened_zeros
 from cljax._batch import Batch, real_examples
 from cljax._errors import InputError
-from cljax._meshes import explicit_mesh, keep_explicit, specs_of, with_auto_axes
+from cljax._meshes import explicit_mesh, keep_explicit, on_current_mesh, specs_of, with_auto_axes
 from cljax.curvature._diagonal import mean_gradient_size
 from cljax.curvature._examples import Examples
 from cljax.typing import Params, PyTree
@@ -98,7 +98,7 @@ def _add_batch(
 
     def of_batch(arrays: list[Any], params: Params, batch: PyTree, real: jax.Array) -> Params:
         return mean_gradient_size(
-            lambda x: size(widened_copy(x)),
+            lambda x: size(widened_copy(on_current_mesh(x))),
             lambda params, index: loss.call(arrays, params, take(batch, index)),
             params,
             Examples(real, None, "exact", None, real, None),

@@ -57,7 +57,7 @@ def from_nnx(make: Any) -> Model:
         def once(inputs: PyTree, key: jax.Array | None) -> tuple[Output, PyTree]:
             module = build(params, state, key)
             output = in_turn(list(module.layers)[part], inputs) if sequential else module(inputs)
-            return as_output(output), state if key is None else _arrays(module)[1]
+            return as_output(output), state if key is None else arrays_of(module)[1]
 
         if keys is None:
             return once(inputs, None)
@@ -66,7 +66,7 @@ def from_nnx(make: Any) -> Model:
         return by_example(once, inputs, keys), state
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
-        return widened(_arrays(make(nnx.Rngs(key))), spec.inputs)
+        return widened(jax.tree.map(on_current_mesh, arrays_of(make(nnx.Rngs(key)))), spec.inputs)
 
     def activations(params: Params, state: PyTree, inputs: PyTree, task: jax.Array) -> Any:
         kind = nnx.Intermediate
@@ -88,7 +88,7 @@ def to_nnx(module: Any, params: Params, model_state: PyTree = None) -> Any:
 
     if not isinstance(module, nnx.Module):
         raise InputError(f"to_nnx takes the NNX module to copy, not a {type(module).__name__}.")
-    trained, (own_params, own_state) = nnx.clone(module), _arrays(module)
+    trained, (own_params, own_state) = nnx.clone(module), arrays_of(module)
     _put(trained, one_seed(params, own_params, "parameters"))
     _put(trained, one_seed(model_state or {}, own_state, "state"))
     return trained
@@ -105,7 +105,7 @@ def by_layers(params: Any) -> Params:
     return params
 
 
-def _arrays(module: Any) -> tuple[Params, PyTree]:
+def arrays_of(module: Any) -> tuple[Params, PyTree]:
     """The parameters and the state, as nested dicts. A sequence's are by layer."""
     from flax import nnx
 
@@ -131,6 +131,6 @@ def _copier(module: Any) -> Callable[[Any], Any]:
     def make(rngs: Any) -> Any:
         new_keys = jax.tree.map(lambda key: jax.random.split(rngs(), key.shape), keys)
         zeros = jax.tree.map(lambda count: jnp.zeros(count.shape, count.dtype), counts)
-        return nnx.merge(graph, new_keys, zeros, jax.tree.map(on_current_mesh, rest), copy=True)
+        return nnx.merge(graph, new_keys, zeros, rest, copy=True)
 
     return make

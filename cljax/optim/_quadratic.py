@@ -60,5 +60,5 @@ def direction_and_norm(fisher: Params) -> tuple[Params, jax.Array]:
     largest = jax.lax.stop_gradient(optax.tree.max(fisher))  # squares of tiny entries underflow
     some = largest > 0
     scaled = jax.tree.map(lambda f: f / jnp.where(some, largest, 1), fisher)
-    norm = jnp.sqrt(jnp.where(some, optax.tree.norm(scaled, squared=True), 1))
+    norm = jnp.sqrt(jnp.where(some, optax.tree.sum(optax.tree.mul(scaled, scaled)), 1))
     return optax.tree.scale(1 / norm, scaled), norm * largest

@@ -14,6 +14,7 @@ from cljax._trees import leaves_like
 from cljax.data import Batch
 from cljax.methods._efc.circuit import Circuit
 from cljax.methods._efc.equilibrium import Equilibrium, efc_equilibrium, efc_gradient, efc_target
+from cljax.models._nnx import arrays_of, is_nnx
 from cljax.optim import Quadratic
 from cljax.optim._quadratic import direction_and_norm
 from cljax.typing import Params, Scalar
@@ -53,7 +54,9 @@ def efc_rule(
     """
     checks.choice("update", update, ("local", "implicit"))
     options |= {"target_rate": target_rate}
-    arrays = {
+    if is_nnx(model):
+        options = {"model_state": arrays_of(model)[1]} | options
+    arrays = {  # which must not reach an explicit mesh by a closure
         name: x
         for name, x in options.items()
         if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(x))
