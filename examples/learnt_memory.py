@@ -14,7 +14,7 @@ import optax
 
 from cljax import data, losses, methods, models
 
-STEPS, BATCH, UPDATES = 100, 32, 300  # of a task, and of the memory
+STEPS, BATCH, UPDATES = 100, 32, 600  # of a task, and of the memory
 STREAM = data.split(data.load("digits"), num_tasks=1, validation=0.2)
 METHOD = methods.learner(models.mlp(10, (32,), activation="tanh"), optax.sgd(0.5))
 
@@ -56,7 +56,8 @@ def both_tasks(memory: Any, key: jax.Array, scored: data.Batch) -> jax.Array:
 @jax.jit
 def learnt(memory: Any, rates: Any) -> Any:
     """Descends on the last training loss. `rates` are the images' and the weights'."""
-    adam = optax.adam(optax.cosine_decay_schedule(1.0, UPDATES))
+    schedule = optax.cosine_decay_schedule(1.0, UPDATES)
+    adam = optax.chain(optax.clip_by_global_norm(0.01), optax.adam(schedule))  # some runs are wild
 
     def last_loss(memory: Any, key: jax.Array) -> jax.Array:
         return losses.cross_entropy(both_tasks(memory, key, TRAIN), TRAIN.labels[None]).mean()

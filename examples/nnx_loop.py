@@ -31,9 +31,9 @@ def step(model: Network, optimizer: nnx.Optimizer, batch: data.Batch) -> None:
 def end_task(model: Network, optimizer: nnx.Optimizer, batches: Any) -> None:
     """The Fisher is taken in evaluation mode, of the parameters alone."""
     model.eval()
-    graph, params, rest = nnx.split(model, nnx.Param, ...)
+    graph, params, *rest = nnx.split(model, nnx.Param, ...)
     fisher = curvature.squared_gradients(
-        lambda params, batch: loss(nnx.merge(graph, params, rest), batch), params, batches
+        lambda params, batch: loss(nnx.merge(graph, params, *rest), batch), params, batches
     )
     optimizer.opt_state = optim.consolidate(optimizer.opt_state, params, fisher)
 

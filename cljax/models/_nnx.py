@@ -126,7 +126,8 @@ def _copier(module: Any) -> Callable[[Any], Any]:
     """Gives a function that builds the module as it is now, but for its streams of keys."""
     from flax import nnx
 
-    graph, keys, counts, rest = nnx.split(nnx.clone(module), nnx.RngKey, nnx.RngCount, ...)
+    parts: Any = nnx.split(nnx.clone(module), nnx.RngKey, nnx.RngCount, ...)
+    graph, keys, counts, rest = parts
 
     def make(rngs: Any) -> Any:
         new_keys = jax.tree.map(lambda key: jax.random.split(rngs(), key.shape), keys)

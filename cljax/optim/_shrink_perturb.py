@@ -16,7 +16,7 @@ from cljax.typing import Params, Scalar
 
 
 class ShrinkPerturbState(NamedTuple):
-    count: jax.Array
+    steps: jax.Array
     moments: jax.Array  # of the first parameters
 
 
@@ -49,10 +49,10 @@ def shrink_perturb(
         updates: Params, state: ShrinkPerturbState, params: Params = None
     ) -> tuple[Params, ShrinkPerturbState]:
         require_params("shrink_perturb", params)
-        count = jnp.asarray(optax.safe_increment(state.count))
+        steps = jnp.asarray(optax.safe_increment(state.steps))
 
         def changed() -> Params:
-            own = jax.random.fold_in(jax.random.key(0) if key is None else key, count)
+            own = jax.random.fold_in(jax.random.key(0) if key is None else key, steps)
             if initializer is None:
                 fresh = normal_like(own, params, state.moments)
             else:
@@ -60,7 +60,7 @@ def shrink_perturb(
             moved = optax.tree.add(widened_copy(params), updates)
             return optax.tree.sub(shrunk_and_perturbed(moved, fresh, shrink, perturb), params)
 
-        return when(count % every == 0, changed, updates), state._replace(count=count)
+        return when(steps % every == 0, changed, updates), state._replace(steps=steps)
 
     return optax.GradientTransformation(init, update)
 
@@ -86,4 +86,4 @@ def normal_like(key: jax.Array, params: Params, moments: jax.Array) -> Params:
         noise = jax.random.normal(jax.random.fold_in(key, i), jnp.shape(x), jnp.float32)
         return (moments[i, 0] + moments[i, 1] * noise).astype(jnp.result_type(x))
 
-    return structure.unflatten(drawn(i, x) for i, x in enumerate(leaves))
+    return jax.tree.unflatten(structure, [drawn(i, x) for i, x in enumerate(leaves)])

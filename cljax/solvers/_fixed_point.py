@@ -101,7 +101,7 @@ def fixed_point(
         opened, arrays = keep_explicit(apply, x0)
 
         def solve(arrays: list[Any], x0: PyTree, numbers: dict[str, Any]) -> Solution:
-            given = settings | numbers | {"stragglers": 0}  # fewer rows need not divide evenly
+            given: Any = settings | numbers | {"stragglers": 0}  # fewer rows need not divide evenly
             return fixed_point(lambda x: opened(arrays, x), x0, **given)
 
         numbers = {name: x for name, x in settings.items() if isinstance(x, jax.Array)}

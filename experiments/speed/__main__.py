@@ -1,12 +1,21 @@
 """cljax beside Avalanche, PyTorch and optimistix."""
 
 from experiments.common import command
-from experiments.speed import accelerator, benchmark, decoder, solver, streams, transformer
+from experiments.speed import (
+    accelerator,
+    benchmark,
+    decoder,
+    own_loop,
+    solver,
+    streams,
+    transformer,
+)
 
 PARTS: command.Parts = {
     "benchmark": benchmark.main,
     "accelerator": accelerator.main,
     "decoder": decoder.main,
+    "own-loop": own_loop.main,
     "solver": solver.main,
     "streams": streams.main,
     "transformer": transformer.main,

@@ -253,7 +253,7 @@ def test_a_grid_wins_over_a_config_file():
         ("--plugin json.py", "", "Rename it"),
         ("--set model=x:f", "f = 3", "must be a function"),
         ("--set model=x:f", "def f(): ...", "the number of classes alone"),
-        ("--set model=x:f", "def f(n): return n", "Expected a flax linen module"),
+        ("--set model=x:f", "def f(n): return n", "Expected a linen, NNX or Equinox module"),
         ("--set model=x:g", "", "no attribute 'g'"),
         ("--method sgd --set model=x:network --set width=3", PLUGIN, "width has no effect"),
         ("--method sgd --set backbone=shared", "", "with_frozen"),

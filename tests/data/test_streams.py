@@ -27,7 +27,7 @@ def test_labels_agree_with_the_class_order(scenario, labels):
     stream = data.split(numbered([0, 1, 2, 3]), 2, scenario=scenario, class_order=(2, 0, 3, 1))
     assert stream.classes == ((2, 0), (3, 1))
     for tasks in (stream.train, stream.test):
-        x, y, task, _, _ = jax.tree.map(lambda *xs: np.concatenate(xs), *map(everything, tasks))
+        x, y, task, _, *_ = jax.tree.map(lambda *xs: np.concatenate(xs), *map(everything, tasks))
         by_row = x[:, 0].argsort()
         assert (y[by_row].tolist(), task[by_row].tolist()) == (labels, [0, 1, 0, 1])
 

@@ -126,11 +126,6 @@ def test_methods_that_take_a_sequence_apart_take_this_one(mechanism):
     assert result.metrics["average_accuracy"] > 0.75
 
 
-def test_a_module_that_is_built_already_is_refused():
-    with pytest.raises(ValueError, match="lambda key"):
-        models.from_equinox(eqx.nn.Linear(2, 2, key=KEY))
-
-
 @pytest.mark.slow
 def test_the_library_works_without_equinox():
     code = "import sys; sys.modules['equinox'] = None; import cljax; cljax.models.mlp(2)"

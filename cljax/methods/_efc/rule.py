@@ -92,7 +92,7 @@ def _implicit(
     count = jnp.maximum(sum_over_devices(batch.mask.sum(), axis_name), 1)
 
     def effort(params: Params, target: jax.Array) -> tuple[jax.Array, Equilibrium]:
-        given = options | {"target": target, "strict": False}
+        given: Any = options | {"target": target, "strict": False}
         found = efc_equilibrium(model, params, batch.inputs, batch.labels, **given)
         weights = relative_weights(batch.weight, batch.mask, axis_name, found.effort.dtype)
         return jnp.sum(weights * found.effort) * count_devices(axis_name) / count, found
