@@ -171,7 +171,7 @@ def widened_copy(tree: PyTree) -> PyTree:
 
 def widened_zeros(tree: PyTree) -> PyTree:
     """Makes zeros, in float32 at least. Unlike `zeros_like`, they keep a sharding under `jit`."""
-    return jax.tree.map(lambda x: 0 * x, widened_copy(tree))
+    return jax.tree.map(lambda x: jnp.float32(0) * x, tree)
 
 
 def over_positions(mask: jax.Array, logits: jax.Array) -> jax.Array:

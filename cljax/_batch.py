@@ -82,7 +82,7 @@ def unit_weights(inputs: PyTree) -> jax.Array:
     return jnp.ones(length(inputs), float if wide else jnp.float32)
 
 
-def real_examples(batch: PyTree) -> jax.Array:
+def real_examples(batch: PyTree) -> Any:
     """Marks the examples of any pytree that count: all, but for the padding of a `Batch`."""
     if isinstance(batch, Batch):
         return _mask_of(batch)
@@ -92,4 +92,4 @@ def real_examples(batch: PyTree) -> jax.Array:
             "A batch must be arrays with one leading axis of examples, got the shapes "
             f"{describe_shapes(batch)}."
         )
-    return jnp.ones(length(batch), bool)
+    return np.ones(length(batch), bool)

@@ -5,7 +5,9 @@ So the code runs with those axes automatic, and only its results get their types
 such a type may enter by a closure.
 """
 
+import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -13,9 +15,13 @@ import jax.numpy as jnp
 from jax.sharding import AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from cljax._arrays import length, take
 from cljax._constants import hoist_constants
 from cljax._trees import leaves_by_path, path_of
 from cljax.typing import PyTree
+
+# Within `with_auto_axes`: the explicit mesh, and the arguments with their types.
+ENTERED: ContextVar[tuple[AbstractMesh, PyTree]] = ContextVar("entered")
 
 
 def explicit_mesh(tree: PyTree) -> AbstractMesh | None:
@@ -36,7 +42,11 @@ def with_auto_axes(fn: Callable[..., Any], *args: Any, specs: Callable[[], PyTre
     if (mesh := explicit_mesh(args)) is None:
         return fn(*args)
     shardings = jax.tree.map(lambda spec: NamedSharding(mesh, spec), specs())
-    return jax.sharding.auto_axes(fn, axes=mesh.explicit_axes, out_sharding=shardings)(*args)
+    outer = ENTERED.set((mesh, args))
+    try:
+        return jax.sharding.auto_axes(fn, axes=mesh.explicit_axes, out_sharding=shardings)(*args)
+    finally:
+        ENTERED.reset(outer)
 
 
 def with_auto_axes_like(params: PyTree, fn: Callable[..., Any], *args: Any) -> Any:
@@ -66,6 +76,31 @@ def keep_explicit(fn: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any
         return opened, arrays
     specs = specs_of((arrays, *args))
     return jax.sharding.explicit_axes(opened, axes=mesh.explicit_axes, in_sharding=specs), arrays
+
+
+def explicit_if_needed(fn: Callable[..., Any], weights: PyTree, examples: PyTree) -> Any:
+    """Gives `fn(weights, examples)`, which is a pair: a result by example, and anything else.
+
+    Within `with_auto_axes`, JAX refuses a network that states an `out_sharding`. That one gets the
+    explicit axes back, its weights with the types that they came with, and as many copies of the
+    whole batch as all devices can share. Those leave a batch's statistics as they were.
+    """
+    try:
+        return fn(weights, examples)
+    except ValueError:
+        mesh, arguments = ENTERED.get()
+    came, size = leaves_by_path(arguments), length(examples)
+
+    def spec(keys: tuple[Any, ...], x: jax.Array) -> P:
+        path = path_of(keys)[1:]  # `weights` is a tuple of trees
+        alike = (y for own, y in came.items() if own[len(own) - len(path) :] == path)
+        return next((specs_of(y) for y in alike if jnp.shape(y) == x.shape), P())
+
+    copies = take(examples, jnp.arange(math.lcm(size, mesh.size)) % size)
+    specs = jax.tree.map_with_path(spec, weights), P()
+    explicit = jax.sharding.explicit_axes(fn, axes=mesh.explicit_axes, in_sharding=specs)
+    by_example, rest = explicit(weights, copies)
+    return take(by_example, slice(size)), rest
 
 
 def on_current_mesh(x: Any) -> jax.Array:

@@ -89,7 +89,7 @@ def main() -> dict[str, float]:
         "no memory": (real, ones - jnp.inf),
         "ten real images": learnt((real, ones), (0.0, 0.05)),
         "ten class means": learnt((means, ones), (0.0, 0.05)),
-        "ten learnt images": learnt((real, ones), (0.05, 0.05)),
+        "ten learnt images": learnt((means, ones), (0.05, 0.05)),
     }
     found = {name: accuracies(memory, TEST) for name, memory in memories.items()}
     for name, by_seed in found.items():

@@ -7,9 +7,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import NamedSharding
 
-from cljax._arrays import take, widened_copy, widened_zeros
+from cljax._arrays import is_traced, take, widened_copy, widened_zeros
 from cljax._batch import Batch, real_examples
 from cljax._errors import InputError
 from cljax._meshes import explicit_mesh, keep_explicit, on_current_mesh, specs_of, with_auto_axes
@@ -67,15 +68,17 @@ def _mean_over_batches(
         x.dtype for x in jax.tree.leaves(params) if not jnp.issubdtype(x.dtype, jnp.floating)
     ]:
         raise InputError(f"params must be real numbers, not {odd[0]}.")
-    mean, count, traced = widened_zeros(params), None, {}
+    mean, count, traced, sizes = jax.jit(widened_zeros)(params), None, {}, {}
     for batch in batches:
         real = real_examples(batch := jax.tree.map(jnp.asarray, batch))
         if not len(real):
             continue
         leaves, structure = jax.tree.flatten(batch)
         if (form := (structure, *((x.shape[1:], x.dtype) for x in leaves))) not in traced:
-            traced[form] = _trace(loss, params, batch)
-        before = jnp.zeros((), float) if count is None else count
+            traced[form], sizes[form] = _trace(loss, params, batch), len(real)
+        if len(real) < sizes.get(form, 0):  # a short last batch then needs no program of its own
+            batch, real = _padded(batch, real, sizes.pop(form))
+        before = np.zeros((), np.int32) if count is None else count
         mean, count = _add_batch(size, *traced[form], mean, before, params, batch, real)
         jax.block_until_ready(before)  # or batches would pile up in the device's queue
     if count is None:
@@ -105,10 +108,22 @@ def _add_batch(
         )
 
     new = with_auto_axes(of_batch, arrays, params, batch, real, specs=lambda: specs_of(params))
-    total = count + real.sum()
-    share = real.sum() / jnp.maximum(total, 1)
+    total = count + real.sum(dtype=jnp.int32)
+    share = real.sum(dtype=float) / jnp.maximum(total, 1)
     moved = jax.tree.map(lambda a, b: ((1 - share) * a + share * b).astype(a.dtype), mean, new)
     return moved, total
+
+
+def _padded(batch: PyTree, real: Any, size: int) -> tuple[PyTree, Any]:
+    """Repeats examples, masked, on the host, where that compiles nothing."""
+    if is_traced((batch, real)) or jax.process_count() > 1:
+        return batch, real
+    places = np.arange(size) % len(real)
+
+    def repeated(x: jax.Array) -> jax.Array:
+        return jax.device_put(jax.device_get(x)[places], x.sharding if x.committed else None)
+
+    return jax.tree.map(repeated, batch), np.pad(real, (0, size - len(real)))
 
 
 def _trace(loss: Loss, params: Params, batch: PyTree) -> tuple[_TracedLoss, list[Any]]:

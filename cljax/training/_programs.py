@@ -97,6 +97,8 @@ class Programs:
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), group)
         opened, arrays = hoist_constants(init, one, self.stream)
         self._arrays = jax.tree.map(jnp.asarray, placement.hold(arrays))
+        if any(len(x.sharding.device_set) > 1 for x in self._arrays):
+            executor.precompiles = False  # only a call shows how a sharded model's state is cut
         self._init = Program(
             lambda own, arrays, stream: opened(arrays, own, stream),
             1,

@@ -86,13 +86,13 @@ def time_steps(width: int, size: int) -> list[float]:
 
 
 def time_fisher(width: int, examples: int, size: int, peers: str) -> dict[str, Any]:
-    """Gives seconds. cljax's later calls get a new function, as a new task would."""
+    """Gives seconds. As with tasks, each call of cljax has a new function and another size."""
     layers, x, y = problem(width, examples)
     params, seconds = jax.device_put(layers), []
     jax.clear_caches()
-    for _ in range(6):
+    for end in range(examples - 5, examples + 1):
         start = time.perf_counter()
-        batches = ((x[i : i + size], y[i : i + size]) for i in range(0, examples, size))
+        batches = ((x[:end][i : i + size], y[:end][i : i + size]) for i in range(0, end, size))
         fisher = curvature.squared_gradients(lambda p, b: loss(p, b), params, batches)
         jax.block_until_ready(fisher)
         seconds.append(time.perf_counter() - start)

@@ -74,15 +74,15 @@ def test_a_loss_that_reads_a_changed_variable_is_not_taken_for_the_old():
 
 
 def test_a_later_call_compiles_nothing(caplog):
-    def call(shift):
-        return curvature.squared_gradients(lambda w, b: loss(w + shift[:4], b), W, cut(6))
+    def call(shift, *places):
+        return curvature.squared_gradients(lambda w, b: loss(w + shift[:4], b), W, cut(*places))
 
     first, second = jnp.zeros((20, 2)), jnp.ones((20, 2))
     with jax.log_compiles():
-        close(call(first), SQUARES)
+        close(call(first, 5, 10), SQUARES)
         assert "compilation of jit(_add_batch)" in caplog.text
         caplog.clear()
-        moved = call(second)
+        moved = call(second, 5, 7)
         assert "compilation of" not in caplog.text
     close(moved, ((X[:, :, None] * (X @ (W + 1) - Y)[:, None]) ** 2).mean(0))
 

@@ -8,6 +8,7 @@ import optax
 import pytest
 from flax import nnx
 from helpers import KEY, blobs, close, compiled, placed, two_by_two
+from jax.sharding import PartitionSpec as P
 
 from cljax import InputError, curvature, data, losses, methods, models, optim, training
 from cljax.testing._subject import calls_of, play
@@ -166,3 +167,38 @@ def test_a_sharded_module_trains_as_on_one_device_and_its_state_is_cut_as_it_is(
     close(found, expected, 1e-4)
     for fisher in (state.mechanisms["ewc"].fisher[2]["kernel"] for state in (first, found[0])):
         assert fisher.sharding.shard_shape((8, 6)) == (4, 6)
+
+
+class TensorParallel(Normalized):
+    """Its hidden units are divided, so on an explicit mesh its head must state a sharding."""
+
+    def __call__(self, x):
+        stated = P("data", None) if jax.sharding.get_abstract_mesh().axis_names else None
+        return self.head(nnx.relu(self.norm(self.hidden(x))), out_sharding=stated)
+
+
+@pytest.mark.slow
+def test_a_module_that_states_its_shardings_trains_as_on_one_device():
+    def trained(module):
+        method = methods.learner(
+            module, optax.sgd(0.1), methods.ewc(1.0), methods.er(replay_size=3)
+        )
+        return training.train(method, STREAM, KEY, batch_size=8).state
+
+    expected, module = trained(TensorParallel(nnx.Rngs(0))), TensorParallel(nnx.Rngs(0))
+    with jax.set_mesh(mesh := two_by_two("Explicit")):
+        module.hidden.kernel = nnx.Param(placed(module.hidden.kernel[...], mesh, None, "model"))
+        module.head.kernel = nnx.Param(placed(module.head.kernel[...], mesh, "model"))
+        found = trained(module)
+    close(found, expected, 1e-4)
+    assert found.params["head"]["kernel"].sharding.shard_shape((8, 6)) == (4, 6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_run_takes_a_sharded_module(kind):
+    graph, params = nnx.split(sequence())
+    expected = run(sequence(), seeds=2)[0]
+    with jax.set_mesh(mesh := two_by_two(kind)):
+        found = run(nnx.merge(graph, placed(params, mesh, "model")), seeds=2)[0]
+    close(found, expected, 1e-4)

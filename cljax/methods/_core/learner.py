@@ -20,7 +20,7 @@ from cljax.methods._core import boundaries, hooks
 from cljax.methods._core.classes import Classes, with_classes_in, with_classes_of
 from cljax.methods._core.context import Context, Step
 from cljax.methods._core.interface import Mechanism, Method, State
-from cljax.methods._core.meshes import on_any_mesh
+from cljax.methods._core.meshes import on_any_mesh, with_own_shardings
 from cljax.methods._core.step import training_step
 from cljax.methods._core.validation import (
     check_logits,
@@ -251,7 +251,7 @@ class _Learner:
 
     def _network(self, states: dict[str, PyTree], classes: Classes, frozen: PyTree) -> Model:
         """Puts the model, without its frozen weights, inside each mechanism's wrapper."""
-        network = trained_part(self.model, frozen)
+        network = trained_part(with_own_shardings(self.model), frozen)
         for name, wrap in hooks.with_hook(self.mechanisms, "model"):
             network = wrap(states.get(name), network, classes)
         return network

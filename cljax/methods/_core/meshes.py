@@ -8,8 +8,9 @@ from typing import Any
 import jax
 from jax.sharding import PartitionSpec as P
 
-from cljax._meshes import explicit_mesh, specs_of, with_auto_axes
+from cljax._meshes import ENTERED, explicit_if_needed, explicit_mesh, specs_of, with_auto_axes
 from cljax.methods._core.interface import Method, State
+from cljax.models import Model
 from cljax.typing import PyTree
 
 
@@ -45,6 +46,26 @@ def on_any_mesh(method: Method, frozen: PyTree) -> Method:
         step=wrapped(method.step, lambda state, batch: (specs_of(state), P())),
         end_task=wrapped(method.end_task, lambda state, task: specs_of(state)),
         predict=wrapped(method.predict, lambda state, x: P(*specs_of(jax.tree.leaves(x)[0])[:1])),
+    )
+
+
+def with_own_shardings(model: Model) -> Model:
+    """Lets the network state shardings, though the learner's axes are automatic."""
+    if ENTERED.get(None) is None:
+        return model
+
+    def wrapped(apply: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda params, state, *examples: explicit_if_needed(
+            lambda weights, examples: apply(*weights, *examples), (params, state), examples
+        )
+
+    def activations(*args: Any) -> Any:
+        return wrapped(lambda *args: (model.activations(*args), None))(*args)[0]  # type: ignore[misc]
+
+    return model._replace(
+        apply=wrapped(model.apply),
+        layers=model.layers and tuple(x._replace(apply=wrapped(x.apply)) for x in model.layers),
+        activations=model.activations and activations,
     )
 
 
