@@ -159,6 +159,9 @@ def test_a_pages_code_runs_and_prints_what_the_page_shows(
             for words in commands(block):
                 run_command(words, small_weights)
             printed = capsys.readouterr().out
+        elif language == "py":  # an excerpt of code that runs
+            lines = (line for line in block.splitlines() if not line.startswith("..."))
+            assert all(line in PAGES["docs/guides/own-loop.md"] for line in lines)
         elif page == TUTORIAL:
             for found, shown in zip(numbers(printed), numbers(block), strict=False):
                 assert abs(float(found) - float(shown)) <= tolerance(shown, block), block

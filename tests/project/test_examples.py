@@ -43,6 +43,20 @@ def test_an_examples_mechanism_keeps_what_plain_training_loses(name, own_code):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["optax_loop", "nnx_loop", "sharded_lora"])
+def test_a_few_lines_keep_what_a_users_own_loop_loses(name):
+    with jax.numpy_rank_promotion("allow"):
+        plain, *others = importlib.import_module(f"examples.{name}").main().values()
+    assert min(others) > max(0.8, plain + 0.1)
+
+
+@pytest.mark.slow
+def test_ten_learnt_images_beat_ten_real_ones():
+    none, real, _, learnt = importlib.import_module("examples.learnt_memory").main().values()
+    assert learnt > real > none + 0.05
+
+
+@pytest.mark.slow
 def test_the_own_method_is_a_plug_in_that_keeps_the_contract(tmp_path, own_code):
     paths = "--plugin", str(ROOT / "examples/own_method.py"), "--out", str(tmp_path)
     assert cli.main(["run", "--method", "feature-replay", "--epochs", "1", *paths]) == 0
