@@ -91,7 +91,7 @@ class Reservoir(NamedTuple):
         if explicit_mesh((self, batch)):
             replay = functools.partial(Reservoir.replay, axis_name=axis_name)
             return with_auto_axes(replay, self, batch, key, specs=lambda: specs_of((batch, self)))
-        for_draw, for_offer = jax.random.split(key)
+        batch, (for_draw, for_offer) = jax.tree.map(jnp.asarray, batch), jax.random.split(key)
         after, size = self.add(batch, for_offer, axis_name), length(batch)
         filled = jnp.clip(self.offered, 1, length(self.examples))
         slots = jax.random.randint(for_draw, (size * count_devices(axis_name),), 0, filled)

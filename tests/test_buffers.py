@@ -38,6 +38,12 @@ def test_while_it_is_empty_nothing_is_real_and_the_batch_stands_in():
     assert examples["id"][real].tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_batch_may_have_numpys_wide_types():
+    batch = np.ones((3, 2)), np.arange(3)
+    close(Reservoir.empty(5, batch).replay(batch, KEY)[0][1], [0, 1, 2, 0, 1, 2])
+
+
 def test_devices_that_share_a_batch_hold_and_replay_what_one_would():
     halves = jax.tree.map(lambda x: x.reshape(3, 2, 2, *x.shape[2:]), BATCHES)
     buffers, joined = jax.vmap(lambda own: replayed(KEY, own, "i"), 1, axis_name="i")(halves)

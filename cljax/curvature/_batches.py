@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from cljax._arrays import is_traced, take, widened_copy, widened_zeros
-from cljax._batch import Batch, real_examples
+from cljax._batch import Batch, checked_weights, real_examples
 from cljax._errors import InputError
 from cljax._meshes import explicit_mesh, keep_explicit, on_current_mesh, specs_of, with_auto_axes
 from cljax.curvature._diagonal import mean_gradient_size
@@ -36,7 +37,8 @@ def squared_gradients(loss: Loss, params: Params, batches: Iterable[PyTree]) -> 
         as a batch of its own, so put the model in evaluation mode.
       params: Any pytree of real arrays.
       batches: Any iterable of pytrees, whose leading axis counts examples. Their sizes may differ.
-        The padding of a `data.Batch` is left out.
+        Of a `data.Batch`, the padding is left out, and the mean is by its `weight`. So `loss` sees
+        weights of 1.
     """
     return _mean_over_batches(jnp.square, loss, params, batches)
 
@@ -73,12 +75,14 @@ def _mean_over_batches(
         real = real_examples(batch := jax.tree.map(jnp.asarray, batch))
         if not len(real):
             continue
+        if isinstance(batch, Batch) and batch.weight is not None:
+            batch = batch._replace(weight=checked_weights(batch.weight, len(real), "weights"))
         leaves, structure = jax.tree.flatten(batch)
         if (form := (structure, *((x.shape[1:], x.dtype) for x in leaves))) not in traced:
             traced[form], sizes[form] = _trace(loss, params, batch), len(real)
         if len(real) < sizes.get(form, 0):  # a short last batch then needs no program of its own
             batch, real = _padded(batch, real, sizes.pop(form))
-        before = np.zeros((), np.int32) if count is None else count
+        before = np.zeros(()) if count is None else count
         mean, count = _add_batch(size, *traced[form], mean, before, params, batch, real)
         jax.block_until_ready(before)  # or batches would pile up in the device's queue
     if count is None:
@@ -97,19 +101,25 @@ def _add_batch(
     batch: PyTree,
     real: jax.Array,
 ) -> tuple[Params, jax.Array]:
-    """Moves a running mean, of so many examples, by one batch."""
+    """Moves a running mean, whose examples weigh `count`, by one batch."""
 
-    def of_batch(arrays: list[Any], params: Params, batch: PyTree, real: jax.Array) -> Params:
-        return mean_gradient_size(
+    def of_batch(arrays: list[Any], params: Params, batch: PyTree, real: jax.Array) -> Any:
+        weights = batch.weight if isinstance(batch, Batch) else None
+        if weights is not None:
+            batch = batch._replace(weight=jnp.ones_like(weights))
+        new = mean_gradient_size(
             lambda x: size(widened_copy(on_current_mesh(x))),
             lambda params, index: loss.call(arrays, params, take(batch, index)),
             params,
-            Examples(real, None, "exact", None, real, None),
+            Examples(real, None, "exact", None, real, None, weights=weights),
         )
+        return new, jnp.sum(real if weights is None else weights, dtype=float, where=real)
 
-    new = with_auto_axes(of_batch, arrays, params, batch, real, specs=lambda: specs_of(params))
-    total = count + real.sum(dtype=jnp.int32)
-    share = real.sum(dtype=float) / jnp.maximum(total, 1)
+    new, added = with_auto_axes(
+        of_batch, arrays, params, batch, real, specs=lambda: (specs_of(params), P())
+    )
+    total = count + added
+    share = added / jnp.where(total == 0, 1, total)
     moved = jax.tree.map(lambda a, b: ((1 - share) * a + share * b).astype(a.dtype), mean, new)
     return moved, total
 

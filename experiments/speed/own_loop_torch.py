@@ -4,6 +4,7 @@ import functools
 import json
 import sys
 import timeit
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -21,10 +22,8 @@ def loss(params: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
 
 
 def by_loop(params: list[Tensor], x: Tensor, y: Tensor) -> list[Tensor]:
-    params, total = (
-        [p.clone().requires_grad_() for p in params],
-        list(map(torch.zeros_like, params)),
-    )
+    total = list(map(torch.zeros_like, params))
+    params = [p.clone().requires_grad_() for p in params]
     for example in zip(x, y, strict=True):
         gradients = torch.autograd.grad(loss(params, *example), params)
         torch._foreach_addcmul_(total, gradients, gradients)
@@ -32,10 +31,8 @@ def by_loop(params: list[Tensor], x: Tensor, y: Tensor) -> list[Tensor]:
 
 
 def by_func(params: list[Tensor], x: Tensor, y: Tensor, chunk: int) -> list[Tensor]:
-    total, each = (
-        list(map(torch.zeros_like, params)),
-        torch.vmap(torch.func.grad(loss), (None, 0, 0)),
-    )
+    total = list(map(torch.zeros_like, params))
+    each = torch.vmap(torch.func.grad(loss), (None, 0, 0))
     for batch in zip(x.split(chunk), y.split(chunk), strict=True):
         torch._foreach_add_(total, [g.square_().sum(0) for g in each(params, *batch)])
     return [f / len(y) for f in total]
@@ -46,14 +43,15 @@ def main(file: str) -> None:
     x, y, *arrays = map(torch.from_numpy, np.load(file).values())
     arrays = [a.t().contiguous() for a in arrays]
     params, expected = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
-    seconds = []
-    for way in (by_loop, *(functools.partial(by_func, chunk=chunk) for chunk in CHUNKS)):
-        for found, theirs in zip(way(params, x, y), expected, strict=True):
+
+    def seconds(way: Callable[[], list[Tensor]]) -> float:
+        for found, theirs in zip(way(), expected, strict=True):
             assert (found - theirs).norm() < 1e-3 * theirs.norm()
-        seconds.append(
-            np.median(timeit.repeat(functools.partial(way, params, x, y), number=1, repeat=3))
-        )
-    print(json.dumps({"loop": seconds[0], "func": min(seconds[1:]), "torch": torch.__version__}))
+        return float(np.median(timeit.repeat(way, number=1, repeat=3)))
+
+    loop = seconds(functools.partial(by_loop, params, x, y))
+    func = min(seconds(functools.partial(by_func, params, x, y, chunk)) for chunk in CHUNKS)
+    print(json.dumps({"loop": loop, "func": func, "torch": torch.__version__}))
 
 
 if __name__ == "__main__":

@@ -44,6 +44,15 @@ def test_the_padding_of_a_batch_is_left_out():
     close(curvature.squared_gradients(loss, W, [nothing, padded]), SQUARES)
 
 
+def test_the_mean_is_by_a_batchs_weights_whether_or_not_the_loss_reads_them():
+    weights = np.r_[np.zeros(5), RNG.random(7)]
+    batches = [
+        data.Batch(X[i : i + 5], Y[i : i + 5], weight=weights[i : i + 5]) for i in (0, 5, 10)
+    ]
+    for own in (loss, lambda w, batch: batch.weight * loss(w, batch)):
+        close(curvature.squared_gradients(own, W, batches), np.average(GRADIENTS**2, 0, weights))
+
+
 def test_sequences_of_other_lengths_with_a_shared_weight():
     def summed(w, batch):
         return (batch["tokens"] @ w).sum((1, 2))

@@ -121,6 +121,7 @@ def test_agem_gives_the_weights_of_its_mechanism():
     assert apart(found, trained("plain", ADAM, tasks=tasks)[0]) > 0.05
 
 
+@pytest.mark.slow
 def test_shrink_perturb_gives_the_weights_of_its_mechanism():
     """Every step of the learner has one key here, and so draws the same fresh weights."""
 

@@ -15,18 +15,8 @@ from cljax.methods import _families, _replay
 SOURCE = Path(cljax.__file__).parent
 # Each may import those before it.
 ORDER = ["checks", "losses", "solvers", "linear", "metrics", "curvature", "function_space", "optim"]
-ORDER += [
-    "buffers",
-    "data",
-    "models",
-    "methods",
-    "training",
-    "recipes",
-    "_store",
-    "_jobs",
-    "report",
-]
-ORDER += ["testing", "cli"]
+ORDER += ["buffers", "data", "models", "methods", "training", "recipes", "_store", "_jobs"]
+ORDER += ["report", "testing", "cli"]
 METHOD_FILES = sorted({Path(module.__file__) for module in _families.BUILT_IN.values()})
 
 

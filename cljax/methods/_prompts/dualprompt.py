@@ -79,9 +79,8 @@ def dualprompt(
         return state.next(context), {**context.params, PROMPTS: {**own, "experts": experts}}
 
     def loss(state: prompts.TrainedTasks, step: Step) -> jax.Array:
-        return key_pull * step.mean(
-            step.weighted(1 - step.output.match, step.batch), step.batch.mask
-        )
+        gaps = step.weighted(1 - step.output.match, step.batch)
+        return key_pull * step.mean(gaps, step.batch.mask)
 
     def trainable(state: prompts.TrainedTasks, tree: PyTree, context: Context) -> PyTree:
         own = jnp.arange(len(state.trained)) == state.current

@@ -67,9 +67,8 @@ def l2p(
         )
 
     def loss(state: None, step: Step) -> jax.Array:
-        return key_pull * step.mean(
-            step.weighted(chosen - step.output.match, step.batch), step.batch.mask
-        )
+        gaps = step.weighted(chosen - step.output.match, step.batch)
+        return key_pull * step.mean(gaps, step.batch.mask)
 
     return Mechanism(
         "l2p",

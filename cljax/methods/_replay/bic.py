@@ -111,9 +111,8 @@ def bic(
             weight = (state.old.sum() / jnp.maximum(step.classes.seen.sum(), 1)).astype(
                 logits.dtype
             )
-            return weight * step.weighted(distilled, batch) + (1 - weight) * step.loss(
-                logits, batch
-            )
+            distilled = step.weighted(distilled, batch)
+            return weight * distilled + (1 - weight) * step.loss(logits, batch)
 
         trained = step.batch.mask & ~_among(step.original, state.held.new)
         new = loss(step.batch._replace(mask=trained), step.output.logits)

@@ -40,7 +40,7 @@ def er(
       replay_size: How many are replayed in a step. By default, as many as the batch holds.
       buffer: "reservoir" keeps a uniform sample of all examples, and "balanced" one of each class,
         in equal shares.
-      store_bytes: Whether images are kept as bytes, as in `Reservoir.empty`.
+      store_bytes: Whether images are kept as bytes, as in `methods.Reservoir.empty`.
     """
     checks.number("strength", strength)
     return _replay("er", Storage.of(buffer_size, buffer, store_bytes), replay_size, None, strength)

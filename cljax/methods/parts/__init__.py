@@ -1,6 +1,6 @@
 """All that the built-in mechanisms are made of: buffers, teachers, features, layers and arrays.
 
-`Reservoir`, the freezes and `least_squares_head` are such parts too, and are in `cljax.methods`.
+`methods.Reservoir`, and the freezes and `least_squares_head` beside it, are such parts too.
 """
 
 from cljax._arrays import (

@@ -36,12 +36,12 @@ class BalancedBuffer(NamedTuple):
     def empty(
         cls, capacity: int, spec: Spec, extras: PyTree = None, *, store_bytes: bool = False
     ) -> "BalancedBuffer":
-        """Makes an empty buffer, with the arguments of `Reservoir.empty`."""
+        """Makes an empty buffer, with the arguments of `methods.Reservoir.empty`."""
         examples = Reservoir.empty(capacity, spec, extras, store_bytes=store_bytes).examples
         return cls(examples, jnp.full(capacity, MAX_INT32, jnp.int32))
 
     def sample(self, key: Any, size: int, axis_name: str | None = None) -> Batch:
-        """Draws a batch, as `Reservoir.sample` does."""
+        """Draws a batch, as `methods.Reservoir.sample` does."""
         return as_reservoir(self.examples).sample(key, size, axis_name)
 
     def merge(self, new: "BalancedBuffer") -> "BalancedBuffer":

@@ -17,7 +17,7 @@ from cljax.typing import PyTree
 
 
 class BalancedReservoir(NamedTuple):
-    """A `Reservoir` in which the largest class makes room, so that a rare one keeps all it has.
+    """A reservoir in which the largest class makes room, so that a rare one keeps all it has.
 
     Each example gets a random priority, and a class evicts its highest. A class that has lost an
     example never grows again, so each holds a uniform sample of its own. Where tasks share a class,
@@ -39,7 +39,7 @@ class BalancedReservoir(NamedTuple):
     def empty(
         cls, capacity: int, spec: Spec, extras: PyTree = None, *, store_bytes: bool = False
     ) -> "BalancedReservoir":
-        """Makes an empty buffer, with the arguments of `Reservoir.empty`."""
+        """Makes an empty buffer, with the arguments of `methods.Reservoir.empty`."""
         if not spec.problem.has_classes:
             raise InputError(f"A balanced buffer needs classes, and {spec.problem.name} has none.")
         examples, offered = Reservoir.empty(capacity, spec, extras, store_bytes=store_bytes)
@@ -49,7 +49,7 @@ class BalancedReservoir(NamedTuple):
     def add(
         self, batch: Batch, key: jax.Array, axis_name: str | None = None, *, greedy: bool = False
     ) -> "BalancedReservoir":
-        """Offers a batch, as `Reservoir.add` does. If `greedy`, a full class keeps what it has."""
+        """As `methods.Reservoir.add`. If `greedy`, a full class keeps what it has."""
         batch, capacity = gather_examples(completed(batch), axis_name), length(self.examples)
         numbers = self.offered + jnp.cumsum(batch.mask, dtype=jnp.int32) - 1
         drawn = (jax.random.bits(key, numbers.shape, jnp.uint32) >> 1).astype(jnp.int32)
@@ -94,5 +94,5 @@ class BalancedReservoir(NamedTuple):
         return BalancedReservoir(examples, numbers[-1] + 1, priorities, counts)
 
     def sample(self, key: jax.Array, size: int, axis_name: str | None = None) -> Batch:
-        """Draws a batch, as `Reservoir.sample` does."""
+        """Draws a batch, as `methods.Reservoir.sample` does."""
         return Reservoir(self.examples, self.offered).sample(key, size, axis_name)

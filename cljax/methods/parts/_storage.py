@@ -24,7 +24,7 @@ class Storage(NamedTuple):
     Attributes:
       size: Its capacity.
       balanced: Whether classes get equal shares.
-      store_bytes: As in `Reservoir.empty`.
+      store_bytes: As in `methods.Reservoir.empty`.
     """
 
     size: int
