@@ -41,7 +41,7 @@ def test_while_it_is_empty_nothing_is_real_and_the_batch_stands_in():
 @pytest.mark.filterwarnings("error")
 def test_a_batch_may_have_numpys_wide_types():
     batch = np.ones((3, 2)), np.arange(3)
-    close(Reservoir.empty(5, batch).replay(batch, KEY)[0][1], [0, 1, 2, 0, 1, 2])
+    close(Reservoir.empty(5, batch).replay(batch, KEY)[0][1], np.tile(batch[1], 2))
 
 
 def test_devices_that_share_a_batch_hold_and_replay_what_one_would():
