@@ -57,7 +57,7 @@ def relative_weights(
     weights: jax.Array, mask: jax.Array, axis_name: str | None, dtype: Any
 ) -> jax.Array:
     """Scales weights to a mean of 1 over all devices' `mask`. If all are 0, they stay so."""
-    weights = jnp.where(mask, weights, 0).astype(jnp.promote_types(dtype, jnp.float32))
+    weights = jnp.where(mask, weights, 0).astype(float)  # in 64 bits, where they are on
     count, total = sum_over_devices((mask.sum(), weights.sum()), axis_name)
     return (weights * (count / jnp.where(total == 0, 1, total))).astype(dtype)
 

@@ -111,7 +111,7 @@ def test_gcrs_loss_weighs_stored_examples_and_its_reservoir_takes_correct_ones()
     task = data.Task.from_arrays(x[[0, 0]], [0, 1])
     state = method.begin_task(method.init(KEY, data.Spec(x[0], 2, 2)), task, KEY)
     extras = {"logits": x + np.array([[2.0], [4]]), "weight": np.array([6.0, 2])}
-    coreset = data.Batch(x, *np.zeros((2, 2), np.int32), np.ones(2, bool), extras)
+    coreset = data.Batch(x, *np.zeros((2, 2), np.int32), np.ones(2, bool), extras, np.ones(2))
     own = state.mechanisms["gcr"]._replace(coreset=coreset, earlier=jnp.int32(9))
     state, info = jax.jit(method.step)(
         state._replace(mechanisms={"gcr": own}), task.batch(jnp.arange(2)), KEY

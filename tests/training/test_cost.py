@@ -53,7 +53,7 @@ def test_an_mlp_costs_what_its_products_do_and_replay_doubles_that():
     assert products < plain.flops_per_step < 1.03 * products
     assert 1.97 < replay.flops_per_step / plain.flops_per_step < 2.01
     assert plain[:2] == (4 * (101 * 200 + 201 * 6), 0)
-    assert replay.memory_bytes == 100 * (4 * 100 + 4 + 4 + 1) + 4
+    assert replay.memory_bytes == 100 * (4 * 100 + 4 + 4 + 1 + 4) + 4
 
 
 def test_an_operation_of_unknown_cost_warns_and_one_that_cannot_be_counted_is_nan(monkeypatch):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from cljax import curvature
 from cljax._arrays import chunked_sum
@@ -77,7 +76,7 @@ def _squared_gradients(
         """Weighs the examples, and their real targets."""
         batch = completed(task.batch(places))
         counts = jnp.stack([batch.mask, problem.count_targets(batch)])
-        return jnp.sum(counts * batch.weight[None], 1, where=valid[None])
+        return jnp.sum(counts * batch.weight[None], 1, float, where=valid[None])
 
     per_example = curvature.diagonal_fisher(
         loss,
@@ -92,4 +91,5 @@ def _squared_gradients(
     if problem.count is None:
         return per_example
     examples, targets = sum_over_devices(chunked_sum(count, task.capacity, 1024), axis_name)
-    return optax.tree.scale(examples / jnp.where(targets == 0, 1, targets), per_example)
+    scale = examples / jnp.where(targets == 0, 1, targets)
+    return jax.tree.map(lambda x: (scale * x).astype(x.dtype), per_example)

@@ -125,7 +125,7 @@ def _accumulate_gradients(
 
     def targets(batch: Batch) -> jax.Array:
         weights = step._count_targets(batch) * (1 if batch.weight is None else batch.weight)
-        return step.sum(jnp.sum(weights, where=batch.mask))
+        return step.sum(jnp.sum(weights, dtype=float, where=batch.mask))
 
     def microbatch(name: str, number: jax.Array) -> tuple[Any, ...]:
         """Gives the examples, their keys, and their share of the real targets."""
