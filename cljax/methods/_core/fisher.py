@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from cljax import curvature
 from cljax._arrays import chunked_sum
@@ -91,5 +92,5 @@ def _squared_gradients(
     if problem.count is None:
         return per_example
     examples, targets = sum_over_devices(chunked_sum(count, task.capacity, 1024), axis_name)
-    scale = examples / jnp.where(targets == 0, 1, targets)
-    return jax.tree.map(lambda x: (scale * x).astype(x.dtype), per_example)
+    per_target = optax.tree.scale(examples / jnp.where(targets == 0, 1, targets), per_example)
+    return optax.tree.cast_like(per_target, per_example)
