@@ -1,6 +1,8 @@
 """Ends a task for the transformations in an optimiser's state.
 
 A state takes part by having a method `end_task`, which takes a `TaskEnd` and gives the next state.
+That checks its arguments, and leaves the arithmetic to one jitted call. Operation by operation it
+would be slow, and on a mesh of CPU devices XLA can hang if dozens queue behind an unfinished step.
 """
 
 from typing import Any, NamedTuple

@@ -14,12 +14,14 @@ from cljax.optim._penalty import add_penalty
 from cljax.optim._quadratic import Quadratic, direction_and_norm
 from cljax.typing import Params, Scalar
 
+_merge, _move = jax.jit(Quadratic.merge), jax.jit(Quadratic.move)
+
 
 class EWCState(NamedTuple):
     quadratic: Quadratic
 
     def end_task(self, end: TaskEnd) -> "EWCState":
-        return EWCState(self.quadratic.merge(*end.params_and_statistics(self.quadratic.anchor)))
+        return EWCState(_merge(self.quadratic, *end.params_and_statistics(self.quadratic.anchor)))
 
 
 def ewc(strength: Scalar = 100.0) -> optax.GradientTransformation:
@@ -48,8 +50,13 @@ class OnlineEWCState(NamedTuple):
     unit_fisher: jax.Array
 
     def end_task(self, end: TaskEnd) -> "OnlineEWCState":
-        decay, unit_fisher = end.settings(self.decay, self.unit_fisher)
-        params, fisher = end.params_and_statistics(self.quadratic.anchor)
+        settings = end.settings(self.decay, self.unit_fisher)
+        return self.moved(*end.params_and_statistics(self.quadratic.anchor), *settings)
+
+    @jax.jit
+    def moved(
+        self, params: Params, fisher: Params, decay: jax.Array, unit_fisher: jax.Array
+    ) -> "OnlineEWCState":
         fisher = optax.tree.where(unit_fisher, direction_and_norm(fisher)[0], fisher)
         moved = self.quadratic.move(params, fisher, decay)
         return self._replace(quadratic=optax.tree.cast_like(moved, self.quadratic))
@@ -84,7 +91,7 @@ class MASState(NamedTuple):
     quadratic: Quadratic
 
     def end_task(self, end: TaskEnd) -> "MASState":
-        return MASState(self.quadratic.move(*end.params_and_statistics(self.quadratic.anchor)))
+        return MASState(_move(self.quadratic, *end.params_and_statistics(self.quadratic.anchor)))
 
 
 def mas(strength: Scalar = 1.0) -> optax.GradientTransformation:

@@ -55,8 +55,11 @@ class SIState(NamedTuple):
         return self.integral.add(self.gradient, optax.tree.sub(params, self.params))
 
     def end_task(self, end: TaskEnd) -> "SIState":
-        params = end.params_like(self.params)
-        integral = self.until(params).close(params, *end.settings(self.damping))
+        return self.closed(end.params_like(self.params), *end.settings(self.damping))
+
+    @jax.jit
+    def closed(self, params: Params, damping: jax.Array) -> "SIState":
+        integral = self.until(params).close(params, damping)
         ended = SIState(integral, widened_zeros(params), widened_copy(params), self.damping)
         return optax.tree.cast_like(ended, self)
 
