@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax._src import compilation_cache
 
 from cljax.training._compile_cache import DiskCache
-from cljax.training._parallel.compiler import cpu_options
+from cljax.training._parallel.compiler import options_for
 
 ENTRY = compilation_cache.compress_executable(b"a program")
 
@@ -50,8 +50,18 @@ def test_a_full_disk_gets_one_warning(tmp_path):
 def test_attention_is_compiled_with_the_usual_emitters(monkeypatch):
     def options(equation):
         jaxpr = jax.make_jaxpr(lambda x: jnp.einsum(equation, x, x))(jnp.ones((2, 2, 3, 3)))
-        return cpu_options(jaxpr, steps=True, brief=True)
+        return options_for("cpu", jaxpr, steps=True, brief=True)
 
     monkeypatch.setenv("XLA_FLAGS", "")
     assert "xla_cpu_use_fusion_emitters" in options("abij,cdjk->abicdk")
     assert "xla_cpu_use_fusion_emitters" not in options("bhid,bhjd->bhij")
+
+
+def test_a_gpus_options_are_known_to_xla_and_yield_to_the_users_flags(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "")
+    traced = jax.jit(jnp.negative).trace(1.0)
+    options = options_for("gpu", traced.jaxpr, steps=True, brief=True)
+    assert options and traced.lower().compile(options)(1.0) == -1
+    assert not options_for("tpu", traced.jaxpr, steps=True, brief=True)
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=true")
+    assert not options_for("gpu", traced.jaxpr, steps=True, brief=True)

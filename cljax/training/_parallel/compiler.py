@@ -16,6 +16,9 @@ _QUICKLY = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_spli
 _BARELY = {"xla_backend_optimization_level": 1}
 # The default order of work starts all that it can, and so holds up to twice the memory.
 _LEAN = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
+# Trying Triton's kernels for every product takes most of a GPU's compilation, and cuBLAS's are
+# about as fast. CUDA graphs round whole loops are left off: they slow small steps, and can hang.
+_CUBLAS = {"xla_gpu_enable_triton_gemm": False}
 
 
 def is_small(jaxpr: Any) -> bool:
@@ -30,15 +33,22 @@ def attends(jaxpr: Any) -> bool:
     return any(len(e.params["dimension_numbers"][1][0]) > 1 for e in products)
 
 
-def cpu_options(jaxpr: Any, steps: bool, brief: bool) -> dict[str, Any]:
+def options_for(platform: str, jaxpr: Any, steps: bool, brief: bool) -> dict[str, Any]:
     """`steps` and `brief` are a `Program`'s. Whatever `XLA_FLAGS` sets is left to it."""
+    options: dict[str, Any] = _CUBLAS if platform == "gpu" else {}
+    if platform == "cpu":
+        options = _cpu_options(jaxpr, steps, brief)
+    return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
+
+
+def _cpu_options(jaxpr: Any, steps: bool, brief: bool) -> dict[str, Any]:
     small, quickly = is_small(jaxpr), {} if attends(jaxpr) else _QUICKLY
     options: dict[str, Any] = _LEAN | (_ONE_CORE if small else {})
     if not steps:
         options |= quickly | (_BARELY if brief else {})
     elif brief and small:
         options |= quickly
-    return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
+    return options
 
 
 def compile_with(lowered: Any, options: dict[str, Any]) -> Any:

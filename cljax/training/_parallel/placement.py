@@ -81,5 +81,9 @@ class Placement:
         return {"devices": self.mesh.size, "processes": processes, "spread": self.spread}
 
     @property
+    def platform(self) -> str:
+        return self.mesh.devices[0].platform if self.mesh else jax.default_backend()
+
+    @property
     def on_cpu(self) -> bool:
-        return (self.mesh.devices[0].platform if self.mesh else jax.default_backend()) == "cpu"
+        return self.platform == "cpu"

@@ -128,9 +128,8 @@ class Program:
         jitted = jax.jit(self.mapped(together), donate_argnums=(0,) * self._steps)
         if not executor.precompiles:
             return _Version(together, jitted, None, None, True)
-        traced, options = jitted.trace(*args), {}
-        if executor.placement.on_cpu:
-            options = compiler.cpu_options(traced.jaxpr, self._steps, self._brief)
+        traced, platform = jitted.trace(*args), executor.placement.platform
+        options = compiler.options_for(platform, traced.jaxpr, self._steps, self._brief)
         compiled = executor.compilers.submit(compiler.compile_with, traced.lower(), options)
         calls_back = any(e.primitive.name in _CALLBACKS for e in equations(traced.jaxpr))
         return _Version(together, jitted, traced.out_info, compiled, calls_back)
