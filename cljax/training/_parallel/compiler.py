@@ -16,8 +16,8 @@ _QUICKLY = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_spli
 _BARELY = {"xla_backend_optimization_level": 1}
 # The default order of work starts all that it can, and so holds up to twice the memory.
 _LEAN = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
-# Trying Triton's kernels for every product takes most of a GPU's compilation, and cuBLAS's are
-# about as fast. CUDA graphs round whole loops are left off: they slow small steps, and can hang.
+# Trying Triton's kernels for every product can take most of a GPU's compilation, which only a very
+# long run earns back.
 _CUBLAS = {"xla_gpu_enable_triton_gemm": False}
 
 
