@@ -158,6 +158,17 @@ def with_dependency(value: jax.Array, mask: jax.Array) -> jax.Array:
     return mask & (value != -jnp.inf)
 
 
+@jax.custom_jvp
+def with_value(x: jax.Array, value: jax.Array) -> jax.Array:
+    """Gives `value`, with the derivative of `x`."""
+    return value
+
+
+@with_value.defjvp
+def _with_value_jvp(primals: Any, tangents: Any) -> Any:
+    return with_value(*primals), tangents[0]
+
+
 def floats_as(dtype: Any, tree: PyTree) -> PyTree:
     return jax.tree.map(
         lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree

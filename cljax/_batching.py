@@ -25,16 +25,23 @@ def _any_in_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax
     return any_under_vmap(flags.any(0) if batched[0] else flags), False
 
 
-def when(due: jax.Array, compute: Callable[[], PyTree], otherwise: PyTree) -> PyTree:
+def when(
+    due: jax.Array, compute: Callable[[], PyTree], otherwise: PyTree, *, masked: bool = False
+) -> PyTree:
     """Gives `compute()` if it is due, and else `otherwise`, whose dtypes it takes.
 
-    Unlike `jax.lax.cond`, it skips the work under `vmap` too, unless some member needs it.
+    Unlike `jax.lax.cond`, it skips the work under `vmap` too, unless some member needs it. A GPU
+    waits for the host at each branch, so within a step give `masked=True`: only a CPU then skips
+    the work, and an accelerator does it and masks the result, which must be finite.
     """
 
     def chosen() -> PyTree:
         return optax.tree.where(due, optax.tree.cast_like(compute(), otherwise), otherwise)
 
-    return jax.lax.cond(any_under_vmap(due), chosen, lambda: otherwise)
+    def branch() -> PyTree:
+        return jax.lax.cond(any_under_vmap(due), chosen, lambda: otherwise)
+
+    return jax.lax.platform_dependent(cpu=branch, default=chosen) if masked else branch()
 
 
 def unbatched_leaves(fn: Callable[..., PyTree], mapped: PyTree, *shared: Any) -> PyTree:

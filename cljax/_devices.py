@@ -8,20 +8,42 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec as P
 
 from cljax.typing import PyTree
 
-BATCH_AXIS = "batch"  # of the mesh that `training.shard` makes current
+# The axes of a mesh. That of `training.shard(method, devices)` has the second name for the first.
+DATA_AXIS, BATCH_AXIS, MODEL_AXIS, SEEDS_AXIS = "data", "batch", "model", "seeds"
+
+
+def data_axis(mesh: Any = None) -> str | None:
+    """Names the automatic axis that divides batches, of this mesh or else of the current one."""
+    mesh = jax.sharding.get_abstract_mesh() if mesh is None else mesh.abstract_mesh
+    return next((name for name in (DATA_AXIS, BATCH_AXIS) if name in mesh.auto_axes), None)
+
+
+def shards_of(axis: str | None) -> int:
+    """Gives the size of one of the current mesh's axes, and 1 if it has no such axis."""
+    return jax.sharding.get_abstract_mesh().shape.get(axis, 1)
 
 
 def shard_batch(tree: PyTree) -> PyTree:
     """Under `training.shard`, asks the compiler to divide the leading axes among the devices."""
-    if BATCH_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
-        return tree
-    spec = jax.sharding.PartitionSpec(BATCH_AXIS)
-    return jax.tree.map(
-        lambda x: jax.lax.with_sharding_constraint(x, spec) if jnp.ndim(x) else x, tree
-    )
+    return jax.tree.map(lambda x: _constrained(x, data_axis()), tree)
+
+
+def shard_tokens(x: jax.Array) -> jax.Array:
+    """Does that for [example, position, ...], whose positions the model's axis divides too."""
+    has_model = MODEL_AXIS in jax.sharding.get_abstract_mesh().auto_axes
+    return _constrained(x, data_axis(), MODEL_AXIS if has_model else None)
+
+
+def _constrained(x: Any, *axes: str | None) -> Any:
+    """A single example is left to the compiler, since under `vmap` it is one of a batch."""
+    if axes[0] is None or not jnp.ndim(x) or len(x) == 1:
+        return x
+    free = [P.UNCONSTRAINED] * (jnp.ndim(x) - 1) if len(axes) == 1 else []
+    return jax.lax.with_sharding_constraint(x, P(*axes, *free))
 
 
 def count_devices(axis_name: str | None) -> int:

@@ -12,7 +12,7 @@ from jax.extend import core
 
 from cljax._arrays import expand_like, take
 from cljax._devices import as_varying
-from cljax.curvature._examples import Examples, chunk_for
+from cljax.curvature._examples import MOST_EXAMPLES, Examples, chunk_for
 from cljax.typing import Params, PyTree
 
 
@@ -93,13 +93,14 @@ def mean_absolute_gradient(
     axis_name: str | None = None,
     *,
     weights: jax.Array | None = None,
+    most_examples: int = MOST_EXAMPLES,
 ) -> Params:
     """Averages the absolute gradient of each example's scalar `fn(params, [index])`.
 
-    It covers the indices in `mask`, at the cost of `diagonal_fisher`.
+    It covers the indices in `mask`, at the cost of `diagonal_fisher`, `most_examples` at a time.
     """
     examples = Examples(mask, None, "exact", None, mask, axis_name, weights=weights)
-    return mean_gradient_size(jnp.abs, fn, as_varying(params, axis_name), examples)
+    return mean_gradient_size(jnp.abs, fn, as_varying(params, axis_name), examples, most_examples)
 
 
 def mean_gradient_size(
@@ -107,6 +108,7 @@ def mean_gradient_size(
     fn: Callable[[Params, jax.Array], jax.Array],
     params: Params,
     examples: Examples,
+    most_examples: int = MOST_EXAMPLES,
 ) -> Params:
     """Averages the `size`, a square or an absolute value, of the gradient of `fn(params, [i])`."""
 
@@ -114,7 +116,7 @@ def mean_gradient_size(
         value, pullback = jax.vjp(lambda p: fn(p, index[None]), params)
         return _of_each_entry(size, pullback, value)(jnp.ones_like(value))
 
-    return _mean(sizes, params, examples, None)
+    return _mean(sizes, params, examples, None, most_examples)
 
 
 def _mean(
@@ -122,6 +124,7 @@ def _mean(
     params: Params,
     examples: Examples,
     chunk_size: int | None,
+    most_examples: int = MOST_EXAMPLES,
 ) -> Params:
     def total(index: jax.Array, counted: jax.Array) -> list[jax.Array]:
         weighted = functools.partial(examples.weighted, index)
@@ -129,7 +132,7 @@ def _mean(
 
     if chunk_size is None:
         formed = jax.tree.leaves(jax.eval_shape(of_one, jnp.int32(0)))
-        chunk_size = chunk_for(sum(x.size for x in formed))
+        chunk_size = min(chunk_for(sum(x.size for x in formed)), most_examples)
     return jax.tree.unflatten(jax.tree.structure(params), examples.mean(total, chunk_size))
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from cljax import losses
 from cljax._arrays import over_positions
+from cljax._factored_logits import Logits, whole
 from cljax.typing import PyTree, Scalar
 
 
@@ -14,7 +15,8 @@ class Layout:
     """Reduces, distils and stores logits, which have a row for each example or for each token.
 
     A hook gets it as `Context.layout`, and so needs no code of its own for text. Functions of
-    logits give one value a row, which `Context.per_example` turns into one value an example.
+    logits give one value a row, which `Context.per_example` turns into one value an example. They
+    take an `Output`'s `lean_logits` too, and then never hold a whole vocabulary.
     """
 
     def rows(self, x: jax.Array) -> jax.Array:
@@ -38,29 +40,35 @@ class Layout:
         return most
 
     def distillation(
-        self, student: jax.Array, teacher: jax.Array, active: jax.Array, temperature: Scalar
+        self, student: Logits, teacher: Logits, active: jax.Array, temperature: Scalar
     ) -> jax.Array:
         """Computes `losses.distillation` for each row."""
-        return losses.distillation(student, teacher, active, temperature)
+        return losses.distillation(whole(student), whole(teacher), active, temperature)
 
-    def store_logits(self, logits: jax.Array) -> PyTree:
+    def sum_of_squares(self, logits: Logits, active: jax.Array) -> jax.Array:
+        """Sums each row's squared logits, over the active outputs."""
+        logits = whole(logits)
+        return jnp.sum(logits**2, -1, where=over_positions(active, logits))
+
+    def store_logits(self, logits: Logits) -> PyTree:
         """Gives what a buffer keeps of the logits, for `logit_error`."""
-        return logits
+        return whole(logits)
 
-    def logit_error(self, logits: jax.Array, stored: PyTree, active: jax.Array) -> jax.Array:
+    def logit_error(self, logits: Logits, stored: PyTree, active: jax.Array) -> jax.Array:
         """Computes each row's mean squared error from `stored`, over the active outputs."""
+        logits = whole(logits)
         errors = jnp.sum((logits - stored) ** 2, -1, where=over_positions(active, logits))
         errors = errors.reshape(len(errors), -1).mean(1) if errors.ndim > 1 else errors
         return errors / jnp.maximum(active.sum(-1), 1)
 
-    def store_probabilities(self, logits: jax.Array, active: jax.Array) -> PyTree:
+    def store_probabilities(self, logits: Logits, active: jax.Array) -> PyTree:
         """Gives what a buffer keeps of the softmax, for `stored_probabilities`."""
-        return jax.nn.softmax(losses.mask_logits(logits, active))
+        return jax.nn.softmax(losses.mask_logits(whole(logits), active))
 
     def stored_probabilities(self, stored: PyTree) -> jax.Array:
         """Gives the probabilities that were kept, as `rows`."""
         return stored
 
-    def probabilities_like(self, stored: PyTree, logits: jax.Array, active: jax.Array) -> jax.Array:
+    def probabilities_like(self, stored: PyTree, logits: Logits, active: jax.Array) -> jax.Array:
         """Gives the same probabilities as `stored_probabilities`, by other logits."""
         return self.store_probabilities(logits, active)

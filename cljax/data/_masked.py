@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from cljax._factored_logits import Logits, log_probabilities
+
 
 def mean_over_real(values: jax.Array, labels: jax.Array) -> jax.Array:
     """Each example's mean over the labels that are not negative, and 0 if it has none."""
@@ -16,9 +18,9 @@ def count_real(labels: jax.Array) -> jax.Array:
     return (labels >= 0).sum(-1)
 
 
-def token_loss(logits: jax.Array, labels: jax.Array, active: Any = None) -> jax.Array:
+def token_loss(logits: Logits, labels: jax.Array, active: Any = None) -> jax.Array:
     # A masked label may be any negative number, which is no index.
-    values = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(labels, 0))
+    values = -log_probabilities(logits, jnp.maximum(labels, 0)[..., None])[..., 0]
     return mean_over_real(values, labels)
 
 

@@ -7,6 +7,16 @@ import jax
 import jax.numpy as jnp
 
 from cljax import losses
+from cljax._devices import data_axis, shards_of
+from cljax._factored_logits import (
+    FactoredLogits,
+    Logits,
+    distillation,
+    log_probabilities,
+    sum_of_squares,
+    top_tokens,
+    whole,
+)
 from cljax.data._layout import Layout
 from cljax.data._masked import count_real, mean_over_real
 from cljax.typing import Scalar
@@ -22,14 +32,12 @@ class TopTokens(NamedTuple):
     log_probabilities: jax.Array
 
     @classmethod
-    def of(cls, logits: jax.Array) -> "TopTokens":
-        highest, tokens = jax.lax.top_k(logits, min(_KEPT, logits.shape[-1]))
-        return cls(tokens, highest - jax.nn.logsumexp(logits, -1, keepdims=True))
+    def of(cls, logits: Logits) -> "TopTokens":
+        return cls(*top_tokens(logits, _KEPT))
 
-    def read(self, logits: jax.Array) -> jax.Array:
+    def read(self, logits: Logits) -> jax.Array:
         """Gives the same tokens' log-probabilities by other logits."""
-        own = jnp.take_along_axis(logits, self.tokens, -1)
-        return own - jax.nn.logsumexp(logits, -1, keepdims=True)
+        return log_probabilities(logits, self.tokens)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,20 +61,25 @@ class TokenLayout(Layout):
 
     def examples_at_once(self, most: int) -> int:
         tokens = min(_TOKENS_AT_ONCE, _LOGITS_AT_ONCE // self.vocabulary)
-        return min(most, max(tokens // self.length, jax.device_count()))
+        return min(most, max(tokens // self.length, shards_of(data_axis())))
 
     def distillation(
-        self, student: jax.Array, teacher: jax.Array, active: jax.Array, temperature: Scalar
+        self, student: Logits, teacher: Logits, active: jax.Array, temperature: Scalar
     ) -> jax.Array:
-        return losses.distillation(student, teacher, None, temperature)
+        if isinstance(student, FactoredLogits) and isinstance(teacher, FactoredLogits):
+            return distillation(student, teacher, temperature)
+        return losses.distillation(whole(student), whole(teacher), None, temperature)
 
-    def store_logits(self, logits: jax.Array) -> TopTokens:
+    def sum_of_squares(self, logits: Logits, active: jax.Array) -> jax.Array:
+        return sum_of_squares(logits)
+
+    def store_logits(self, logits: Logits) -> TopTokens:
         return TopTokens.of(logits)
 
-    def logit_error(self, logits: jax.Array, stored: TopTokens, active: jax.Array) -> jax.Array:
+    def logit_error(self, logits: Logits, stored: TopTokens, active: jax.Array) -> jax.Array:
         return jnp.mean((stored.read(logits) - stored.log_probabilities) ** 2, -1)
 
-    def store_probabilities(self, logits: jax.Array, active: jax.Array) -> TopTokens:
+    def store_probabilities(self, logits: Logits, active: jax.Array) -> TopTokens:
         return TopTokens.of(logits)
 
     def stored_probabilities(self, stored: TopTokens) -> jax.Array:
@@ -74,7 +87,5 @@ class TokenLayout(Layout):
         kept = jnp.exp(self.rows(stored.log_probabilities))
         return jnp.concatenate([kept, 1 - kept.sum(1, keepdims=True)], 1)
 
-    def probabilities_like(
-        self, stored: TopTokens, logits: jax.Array, active: jax.Array
-    ) -> jax.Array:
+    def probabilities_like(self, stored: TopTokens, logits: Logits, active: jax.Array) -> jax.Array:
         return self.stored_probabilities(stored._replace(log_probabilities=stored.read(logits)))

@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +24,9 @@ from cljax.models._hub import (
     tensors_or_index,
 )
 
+T = TypeVar("T", np.ndarray, "Tensor")
+_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
+
 
 def tensor_files(weights: Weights) -> list[Path]:
     """The one file, or all shards."""
@@ -35,24 +38,39 @@ def tensor_files(weights: Weights) -> list[Path]:
     return [locate(weights, name) for name in sorted(set(map(str, shards.values())))]
 
 
-def tensor_names(weights: Weights) -> list[str]:
+class Tensor(NamedTuple):
+    """One that has not been read."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    file: Path
+    version: tuple[int, int]  # of the file, when its header was read
+
+    def read(self, *slices: slice) -> np.ndarray:
+        """Reads a part, or all. An open file's pages would stay in this process's memory."""
+        if not self.file.exists() or _version(self.file) != self.version:
+            raise InputError(f"{self.file} has changed since the model was made. Make it again.")
+        with _opened(self.file) as tensors:
+            return tensors.get_slice(self.name)[slices] if slices else tensors.get_tensor(self.name)
+
+
+def list_tensors(weights: Weights) -> dict[str, Tensor]:
     """Reads only the files' headers."""
-    names: list[str] = []
+    found: dict[str, Tensor] = {}
     for file in tensor_files(weights):
         with _opened(file) as tensors:
-            names += tensors.keys()
-    return names
+            if twice := found.keys() & (names := tensors.keys()):
+                raise InputError(f"{weights} has {min(twice)} in two shards. Save it again.")
+            for name in names:
+                own = tensors.get_slice(name)
+                form = tuple(own.get_shape()), _dtype(own.get_dtype())
+                found[name] = Tensor(name, *form, file.absolute(), _version(file))
+    return found
 
 
 def read_tensors(weights: Weights) -> dict[str, np.ndarray]:
-    found: dict[str, np.ndarray] = {}
-    for file in tensor_files(weights):
-        with _opened(file) as tensors:
-            names = tensors.keys()
-            if twice := found.keys() & names:
-                raise InputError(f"{weights} has {min(twice)} in two shards. Save it again.")
-            found |= {name: tensors.get_tensor(name) for name in names}
-    return found
+    return {name: tensor.read() for name, tensor in list_tensors(weights).items()}
 
 
 def read_settings(weights: Weights, name: str) -> dict[str, Any]:
@@ -107,7 +125,7 @@ def check_all_read(left: Iterable[str], harmless: str, misfit: str) -> None:
         raise InputError(f"{misfit}: it also has {min(more)}, which would go unused.")
 
 
-def pop_tensor(tensors: dict[str, np.ndarray], name: str, misfit: str) -> np.ndarray:
+def pop_tensor(tensors: dict[str, T], name: str, misfit: str) -> T:
     """Takes it out, so that what is left has not been read."""
     if name not in tensors:
         raise InputError(f"{misfit}: it has no {name}.")
@@ -118,10 +136,20 @@ def pop_tensor(tensors: dict[str, np.ndarray], name: str, misfit: str) -> np.nda
 
 def is_transformer(weights: Weights) -> bool:
     """Whether to read it as a ViT, which has embeddings, and not as a ResNet-18."""
-    names = tensor_names(weights)
+    names = list_tensors(weights)
     if "cls_token" in names:
         raise InputError(f"{weights} is a ViT in timm's naming. cljax reads that of transformers.")
     return any("embeddings." in name for name in names)
+
+
+def _dtype(code: str) -> np.dtype:
+    """A type that NumPy lacks, such as F8_E4M3, is a TypeError."""
+    kind = code.rstrip("0123456789")
+    return jnp.dtype(_KINDS.get(kind, kind.lower()) + code.removeprefix(kind))
+
+
+def _version(file: Path) -> tuple[int, int]:
+    return (found := file.stat()).st_size, found.st_mtime_ns
 
 
 @contextlib.contextmanager

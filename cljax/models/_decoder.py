@@ -4,20 +4,24 @@ import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from cljax import checks
-from cljax._arrays import describe_examples
-from cljax._devices import shard_batch
+from cljax._arrays import describe_examples, floats_as
+from cljax._devices import shard_tokens
 from cljax._errors import InputError
+from cljax._factored_logits import CHUNK
+from cljax._rematerialise import rematerialised_scan
 from cljax.data import Spec
 from cljax.data._tokens import BYTES
-from cljax.models._attention import attend, dense
+from cljax.models._attention import attend
+from cljax.models._block import dense
 from cljax.models._llama_config import Architecture
 from cljax.models._llama_files import parameter_shapes, write_checkpoint
-from cljax.models._model import Model, Output
+from cljax.models._model import Model, Output, factored
 from cljax.models._tokenizer import write_byte_tokenizer
 from cljax.typing import Params, PyTree
 
@@ -85,8 +89,7 @@ def network(
 ) -> Model:
     """Makes a model of an "embedding", the stacked "blocks", a "norm", and any "head"."""
     checks.flag("remat", remat)
-    plain = functools.partial(_block, architecture)
-    block = jax.checkpoint(plain, prevent_cse=False) if remat else plain
+    scan: Any = rematerialised_scan if remat else jax.lax.scan
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:
         _check_tokens(architecture, jax.eval_shape(lambda: spec.zeros(1)))
@@ -97,27 +100,42 @@ def network(
     ) -> tuple[Output, PyTree]:
         _check_tokens(architecture, tokens)
         table = params["embedding"]["table"]
-        x = jnp.take(table, tokens, 0)
-        x, _ = jax.lax.scan(lambda x, own: (block(own, x), None), x, params["blocks"])
+        # Frozen matrices may be narrower than the rest, and are widened only where they are used.
+        x = shard_tokens(jnp.take(table, tokens, 0).astype(jnp.result_type(*_types(params))))
+        x, _ = scan(lambda x, own: (_block(architecture, own, x), None), x, params["blocks"])
         x = _rms_norm(params["norm"], x, architecture.epsilon)
-        logits = dense(params.get("head") or {"kernel": table.T}, x)
-        return Output(shard_batch(logits), x), state
+        head = params.get("head") or {"kernel": table.T}
+        output = Output(shard_tokens(_dense(head, x)), x)
+        return factored(output, x, head["kernel"].T) if len(table) > 2 * CHUNK else output, state
 
     return Model(init, apply, stacked=("blocks",), save=save)
 
 
 def _block(architecture: Architecture, params: Params, x: jax.Array) -> jax.Array:
-    x = shard_batch(x)  # so that divided weights come to the examples, and not the reverse
+    x = shard_tokens(x)  # so that divided weights come to the examples, and not the reverse
     normed = _rms_norm(params["attention_norm"], x, architecture.epsilon)
-    queries, keys = (_rotated(architecture, dense(params[k], normed)) for k in ("query", "key"))
-    values = dense(params["value"], normed)
-    x += dense(params["output"], attend(architecture.heads, True, keys, values, queries))
+    queries, keys = (_rotated(architecture, _dense(params[k], normed)) for k in ("query", "key"))
+    values = _dense(params["value"], normed)
+    x += _dense(params["output"], attend(architecture.heads, True, keys, values, queries))
     normed = _rms_norm(params["dense_norm"], x, architecture.epsilon)
-    gated = _gated(dense(params["gate"], normed), dense(params["expand"], normed))
-    return x + dense(params["contract"], gated)
+    gated = _gated(_dense(params["gate"], normed), _dense(params["expand"], normed))
+    return shard_tokens(x + _dense(params["contract"], gated))
+
+
+def _types(params: Params) -> set[Any]:
+    return {x.dtype for x in jax.tree.leaves(params)}
+
+
+def _dense(params: Params, x: jax.Array) -> jax.Array:
+    return dense(params, x) if _types(params) == {x.dtype} else _widened_dense(params, x)
 
 
 # These are cheap to compute again, so a backward pass keeps only their arguments.
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def _widened_dense(params: Params, x: jax.Array) -> jax.Array:
+    return dense(floats_as(x.dtype, params), x)
 
 
 @functools.partial(jax.checkpoint, static_argnums=2, prevent_cse=False)

@@ -6,11 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from cljax._arrays import floats_as, widened_copy
 from cljax._errors import InputError
 from cljax._trees import check_part
 from cljax.data import Spec
 from cljax.models._adapters import as_model
 from cljax.models._model import Model
+from cljax.models._stored import as_arrays
 from cljax.typing import Params, PyTree
 
 
@@ -72,13 +74,17 @@ def trained_part(model: Any, frozen: tuple[Params, PyTree] | None = None) -> Mod
 
 
 def initial_params(stored: Params, frozen: bool) -> Params:
-    """Trained weights for an `init`. Frozen ones are dropped at once, so zeros stand for them."""
-    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype) if frozen else jnp.asarray(x), stored)
+    """Gives an `init` its float32 weights. Frozen ones are dropped at once, so zeros will do."""
+    if frozen:
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), stored)
+    return floats_as(jnp.float32, as_arrays(stored))
 
 
 def whole_params(model: Model, params: Params) -> Params:
-    """A learner's parameters with the model's frozen ones."""
-    return _merge(params, model.frozen[0]) if model.frozen else params
+    """A learner's parameters with the model's frozen ones, which are in float32 at least."""
+    if not model.frozen:
+        return params
+    return _merge(params, widened_copy(as_arrays(model.frozen[0])))
 
 
 def _merge(tree: PyTree, part: Mapping[Any, Any]) -> PyTree:

@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from cljax.models._checkpoint import is_transformer, resnet_settings, tensor_files, tensor_names
+from cljax.models._checkpoint import is_transformer, list_tensors, resnet_settings, tensor_files
 from cljax.models._hub import (
     CONFIG,
     PREPROCESSOR,
@@ -25,7 +25,7 @@ def weights_identity(weights: Weights) -> dict[str, str]:
     """
     on_hub = is_on_hub(weights)
     parts = [_sha256(file, on_hub) for file in tensor_files(weights)]
-    if any("embed_tokens." in name for name in tensor_names(weights)):
+    if any("embed_tokens." in name for name in list_tensors(weights)):
         others = [CONFIG, TOKENIZER]
     elif is_transformer(weights):
         others = [CONFIG, PREPROCESSOR]

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import traverse_util
 
@@ -64,7 +65,7 @@ def with_lora(
         model = _frozen_but_for_its_head(model, spec)
     frozen = traverse_util.flatten_dict((model.frozen or ({}, {}))[0])
     paths = _chosen(
-        [p for p, x in frozen.items() if jnp.ndim(x) > 1 + (p[0] in model.stacked)], targets
+        [p for p, x in frozen.items() if np.ndim(x) > 1 + (p[0] in model.stacked)], targets
     )
 
     def init(key: jax.Array, spec: Spec) -> tuple[Params, PyTree]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from cljax._factored_logits import FactoredLogits, Logits
 from cljax.data import Spec
 from cljax.typing import Params, PyTree
 
@@ -21,6 +22,27 @@ class Output(NamedTuple):
 
     logits: jax.Array
     features: Any = None
+
+    @property
+    def lean_logits(self) -> Logits:
+        """`logits`, for `Context.loss` and a `Layout`. A large vocabulary's are then never whole.
+
+        Only the output that a decoder itself gave has them in that form. A copy has `logits`.
+        """
+        return getattr(self, "factors", self.logits)
+
+
+class _FactoredOutput(Output):
+    """Its factors are no field, so that whatever changes or maps an output leaves them behind."""
+
+    factors: FactoredLogits
+
+
+def factored(output: Output, features: jax.Array, table: jax.Array) -> Output:
+    """Says of an output that its logits are `features @ table.T`."""
+    marked = _FactoredOutput(*output)
+    marked.factors = FactoredLogits(output.logits, features, table)
+    return marked
 
 
 class Layer(NamedTuple):

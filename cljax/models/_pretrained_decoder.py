@@ -1,16 +1,22 @@
 """Language models of the Llama family and their tokenizers, as transformers saves them."""
 
 from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+from flax import traverse_util
 
 from cljax import checks
+from cljax._errors import InputError
 from cljax.data import Tokenizer
 from cljax.models._checkpoint import check_plain, read_settings
 from cljax.models._decoder import network
 from cljax.models._frozen import initial_params, with_frozen
 from cljax.models._hub import CONFIG, TOKENIZER, Weights, find
 from cljax.models._llama_config import Architecture
-from cljax.models._llama_files import read_checkpoint, write_checkpoint
+from cljax.models._llama_files import held_as, open_checkpoint, parameter_shapes, write_checkpoint
 from cljax.models._model import Model
+from cljax.models._stored import StoredArray
 from cljax.models._tokenizer import copy_tokenizer, read_tokenizer
 from cljax.typing import Params
 
@@ -20,7 +26,11 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 def pretrained_decoder(
     weights: Weights = SMOLLM2, *, frozen: bool = False, remat: bool = False
 ) -> Model:
-    """A Llama, Mistral or Qwen2 whose `init` gives trained weights, in float32. See `decoder`.
+    """A Llama, Mistral or Qwen2 whose `init` gives trained weights. See `decoder`.
+
+    The files are read only when a state is made, and on a mesh each device's share on its own.
+    Weights that are trained become float32. Frozen matrices keep the checkpoint's 16 bits, and
+    are widened as they are used.
 
     Args:
       weights: A folder with `config.json` and `model.safetensors`, whole or in shards, or else the
@@ -32,7 +42,7 @@ def pretrained_decoder(
     config = read_settings(weights, CONFIG)
     architecture = Architecture.of(config, str(weights))
     check_plain(config, weights)
-    stored = read_checkpoint(weights, architecture)
+    stored = open_checkpoint(weights, architecture)
     config["tie_word_embeddings"] = "head" not in stored
 
     def save(params: Params, folder: Path) -> None:
@@ -40,6 +50,27 @@ def pretrained_decoder(
         if find(weights, TOKENIZER):
             copy_tokenizer(weights, folder)
 
+    return _of_stored(architecture, stored, save, frozen, remat)
+
+
+def decoder_outline(weights: Weights, *, frozen: bool, remat: bool) -> Model:
+    """Has the shapes and types of `pretrained_decoder`, by the config alone. It cannot be run."""
+    config, architecture = read_settings(weights, CONFIG), architecture_of(weights)
+    dtype = jnp.dtype(config.get("dtype") or config.get("torch_dtype") or "float32")
+
+    def refuse(*_: Any) -> Any:
+        raise InputError(f"Only the shapes of {weights} were read.")
+
+    stored = traverse_util.path_aware_map(
+        lambda path, x: StoredArray(x.shape, held_as(path, {dtype}), refuse, path),
+        parameter_shapes(architecture),
+    )
+    return _of_stored(architecture, stored, refuse, frozen, remat)
+
+
+def _of_stored(
+    architecture: Architecture, stored: Params, save: Any, frozen: bool, remat: bool
+) -> Model:
     model = network(architecture, lambda key: initial_params(stored, frozen), save, remat)
     return with_frozen(model, stored) if frozen else model
 

@@ -10,7 +10,7 @@ import numpy as np
 from cljax import checks
 from cljax._errors import InputError
 from cljax.data import Spec
-from cljax.models._attention import dense
+from cljax.models._block import dense
 from cljax.models._checkpoint import (
     check_all_read,
     check_plain,

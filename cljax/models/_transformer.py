@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax.data import Spec
-from cljax.models._attention import block, dense, layer_norm
+from cljax.models._block import block, dense, layer_norm
 from cljax.models._model import Layer, Model, Output
 from cljax.typing import Params, PyTree
 

@@ -60,7 +60,7 @@ def shrink_perturb(
             moved = optax.tree.add(widened_copy(params), updates)
             return optax.tree.sub(shrunk_and_perturbed(moved, fresh, shrink, perturb), params)
 
-        return when(steps % every == 0, changed, updates), state._replace(steps=steps)
+        return when(steps % every == 0, changed, updates, masked=True), state._replace(steps=steps)
 
     return optax.GradientTransformation(init, update)
 

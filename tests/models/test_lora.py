@@ -8,7 +8,7 @@ from flax import nnx, traverse_util
 from helpers import KEY, blobs, close
 
 from cljax import cli, data, methods, models, recipes, training
-from cljax.models._attention import dense
+from cljax.models._block import dense
 from cljax.models._frozen import trained_part
 
 SPEC, X = data.Spec(np.zeros(4, "f"), 6, 3), np.random.default_rng(0).normal(size=(5, 4))

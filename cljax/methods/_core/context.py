@@ -12,9 +12,12 @@ import optax
 from cljax import _devices, curvature, losses
 from cljax._arrays import chunked_sum, length, over_positions
 from cljax._errors import InputError
+from cljax._factored_logits import Logits, whole
 from cljax.data import Batch, Layout, Problem, Task
+from cljax.data._masked import token_loss
 from cljax.methods._core.classes import Classes, visible_task_ids
 from cljax.methods._core.fisher import Network, task_fisher, task_moments
+from cljax.methods._core.microbatches import in_microbatches
 from cljax.models import Model, Output
 from cljax.typing import Params, PyTree
 
@@ -71,7 +74,7 @@ class Context:
         everything = ~self.classes.task_given & (self._active_classes == "all")
         return self.classes.of(task) | everything
 
-    def loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
+    def loss(self, logits: Logits, batch: Batch) -> jax.Array:
         """The learner's loss for each example, among its own task's active outputs, `weighted`."""
         return self.weighted(self._unweighted_loss(logits, batch), batch)
 
@@ -102,9 +105,7 @@ class Context:
         """The model's `Output` in evaluation mode, by default at the current weights and state."""
         params = self.params if params is None else params
         model_state = self.model_state if model_state is None else model_state
-        return self.model.apply(
-            params, model_state, inputs, self._visible_task_ids(task, inputs), None
-        )[0]
+        return self._apply(params, model_state, inputs, task, None)
 
     def activations(
         self, inputs: PyTree, task: jax.Array, params: Params = None, model_state: PyTree = None
@@ -231,10 +232,22 @@ class Context:
         """Makes a key for each of this device's examples, the same however they are spread."""
         return _devices.example_keys(key, self.positions(size))
 
+    def _apply(
+        self, params: Params, model_state: PyTree, inputs: PyTree, task: jax.Array, keys: Any
+    ) -> Output:
+        def apply(*examples: Any) -> Output:
+            return self.model.apply(params, model_state, *examples)[0]
+
+        examples = inputs, self._visible_task_ids(task, inputs), keys
+        return in_microbatches(apply, examples, self._microbatches(length(inputs)))
+
+    def _microbatches(self, examples: int) -> int:
+        return 1
+
     def _network(self) -> Network:
         return Network(
             self.params,
-            lambda params, batch: self.forward(batch.inputs, batch.task, params).logits,
+            lambda params, batch: self.forward(batch.inputs, batch.task, params),
             self._masked,
             self._unweighted_loss,
         )
@@ -245,7 +258,10 @@ class Context:
     def _masked(self, logits: jax.Array, batch: Batch) -> jax.Array:
         return losses.mask_logits(logits, over_positions(self.active(batch.task), logits))
 
-    def _unweighted_loss(self, logits: jax.Array, batch: Batch) -> jax.Array:
+    def _unweighted_loss(self, logits: Logits, batch: Batch) -> jax.Array:
+        if self._loss is token_loss:  # no other takes logits that are factored
+            return token_loss(logits, batch.labels)
+        logits = whole(logits)
         values = self._loss(logits, batch.labels, over_positions(self.active(batch.task), logits))
         if jnp.ndim(values) > 1:
             raise InputError(
@@ -297,3 +313,8 @@ class Step(Context):
     def batch_size(self) -> int:
         """How many new examples all devices have, padding included."""
         return length(self.batch.inputs) * self.num_devices
+
+    def _microbatches(self, examples: int) -> int:
+        """A hook's own pass is cut as the shared one is, though into no smaller microbatches."""
+        each = -(-length(self.original.inputs) // self._accumulate)
+        return min(self._accumulate, -(-examples // each))

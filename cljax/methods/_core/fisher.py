@@ -12,9 +12,11 @@ from cljax._arrays import chunked_sum
 from cljax._batch import completed
 from cljax._devices import as_varying, example_keys, example_positions, sum_over_devices
 from cljax._errors import InputError
-from cljax.curvature._examples import Examples
+from cljax._factored_logits import Logits
+from cljax.curvature._examples import Examples, chunk_for
 from cljax.curvature._kronecker import factors_of
 from cljax.data import Batch, Task
+from cljax.models import Output
 from cljax.typing import Params
 
 
@@ -22,9 +24,9 @@ class Network(NamedTuple):
     """What a Fisher needs of a learner."""
 
     params: Params
-    logits: Callable[[Params, Batch], jax.Array]
+    forward: Callable[[Params, Batch], Output]
     mask_inactive: Callable[[jax.Array, Batch], jax.Array]
-    loss: Callable[[jax.Array, Batch], jax.Array]  # each example's mean over its targets
+    loss: Callable[[Logits, Batch], jax.Array]  # each example's mean over its targets
 
 
 _FORMS: dict[str, Callable[..., Any]] = {
@@ -41,7 +43,7 @@ def task_fisher(
 
     def logits(params: Params, places: jax.Array) -> jax.Array:
         batch = task.batch(places)
-        return network.mask_inactive(network.logits(params, batch), batch)
+        return network.mask_inactive(network.forward(params, batch).logits, batch)
 
     gaussian = task.problem.likelihood == "gaussian"
     if not gaussian and not task.problem.has_classes:
@@ -63,7 +65,7 @@ def task_fisher(
 def task_moments(network: Network, task: Task, axis_name: str | None) -> curvature.KroneckerFactors:
     """Carries out `Context.input_moments`."""
     return factors_of(
-        lambda params, places: network.logits(params, task.batch(places)),
+        lambda params, places: network.forward(params, task.batch(places)).logits,
         as_varying(network.params, axis_name),
         Examples(task.mask, None, "exact", None, task.mask, axis_name, weights=task.weights),
         inputs_only=True,
@@ -82,11 +84,13 @@ def _of_loss(
 
     def loss(params: Params, places: jax.Array) -> jax.Array:
         batch = task.batch(places)
-        logits = network.logits(params, batch)
+        output = network.forward(params, batch)
         if kind == "sampled":
             keys = example_keys(key, example_positions(task.capacity, axis_name)[places])
-            drawn = jax.vmap(jax.random.categorical)(keys, logits)
+            drawn = jax.vmap(jax.random.categorical)(keys, output.logits)
             batch = batch._replace(labels=jnp.where(batch.labels < 0, batch.labels, drawn))
+        # Kronecker factors need the head's gradient as one product.
+        logits = output.logits if form == "kronecker" else output.lean_logits
         return (network.loss(logits, batch) * problem.count_targets(batch))[:, None]
 
     def count(places: jax.Array, valid: jax.Array) -> jax.Array:
@@ -95,6 +99,9 @@ def _of_loss(
         counts = jnp.stack([batch.mask, problem.count_targets(batch)])
         return jnp.sum(counts * batch.weight[None], 1, float, where=valid[None])
 
+    chunk = None
+    if problem.is_sequence and form == "diagonal":  # its activations count too, not only gradients
+        chunk = problem.layout.examples_at_once(chunk_for(optax.tree.size(network.params)))
     per_example = _FORMS[form](
         loss,
         network.params,
@@ -103,6 +110,7 @@ def _of_loss(
         regression=True,
         mask=task.mask,
         weights=task.weights,
+        chunk_size=chunk,
         axis_name=axis_name,
     )
     if problem.count is None:

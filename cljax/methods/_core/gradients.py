@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import optax
 
 from cljax._arrays import floats_as, length, same_form, take
-from cljax._devices import (
-    shard_batch,
-)
+from cljax._devices import shard_batch
 from cljax._errors import InputError
+from cljax._factored_logits import FactoredLogits
 from cljax.data import Batch
 from cljax.methods._core.classes import visible_task_ids
 from cljax.methods._core.context import Step
 from cljax.methods._core.hooks import for_hook, subkey, with_hook
 from cljax.methods._core.interface import Mechanism
+from cljax.methods._core.microbatches import joined, microbatch, stackable
+from cljax.models._model import Output, factored
 from cljax.typing import Params, PyTree
 
 NEW = ""  # the new examples' name, beside those of the mechanisms that sample
@@ -91,7 +92,7 @@ def _in_one_pass(
 
         values = [(name, call(name, hook)) for name, hook in objectives + (terms if whole else [])]
         if not rules and not objectives:
-            losses = step.loss(outputs[NEW].logits, step.batch)
+            losses = step.loss(outputs[NEW].lean_logits, step.batch)
             values.append((NEW, step.mean(losses, step.batch.mask)))
         scaled = (x * shares.get(name, shares[NEW]) if shares else x for name, x in values)
         return sum(scaled, jnp.zeros((), outputs[NEW].logits.dtype)), (outputs, model_state)
@@ -118,41 +119,49 @@ def _accumulate_gradients(
     batches: dict[str, Any],
     keys: dict[str, Any],
 ) -> Gradients:
-    """Microbatch j is `batch[j::n]`, so each device has some of every microbatch."""
+    """A term that makes its own pass is taken once, and that pass is divided instead."""
     if listed := [name for name, own in batches.items() if isinstance(own, list)]:
         raise InputError(f"{listed[0]} samples several batches, so accumulate must be 1.")
     count = min(step._accumulate, max(map(length, batches.values())))  # more would be empty
+
+    sharing = [m._replace(loss=None) if m.own_pass else m for m in mechanisms]
 
     def targets(batch: Batch) -> jax.Array:
         weights = step._count_targets(batch) * (1 if batch.weight is None else batch.weight)
         return step.sum(jnp.sum(weights, dtype=float, where=batch.mask))
 
-    def microbatch(name: str, number: jax.Array) -> tuple[Any, ...]:
+    def part(name: str, number: jax.Array) -> tuple[Any, ...]:
         """Gives the examples, their keys, and their share of the real targets."""
-        size = length(batches[name])
-        places = number + count * jnp.arange(-(-size // count))
-        batch, own_keys = take((batches[name], keys[name]), places % size)
-        batch = batch._replace(mask=batch.mask & (places < size))
+        (batch, own_keys), real = microbatch((batches[name], keys[name]), number, count)
+        batch = batch._replace(mask=batch.mask & real)
         whole = targets(batches[name])
         return batch, own_keys, targets(batch) / jnp.where(whole == 0, 1, whole)
 
     def add(carry: Any, number: jax.Array) -> tuple[Any, dict[str, Any]]:
         totals, model_state = carry
-        cut = {name: microbatch(name, number) for name in batches}
+        cut = {name: part(name, number) for name in batches}
         own, own_keys, shares = ({name: x[i] for name, x in cut.items()} for i in range(3))
         now = dataclasses.replace(step, batch=own[NEW], model_state=model_state)
-        found = _in_one_pass(mechanisms, states, now, own, own_keys, shares)
+        found = _in_one_pass(sharing, states, now, own, own_keys, shares)
         added = optax.tree.add(totals, (found.whole, found.objective, found.info))
-        return (optax.tree.cast_like(added, totals), found.model_state), found.outputs
+        outputs = {name: stackable(output) for name, output in found.outputs.items()}
+        return (optax.tree.cast_like(added, totals), found.model_state), outputs
 
-    def joined(name: str, x: jax.Array) -> jax.Array:
-        return jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[: length(batches[name])]
+    def other() -> Output:
+        return _shared_forward(step, step.params, batches, keys)[0][NEW]
 
     # The compiler drops the outputs, which are large, unless a later hook reads them.
     zeros = optax.tree.zeros_like(step.params)
     start = (zeros, zeros, {"loss": jnp.zeros(())}), step.model_state
     ((whole, alone, info), model_state), outputs = jax.lax.scan(add, start, jnp.arange(count))
-    outputs = {k: jax.tree.map(lambda x, k=k: joined(k, x), own) for k, own in outputs.items()}
+    outputs = {name: joined(own, length(batches[name]), other) for name, own in outputs.items()}
+    for name, hook in with_hook([m for m in mechanisms if m.own_pass], "loss"):
+
+        def term(params: Params, name: str = name, hook: Any = hook) -> jax.Array:
+            return hook(states.get(name), for_hook(step, name, "loss", params=params))
+
+        value, gradient = step.average(jax.value_and_grad(term)(step.varying(step.params)))
+        whole, info = optax.tree.add(whole, gradient), info | {"loss": info["loss"] + value}
     return Gradients(whole, alone, info, outputs, model_state)
 
 
@@ -168,11 +177,17 @@ def _shared_forward(
         return slice(start, start + length(batch.inputs))
 
     slices = {name: jax.tree.map(join, keys[name], own) for name, own in batches.items()}
-    joined = shard_batch(jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts))
+    examples = shard_batch(jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts))
     if step._bfloat16_model is None:
-        output, model_state = step.model.apply(params, step.model_state, *joined)
+        output, model_state = step.model.apply(params, step.model_state, *examples)
     else:
-        params, joined = floats_as(jnp.bfloat16, (params, joined))
-        output, model_state = step._bfloat16_model.apply(params, step.model_state, *joined)
-        output = floats_as(jnp.float32, output)
-    return jax.tree.map(lambda part: take(output, part), slices), model_state
+        params, examples = floats_as(jnp.bfloat16, (params, examples))
+        output, model_state = step._bfloat16_model.apply(params, step.model_state, *examples)
+
+    def cut(part: slice) -> Output:
+        own = take(output if step._bfloat16_model is None else floats_as(jnp.float32, output), part)
+        if not isinstance(logits := output.lean_logits, FactoredLogits):
+            return own
+        return factored(own, logits.features[part], logits.table)
+
+    return jax.tree.map(cut, slices), model_state

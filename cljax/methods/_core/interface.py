@@ -104,6 +104,8 @@ class Mechanism(NamedTuple):
         other means than the learner's losses and Fishers, which heed those.
       reassociates: Whether the step goes through `optim.reassociate`. That pays if `gradients`
         multiplies a layer's gradient by a matrix.
+      own_pass: Whether `loss` reads nothing of the shared pass. With `accumulate` it is then taken
+        once, and not for each microbatch.
     """
 
     name: str
@@ -131,3 +133,4 @@ class Mechanism(NamedTuple):
     statistics: Callable[[Any, PyTree, Step], PyTree] | None = None
     takes_weights: bool = True
     reassociates: bool = False
+    own_pass: bool = False

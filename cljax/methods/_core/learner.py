@@ -31,6 +31,7 @@ from cljax.methods._core.validation import (
 from cljax.models import Model
 from cljax.models._adapters import as_model
 from cljax.models._frozen import trained_part
+from cljax.models._stored import as_arrays
 from cljax.optim._consolidate import has_task_ends
 from cljax.optim._reassociate import reassociate
 from cljax.typing import Params, PyTree
@@ -77,8 +78,8 @@ def learner(
       updates: How often a step moves the parameters on its batch, each time with other replayed
         examples. Buffers are offered the batch once, in the last. A step reports their mean.
       accumulate: In how many microbatches a step passes over its new and replayed examples, to save
-        memory. They are weighted by their real targets, so the gradient is the whole batch's. Batch
-        statistics are each microbatch's own.
+        memory. They are weighted by their real targets, so the gradient is the whole batch's. A
+        pass that a hook makes for itself is divided too. Batch statistics are each microbatch's.
     """
     checks.choice("active_classes", active_classes, ("seen", "all", "task"))
     checks.flag("restart_optimizer", restart_optimizer)
@@ -132,7 +133,7 @@ class _Learner:
         all_shared = not spec.problem.has_classes and spec.scenario == "domain"
         table = jnp.full((spec.num_tasks, spec.num_classes), all_shared)
         classes = Classes(table, jnp.array(spec.scenario == "task"))
-        frozen = jax.tree.map(jnp.asarray, self.model.frozen)
+        frozen = as_arrays(self.model.frozen)
         network = self._network({}, classes, frozen)
         params, model_state = network.init(hooks.subkey(key, "model"), spec)
         opt_state = self.optimizer.init(params)
@@ -238,7 +239,7 @@ class _Learner:
         """Moves the parameters once. `last` says whether that is the last time on this batch."""
         batch, bfloat16_model = completed(batch, boundaries.current_task(state)), None
         if self.bfloat16:
-            frozen = state.frozen or self.model.frozen
+            frozen = state.frozen or jax.tree.map(jnp.asarray, self.model.frozen)
             frozen = frozen and (floats_as(jnp.bfloat16, frozen[0]), frozen[1])
             bfloat16_model = self._network(state.mechanisms, state.classes, frozen)
         step = Step(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
 
 from cljax._meshes import ENTERED, explicit_if_needed, explicit_mesh, specs_of, with_auto_axes
@@ -37,7 +38,8 @@ def on_any_mesh(method: Method, frozen: PyTree) -> Method:
                 )
 
             wanted = functools.partial(specs, state, rest[0])
-            return with_auto_axes(with_weights, state, state.frozen or frozen, *rest, specs=wanted)
+            weights = state.frozen or jax.tree.map(jnp.asarray, frozen)
+            return with_auto_axes(with_weights, state, weights, *rest, specs=wanted)
 
         return call
 

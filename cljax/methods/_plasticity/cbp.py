@@ -57,7 +57,7 @@ def cbp(replacement_rate: Scalar = 1e-4, maturity: int = 100, decay: Scalar = 0.
             corrected = jnp.where(mature, utility / (1 - decay**age), jnp.inf)
             return mature & (jnp.argsort(jnp.argsort(corrected)) < due)
 
-        kept = ~when(due > 0, least_useful, jnp.zeros_like(mature))
+        kept = ~when(due > 0, least_useful, jnp.zeros_like(mature), masked=True)
         return Units(kept * utility, kept * age, owed, kept * mean), mean / (1 - decay**age)
 
     def correct(state: list[Units], step: Step) -> tuple[list[Units], Params]:

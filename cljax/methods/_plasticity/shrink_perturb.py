@@ -26,7 +26,7 @@ def shrink_perturb(shrink: Scalar = 1e-4, perturb: Scalar = 1e-3, every: int = 1
             return optim.shrunk_and_perturbed(step.params, fresh, shrink, perturb)
 
         steps = (steps + 1) % every
-        return steps, when(steps == 0, shaken, step.params)
+        return steps, when(steps == 0, shaken, step.params, masked=True)
 
     return Mechanism("shrink_perturb", init=lambda spec, context: jnp.int32(0), correct=correct)
 

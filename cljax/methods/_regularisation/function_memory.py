@@ -81,13 +81,19 @@ def function_memory(
         return Memory(memory.cache.merge(BalancedBuffer(batch, ranks)), anchor)
 
     return Mechanism(
-        _NAME, init=init, loss=loss, end_task=end_task, needs_classes=True, takes_sequences=True
+        _NAME,
+        init=init,
+        loss=loss,
+        end_task=end_task,
+        needs_classes=True,
+        takes_sequences=True,
+        own_pass=True,
     )
 
 
 def _to_store(context: Context, batch: Batch) -> Any:
     def of_batch(batch: Batch) -> Any:
-        logits = context.forward(batch.inputs, batch.task).logits
+        logits = context.forward(batch.inputs, batch.task).lean_logits
         return context.layout.store_probabilities(logits, context.active(batch.task))
 
     size = len(batch.task)
@@ -97,7 +103,7 @@ def _to_store(context: Context, batch: Batch) -> Any:
 
 
 def _outputs(step: Step, batch: Batch, params: Params) -> jax.Array:
-    logits = step.forward(batch.inputs, batch.task, params).logits
+    logits = step.forward(batch.inputs, batch.task, params).lean_logits
     return step.layout.probabilities_like(batch.extras, logits, step.active(batch.task))
 
 
@@ -119,7 +125,7 @@ def retrain(
     def loss(cache: BalancedBuffer, step: Step) -> jax.Array:
         batch = step.draw(cache, replay_size)
         batch = step.augmented(batch, jax.random.fold_in(step.key, 1))
-        logits = step.forward(batch.inputs, batch.task).logits
+        logits = step.forward(batch.inputs, batch.task).lean_logits
         return strength * step.mean(step.loss(logits, batch), batch.mask)
 
     return Mechanism(
@@ -127,6 +133,7 @@ def retrain(
         init=lambda spec, context: storage.cache(spec),
         loss=loss,
         end_task=storage.keep_exemplars,
+        own_pass=True,
     )
 
 

@@ -28,17 +28,17 @@ def lwf(
 
     def loss(teacher: Teacher, step: Step) -> jax.Array:
         batch, old = step.batch, teacher.classes
-        targets = teacher.forward(batch, step).logits
+        logits, targets = step.output.lean_logits, teacher.forward(batch, step).lean_logits
 
         def divergence(task: jax.Array) -> jax.Array:
-            rows = step.layout.distillation(step.output.logits, targets, old.of(task), temperature)
+            rows = step.layout.distillation(logits, targets, old.of(task), temperature)
             return step.mean(step.per_example(rows, batch), batch.mask)
 
         # Only tasks with heads of their own have different terms. Otherwise it is taken once.
         tasks = jnp.arange(len(old.table))
         values = jnp.broadcast_to(divergence(tasks[0]), tasks.shape)
         if step.problem is None or step.problem.has_classes:
-            values = when(old.task_given, lambda: jax.vmap(divergence)(tasks), values)
+            values = when(old.task_given, lambda: jax.vmap(divergence)(tasks), values, masked=True)
         return strength * teacher.over_heads(values, step, over_tasks)
 
     def end_task(teacher: Teacher, task: Task, context: Context) -> Teacher:

@@ -1,12 +1,11 @@
 """Memory aware synapses (Aljundi et al., 2018, arXiv:1711.09601)."""
 
 import jax
-import jax.numpy as jnp
 
 from cljax import checks, curvature
 from cljax.data import Task
 from cljax.methods import Context, Entry, Mechanism, conditions
-from cljax.methods.parts import Anchor, over_positions
+from cljax.methods.parts import Anchor
 from cljax.typing import Params, Scalar
 
 
@@ -22,12 +21,17 @@ def mas(strength: Scalar = 1.0) -> Mechanism:
     def end_task(state: Anchor, task: Task, context: Context) -> Anchor:
         def square(params: Params, places: jax.Array) -> jax.Array:
             batch = task.batch(places)
-            logits = context.forward(batch.inputs, batch.task, params).logits
-            rows = jnp.sum(logits**2, -1, where=over_positions(context.active(batch.task), logits))
+            logits = context.forward(batch.inputs, batch.task, params).lean_logits
+            rows = context.layout.sum_of_squares(logits, context.active(batch.task))
             return context.layout.per_example(rows, batch.labels).sum()
 
         new = curvature.mean_absolute_gradient(
-            square, context.params, task.mask, context.axis_name, weights=task.weights
+            square,
+            context.params,
+            task.mask,
+            context.axis_name,
+            weights=task.weights,
+            most_examples=context.layout.examples_at_once(task.capacity),
         )
         return state.move(context.params, new)
 

@@ -87,18 +87,20 @@ def _replay(
 ) -> Mechanism:
     checks.count("replay_size", replay_size, optional=True)
 
-    def extras(logits: jax.Array, context: Context) -> Any:
+    def extras(logits: Any, context: Context) -> Any:
         return None if on_logits is None else context.layout.store_logits(logits)
 
     def init(spec: Spec, context: Context) -> AnyReservoir:
         def of_one() -> Any:
-            return take(extras(context.forward(spec.zeros(1), context.task).logits, context), 0)
+            return take(
+                extras(context.forward(spec.zeros(1), context.task).lean_logits, context), 0
+            )
 
         return storage.reservoir(spec, jax.eval_shape(of_one))
 
     def loss(buffer: AnyReservoir, step: Step) -> jax.Array:
-        batch, logits = step.sampled, step.sampled_output.logits
-        values = jnp.zeros(len(logits), logits.dtype)
+        batch, logits = step.sampled, step.sampled_output.lean_logits
+        values = jnp.zeros(len(batch.mask), step.output.logits.dtype)
         if on_labels is not None:
             values += on_labels * step.loss(logits, batch)
         if on_logits is not None:
@@ -107,13 +109,13 @@ def _replay(
         return step.mean(values, batch.mask)
 
     def observe(buffer: AnyReservoir, step: Step) -> AnyReservoir:
-        return offer_batch(buffer, step, extras(step.output.logits, step))
+        return offer_batch(buffer, step, extras(step.output.lean_logits, step))
 
     def end_task(buffer: AnyReservoir, task: Task, context: Context) -> AnyReservoir:
         """No step has offered an anchored task's examples."""
 
         def of_batch(batch: Batch) -> Any:
-            return extras(context.forward(batch.inputs, batch.task).logits, context)
+            return extras(context.forward(batch.inputs, batch.task).lean_logits, context)
 
         return offer_task(buffer, task, context, of_batch) if task.anchored else buffer
 

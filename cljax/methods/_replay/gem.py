@@ -55,7 +55,7 @@ def gem(
             return ravel_pytree(step.unfrozen(loss_gradient(step, batch, dropout)))[0]
 
         def row_if_earlier(task: jax.Array) -> jax.Array:
-            return when(earlier[task], lambda: row(task), jnp.zeros_like(flat))
+            return when(earlier[task], lambda: row(task), jnp.zeros_like(flat), masked=True)
 
         return unravel(project(flat, jax.lax.map(row_if_earlier, jnp.arange(tasks)), margin))
 

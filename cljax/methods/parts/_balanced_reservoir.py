@@ -86,7 +86,8 @@ class BalancedReservoir(NamedTuple):
         labels, groups = self.examples.labels, groups_of(self.examples)
         latest = jnp.full_like(self.counts, -1).at[labels].max(groups)[labels]
         shared = (self.examples.mask & (groups != latest)).any()  # or else no sort is needed
-        sizes = when(shared, lambda: sizes_of_groups(groups), jnp.asarray(self.counts)[labels])
+        counted = jnp.asarray(self.counts)[labels]
+        sizes = when(shared, lambda: sizes_of_groups(groups), counted, masked=True)
         held = labels, groups, sizes, self.lots, self.counts
         new = batch.labels.astype(jnp.int32), groups_of(batch), drawn, numbers
         (*_, priorities, counts), slots = jax.lax.scan(offer, jax.tree.map(jnp.asarray, held), new)

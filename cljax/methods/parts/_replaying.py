@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from cljax._arrays import length, select, take
 from cljax.data import Batch
 from cljax.methods._core import Step
-from cljax.methods._core.classes import visible_task_ids
 from cljax.methods.parts._storage import AnyReservoir
 from cljax.typing import Params, Scalar
 
@@ -32,11 +31,10 @@ def training_loss(step: Step, batch: Batch, keys: jax.Array) -> Callable[[Params
 
     `keys` are the examples', for dropout. The pass moves no running statistic.
     """
-    task = visible_task_ids(step.classes, batch.task)
 
     def loss(params: Params) -> jax.Array:
-        output, _ = step.model.apply(params, step.model_state, batch.inputs, task, keys)
-        return step.mean(step.loss(output.logits, batch), batch.mask)
+        output = step._apply(params, step.model_state, batch.inputs, batch.task, keys)
+        return step.mean(step.loss(output.lean_logits, batch), batch.mask)
 
     return loss
 
@@ -50,5 +48,5 @@ def loss_gradient(step: Step, batch: Batch, key: jax.Array) -> Params:
 
 def replayed_loss(buffer: AnyReservoir, step: Step, strength: Scalar) -> jax.Array:
     """A `loss` hook: the learner's mean loss on what was sampled, times `strength`."""
-    values = step.loss(step.sampled_output.logits, step.sampled)
+    values = step.loss(step.sampled_output.lean_logits, step.sampled)
     return strength * step.mean(values, step.sampled.mask)

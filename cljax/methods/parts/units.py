@@ -89,7 +89,7 @@ def renewed(
 
         return jax.tree.map(one, params, fresh, *by_weight(layers, chosen, params, False))
 
-    return when(jnp.concatenate(chosen).any(), renew, step.params)
+    return when(jnp.concatenate(chosen).any(), renew, step.params, masked=True)
 
 
 def renewal_hooks(name: str, ages_in: Callable[[Any], list[jax.Array]]) -> dict[str, Any]:
@@ -112,7 +112,8 @@ def renewal_hooks(name: str, ages_in: Callable[[Any], list[jax.Array]]) -> dict[
             fresh = fresh_weights(step, step.batch.inputs, step.key)[1]
             return jax.tree.map(jnp.where, masks, fresh, old)
 
-        return when(jnp.concatenate(chosen).any(), renew, old) if jax.tree.leaves(old) else old
+        due = jnp.concatenate(chosen).any()
+        return when(due, renew, old, masked=True) if jax.tree.leaves(old) else old
 
     return {"ages": ages, "reset": reset, "statistics": statistics}
 

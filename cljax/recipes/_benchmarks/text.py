@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cljax import checks, data, methods, models
+from cljax import data, methods, models
 from cljax._columns import aligned
 from cljax._errors import InputError
 from cljax.models._pretrained_decoder import SMOLLM2, architecture_of
@@ -85,9 +85,6 @@ class Text(Benchmark):
             raise InputError(f"For text, model is decoder, pretrained or your own, not {model}.")
         if model == "pretrained":
             architecture_of(config["weights"]).check_length(context)
-        if model in _MODELS:
-            what = f"The attention of one head over a context of {context:,}"
-            checks.fits(4 * context**2, what, "Choose a shorter context")
 
     def pretrained_model(self, config: Config, num_classes: int, frozen: bool) -> models.Model:
         return models.pretrained_decoder(config["weights"], frozen=frozen, remat=config["remat"])
