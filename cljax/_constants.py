@@ -29,22 +29,6 @@ def hoist_constants(fn: Callable[..., Any], *args: Any) -> tuple[Callable[..., A
     return open_fn, [traced.consts[i] for i in moved]
 
 
-def call_without_copying(fn: Callable[[list[Any]], Any], arrays: list[Any]) -> Any:
-    """`jax.jit(fn)(arrays)`, which would copy even an array that `fn` only passes on."""
-    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(arrays)
-    given = dict(zip(map(id, traced.jaxpr.invars), arrays, strict=True))
-    outputs = [given.get(id(output)) for output in traced.jaxpr.outvars]
-    new = [i for i, x in enumerate(outputs) if x is None]
-
-    def compute(arrays: list[Any]) -> list[Any]:
-        leaves = jax.tree.leaves(fn(arrays))
-        return [leaves[i] for i in new]
-
-    for i, x in zip(new, jax.jit(compute)(arrays) if new else [], strict=True):
-        outputs[i] = x
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-
 def _is_worth_moving(x: Any) -> bool:
     if isinstance(x, jax.core.Tracer) or jax.typeof(x).sharding.mesh.explicit_axes:
         return True

@@ -22,6 +22,10 @@ def data_axis(mesh: Any = None) -> str | None:
     return next((name for name in (DATA_AXIS, BATCH_AXIS) if name in mesh.auto_axes), None)
 
 
+def model_axis() -> str | None:
+    return MODEL_AXIS if MODEL_AXIS in jax.sharding.get_abstract_mesh().auto_axes else None
+
+
 def shards_of(axis: str | None) -> int:
     """Gives the size of one of the current mesh's axes, and 1 if it has no such axis."""
     return jax.sharding.get_abstract_mesh().shape.get(axis, 1)
@@ -34,8 +38,12 @@ def shard_batch(tree: PyTree) -> PyTree:
 
 def shard_tokens(x: jax.Array) -> jax.Array:
     """Does that for [example, position, ...], whose positions the model's axis divides too."""
-    has_model = MODEL_AXIS in jax.sharding.get_abstract_mesh().auto_axes
-    return _constrained(x, data_axis(), MODEL_AXIS if has_model else None)
+    return _constrained(x, data_axis(), model_axis())
+
+
+def shard_features(x: jax.Array) -> jax.Array:
+    """Does that for [example, ..., feature], whose features the model's axis divides too."""
+    return _constrained(x, data_axis(), *[None] * (x.ndim - 2), model_axis())
 
 
 def _constrained(x: Any, *axes: str | None) -> Any:

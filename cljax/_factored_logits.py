@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from cljax._devices import shard_tokens
+from cljax._devices import shard_features, shard_tokens
 from cljax._rematerialise import rematerialised_scan
 from cljax.typing import PyTree, Scalar
 
@@ -82,16 +82,20 @@ def _log_probabilities_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.
     picked, log_total, mean = _softmax_pass(features, table, tokens)
     change = jnp.zeros_like(picked)
     if not isinstance(d_features, SymbolicZero):
-        slopes = jnp.take(table, tokens, 0).astype(mean.dtype) - mean[..., None, :]
+        rows = shard_tokens(shard_features(jnp.take(table, tokens, 0)))
+        slopes = rows.astype(mean.dtype) - mean[..., None, :]
         change += jnp.sum(slopes * d_features[..., None, :], -1)
     if not isinstance(d_table, SymbolicZero):
 
-        def term(first: jax.Array, chunk: jax.Array, moved: jax.Array) -> jax.Array:
-            growth = jnp.sum(jnp.exp(chunk - log_total) * moved, -1, keepdims=True)
-            return _picked(moved, tokens - first) - growth
+        def term(first: jax.Array, chunk: jax.Array) -> jax.Array:
+            """Their sum has the same slope in the table."""
+            share = jnp.sum(jnp.exp(chunk - log_total), -1, keepdims=True)
+            return _picked(chunk, tokens - first) - share
 
-        both = (FactoredLogits(picked, features, x) for x in (table, d_table))
-        change += _map_chunks(term, *both).sum(0)
+        def total(table: jax.Array) -> jax.Array:
+            return _map_chunks(term, FactoredLogits(picked, features, table)).sum(0)
+
+        change += jax.jvp(total, (table,), (d_table,))[1]
     return picked - log_total, change
 
 

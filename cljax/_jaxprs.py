@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax.extend import core
+from jax.interpreters import partial_eval
 
 # Operations that only call a program, each with the option that holds it.
 CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
@@ -30,6 +31,13 @@ def interpret(
 
 def open_jaxpr(program: Any) -> Any:
     return getattr(program, "jaxpr", program)
+
+
+def without_dead_code(program: Any) -> Any:
+    """It takes the same arguments."""
+    used = [True] * len(program.out_avals)
+    jaxpr, _ = partial_eval.dce_jaxpr(program.jaxpr, used, instantiate=True)
+    return core.ClosedJaxpr(jaxpr, program.consts)
 
 
 def bind(equation: Any, inputs: Sequence[Any]) -> list[Any]:

@@ -23,9 +23,9 @@ from cljax.recipes._build import check_before_reading, dry_run
 from cljax.recipes._rate_search import ASKED_FOR, search_setup
 from cljax.recipes._validation import check_effect, warn_of_idle
 from cljax.training._checkpoint import sigterm
+from cljax.training._frozen import state_shapes
 from cljax.training._memory import check_state
 from cljax.training._parallel.hosts import Hosts
-from cljax.training._parallel.placement import Placement
 
 
 class Comparison:
@@ -106,7 +106,7 @@ class Comparison:
 
     def _check(self) -> None:
         place, seeds = self._place, len(self._requests[0].config["seeds"])
-        placement = Placement(place.devices, place.spread, seeds)
+        placement = place.placement(seeds)
         for request in self._requests:
             check_before_reading(request.config)
         if self._hosts.is_leader and not matching_folders(
@@ -122,6 +122,8 @@ class Comparison:
             if self._export:
                 check_export(job.plan.model, place.out or "runs")
             check_state(job.plan.outline.state, seeds, placement)
+            if placement.partition:  # which must fit the model
+                state_shapes(placement.method(job.plan.method), job.stream.spec)
             if searched_tasks(request.rate_search) == ASKED_FOR:
                 dry_run(*search_setup(job.config, self._jobs.streams))
         if self._repeated:

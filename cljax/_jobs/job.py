@@ -8,6 +8,8 @@ from cljax._store.identity import Identity, Request
 from cljax.recipes._build import Plan, dry_run
 from cljax.recipes._setting import Config, cache_key
 from cljax.recipes._stream import Streams
+from cljax.training._parallel.partition import Rules
+from cljax.training._parallel.placement import Placement
 
 
 class Workplace(NamedTuple):
@@ -17,9 +19,19 @@ class Workplace(NamedTuple):
     out: str | None = None  # or else a default folder
     devices: int | None = None
     spread: str | None = None
+    mesh: str | None = None
+    partition: Rules = ()
     memory: int | None = None  # in bytes
     distributed: bool = False
     checkpoint_every: float | None = None  # in seconds. With None there is no checkpoint.
+
+    @property
+    def machine(self) -> dict[str, Any]:
+        """The options that `training.run` and `training.sweep` both take."""
+        return {name: getattr(self, name) for name in ("devices", "mesh", "partition", "memory")}
+
+    def placement(self, seeds: int) -> Placement:
+        return Placement(self.devices, self.spread, seeds, self.mesh, self.partition)
 
 
 class Job(NamedTuple):

@@ -54,7 +54,7 @@ def searched(
     if search and "multiplier" not in search:
         search = None
         if tasks == ASKED_FOR or is_cheap(config, jobs.streams):
-            machine = {"memory": place.memory, "devices": place.devices}
+            machine = place.machine
             found = search_rate(
                 config, jobs.streams, f"{config['method']}'s rate", tasks, **machine
             )

@@ -29,7 +29,7 @@ def train_all(runs: list[StoredRun], place: Workplace) -> list[Results]:
 def _width(runs: list[StoredRun], place: Workplace) -> int:
     """A user's own code goes alone, since it need not be safe on threads."""
     jobs = [run.job for run in runs]
-    if place.devices is not None or any("code" in job.dependencies for job in jobs):
+    if place.devices or place.mesh or any("code" in job.dependencies for job in jobs):
         return 1
     largest = max(size_of(job.plan.outline.state) for job in jobs)
     with choose_executor(Placement(None), place.memory) as executor:

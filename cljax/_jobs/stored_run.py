@@ -23,7 +23,6 @@ from cljax._store.run_folder import RunFiles
 from cljax.recipes._doubts import first_task_doubts, run_doubts
 from cljax.recipes._rate_search import has_rate
 from cljax.training._checkpoint.checkpointer import stages_to_save
-from cljax.training._parallel.placement import Placement
 
 Results = dict[str, Any]
 
@@ -36,7 +35,7 @@ class StoredRun:
     ) -> None:
         self.job, self._request, self._files = job, request, files
         self._place, self._export = place, export
-        self._placement = Placement(place.devices, place.spread, len(job.config["seeds"]))
+        self._placement = place.placement(len(job.config["seeds"]))
         self._hosts = self._placement.hosts
         self._earlier = files.results() if self._hosts.is_leader else {}
         self._inherited: list[str] = []  # faults of the release that began it
@@ -57,7 +56,7 @@ class StoredRun:
         self._started, self._source = time.monotonic() - self._seconds_before, self._sources()
         options: dict[str, Any] = {"progress": config["method"], "on_stage": self._on_stage}
         options |= job.plan.options
-        options |= {"devices": place.devices, "spread": place.spread, "memory": place.memory}
+        options |= place.machine | {"spread": place.spread}
         if place.checkpoint_every is not None:
             identity = job.identity(self._request)
             options["checkpoints"] = self._files.checkpoints(identity, place.checkpoint_every)
@@ -79,11 +78,16 @@ class StoredRun:
             self._keep(result)
 
     def _finish(self, result: training.Result) -> Results:
-        job, config, states = self.job, self.job.config, self._hosts.fetch(result.state)
-        with self._hosts.failing_together():
-            if self._export and self._hosts.is_leader:
-                export_seeds(job, states.params, self._files.path, replace=self._has_trained)
-        if not self._has_trained and self._earlier.get("cost"):  # with its own versions and device
+        job, config, states = self.job, self.job.config, result.state
+        if self._export:
+            params = self._hosts.gather(states.params)
+            with self._hosts.failing_together():
+                if self._hosts.is_leader:
+                    export_seeds(job, params, self._files.path, replace=self._has_trained)
+        # Such a run keeps its own versions and device.
+        if self._hosts.from_leader(not self._has_trained and bool(self._earlier.get("cost"))):
+            if not self._hosts.is_leader:
+                return self._keep(result)
             message = "%s had finished. Another --out trains it again."
             logging.getLogger("cljax").info(message, config["method"])
             doubts = [*self._earlier["warnings"], *run_doubts(config, job.stream, result.info)]

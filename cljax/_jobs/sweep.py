@@ -68,7 +68,7 @@ class StoredSweep:
         if self.file:
             tell_of_kept_values(self.file.path, self._request, self.config)
         if self._sweep:
-            machine = {"memory": self._place.memory, "devices": self._place.devices}
+            machine = self._place.machine
             self._sweep.run(keep, progress=self.config["method"], **machine)
 
     # The next three are the `Contents` that a folder is searched for.

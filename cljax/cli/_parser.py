@@ -155,6 +155,14 @@ def _shared_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--data-dir", metavar="DIR", help="default: $CLJAX_DATA_DIR, or the cache"),
         add("--out", metavar="DIR", help="default: a folder under runs/"),
         add("--devices", metavar="N", type=int, help="spread the work over so many"),
+        add("--mesh", metavar="data=A,model=B", help="the devices' axes; a third is seeds=C"),
+        add(
+            "--partition",
+            metavar="PATTERN=AXES",
+            action="append",
+            default=[],
+            help="how the mesh cuts matching parameters, as in kernel=data,model",
+        ),
         add("--memory", metavar="GIB", type=float, help="for runs under vmap; default: most of it"),
         add(
             "--distributed",
@@ -178,6 +186,7 @@ def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
             action="store_true",
             help="first search each method's learning rate, on validation data of two tasks",
         ),
+        add("--plan", action="store_true", help="print memory and arithmetic, and train nothing"),
         add("--repeat", metavar="RESULTS", help="run what a results.json describes"),
         add("--checkpoint-every", metavar="SECONDS", type=float, default=60, help="default: 60"),
         add("--no-checkpoint", action="store_true", help="neither save a state nor resume"),

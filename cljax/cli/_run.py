@@ -10,10 +10,13 @@ from cljax._jobs.comparison import Comparison
 from cljax._store.run_folder import RunFolder
 from cljax.cli import _machine, _requests, _warnings
 from cljax.cli._default_methods import run_requests
+from cljax.cli._plan import plan_command
 from cljax.report._table import summary
 
 
 def run_command(args: argparse.Namespace) -> int:
+    if args.plan:
+        return plan_command(args)
     with contextlib.ExitStack() as locks:
         with _warnings.held():
             with _machine.failing_together(args):

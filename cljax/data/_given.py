@@ -14,13 +14,15 @@ from cljax._arrays import MAX_INT32, describe_examples, is_traced, length
 from cljax._batch import checked_weights, unit_weights
 from cljax._errors import InputError
 from cljax.data._dataset import check_inputs, check_width
+from cljax.data._host import HostArray
 from cljax.data._labels import as_array, one_each
 from cljax.data._problem import Problem, with_outputs
+from cljax.data._records import Reader, Records, is_source
 from cljax.data._stream import Stream, Tasks, stack_tasks
 from cljax.data._task import SCENARIOS, Source, stated_problem
 from cljax.typing import PyTree
 
-Examples: TypeAlias = tuple[PyTree, Any]
+Examples: TypeAlias = Any  # (inputs, labels), or a source of records
 
 
 def from_tasks(
@@ -46,7 +48,9 @@ def from_tasks(
 
     Args:
       train: Inputs are an array or a pytree of them, and labels are the numbers of the model's
-        outputs. A task that is None is evaluated but not trained.
+        outputs. A task that is None is evaluated but not trained. Any source with `__len__` and
+        `__getitem__` may stand for the inputs, or for a task if its records are (input, label).
+        It stays on the host, and is read as it is needed.
       test: For every task.
       validation: The same, if wanted.
       scenario: As in `split`.
@@ -175,10 +179,15 @@ def _refuse_shared_outputs(classes: tuple[tuple[int, ...], ...], scenario: str) 
 
 
 def _checked(task: Any, name: str, problem: Problem) -> Examples:
+    if is_source(task) or (isinstance(task, list) and len(task) > 2):
+        reader = Reader(task, name, is_labelled=True)
+        task = Records((reader,)), reader.labels()
     if not isinstance(task, tuple | list) or len(task) != 2:
-        raise InputError(f"{name} must be a pair, (inputs, labels).")
+        raise InputError(f"{name} must be a pair, (inputs, labels), or a source of such records.")
+    if is_source(task[0]):
+        task = Records((Reader(task[0], f"{name}'s inputs", is_labelled=False),)), task[1]
     inputs = jax.tree.map(
-        lambda x: _canonical(_array(x, f"{name}'s inputs")),
+        lambda x: x if isinstance(x, Records) else _canonical(_array(x, f"{name}'s inputs")),
         task[0],
         is_leaf=lambda x: isinstance(x, list),
     )
@@ -235,14 +244,25 @@ def _canonical(x: Any) -> Any:
     return x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) if x.dtype.kind in "iuf" else x
 
 
+def _joined(inputs: Sequence[PyTree]) -> PyTree:
+    """If any task's inputs are a source, all stay on the host."""
+    if not any(isinstance(x, Records) for x in inputs):
+        return jax.tree.map(lambda *xs: jnp.asarray(_numpy_for(xs).concatenate(xs)), *inputs)
+    readers = (
+        x.readers[0] if isinstance(x, Records) else Reader(x, "inputs", False) for x in inputs
+    )
+    return HostArray(Records(tuple(readers)))  # type: ignore[arg-type]
+
+
 def _stacked(tasks: dict[int, Examples], problem: Problem) -> Tasks:
     columns, first = [], 0
     for i, (_, y) in tasks.items():
         rows = first + np.arange(len(y))
         columns.append(np.stack([0 * rows, np.full_like(rows, i), rows]))
         first += len(y)
-    inputs, labels = jax.tree.map(lambda *xs: _numpy_for(xs).concatenate(xs), *tasks.values())
-    inputs, targets = jax.tree.map(jnp.asarray, (inputs, None if problem.has_classes else labels))
+    every, labels = zip(*tasks.values(), strict=True)
+    labels = _numpy_for(labels).concatenate(labels)
+    inputs, targets = _joined(every), None if problem.has_classes else jnp.asarray(labels)
     made = stack_tasks(columns, Source(inputs, targets=targets, problem=problem))
     if not problem.has_classes:
         return made

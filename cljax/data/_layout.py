@@ -16,7 +16,7 @@ class Layout:
 
     A hook gets it as `Context.layout`, and so needs no code of its own for text. Functions of
     logits give one value a row, which `Context.per_example` turns into one value an example. They
-    take an `Output`'s `lean_logits` too, and then never hold a whole vocabulary.
+    take what `methods.parts.lean_logits` gives too, and then never hold a whole vocabulary.
     """
 
     def rows(self, x: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from cljax import checks
 from cljax._arrays import describe_examples, floats_as
-from cljax._devices import shard_tokens
+from cljax._devices import shard_features, shard_tokens
 from cljax._errors import InputError
 from cljax._factored_logits import CHUNK
 from cljax._rematerialise import rematerialised_scan
@@ -101,7 +101,7 @@ def network(
         _check_tokens(architecture, tokens)
         table = params["embedding"]["table"]
         # Frozen matrices may be narrower than the rest, and are widened only where they are used.
-        x = shard_tokens(jnp.take(table, tokens, 0).astype(jnp.result_type(*_types(params))))
+        x = shard_features(jnp.take(table, tokens, 0).astype(jnp.result_type(*_types(params))))
         x, _ = scan(lambda x, own: (_block(architecture, own, x), None), x, params["blocks"])
         x = _rms_norm(params["norm"], x, architecture.epsilon)
         head = params.get("head") or {"kernel": table.T}

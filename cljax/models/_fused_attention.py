@@ -16,7 +16,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec as P
 
-from cljax._devices import MODEL_AXIS, data_axis, shards_of
+from cljax._devices import data_axis, model_axis, shards_of
 from cljax.models import _blockwise_attention
 
 _BLOCK = 512  # tokens, of which a sequence must have a multiple
@@ -30,7 +30,7 @@ def applies(q: jax.Array, k: jax.Array) -> bool:
         return False
     if mesh.manual_axes or mesh.explicit_axes or (mesh.empty and jax.device_count() > 1):
         return False
-    if len(q) % shards_of(data_axis()) or k.shape[2] % shards_of(MODEL_AXIS):
+    if len(q) % shards_of(data_axis()) or k.shape[2] % shards_of(model_axis()):
         return False
     return q.shape[3] in _HEAD_WIDTHS.get(kernel_platform(), ())
 
@@ -91,7 +91,7 @@ def _by_kernel(use: Callable[..., Any], *arrays: jax.Array) -> Any:
     platform, mesh = kernel_platform(), jax.sharding.get_abstract_mesh()
     fused = _with_members_as_examples(functools.partial(use, _KERNELS[platform]))
     if not mesh.empty:
-        spec = P(data_axis(), None, MODEL_AXIS if MODEL_AXIS in mesh.axis_names else None)
+        spec = P(data_axis(), None, model_axis())
         fused = jax.shard_map(fused, in_specs=spec, out_specs=spec, check_vma=False)
     plain = functools.partial(use, _plain)
     return jax.lax.platform_dependent(*arrays, default=plain, **{platform: fused})

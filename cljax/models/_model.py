@@ -23,19 +23,20 @@ class Output(NamedTuple):
     logits: jax.Array
     features: Any = None
 
-    @property
-    def lean_logits(self) -> Logits:
-        """`logits`, for `Context.loss` and a `Layout`. A large vocabulary's are then never whole.
-
-        Only the output that a decoder itself gave has them in that form. A copy has `logits`.
-        """
-        return getattr(self, "factors", self.logits)
-
 
 class _FactoredOutput(Output):
     """Its factors are no field, so that whatever changes or maps an output leaves them behind."""
 
-    factors: FactoredLogits
+    factors: FactoredLogits | None = None
+
+
+def lean_logits(output: Any) -> Logits:
+    """Gives an output's logits for `Context.loss` or a `Layout`, which read a decoder's in chunks.
+
+    A copy of an output, changed or not, gives its plain `logits`, as any other model's does.
+    """
+    factors = output.factors if isinstance(output, _FactoredOutput) else None
+    return output.logits if factors is None else factors
 
 
 def factored(output: Output, features: jax.Array, table: jax.Array) -> Output:

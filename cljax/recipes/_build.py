@@ -131,6 +131,13 @@ def dry_run(config: Config, stream: data.Stream) -> Plan:
     return Plan(model, method, options, outline, sum(stages.totals), max(stages.batch_sizes))
 
 
+def outlined(config: Config, stream: data.Stream) -> tuple[methods.Method, dict[str, Any]]:
+    """Builds a method and its options, for `training.plan`. Its model may have shapes alone."""
+    config = with_steps(config, stream)
+    model = make_model(config, stream.num_classes, stream.spec, shapes_only=True)
+    return build_method(config, stream.num_classes, model), _options(config, stream, model)
+
+
 def _check_accumulate(config: Config, batch_sizes: Sequence[int]) -> None:
     replayed = [size for name, size in config.items() if name.endswith("replay_size") and size]
     if config["accumulate"] > (most := max(*batch_sizes, *replayed, 1)):

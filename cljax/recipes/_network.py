@@ -20,10 +20,12 @@ def check_model(config: Config) -> None:
         load_function("model", config["model"])
 
 
-def make_model(config: Config, num_classes: int, spec: Spec | None = None) -> models.Model:
+def make_model(
+    config: Config, num_classes: int, spec: Spec | None = None, shapes_only: bool = False
+) -> models.Model:
     check_model(config)
     settings = ModelSettings.of(config)
-    model = as_model(_network(config, settings, num_classes))
+    model = as_model(_network(config, settings, num_classes, shapes_only))
     if not settings.lora_rank or settings.model == "identity":
         return model
     targets = settings.lora_targets
@@ -33,7 +35,7 @@ def make_model(config: Config, num_classes: int, spec: Spec | None = None) -> mo
     )
 
 
-def _network(config: Config, s: ModelSettings, num_classes: int) -> Any:
+def _network(config: Config, s: ModelSettings, num_classes: int, shapes_only: bool) -> Any:
     match s.model:
         case "mlp" | "convnet":
             dense: Any = models.mlp if s.model == "mlp" else models.convnet
@@ -45,7 +47,9 @@ def _network(config: Config, s: ModelSettings, num_classes: int) -> Any:
             return models.resnet18(num_classes, s.filters, stem=s.stem, statistics=s.statistics)
         case "pretrained":
             frozen = s.backbone == "shared" or bool(s.lora_rank)
-            return benchmark_of(config["benchmark"]).pretrained_model(config, num_classes, frozen)
+            benchmark = benchmark_of(config["benchmark"])
+            make = benchmark.pretrained_outline if shapes_only else benchmark.pretrained_model
+            return make(config, num_classes, frozen)
         case "decoder":
             return models.decoder(
                 num_classes, width=s.width, depth=s.depth, heads=s.heads, remat=s.remat

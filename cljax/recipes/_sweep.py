@@ -17,7 +17,8 @@ from cljax.recipes._objective import make_objective, parse
 from cljax.recipes._setting import Config
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import check_effect, warn_of_idle
-from cljax.training._parallel.shard import Devices
+from cljax.training._parallel.mesh import Devices, MeshLike
+from cljax.training._parallel.partition import Rules
 from cljax.training._sweep import Grid, grid_points, rank
 
 Point = dict[str, Any]
@@ -31,6 +32,8 @@ def sweep(
     data_dir: str | os.PathLike[str] | None = None,
     memory: int | None = None,
     devices: Devices | None = None,
+    mesh: MeshLike | None = None,
+    partition: Rules = (),
     progress: bool | str = True,
     on_trial: Callable[[training.Trial], None] | None = None,
 ) -> list[training.Trial]:
@@ -54,6 +57,7 @@ def sweep(
     points = checked_points(config, grid)
     check_effect([override(config, point) for point in points], only=points[0])
     options: dict[str, Any] = {"memory": memory, "devices": devices, "progress": progress}
+    options |= {"mesh": mesh, "partition": partition}
     return Sweep(config, points, objective, Streams(data_dir)).run(on_trial, **options)
 
 

@@ -300,9 +300,12 @@ def _resumes(method: methods.Method, stream: data.Stream, expected: Any) -> None
     calls = calls_of(stream)
     cut = len(calls) // 2
     state = play(method, method.init(key(), stream.spec), calls[:cut])
-    with tempfile.TemporaryDirectory() as folder, opened(epath.Path(folder), write=True) as store:
-        store.save(Position(1, 1), {"state": state})
-        restored = store.load("state", jax.device_get(method.init(key(1), stream.spec)))
+    with tempfile.TemporaryDirectory() as folder:
+        with opened(epath.Path(folder)) as store:
+            store.save(Position(1, 1), {"state": state})
+            store.wait()
+        with opened(epath.Path(folder)) as store:
+            restored = store.load("state", jax.device_get(method.init(key(1), stream.spec)))
     chex.assert_trees_all_equal(play(method, restored, calls[cut:], first=cut), expected)
 
 

@@ -11,6 +11,7 @@ from cljax.training._messages import ConvergenceWarning, DivergenceError
 from cljax.training._monitor import Monitor
 from cljax.training._parallel.hosts import join_hosts
 from cljax.training._parallel.shard import shard
+from cljax.training._plan import MemoryPlan, plan
 from cljax.training._plasticity import plasticity
 from cljax.training._result import Failure, Result
 from cljax.training._run import run
@@ -26,6 +27,7 @@ __all__ = [
     "DivergenceError",
     "Failure",
     "Hypergradient",
+    "MemoryPlan",
     "Monitor",
     "Result",
     "Trial",
@@ -35,6 +37,7 @@ __all__ = [
     "evaluate",
     "hypergradient",
     "join_hosts",
+    "plan",
     "plasticity",
     "run",
     "shard",

@@ -3,15 +3,13 @@
 No loop then carries them, and all seeds share one copy. A state that is not a `learner`'s has none.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from cljax._constants import call_without_copying, hoist_constants
 from cljax.data import Spec
 from cljax.methods import Method, State
+from cljax.training._parallel.weights import unread_result
 from cljax.typing import PyTree
 
 
@@ -31,9 +29,6 @@ def state_shapes(method: Method, spec: Spec) -> tuple[Any, PyTree]:
     return split_frozen(jax.eval_shape(method.init, jax.random.key(0), spec))
 
 
-def frozen_weights(
-    method: Method, spec: Spec, place: Callable[[PyTree], PyTree] = lambda arrays: arrays
-) -> PyTree:
-    """Gives the weights that `method.init` would, with no copy and none of the state made."""
-    init, arrays = hoist_constants(lambda: split_frozen(method.init(jax.random.key(0), spec))[1])
-    return call_without_copying(init, jax.tree.map(jnp.asarray, place(arrays)))
+def frozen_weights(method: Method, spec: Spec) -> PyTree:
+    """Gives the weights that `method.init` would, as the model holds them, and makes no state."""
+    return unread_result(lambda: split_frozen(method.init(jax.random.key(0), spec))[1])

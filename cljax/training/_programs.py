@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax._batching import unbatched_leaves
-from cljax._constants import hoist_constants
 from cljax.data import Stream
 from cljax.data._stack import StreamStack
+from cljax.methods import Method
 from cljax.training import _memory
-from cljax.training._frozen import frozen_weights, join_frozen
+from cljax.training._frozen import frozen_weights, join_frozen, split_frozen
 from cljax.training._outcomes import Evaluation, History, Outcome
 from cljax.training._parallel.executor import Executor, Groups
 from cljax.training._parallel.program import Program
+from cljax.training._parallel.weights import hoist_weights, shapes_of
 from cljax.training._result import Result
 from cljax.training._stage import Constants, Progress, Stages
 
@@ -57,6 +58,7 @@ class Programs:
     Making this starts the compilation of `start`, and `prepare` that of the rest, side by side.
 
     Args:
+      method: The user's, which `stages` may have put on a mesh.
       stages: The plan.
       streams: What to train on.
       inputs: Of all the runs that will be trained at once.
@@ -64,10 +66,15 @@ class Programs:
       scan: Whether steps run in a compiled loop.
       stages_for: In a sweep, gives the plan with the method of some traced settings.
       frozen: Frozen weights to use in place of the model's.
+
+    Attributes:
+      given_frozen: The frozen weights as the model has them. `shared` has them on the devices.
+      is_large: Whether a device should hold the state only once. `begin` then overwrites it.
     """
 
     def __init__(
         self,
+        method: Method,
         stages: Stages,
         streams: StreamStack,
         inputs: RunInputs,
@@ -80,49 +87,49 @@ class Programs:
         self._of = stages_for or (lambda settings: stages)
         placement, runs, spec = executor.placement, len(inputs.seed), streams.first.spec
         batch = max(stages.batch_sizes) * _memory.size_of(spec.inputs)
-        _memory.check_size(batch, "A batch", jax.device_count())
+        if placement.is_at_hand:
+            _memory.check_size(batch, "A batch", jax.device_count())
         streams, group = placement.replicate(streams), executor.split(inputs, runs)[0]
-        self.stream, has_frozen = streams.first, False
+        self.stream = streams.first
 
         def init(inputs: RunInputs, stream: Stream) -> tuple[Any, Run]:
-            nonlocal has_frozen
             run = Run(jax.random.key(inputs.seed), inputs.member, inputs.settings)
             start = None if inputs.state is None else join_frozen(inputs.state, frozen)
             state, weights = self._of(run.settings).init(run.key, stream, start)
-            has_frozen = weights is not None
+            self._shapes = shapes_of(join_frozen(state, weights))
             _memory.check_state(state, runs, placement)
             return state, run
 
-        # No pretrained weight is compiled in.
+        # No pretrained weight is compiled in, and none stays on a device beside the state.
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), group)
-        opened, arrays = hoist_constants(init, one, self.stream)
-        self._arrays = jax.tree.map(jnp.asarray, placement.hold(arrays))
-        if any(len(x.sharding.device_set) > 1 for x in self._arrays):
+        opened, self._weights = hoist_weights(init, one, self.stream)
+        if any(len(x.sharding.device_set) > 1 for x in self._weights if isinstance(x, jax.Array)):
             executor.precompiles = False  # only a call shows how a sharded model's state is cut
-        self._init = Program(
+        self.init = Program(
             lambda own, arrays, stream: opened(arrays, own, stream),
             1,
             executor,
             brief=self.stream.anchored is None,
         )
-        self.state, self.run = self._init.prepare(group, self._arrays, self.stream)
-        if frozen is not None:
-            frozen = jax.tree.map(jnp.asarray, placement.hold(frozen))
-        elif has_frozen:
-            frozen = frozen_weights(stages.method, spec, placement.hold)
-        self.shared = Shared(streams, frozen)
+        weights = shapes_of(self._weights)
+        self.state, self.run = self.init.prepare(group, weights, self.stream)
+        if frozen is None and split_frozen(self._shapes)[1] is not None:
+            frozen = frozen_weights(method, spec)
+        self.shared = Shared(streams, frozen and placement.hold_frozen(frozen, self._shapes))
+        self.given_frozen = frozen
+        self.is_large = _memory.size_of(self.state) > _memory.LARGE * placement.each_run
 
         state = progress = None
         if executor.vectorizes and runs > placement.run_shards:
             life = functools.partial(self._whole_life, opened)
-            state, progress = unbatched_leaves(life, group, self._arrays, self.shared)
+            state, progress = unbatched_leaves(life, group, weights, self.shared)
         self.evaluate = Program(self._evaluate, 2, executor, same=state)
-        self.begin = Program(self._begin, 2, executor, same=state)
-        self.end = Program(self._end, 2, executor, same=progress)
+        self.begin = Program(self._begin, 2, executor, same=state, donates=self.is_large)
+        self.end = Program(self._end, 2, executor, same=progress and progress.state, donates=True)
         self.outcome = Program(stages.outcome, 2, executor, brief=True)
         self.shuffle = Program(self._shuffle, 1, executor, brief=True)
         stepping: dict[str, Any] = {"same": progress, "steps": True, "unroll": not scan}
-        stepping["brief"] = sum(stages.totals) <= _FEW_STEPS
+        stepping |= {"donates": True, "brief": sum(stages.totals) <= _FEW_STEPS}
         self.advance = {  # by the size of a batch
             size: Program(functools.partial(self._steps, size), 4, executor, **stepping)
             for size in stages.batch_sizes
@@ -132,9 +139,22 @@ class Programs:
 
     def start(self, inputs: RunInputs) -> tuple[Groups, Groups]:
         """Makes the first states, and each one's `Run`."""
-        groups = self.executor.split(self.executor.placement.replicate(inputs), len(inputs.seed))
-        states, runs = zip(*self._init(groups, self._arrays, self.stream), strict=True)
+        inputs, weights = self.placed(inputs)
+        groups = self.executor.split(inputs, len(inputs.seed))
+        states, runs = zip(*self.init(groups, weights, self.stream), strict=True)
         return list(states), list(runs)
+
+    def placed(self, inputs: RunInputs) -> tuple[RunInputs, list[jax.Array]]:
+        """Places what `init` takes. A frozen weight that it needs is there already."""
+        placement = self.executor.placement
+        states = placement.hold_states(inputs.state, self._shapes)
+        given, held = map(jax.tree.leaves, (self.given_frozen, self.shared.frozen))
+        known = dict(zip(map(id, given), held, strict=True))
+        weights = [
+            known[id(x)] if id(x) in known else placement.hold_constant(x, self._shapes)
+            for x in self._weights
+        ]
+        return placement.replicate(inputs._replace(state=None))._replace(state=states), weights
 
     def outline(self, runs: int) -> tuple[Progress, Evaluation, History]:
         """Gives the shapes of a group's progress, and of an evaluation and a history of `runs`."""
@@ -142,7 +162,7 @@ class Programs:
         state, run, shared, zero = self.state, self.run, self.shared, np.int32(0)
         progress = self.begin.prepare(state, run, shared, zero)
         evaluation = self.evaluate.prepare(state, run, shared, zero)
-        outcome: Outcome = self.outcome.prepare(progress, evaluation, zero)
+        outcome: Outcome = self.outcome.prepare(progress._replace(state=None), evaluation, zero)
         stages = _with_axes(outcome, runs, len(self.stages.totals))
         matrix = _with_axes(evaluation.scores, runs, len(self.stages.plan.full_stages))
         return progress, _with_axes(evaluation, runs), History(stages, matrix)
@@ -165,7 +185,7 @@ class Programs:
         if self.stream.train._source.host is None:
             for size in dict.fromkeys(self.stages.batch_sizes[stage:]):
                 self.advance[size].prepare(progress, run, order, None, shared, zero, zero, zero)
-        self.end.prepare(progress, run, shared, zero)
+        self.end.prepare(progress.state, run, shared, zero)
 
     # What follows is traced.
 
@@ -175,8 +195,8 @@ class Programs:
     def _begin(self, state: Any, run: Run, shared: Shared, stage: Any) -> Progress:
         return self._of(run.settings).begin(state, run.key, shared.of(run), stage)
 
-    def _end(self, progress: Progress, run: Run, shared: Shared, stage: Any) -> Any:
-        return self._of(run.settings).end(progress, run.key, shared.of(run), stage)
+    def _end(self, state: Any, run: Run, shared: Shared, stage: Any) -> Any:
+        return self._of(run.settings).end(state, run.key, shared.of(run), stage)
 
     def _shuffle(self, run: Run, shared: Shared, stage: Any, n: Any) -> Any:
         """Gives the order of the epoch in which step `n` falls."""
@@ -187,7 +207,9 @@ class Programs:
         self, size: int, run: Run, order: Any, window: Any, shared: Shared, stage: Any, start: Any
     ) -> Callable[[Any, Progress], Progress]:
         step = self._of(run.settings).stepper(run.key, shared.of(run), stage, size)
-        return lambda n, now: step(now, order, n, None if window is None else window[n - start])
+        return lambda n, now: step(
+            now, order, n, None if window is None else window[n - start, :size]
+        )
 
     def _steps(
         self,
@@ -243,7 +265,7 @@ class Programs:
             order, size = self._shuffle(run, shared, stage, 0), self.stages.batch_sizes[0]
             step = self._stepper(size, run, order, None, shared, stage, 0)
             progress = jax.lax.fori_loop(0, stage, step, progress)
-            return self._end(progress, run, shared, stage), progress
+            return self._end(progress.state, run, shared, stage), progress
 
         return jax.lax.scan(one_stage, state, jnp.arange(2, dtype=jnp.int32))
 

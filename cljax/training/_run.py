@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from tqdm.auto import tqdm
 
@@ -14,8 +15,8 @@ from cljax.data._stack import StreamStack
 from cljax.methods import Method
 from cljax.training import _messages
 from cljax.training._checkpoint.checkpointer import checkpointing
-from cljax.training._checkpoint.fingerprint import digest
-from cljax.training._checkpoint.identity import claimed, describe
+from cljax.training._checkpoint.fingerprint import checksum
+from cljax.training._checkpoint.identity import claimed, describe, weights_of
 from cljax.training._checkpoint.store import Checkpoints
 from cljax.training._doubts import warn_of_stream
 from cljax.training._frozen import split_frozen
@@ -23,8 +24,9 @@ from cljax.training._monitor import Monitor
 from cljax.training._options import Diagnose, Options
 from cljax.training._parallel.executor import choose_executor
 from cljax.training._parallel.hosts import Hosts, warn_if_sigterm_is_swallowed
+from cljax.training._parallel.mesh import Devices, MeshLike
+from cljax.training._parallel.partition import Rules
 from cljax.training._parallel.placement import Placement
-from cljax.training._parallel.shard import Devices
 from cljax.training._programs import Programs, RunInputs
 from cljax.training._result import Result
 from cljax.training._runner import Runner
@@ -50,6 +52,8 @@ def run(
     scan: bool = True,
     devices: Devices | None = None,
     spread: str | None = None,
+    mesh: MeshLike | None = None,
+    partition: Rules = (),
     memory: int | None = None,
     boundaries: bool = True,
     shuffle: bool = True,
@@ -77,6 +81,11 @@ def run(
         the same result.
       spread: What the devices divide: the "seeds", each "batch", or each batch and the "params",
         as `shard` does. By default the seeds if their number allows it, and else the batch.
+      mesh: In place of `spread`: sizes such as `{"data": 4, "model": 2}` or "data=4,model=2", or a
+        `jax.sharding.Mesh`. "data" divides each batch, "data" and "model" each matrix, and "seeds"
+        the runs.
+      partition: Rules for the matrices, before the built-in ones. Each is a regular expression for
+        a parameter's path, and a `PartitionSpec`: `{"query/kernel": P(None, "data", "model")}`.
       memory: The bytes that the seeds which are under `vmap` together may take on a device. If all
         do not fit, they go in groups. By default, most of what an accelerator has free. A CPU gives
         each seed a thread instead, unless this is given: then it takes the accelerator's path.
@@ -88,18 +97,19 @@ def run(
     """
     options, seeds = Options.among(locals()), seed_list(seeds)
     streams, members = streams_by_seed(stream, seeds)
-    placement = Placement(devices, spread, len(seeds))
+    placement = Placement(devices, spread, len(seeds), mesh, partition)
     warn_if_sigterm_is_swallowed()
     stages, hosts = Stages(placement.method(method), streams.first, options), placement.hosts
-    state, given_frozen = split_frozen(hosts.fetch(state))
+    state, given_frozen = split_frozen(state)
+    state = state if placement.mesh else jax.device_get(state)
     state = state_by_seed(state, method, streams.first, len(seeds))
     warn_of_stream(streams.first, evaluate_on)
     inputs = RunInputs(np.array(seeds, np.uint32), members, {}, state)
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(choose_executor(placement, memory))
-        programs = Programs(stages, streams, inputs, executor, scan)
+        programs = Programs(method, stages, streams, inputs, executor, scan)
         frozen = programs.shared.frozen
-        if given_frozen is not None and digest(given_frozen) != digest(hosts.fetch(frozen)):
+        if given_frozen is not None and checksum(given_frozen) != checksum(frozen):
             raise InputError(
                 "The state's frozen weights are not the model's. Give them to the model."
             )
@@ -126,9 +136,9 @@ def _resumed(
     if not isinstance(checkpoints, Checkpoints):
         checkpoints = Checkpoints(checkpoints)
     stages, hosts = programs.stages, programs.executor.placement.hosts
-    frozen = hosts.fetch(programs.shared.frozen)
-    about = describe(checkpoints, method, stages, streams, inputs, frozen)
-    upgraded = stack.enter_context(claimed(checkpoints, about, streams.first, hosts))
+    about = describe(checkpoints, method, programs, streams, inputs)
+    weights = weights_of(programs, inputs)
+    upgraded = stack.enter_context(claimed(checkpoints, about, streams.first, weights, hosts))
     checkpointer = stack.enter_context(checkpointing(checkpoints, hosts, len(stages.totals)))
     with hosts.failing_together():
         position = checkpointer.store.position()

@@ -14,10 +14,12 @@ from cljax._arrays import nans_like
 from cljax._errors import InputError
 from cljax.training import _messages
 from cljax.training._checkpoint.checkpointer import Checkpointer
+from cljax.training._checkpoint.fingerprint import checksum
 from cljax.training._checkpoint.store import Position
 from cljax.training._evaluate import Scores
 from cljax.training._outcomes import History, Outcome
 from cljax.training._parallel.executor import Groups
+from cljax.training._parallel.host_copy import to_devices, to_host
 from cljax.training._programs import Programs, RunInputs
 from cljax.training._result import Result
 
@@ -65,7 +67,7 @@ class Runner:
         self._sizes = sizes[inputs.member % len(sizes)]
         self.progress: Groups | None = None  # within a stage
         self.checkpointer: Checkpointer | None = None
-        self._steps_a_call = 1
+        self._steps_a_call, self._is_shown = 1, False
 
     @property
     def steps_taken(self) -> int:
@@ -87,12 +89,15 @@ class Runner:
             self.progress = [blanks()._replace(state=state) for state in self.state]
         with self.hosts.failing_together():
             like = self._to_save()
+            like["state"] = jax.tree.map(_outline, like["state"])
+            self.state, self.progress = [], None  # to make room
             self.state = self.executor.split(store.load("state", like["state"]), runs)
             stored = store.load("progress", like["progress"], partial=upgraded)
         self.history = jax.tree.map(np.array, History(stored["stages"], stored["matrix"]))
-        if self.position.step:  # with a copy of the state, since a step overwrites its own
-            pairs = zip(self.executor.split(stored["within"], runs), self.state, strict=True)
-            self.progress = [within._replace(state=_copy(state)) for within, state in pairs]
+        if self.position.step:
+            states = self._set_aside() if self.programs.is_large else list(map(_copy, self.state))
+            pairs = zip(self.executor.split(stored["within"], runs), states, strict=True)
+            self.progress = [within._replace(state=state) for within, state in pairs]
 
     def finish(
         self,
@@ -110,6 +115,7 @@ class Runner:
                 logger.stage(stage, outcome, scores)
             if on_stage is not None:
                 on_stage(self._result())
+                self._is_shown = True
             self._reach(Position(stage + 1, 0), None)
         return self._result()
 
@@ -118,7 +124,9 @@ class Runner:
     ) -> tuple[Groups, bool]:
         """Takes a stage's steps, and says whether a failure stopped it before its end."""
         programs, runs = self.programs, self.runs
-        progress = self.progress or programs.begin(self.state, runs, self.shared, np.int32(stage))
+        if not (progress := self.progress):
+            state = self._set_aside() if programs.is_large else self.state
+            progress = programs.begin(state, runs, self.shared, np.int32(stage))
         advance = programs.advance[self.stages.batch_sizes[stage]]
         sums = logger and self._sums(progress)
         for start, stop, order, window in self._calls(stage):
@@ -137,9 +145,25 @@ class Runner:
                 self._steps_a_call = self.hosts.minimum(steps)
         return progress, False
 
+    def _set_aside(self) -> Groups:
+        """Gives the state to be overwritten, and keeps it on the host in case the stage fails.
+
+        One that a caller has seen may still be in use, so the devices get it anew.
+        """
+        state, self.state = self.state, to_host(self.state)
+        if not self._is_shown:
+            return state
+        del state
+        return to_devices(self.state)
+
     def _end_stage(self, stage: int, progress: Groups, stopped: bool) -> tuple[Outcome, Scores]:
         programs, number, recorder = self.programs, np.int32(stage), self.stages.recorder
-        ended = self.state if stopped else programs.end(progress, self.runs, self.shared, number)
+        states = [group.state for group in progress]
+        progress = [group._replace(state=None) for group in progress]
+        if stopped:
+            ended = self.state = to_devices(self.state)
+        else:
+            ended = programs.end(states, self.runs, self.shared, number)
         evaluation = programs.evaluate(ended, self.runs, self.shared, number)
         outcomes = zip(programs.outcome(progress, evaluation, number), evaluation, strict=True)
         last, scores = self.executor.fetch([(own, found.scores) for own, found in outcomes])
@@ -150,8 +174,8 @@ class Runner:
             last = last._replace(log=jax.vmap(recorder.close)(last.log, unread))
         _set_column(self.history.stages, stage, last)
         if failed:
-            total, state = self.stages.totals[stage], ended[0]
-            moved = self._has_moved([group.state for group in progress] if stopped else ended)
+            total, state, self.state = self.stages.totals[stage], ended[0], to_devices(self.state)
+            moved = self._has_moved(states if stopped else ended)
             why = _messages.divergence(last, self.seeds, self.stream, stage, total, state, moved)
             raise _messages.DivergenceError(why, self._result())
         if (row := self.stages.plan.rows[stage]) >= 0:
@@ -163,10 +187,8 @@ class Runner:
         """Whether any parameter differs from the stage's start. A state of the user's own may."""
         if not hasattr(states[0], "params"):
             return True
-        pair = (
-            self.executor.fetch([group.params for group in own]) for own in (self.state, states)
-        )
-        return not all(map(np.array_equal, *map(jax.tree.leaves, pair)))
+        before, after = (checksum([group.params for group in own]) for own in (self.state, states))
+        return before != after
 
     def _calls(self, stage: int) -> Iterator[Call]:
         """Yields the calls that remain. Inputs on the host are read on a thread, one call ahead."""
@@ -174,7 +196,9 @@ class Runner:
             yield from self._cut(stage, lambda: self._steps_a_call)
             return
         size = self.stages.batch_sizes[stage]
-        fit = _WINDOW_BYTES // (len(self.seeds) * size * host[0].nbytes)
+        fit = _WINDOW_BYTES // (
+            len(self.seeds) * size * (host.size // len(host)) * host.dtype.itemsize
+        )
         fit = min(fit, _WINDOW_OF_TEXT) if self.stream.train._source.is_text else fit
         steps = max(1, min(fit, max(self.stages.per_epoch))) if self.programs.scan else 1
 
@@ -230,6 +254,10 @@ class Runner:
 @jax.jit
 def _copy(tree: Any) -> Any:
     return jax.tree.map(jnp.copy, tree)
+
+
+def _outline(x: jax.Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding)
 
 
 def _host_nans(like: Any) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from cljax import checks
@@ -48,9 +49,13 @@ def state_by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any
     one, _ = state_shapes(method, stream.spec)
     pairs = zip(jax.tree.leaves(state), jax.tree.leaves(one), strict=False)
     if all(np.shape(x) == like.shape for x, like in pairs):
-        return jax.tree.map(lambda x: np.broadcast_to(x, (seeds, *np.shape(x))), state)
+        return jax.tree.map(lambda x: _repeated(x, seeds), state)
     if any(np.shape(x)[:1] != (seeds,) for x in jax.tree.leaves(state)):
         raise InputError(
             f"state must be made for this stream's spec, with or without an axis of {seeds} seeds."
         )
     return state
+
+
+def _repeated(x: Any, times: int) -> Any:
+    return (jnp if isinstance(x, jax.Array) else np).broadcast_to(x, (times, *np.shape(x)))

@@ -151,8 +151,8 @@ class Stages:
 
         return step
 
-    def end(self, progress: Progress, key: jax.Array, constants: Constants, stage: Any) -> Any:
-        state, task = join_frozen(progress.state, constants.frozen), constants.stream.train[stage]
+    def end(self, state: Any, key: jax.Array, constants: Constants, stage: Any) -> Any:
+        state, task = join_frozen(state, constants.frozen), constants.stream.train[stage]
         return split_frozen(self.method.end_task(state, task, stage_key(key, stage, END)))[0]
 
     def outcome(self, progress: Progress, last: Evaluation, stage: Any) -> Outcome:

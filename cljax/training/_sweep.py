@@ -19,8 +19,9 @@ from cljax.training._frozen import join_frozen, split_frozen
 from cljax.training._memory import size_of
 from cljax.training._options import Options
 from cljax.training._parallel.executor import choose_executor
+from cljax.training._parallel.mesh import Devices, MeshLike
+from cljax.training._parallel.partition import Rules
 from cljax.training._parallel.placement import Placement
-from cljax.training._parallel.shard import Devices
 from cljax.training._programs import Programs, RunInputs
 from cljax.training._result import Result
 from cljax.training._run import progress_bar
@@ -59,6 +60,8 @@ def sweep(
     evaluate_on: str = "validation",
     memory: int | None = None,
     devices: Devices | None = None,
+    mesh: MeshLike | None = None,
+    partition: Rules = (),
     progress: bool | str = True,
     on_trial: Callable[[Trial], None] | None = None,
     **options: Any,
@@ -79,6 +82,8 @@ def sweep(
       memory: The bytes that the runs which are under `vmap` together may take. By default, most of
         what an accelerator has free. A CPU gives each run a thread instead, unless this is given.
       devices: How many to deal the runs out to, or which. `memory` is then for each.
+      mesh: As in `run`. Its axis of "seeds" deals out all the runs, of every point.
+      partition: As in `run`.
       progress: Whether to show a bar, or the bar's label.
       on_trial: Gets each trial as it is finished.
       **options: Those of `train`.
@@ -94,9 +99,10 @@ def sweep(
     warn_of_stream(first := streams.first, evaluate_on)
     state, frozen = split_frozen(options.pop("state", None))
     loop = Options(evaluate_on=evaluate_on, **options)
+    placement = Placement(devices, mesh=mesh, partition=partition)
 
     def stages_for(settings: dict[str, Any]) -> Stages:
-        return Stages(make(**settings), first, loop)
+        return Stages(placement.method(make(**settings)), first, loop)
 
     def scored(result: Result, frozen: Any) -> jax.Array:
         score = objective(dataclasses.replace(result, state=join_frozen(result.state, frozen)))
@@ -110,13 +116,14 @@ def sweep(
     columns = {k: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for k, x in columns.items()}
     by_run = (np.tile(x, len(points)) for x in (np.array(seeds, np.uint32), members))
     every = RunInputs._make((*by_run, columns, None))
-    placement, stages, trials = Placement(devices), stages_for(points[0]), []
+    method, stages, trials = make(**points[0]), stages_for(points[0]), []
     with choose_executor(placement, memory) as executor:
         one = jax.eval_shape(lambda s: stages.init(jax.random.key(0), s)[0], first)
-        rows = executor.rounds(len(every.seed), size_of(one))
-        state = state_by_seed(placement.hosts.fetch(state), stages.method, first, len(rows[0]))
+        rows = executor.rounds(len(every.seed), size_of(one) // placement.each_run)
+        state = state if placement.mesh else jax.device_get(state)
+        state = state_by_seed(state, method, first, len(rows[0]))
         rounds = [jax.tree.map(operator.itemgetter(i), every)._replace(state=state) for i in rows]
-        programs = Programs(stages, streams, rounds[0], executor, True, stages_for, frozen)
+        programs = Programs(method, stages, streams, rounds[0], executor, True, stages_for, frozen)
         programs.prepare(0)
         frozen, score = frozen and programs.shared.frozen, jax.jit(jax.vmap(scored, (0, None)))
         score.eval_shape(programs.result_outline(len(rows[0])), frozen)

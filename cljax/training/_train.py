@@ -113,7 +113,7 @@ def _scan_stages(
             progress = _truncated_steps(loop, progress, horizon)
         else:
             progress = _all_steps(loop, progress, _lengths(stages, numbers))
-        state = stages.end(progress, key, constants, stage)
+        state = stages.end(progress.state, key, constants, stage)
         last = stages.evaluate(state, constants, stage)
         rows = {name: x.at[stages.plan.row_of(stage)] for name, x in matrix.items()}
         if_due: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}

@@ -1,7 +1,7 @@
 """A language model that learns English, German and Python in turn."""
 
 from experiments.common import command
-from experiments.language import agreement, billion, corpus, gap, pretrained, small
+from experiments.language import agreement, corpus, gap, llama_8b, pretrained, small
 
 PARTS: command.Parts = {
     "corpus": corpus.main,
@@ -9,7 +9,7 @@ PARTS: command.Parts = {
     "gap": gap.main,
     "pretrained": pretrained.main,
     "agreement": agreement.main,
-    "billion": billion.main,
+    "llama-8b": llama_8b.main,
 }
 
 if __name__ == "__main__":

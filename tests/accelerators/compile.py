@@ -1,6 +1,7 @@
 """Every method and solver lowers for CUDA and TPU, and with libtpu compiles. See `run`."""
 
 import gc
+import itertools
 import os
 
 import jax
@@ -12,9 +13,10 @@ from helpers import KEY, blobs
 from jax.experimental import topologies
 
 from cljax import curvature, data, linear, methods, models, recipes, solvers, training
+from cljax.models import _fused_attention
 from cljax.recipes._build import build_method
 from cljax.testing._transformer import tiny_transformer
-from experiments.language import billion
+from experiments.language import llama_8b
 
 gc.set_threshold(200_000, 20, 100)
 
@@ -106,13 +108,31 @@ def test_a_method_on_sequences(chips, name):
     assert divided in compile_for(chips, all_functions(method, stream), stream, KEY)
 
 
-def test_a_step_of_a_billion_parameters_with_each_device_holding_an_eighth():
-    step, state = billion.traced_step(tpu((2, 4)))
-    assert sum(x.size for x in jax.tree.leaves(state.params)) == 1_235_814_400  # Llama 3.2 1B's
-    lowered = step.lower(lowering_platforms=("tpu",))
-    assert "mhlo.num_partitions = 8" in lowered.as_text() and "xbf16>" in lowered.as_text()
-    whole = 3 * 4 * 1_235_814_400  # the weights, and Adam's two moments
-    assert billion.bytes_on_a_device(state) == pytest.approx(whole / 8, rel=1e-3)
+@pytest.mark.parametrize("name", ["LoRA, EWC and replay", "all weights, online EWC"])
+def test_llama_8b_fits_16_gb_a_device_and_lowers_with_a_fused_kernel(name, monkeypatch):
+    if not ONLY_LOWER:
+        pytest.skip("it needs virtual devices")
+    job = llama_8b.JOBS[name]
+    method, stream, options = llama_8b.built(job)
+    plan = training.plan(method, stream, mesh=job.mesh, **options)
+    weights, held = 8_030_261_248, plan.held  # Llama 3.1 8B's
+    if job.lora:
+        assert held["frozen weights"] == pytest.approx(2 * weights / 8, rel=0.01)
+    else:  # with two moments, a Fisher and an anchor
+        assert sum(held.values()) - held["data"] == pytest.approx(5 * 4 * weights / 64, rel=0.01)
+    assert plan.devices == (8 if job.lora else 64) and plan.peak < 16e9
+
+    jax.clear_caches()
+    monkeypatch.setattr(_fused_attention, "kernel_platform", lambda: "tpu")
+    sharded, key = training.shard(method, mesh=job.mesh), jax.random.key(0)
+    state, task = jax.eval_shape(sharded.init, key, stream.spec), stream.train[0]
+    step = jax.jit(sharded.step).trace(state, task.batch(jnp.arange(options["batch_size"])), key)
+    end = jax.jit(sharded.end_task).trace(state, task, key)
+    for traced, platform in itertools.product((step, end), ("tpu", "cuda")):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert f"mhlo.num_partitions = {plan.devices}" in text
+        assert ("tpu_custom_call" in text) == (traced is step and platform == "tpu")
+    jax.clear_caches()
 
 
 def settled(a, anderson=0):

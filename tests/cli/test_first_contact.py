@@ -40,7 +40,7 @@ def test_it_prints_into_a_pipe_of_any_encoding(encoding, monkeypatch):
     ("words", "cause"),
     [
         ("--method sgd --set accumulate=1000000", "more microbatches than a batch has examples"),
-        ("--benchmark text --data a.txt --set context=100000000", "a shorter context"),
+        ("--benchmark text --data a.txt --set context=100000000", "a shorter one"),
         ("--benchmark text --data a.txt --set context=100000000 --set model=os:abort", "shorter"),
     ],
 )

@@ -14,7 +14,7 @@ from sample_weights import DEVIATION, MEAN, downloaded, write_dinov2
 
 from cljax import data, methods, models, recipes
 from cljax.methods.parts.prompts import cosines
-from cljax.models import _attention
+from cljax.models import _attention, _block
 
 RECORDED = json.loads(Path(__file__).with_name("transformers.json").read_text())
 DINOV2, VIT = "facebook/dinov2-small", "google/vit-base-patch16-224"
@@ -78,7 +78,7 @@ def test_a_prefix_takes_its_share_of_uniform_attention():
 def test_the_written_out_derivatives_are_those_of_finite_differences():
     x = RNG.normal(size=(2, 5))
     with jax.enable_x64():
-        for fn in (_attention._gelu, lambda x: _attention._standardised(x, 0.1)):
+        for fn in (_block._gelu, lambda x: _block._standardised(x, 0.1)):
             check_grads(jax.jit(fn), (x,), order=2)
 
 
@@ -86,7 +86,7 @@ def test_the_written_out_derivatives_are_those_of_finite_differences():
 def test_the_layers_in_turn_and_in_pieces_are_the_whole_network(tiny_vit, monkeypatch):
     model, x = models.pretrained_vit(3, tiny_vit), RNG.normal(size=(6, 8, 8, 3)).astype("f")
     expected, (params, _) = features(model, x), model.init(KEY, data.Spec(x[0], 3, 1))
-    monkeypatch.setattr(_attention, "_TOKENS_AT_ONCE", 10)  # two examples
+    monkeypatch.setattr(_block, "_TOKENS_AT_ONCE", 10)  # two examples
     for keys in (None, jax.random.split(KEY, 6)):
         found = x
         for layer in model.layers[:-1]:

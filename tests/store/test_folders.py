@@ -12,7 +12,7 @@ from stopping import stopping
 from stored_runs import STORED, read
 
 from cljax import _locks, cli, recipes, training
-from cljax.training._checkpoint import bucket
+from cljax.training._checkpoint import folders
 
 RUN = STORED / "run"
 SMALL = ["--method", "sgd", "--tasks", "2", "--epochs", "1", "--set", "depth=0"]
@@ -37,7 +37,7 @@ def one_line(capsys):
 @pytest.mark.slow
 def test_a_run_lives_in_its_bucket_and_outlasts_an_upload_that_is_cut(buckets, monkeypatch, capsys):
     words = ["run", *SMALL, "--set", "trajectory=2", "--checkpoint-every", "0"]
-    copy = bucket._copy
+    copy = folders._copy
 
     def cut(source, target):
         if target.parent.name == "2" and target.name == "_CHECKPOINT_METADATA":
@@ -45,7 +45,7 @@ def test_a_run_lives_in_its_bucket_and_outlasts_an_upload_that_is_cut(buckets, m
         copy(source, target)
 
     with monkeypatch.context() as patch:
-        patch.setattr(bucket, "_copy", cut)
+        patch.setattr(folders, "_copy", cut)
         assert cli.main([*words, "--out", "s3://b/run"]) == 2
     assert "connection lost. The last one is whole" in capsys.readouterr().err
     assert cli.main([*words, "--out", "s3://b/run"]) == 0 and " 0/" not in capsys.readouterr().err

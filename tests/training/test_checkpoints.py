@@ -7,6 +7,7 @@ import os
 import resource
 import shutil
 import signal
+import time
 
 import chex
 import jax
@@ -101,6 +102,8 @@ def test_a_full_disk_and_what_a_kill_leaves_behind_spoil_nothing(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill(values, step):
+        while step == 2 and not (tmp_path / "0/_CHECKPOINT_METADATA").exists():
+            time.sleep(0.01)
         if step == 2:  # Python ignores SIGXFSZ, so each write fails as on a full disk
             resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
 

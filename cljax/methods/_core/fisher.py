@@ -17,6 +17,7 @@ from cljax.curvature._examples import Examples, chunk_for
 from cljax.curvature._kronecker import factors_of
 from cljax.data import Batch, Task
 from cljax.models import Output
+from cljax.models._model import lean_logits
 from cljax.typing import Params
 
 
@@ -90,7 +91,7 @@ def _of_loss(
             drawn = jax.vmap(jax.random.categorical)(keys, output.logits)
             batch = batch._replace(labels=jnp.where(batch.labels < 0, batch.labels, drawn))
         # Kronecker factors need the head's gradient as one product.
-        logits = output.logits if form == "kronecker" else output.lean_logits
+        logits = output.logits if form == "kronecker" else lean_logits(output)
         return (network.loss(logits, batch) * problem.count_targets(batch))[:, None]
 
     def count(places: jax.Array, valid: jax.Array) -> jax.Array:

@@ -18,7 +18,7 @@ from cljax.methods._core.context import Step
 from cljax.methods._core.hooks import for_hook, subkey, with_hook
 from cljax.methods._core.interface import Mechanism
 from cljax.methods._core.microbatches import joined, microbatch, stackable
-from cljax.models._model import Output, factored
+from cljax.models._model import Output, factored, lean_logits
 from cljax.typing import Params, PyTree
 
 NEW = ""  # the new examples' name, beside those of the mechanisms that sample
@@ -92,7 +92,7 @@ def _in_one_pass(
 
         values = [(name, call(name, hook)) for name, hook in objectives + (terms if whole else [])]
         if not rules and not objectives:
-            losses = step.loss(outputs[NEW].lean_logits, step.batch)
+            losses = step.loss(lean_logits(outputs[NEW]), step.batch)
             values.append((NEW, step.mean(losses, step.batch.mask)))
         scaled = (x * shares.get(name, shares[NEW]) if shares else x for name, x in values)
         return sum(scaled, jnp.zeros((), outputs[NEW].logits.dtype)), (outputs, model_state)
@@ -186,7 +186,7 @@ def _shared_forward(
 
     def cut(part: slice) -> Output:
         own = take(output if step._bfloat16_model is None else floats_as(jnp.float32, output), part)
-        if not isinstance(logits := output.lean_logits, FactoredLogits):
+        if not isinstance(logits := lean_logits(output), FactoredLogits):
             return own
         return factored(own, logits.features[part], logits.table)
 

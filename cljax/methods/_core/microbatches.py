@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from cljax._arrays import length, take
 from cljax._devices import shard_batch
 from cljax._factored_logits import FactoredLogits
-from cljax.models._model import Output, factored
+from cljax.models._model import Output, factored, lean_logits
 from cljax.typing import PyTree
 
 
@@ -22,7 +22,7 @@ def microbatch(examples: PyTree, number: jax.Array, count: int) -> tuple[PyTree,
 
 def stackable(output: Output) -> tuple[Output, Any]:
     """Gives what a loop over microbatches must keep of an output, for `joined`."""
-    logits = output.lean_logits
+    logits = lean_logits(output)
     return output, logits.features if isinstance(logits, FactoredLogits) else None
 
 
@@ -31,7 +31,7 @@ def joined(stacked: tuple[Output, Any], size: int, other: Callable[[], Output]) 
     output, features = jax.tree.map(
         lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[:size], stacked
     )
-    if features is None or not isinstance(logits := other().lean_logits, FactoredLogits):
+    if features is None or not isinstance(logits := lean_logits(other()), FactoredLogits):
         return output
     return factored(output, features, logits.table)
 

@@ -17,6 +17,7 @@ from cljax.methods.parts import (
     clip_by_norm,
     concatenate,
     example_keys,
+    lean_logits,
     length,
     offer_batch,
     sample_or_current_batch,
@@ -86,7 +87,7 @@ def la_maml(
         return LaMAMLState(rates, storage.reservoir(spec))
 
     def rule(state: LaMAMLState, step: Step) -> tuple[Params, dict[str, jax.Array]]:
-        logits = step.forward(step.batch.inputs, step.batch.task).lean_logits
+        logits = lean_logits(step.forward(step.batch.inputs, step.batch.task))
         loss = step.mean(step.loss(logits, step.batch), step.batch.mask)
         rate = optax.tree.sum(jax.tree.map(jax.nn.relu, state.rates)) / optax.tree.size(state.rates)
         return optax.tree.zeros_like(step.params), {"loss": loss, "rate": jnp.asarray(rate)}
@@ -98,7 +99,8 @@ def la_maml(
         def inner_gradient(params: Params, microbatch: Batch) -> Params:
             def loss(params: Params) -> jax.Array:
                 values = step.loss(
-                    step.forward(microbatch.inputs, microbatch.task, params).lean_logits, microbatch
+                    lean_logits(step.forward(microbatch.inputs, microbatch.task, params)),
+                    microbatch,
                 )
                 return jnp.sum(values, where=microbatch.mask) / jnp.maximum(
                     microbatch.mask.sum(), 1

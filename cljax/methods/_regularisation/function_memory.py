@@ -9,7 +9,7 @@ import optax
 from cljax import checks, function_space
 from cljax.data import Batch, Spec, Task
 from cljax.methods import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import BalancedBuffer, Storage, pack_bytes, take, unpack_bytes
+from cljax.methods.parts import BalancedBuffer, Storage, lean_logits, pack_bytes, take, unpack_bytes
 from cljax.typing import Params, Scalar
 
 # Keys are folded from a mechanism's name, so with one name both draw the same examples.
@@ -93,7 +93,7 @@ def function_memory(
 
 def _to_store(context: Context, batch: Batch) -> Any:
     def of_batch(batch: Batch) -> Any:
-        logits = context.forward(batch.inputs, batch.task).lean_logits
+        logits = lean_logits(context.forward(batch.inputs, batch.task))
         return context.layout.store_probabilities(logits, context.active(batch.task))
 
     size = len(batch.task)
@@ -103,7 +103,7 @@ def _to_store(context: Context, batch: Batch) -> Any:
 
 
 def _outputs(step: Step, batch: Batch, params: Params) -> jax.Array:
-    logits = step.forward(batch.inputs, batch.task, params).lean_logits
+    logits = lean_logits(step.forward(batch.inputs, batch.task, params))
     return step.layout.probabilities_like(batch.extras, logits, step.active(batch.task))
 
 
@@ -125,7 +125,7 @@ def retrain(
     def loss(cache: BalancedBuffer, step: Step) -> jax.Array:
         batch = step.draw(cache, replay_size)
         batch = step.augmented(batch, jax.random.fold_in(step.key, 1))
-        logits = step.forward(batch.inputs, batch.task).lean_logits
+        logits = lean_logits(step.forward(batch.inputs, batch.task))
         return strength * step.mean(step.loss(logits, batch), batch.mask)
 
     return Mechanism(

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from cljax import checks
 from cljax.data import Spec, Task
 from cljax.methods import Context, Entry, Mechanism, Step, conditions
-from cljax.methods.parts import Teacher, tasks_in, when
+from cljax.methods.parts import Teacher, lean_logits, tasks_in, when
 from cljax.typing import Scalar
 
 
@@ -28,7 +28,7 @@ def lwf(
 
     def loss(teacher: Teacher, step: Step) -> jax.Array:
         batch, old = step.batch, teacher.classes
-        logits, targets = step.output.lean_logits, teacher.forward(batch, step).lean_logits
+        logits, targets = lean_logits(step.output), lean_logits(teacher.forward(batch, step))
 
         def divergence(task: jax.Array) -> jax.Array:
             rows = step.layout.distillation(logits, targets, old.of(task), temperature)

@@ -5,7 +5,7 @@ import jax
 from cljax import checks, curvature
 from cljax.data import Task
 from cljax.methods import Context, Entry, Mechanism, conditions
-from cljax.methods.parts import Anchor
+from cljax.methods.parts import Anchor, lean_logits
 from cljax.typing import Params, Scalar
 
 
@@ -21,7 +21,7 @@ def mas(strength: Scalar = 1.0) -> Mechanism:
     def end_task(state: Anchor, task: Task, context: Context) -> Anchor:
         def square(params: Params, places: jax.Array) -> jax.Array:
             batch = task.batch(places)
-            logits = context.forward(batch.inputs, batch.task, params).lean_logits
+            logits = lean_logits(context.forward(batch.inputs, batch.task, params))
             rows = context.layout.sum_of_squares(logits, context.active(batch.task))
             return context.layout.per_example(rows, batch.labels).sum()
 

@@ -16,6 +16,7 @@ from cljax.methods import Context, Entry, Mechanism, Step
 from cljax.methods.parts import (
     AnyReservoir,
     Storage,
+    lean_logits,
     offer_batch,
     offer_task,
     sample_or_current_batch,
@@ -93,13 +94,13 @@ def _replay(
     def init(spec: Spec, context: Context) -> AnyReservoir:
         def of_one() -> Any:
             return take(
-                extras(context.forward(spec.zeros(1), context.task).lean_logits, context), 0
+                extras(lean_logits(context.forward(spec.zeros(1), context.task)), context), 0
             )
 
         return storage.reservoir(spec, jax.eval_shape(of_one))
 
     def loss(buffer: AnyReservoir, step: Step) -> jax.Array:
-        batch, logits = step.sampled, step.sampled_output.lean_logits
+        batch, logits = step.sampled, lean_logits(step.sampled_output)
         values = jnp.zeros(len(batch.mask), step.output.logits.dtype)
         if on_labels is not None:
             values += on_labels * step.loss(logits, batch)
@@ -109,13 +110,13 @@ def _replay(
         return step.mean(values, batch.mask)
 
     def observe(buffer: AnyReservoir, step: Step) -> AnyReservoir:
-        return offer_batch(buffer, step, extras(step.output.lean_logits, step))
+        return offer_batch(buffer, step, extras(lean_logits(step.output), step))
 
     def end_task(buffer: AnyReservoir, task: Task, context: Context) -> AnyReservoir:
         """No step has offered an anchored task's examples."""
 
         def of_batch(batch: Batch) -> Any:
-            return extras(context.forward(batch.inputs, batch.task).lean_logits, context)
+            return extras(lean_logits(context.forward(batch.inputs, batch.task)), context)
 
         return offer_task(buffer, task, context, of_batch) if task.anchored else buffer
 

@@ -13,6 +13,7 @@ from cljax.methods.parts import (
     AnyReservoir,
     Storage,
     as_reservoir,
+    lean_logits,
     loss_gradient,
     offer_batch,
     replayed_loss,
@@ -63,7 +64,7 @@ def mir(
         def loss_at(params: Params) -> jax.Array:
             # A step moves the loss by less than a default product on an accelerator resolves.
             with jax.default_matmul_precision("highest"):
-                return step.loss(step.forward(pool.inputs, pool.task, params).lean_logits, pool)
+                return step.loss(lean_logits(step.forward(pool.inputs, pool.task, params)), pool)
 
         gradient = loss_gradient(step, step.batch, dropout)
         ahead = optax.tree.add_scale(step.params, -virtual_rate, gradient)

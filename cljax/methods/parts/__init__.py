@@ -93,6 +93,7 @@ from cljax.methods.parts._reservoir import as_reservoir
 from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch, offer_task
 from cljax.methods.parts._teacher import Teacher
 from cljax.methods.parts._union import memory_share, sample_exemplars, union_mean
+from cljax.models._model import lean_logits
 from cljax.optim._clip import clip_by_norm
 from cljax.optim._matrices import eigenspace_projector, over_stack
 from cljax.optim._quadratic import direction_and_norm
@@ -148,6 +149,7 @@ __all__ = [
     "layer_inputs",
     "layers_alone",
     "layers_of",
+    "lean_logits",
     "length",
     "linear_layers",
     "loss_gradient",

@@ -9,6 +9,7 @@ from cljax._arrays import length, select, take
 from cljax.data import Batch
 from cljax.methods._core import Step
 from cljax.methods.parts._storage import AnyReservoir
+from cljax.models._model import lean_logits
 from cljax.typing import Params, Scalar
 
 
@@ -34,7 +35,7 @@ def training_loss(step: Step, batch: Batch, keys: jax.Array) -> Callable[[Params
 
     def loss(params: Params) -> jax.Array:
         output = step._apply(params, step.model_state, batch.inputs, batch.task, keys)
-        return step.mean(step.loss(output.lean_logits, batch), batch.mask)
+        return step.mean(step.loss(lean_logits(output), batch), batch.mask)
 
     return loss
 
@@ -48,5 +49,5 @@ def loss_gradient(step: Step, batch: Batch, key: jax.Array) -> Params:
 
 def replayed_loss(buffer: AnyReservoir, step: Step, strength: Scalar) -> jax.Array:
     """A `loss` hook: the learner's mean loss on what was sampled, times `strength`."""
-    values = step.loss(step.sampled_output.lean_logits, step.sampled)
+    values = step.loss(lean_logits(step.sampled_output), step.sampled)
     return strength * step.mean(values, step.sampled.mask)

@@ -65,6 +65,10 @@ class Benchmark(abc.ABC):
     def pretrained_model(self, config: Config, num_classes: int, frozen: bool) -> models.Model:
         """Makes the model of `model=pretrained`."""
 
+    def pretrained_outline(self, config: Config, num_classes: int, frozen: bool) -> models.Model:
+        """Makes one that need only have the right shapes."""
+        return self.pretrained_model(config, num_classes, frozen)
+
     def problem(self, config: Config, num_classes: int) -> data.Problem | None:
         """Gives what a learner must be told of its streams' problem."""
         return None

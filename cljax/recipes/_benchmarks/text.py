@@ -9,7 +9,7 @@ import numpy as np
 from cljax import data, methods, models
 from cljax._columns import aligned
 from cljax._errors import InputError
-from cljax.models._pretrained_decoder import SMOLLM2, architecture_of
+from cljax.models._pretrained_decoder import SMOLLM2, architecture_of, decoder_outline
 from cljax.recipes._benchmarks.benchmark import Benchmark
 from cljax.recipes._benchmarks.schedule import scheduled
 from cljax.recipes._methods import mechanisms_by_entry
@@ -88,6 +88,9 @@ class Text(Benchmark):
 
     def pretrained_model(self, config: Config, num_classes: int, frozen: bool) -> models.Model:
         return models.pretrained_decoder(config["weights"], frozen=frozen, remat=config["remat"])
+
+    def pretrained_outline(self, config: Config, num_classes: int, frozen: bool) -> models.Model:
+        return decoder_outline(config["weights"], frozen=frozen, remat=config["remat"])
 
     def problem(self, config: Config, num_classes: int) -> data.Problem:
         return data.Problem.sequence(config["context"], num_classes)

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import jax
+
 from cljax import _files
 from cljax._errors import InputError
 from cljax._locks import locked
@@ -13,23 +15,36 @@ from cljax._versions import build, versions
 from cljax.data import Stream
 from cljax.data._stack import StreamStack
 from cljax.methods import Method
-from cljax.training._checkpoint.fingerprint import digest, traced_measures, traced_method
+from cljax.training._checkpoint.fingerprint import (
+    checksum,
+    digest,
+    hash_of_weights,
+    traced_measures,
+    traced_method,
+)
 from cljax.training._checkpoint.store import FORMAT, Checkpoints, about
 from cljax.training._parallel.hosts import Hosts
-from cljax.training._programs import RunInputs
-from cljax.training._stage import Stages
+from cljax.training._programs import Programs, RunInputs
 from cljax.typing import PyTree
+
+
+def weights_of(programs: Programs, inputs: RunInputs) -> dict[str, PyTree]:
+    """Gives the arrays by which a run is known, as they were given."""
+    return {"initial_state": inputs.state, "frozen": programs.given_frozen}
 
 
 def describe(
     checkpoints: Checkpoints,
     method: Method,
-    stages: Stages,
+    programs: Programs,
     streams: StreamStack,
     inputs: RunInputs,
-    frozen: PyTree,
 ) -> dict[str, Any]:
-    """Gives the contents of `run.json`. A choice that is at its default has no key."""
+    """Gives the contents of `run.json`, which only the leader gets whole.
+
+    A choice that is at its default has no key.
+    """
+    stages, placement = programs.stages, programs.executor.placement
     stream, options = streams.first, stages.options
     run: dict[str, Any] = {"seeds": inputs.seed, "steps": stages.totals}
     run |= {"schedule": stream.schedule, "batch_size": stages.batch_sizes}
@@ -40,10 +55,10 @@ def describe(
     choices |= {"eval_online": options.scores_online, "diagnose": options.diagnose is not None}
     run |= {name: True for name, holds in choices.items() if holds}
     run |= {"evaluated": stages.plan.full_stages} if stages.plan.is_limited else {}
-    run["initial_state"] = None if inputs.state is None else digest(inputs.state)
-    if frozen is not None:
-        run["frozen"] = digest(frozen)
-    if checkpoints.config is None:
+    run["initial_state"] = None if inputs.state is None else checksum(inputs.state)
+    if programs.shared.frozen is not None:
+        run["frozen"] = checksum(programs.shared.frozen)
+    if checkpoints.config is None and placement.hosts.is_leader:
         run |= {"data": _data_digest(stream), "scenario": stream.scenario}
         run |= {"method": traced_method(method, stream.spec)}
         run |= {"metric": traced_measures(method, stream.spec, options)}
@@ -54,7 +69,11 @@ def describe(
 
 @contextlib.contextmanager
 def claimed(
-    checkpoints: Checkpoints, description: dict[str, Any], stream: Stream, hosts: Hosts
+    checkpoints: Checkpoints,
+    description: dict[str, Any],
+    stream: Stream,
+    weights: dict[str, PyTree],
+    hosts: Hosts,
 ) -> Iterator[bool]:
     """Makes the folder this run's, or raises. It gives whether another build of cljax began it."""
     path = checkpoints.path
@@ -63,7 +82,7 @@ def claimed(
             if hosts.is_leader:
                 stack.enter_context(locked(path))
                 if old := about(path):
-                    _check_same(old, description, checkpoints, stream)
+                    _check_same(old, _in_format(old, description, weights), checkpoints, stream)
                 else:
                     _files.write_json(description, path / "run.json")
         with hosts.failing_together():
@@ -73,6 +92,18 @@ def claimed(
                     "bucket."
                 )
         yield old.get("build") != build()
+
+
+def _in_format(
+    old: dict[str, Any], new: dict[str, Any], weights: dict[str, PyTree]
+) -> dict[str, Any]:
+    """Hashes the weights again if the folder's format did so otherwise, and one host can."""
+    run = dict(new["run"])
+    for name, tree in weights.items() if old["format"] < FORMAT else ():
+        if tree is not None:
+            is_here = all(getattr(x, "is_fully_addressable", True) for x in jax.tree.leaves(tree))
+            run[name] = hash_of_weights(tree, old["format"]) if is_here else old["run"].get(name)
+    return new | {"run": run}
 
 
 def _data_digest(stream: Stream) -> str:

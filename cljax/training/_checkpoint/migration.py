@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -28,11 +27,18 @@ def added(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any
     batches = (name.removesuffix(":labels") for name in stored if name.endswith(":labels"))
     values = _ADDED | {re.escape(f"{batch}:weight"): 1 for batch in batches}
     return {
-        name: (jnp if isinstance(like, jax.Array) else np).full_like(like, value)
+        name: filled(like, value)
         for name, like in wanted.items()
         for pattern, value in values.items()
         if name not in stored and re.fullmatch(pattern, name)
     }
+
+
+def filled(like: Any, value: Any) -> Any:
+    """Makes an array of NumPy's, or else one with the sharding of `like`."""
+    if isinstance(like, np.ndarray):
+        return np.full_like(like, value)
+    return jnp.full(like.shape, value, like.dtype, device=like.sharding)
 
 
 def moved(stored: Mapping[str, Any]) -> dict[str, Source]:

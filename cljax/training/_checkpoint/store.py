@@ -2,10 +2,13 @@
 
 import contextlib
 import json
-import logging
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -16,13 +19,13 @@ from cljax import _files, checks
 from cljax._errors import InputError, first_line
 from cljax.data import Spec
 from cljax.methods import Method
-from cljax.training._checkpoint import bucket, checksums, migration
-from cljax.training._checkpoint.fingerprint import digest
+from cljax.training._checkpoint import folders, migration, orbax_files
+from cljax.training._checkpoint.fingerprint import hash_of_weights
 from cljax.training._frozen import frozen_weights, state_shapes
 from cljax.training._parallel.hosts import Hosts
 from cljax.typing import PyTree
 
-FORMAT = 2
+FORMAT = 3
 _AFRESH = "remove the checkpoint's folder to train from the start"
 
 
@@ -36,9 +39,10 @@ class Position(NamedTuple):
 class Checkpoints:
     """A folder in which `run` keeps its latest state, and from which it resumes.
 
-    It saves after each stage, within one every so often, and on SIGTERM, after which the process
-    exits with status 143. Of more than 20 stages, at most 20 evenly spaced ones end with a save. A
-    folder that holds another run, is in use, or has a file whose checksum differs is refused.
+    It saves in the background: after each stage, within one every so often, and on SIGTERM, after
+    which the process exits with status 143. Of more than 20 stages, at most 20 evenly spaced ones
+    end with a save. A run may resume on other devices, or another mesh. A folder that holds
+    another run, is in use, or has a file whose checksum differs is refused.
 
     Args:
       path: On a disk, or under gs://, s3:// or az://. Several processes must all see it.
@@ -64,53 +68,83 @@ class Checkpoints:
         `method` is the one that was trained, and `spec` is its stream's.
         """
         with opened(self.path) as store:
-            if (about := store.about()) is None or store.position() is None:
+            if (described := about(self.path)) is None or store.position() is None:
                 raise InputError(f"{self.path} holds no checkpoint.")
             state, frozen = state_shapes(method, spec)
-            frozen = frozen and digest(frozen_weights(method, spec))
-            if about["run"].get("frozen") != frozen:
+            frozen = frozen and hash_of_weights(frozen_weights(method, spec), described["format"])
+            if described["run"].get("frozen") != frozen:
                 raise InputError(f"{self.path} holds a run with other frozen weights.")
-            seeds = len(about["run"]["seeds"])
+            seeds = len(described["run"]["seeds"])
             like = jax.tree.map(lambda x: np.zeros((seeds, *x.shape), x.dtype), state)
             return store.load("state", like)
 
 
 class Store:
-    """Reads and writes a folder's checkpoint. Of several processes, the first writes it all.
+    """Reads and writes a folder's checkpoint. Each process handles the shards of its own devices.
 
-    One is committed only once it is whole, and the one before is removed only then.
+    Its files are written while training goes on. The checkpoint before is removed only once the
+    new one is whole.
     """
 
-    def __init__(self, path: epath.Path, manager: Any, hosts: Hosts) -> None:
-        self.path, self._manager, self._hosts = path, manager, hosts
-
-    def about(self) -> dict[str, Any] | None:
-        return about(self.path)
+    def __init__(self, path: epath.Path, scratch: Path, hosts: Hosts) -> None:
+        self.path, self._scratch, self._hosts = path, scratch, hosts
+        self._process = jax.process_index() if hosts.are_several else 0
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[epath.Path] | None = None
+        self.idle_since: float | None = time.monotonic()
+        with _reading(path):
+            self.latest = folders.latest(path)
+            self._unread = folders.checksums(self.latest) if self.latest else {}
+            self._is_listed = all(self._unread.values())
+            self._fetch([name for name in self._unread if not orbax_files.is_chunk(name)])
 
     def position(self) -> Position | None:
-        if (number := self._manager.latest_step()) is None:
+        if self.latest is None:
             return None
         with _reading(self.path):
-            return Position(**self._manager.metadata(number).custom_metadata)
+            stored = folders.custom_metadata(self.latest)
+            return Position(stored["stage"], stored["step"])
 
     def save(self, position: Position, items: Mapping[str, PyTree]) -> None:
-        """Every process must call it."""
+        """Returns once the arrays are copied to the host. Every process must call it."""
+        self.wait()
+        folder = self.path / str(0 if self.latest is None else int(self.latest.name) + 1)
+        staged = self._staging / folder.name
         arrays = {name: arrays_by_path(tree) for name, tree in items.items()}
-        if self._hosts.are_several:  # one at a time, since each is whole on every device
-            arrays = jax.tree.map(self._on_host, arrays)
-        with self._hosts.failing_together():
-            if self._hosts.is_leader:
-                self._write(position, arrays)
+        processes = jax.process_count() if self._hosts.are_several else 1
+        metadata = position._asdict() | {"processes": processes}
+        with self._hosts.failing_together(), self._saving():
+            written = orbax_files.start_writing(staged, arrays, metadata)
+        self.idle_since = None
+        self._writing = self._writer.submit(self._publish, written, staged, folder)
+
+    def wait(self) -> None:
+        """Waits until the latest save is whole, or raises. Every process must call it."""
+        if (writing := self._writing) is None:
+            return
+        self._writing = None
+        with self._hosts.failing_together(), self._saving():
+            folder = writing.result()
+        with self._hosts.failing_together(), self._saving():
+            self.latest = folder
+            if self._hosts.is_leader and self._hosts.are_several:
+                folders.remove_earlier(folder)
+
+    def close(self) -> None:
+        """Lets this process's files be finished, without a word to any other."""
+        self._writer.shutdown()
+        shutil.rmtree(self._staging, ignore_errors=True)
 
     def load(self, name: str, like: PyTree, *, partial: bool = False) -> PyTree:
-        """Reads an item in the structure of `like`, and onto its devices.
+        """Reads an item in the structure of `like`, and with its shardings, on whatever mesh.
 
         If `partial`, either may have arrays that the other lacks. Those of `like` then stay.
         """
-        number, wanted = self._manager.latest_step(), arrays_by_path(like)
+        item, wanted = self._local / name, arrays_by_path(like)
         with _reading(self.path):
-            checksums.read_if_unlisted(self._manager.directory / str(number) / name)
-            stored = dict(self._manager.item_metadata(number)[name].tree)
+            if not self._is_listed:
+                orbax_files.read_every_key(item)
+            stored = orbax_files.stored_shapes(item)
         moved = migration.moved(stored)
         old = {key: np.empty(stored[key].shape, stored[key].dtype) for key, _ in moved.values()}
         stored = {key: x for key, x in stored.items() if key not in old}
@@ -121,88 +155,72 @@ class Store:
             forms = [_form(own[key]) if key in own else "nothing" for own in (stored, wanted)]
             if forms[0] != forms[1]:
                 raise InputError(f"At {key}, {self.path} has {forms[0]} and this run {forms[1]}.")
-        found = self._restore(
-            name, {k: x for k, x in wanted.items() if k not in moved} | old, partial
-        )
-        found |= added | {key: found[source][cut] for key, (source, cut) in moved.items()}
-        return jax.tree.map_with_path(lambda path, x: found.get(_name(path), x), like)
-
-    def _restore(self, name: str, wanted: dict[str, Any], partial: bool) -> dict[str, Any]:
-        import orbax.checkpoint as ocp
-
-        how = ocp.checkpoint_utils.construct_restore_args(wanted)
-        restore = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=partial)
-        args = ocp.args.Composite(**{name: restore})
+        wanted = {key: x for key, x in wanted.items() if key not in moved} | old
         with _reading(self.path):
-            return self._manager.restore(self._manager.latest_step(), args=args)[name]
+            self._fetch([c for pair in wanted.items() for c in orbax_files.chunks_of(item, *pair)])
+            found = orbax_files.read(item, wanted, partial)
+        if _files.in_bucket(self.path):
+            shutil.rmtree(item)
+        found |= added | {key: found[source][cut] for key, (source, cut) in moved.items()}
+        return jax.tree.map_with_path(
+            lambda path, x: found.get(_name(path), x) if x.size else migration.filled(x, 0), like
+        )
 
-    def _on_host(self, x: Any) -> Any:
-        x = self._hosts.fetch(x) if isinstance(x, jax.Array) else x
-        return x if self._hosts.is_leader else None
+    @property
+    def _local(self) -> Path:
+        """Where Orbax finds the checkpoint that was the latest at first."""
+        return self._scratch / "fetched" if _files.in_bucket(self.path) else Path(str(self.latest))
 
-    def _write(self, position: Position, arrays: Mapping[str, Any]) -> None:
-        import orbax.checkpoint as ocp
+    @property
+    def _staging(self) -> Path:
+        base = self._scratch if _files.in_bucket(self.path) else Path(self.path)
+        return base / f"{folders.STAGING}{self._process}"
 
-        args = ocp.args.Composite(**{name: ocp.args.PyTreeSave(x) for name, x in arrays.items()})
-        number = 0 if (latest := self._manager.latest_step()) is None else latest + 1
+    def _fetch(self, names: list[str]) -> None:
+        if self.latest is not None:
+            sums = {name: self._unread.pop(name) for name in names if name in self._unread}
+            folders.fetch(self.latest, sums, self._local)
+
+    def _publish(self, written: Callable[[], None], staged: Path, folder: epath.Path) -> epath.Path:
+        """Every process has written the descriptions of the arrays, and the first one's count."""
+        written()
+        names = (
+            file.relative_to(staged).as_posix() for file in staged.rglob("*") if file.is_file()
+        )
+        own = (name for name in names if self._hosts.is_leader or orbax_files.is_chunk(name))
+        folders.publish(staged, own, folder, self._process)
+        shutil.rmtree(staged)
+        if not self._hosts.are_several:
+            folders.remove_earlier(folder)
+        self.idle_since = time.monotonic()
+        return folder
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
         try:
-            self._manager.save(number, args=args, custom_metadata=position._asdict())
-            checksums.record(saved := self._manager.directory / str(number))
-            if _files.in_bucket(self.path):
-                bucket.upload(saved, self.path)
+            yield
         except Exception as error:  # tensorstore and each cloud's client have their own
-            why, kept = first_line(error), "" if latest is None else " The last one is whole."
+            why, kept = first_line(error), "" if self.latest is None else " The last one is whole."
             raise OSError(f"Cannot save a checkpoint in {self.path}: {why}.{kept}") from error
 
 
 @contextlib.contextmanager
-def opened(path: epath.Path, write: bool = False, hosts: Hosts | None = None) -> Iterator[Store]:
-    import orbax.checkpoint as ocp  # it takes a second
-
+def opened(path: epath.Path, hosts: Hosts | None = None) -> Iterator[Store]:
     if not path.is_dir():
         raise InputError(f"{path} holds no checkpoint.")
-    hosts, index = hosts or Hosts(), jax.process_index()
-    write = write and hosts.is_leader
-    alone = ocp.options.MultiprocessingOptions(index, {index}, f"cljax{index}")
-    options = ocp.CheckpointManagerOptions(
-        max_to_keep=1 if write else None,
-        create=False,
-        cleanup_tmp_directories=write,
-        enable_async_checkpointing=False,  # the next step overwrites the arrays
-        multiprocessing_options=alone,
-    )
-    handlers = {
-        name: ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-        for name in ("state", "progress")
-    }
-    with contextlib.ExitStack() as stack:
-        local = path
-        if _files.in_bucket(path):
-            local = epath.Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cljax-")))
-            try:
-                bucket.download(path, local)
-            except Exception as error:
-                raise OSError(f"Cannot fetch {path}: {first_line(error)}. Try again.") from error
-        with _reading(path):
-            for latest in bucket.numbered(local)[-1:]:  # before Orbax reads or removes anything
-                checksums.verify(latest)
-            manager = ocp.CheckpointManager(local, options=options, item_handlers=handlers)
-        yield Store(path, stack.enter_context(manager), hosts)
+    with tempfile.TemporaryDirectory(prefix="cljax-") as scratch, orbax_files.quiet():
+        yield Store(path, Path(scratch), hosts or Hosts())
 
 
 @contextlib.contextmanager
 def _reading(path: epath.Path) -> Iterator[None]:
-    """Orbax raises errors of many kinds for a damaged file, and logs more."""
-    log = logging.getLogger("absl")
-    was_disabled, log.disabled = log.disabled, True
+    """Orbax raises errors of many kinds for a damaged file."""
     try:
         yield
-    except (PermissionError, MemoryError, jax.errors.JaxRuntimeError):
+    except (PermissionError, ConnectionError, MemoryError, jax.errors.JaxRuntimeError):
         raise
     except Exception as error:
         raise _files.damaged(path, first_line(error)[:120], _AFRESH) from error
-    finally:
-        log.disabled = was_disabled
 
 
 def about(path: epath.Path) -> dict[str, Any] | None:

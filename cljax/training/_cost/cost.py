@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from cljax import checks
-from cljax._constants import hoist_constants
 from cljax._errors import first_line
 from cljax.data import Stream
 from cljax.methods import Method, State
 from cljax.training._cost.flops import count_flops
 from cljax.training._memory import size_of
+from cljax.training._parallel.weights import hoist_weights, put
 
 
 class Cost(NamedTuple):
@@ -46,6 +46,8 @@ def cost(method: Method, state: Any, stream: Stream, batch_size: int = 128) -> C
 
     def flops(state: Any, stream: Stream) -> jax.Array:
         batch = stream.train[len(stream.train) - 1].batch(jnp.arange(batch_size))
+        if isinstance(state, State) and state.frozen is None:  # or the step would read them
+            state = state._replace(frozen=method.init(jax.random.key(0), spec).frozen)
         return count_flops(method.step, state, batch, jax.random.key(0))
 
     model: Any = state
@@ -56,8 +58,8 @@ def cost(method: Method, state: Any, stream: Stream, batch_size: int = 128) -> C
         frozen = jax.eval_shape(method.init, jax.random.key(0), spec).frozen
         model, memory = (state.params, state.model_state, frozen), state.mechanisms
     try:
-        count, arrays = hoist_constants(flops, state, stream)
-        counted = float(jax.jit(count)(arrays, state, stream))
+        count, arrays = hoist_weights(flops, state, stream)
+        counted = float(jax.jit(count)(list(map(put, arrays)), state, stream))
     except Exception as error:  # a step may hold any operation, and its results matter more
         warnings.warn(f"The FLOPs could not be counted: {first_line(error)}.", stacklevel=2)
         counted = math.nan

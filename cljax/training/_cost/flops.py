@@ -7,11 +7,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
-from jax.interpreters import partial_eval
 
 from cljax._arrays import select
-from cljax._jaxprs import CALLS, bind, interpret, scan_inputs
+from cljax._jaxprs import CALLS, bind, interpret, open_jaxpr, scan_inputs, without_dead_code
 
 _BY_OUTPUT = {"add", "add_any", "sub", "mul", "div", "max", "min", "integer_pow", "square", "pow"}
 _BY_OUTPUT |= {"exp", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt", "sin", "cos", "erf"}
@@ -40,13 +38,36 @@ def count_flops(fn: Callable[..., Any], *args: Any) -> jax.Array:
     not known here counts as 0, with a warning.
     """
     traced = jax.make_jaxpr(fn)(*args)
-    return _run(_without_dead_code(traced), jax.tree.leaves(args))[1]
+    return _run(without_dead_code(traced), jax.tree.leaves(args))[1]
 
 
-def _without_dead_code(program: Any) -> Any:
-    used = [True] * len(program.out_avals)
-    jaxpr, _ = partial_eval.dce_jaxpr(program.jaxpr, used, instantiate=True)
-    return core.ClosedJaxpr(jaxpr, program.consts)
+def flops_from_shapes(fn: Callable[..., Any], *args: Any) -> float:
+    """Counts with no values: the dearest side of a branch, and one turn of a loop without end."""
+    return float(_most(without_dead_code(jax.make_jaxpr(fn)(*args))))
+
+
+def _most(program: Any) -> int:
+    def of(equation: Any) -> int:
+        name, options = equation.primitive.name, equation.params
+        if name in _CALLS:
+            return _most(options[_CALLS[name]])
+        if name == "cond":
+            return max(map(_most, _branches(options)))
+        if name == "scan":
+            return options["length"] * _most(options["jaxpr"])
+        if name == "while":
+            return _most(without_dead_code(options["body_jaxpr"]))
+        return _most(options["jaxprs"].solve) if name in _CONTROL else _cost(equation)
+
+    return sum(map(of, open_jaxpr(program).eqns))
+
+
+def _branches(options: dict[str, Any]) -> list[Any]:
+    """Of those that depend on the platform, the CPU's, so that the count is the same on all."""
+    if not (platforms := options.get("branches_platforms")):
+        return options["branches"]
+    pairs = zip(options["branches"], platforms, strict=True)
+    return [branch for branch, names in pairs if names is None or "cpu" in names][:1]
 
 
 def _run(program: Any, args: Sequence[Any]) -> tuple[list[Any], jax.Array]:
@@ -68,7 +89,7 @@ def _run(program: Any, args: Sequence[Any]) -> tuple[list[Any], jax.Array]:
 
 
 def _cond(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
-    branches = [lambda *xs, b=b: _run(b, xs) for b in equation.params["branches"]]
+    branches = [lambda *xs, b=b: _run(b, xs) for b in _branches(equation.params)]
     return jax.lax.switch(inputs[0], branches, *inputs[1:])
 
 
@@ -87,7 +108,7 @@ def _scan(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
 def _while(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
     options = equation.params
     first, second = options["cond_nconsts"], options["cond_nconsts"] + options["body_nconsts"]
-    body = _without_dead_code(options["body_jaxpr"])  # JAX 0.10 does not look inside this loop
+    body = without_dead_code(options["body_jaxpr"])  # JAX 0.10 does not look inside this loop
 
     def goes_on(state: tuple[list[Any], jax.Array]) -> jax.Array:  # by lane, under `vmap`
         return _run(options["cond_jaxpr"], [*inputs[:first], *state[0]])[0][0]

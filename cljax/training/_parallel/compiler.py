@@ -41,6 +41,11 @@ def options_for(platform: str, jaxpr: Any, steps: bool, brief: bool) -> dict[str
     return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
 
 
+def for_a_plan(platform: str) -> dict[str, Any]:
+    """A CPU then orders its work to save memory, as an accelerator does. The code is never run."""
+    return _LEAN | {"xla_backend_optimization_level": 0} if platform == "cpu" else {}
+
+
 def _cpu_options(jaxpr: Any, steps: bool, brief: bool) -> dict[str, Any]:
     small, quickly = is_small(jaxpr), {} if attends(jaxpr) else _QUICKLY
     options: dict[str, Any] = _LEAN | (_ONE_CORE if small else {})

@@ -42,11 +42,15 @@ class Hosts:
             tree = jax.jit(_identity, out_shardings=NamedSharding(self._mesh, P()))(tree)
         return jax.device_get(tree)
 
+    def gather(self, tree: PyTree) -> PyTree:
+        """Brings arrays to the leader's host alone, one at a time."""
+        return jax.tree.map(lambda x: (self.fetch(x), None)[not self.is_leader], tree)
+
     def minimum(self, number: int) -> int:
         """Gives the least of the processes' numbers."""
         if self._mesh is None:
             return number
-        sharding = NamedSharding(self._mesh, P(*self._mesh.axis_names))
+        sharding = NamedSharding(self._mesh, P(self._mesh.axis_names))
         own = np.full(len(self._mesh.local_devices), number, np.int32)
         return int(self.fetch(jax.make_array_from_process_local_data(sharding, own)).min())
 

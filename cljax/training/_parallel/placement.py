@@ -1,4 +1,4 @@
-"""Deals runs, or the batches of one, out to devices."""
+"""Deals runs, their batches and their states out to devices."""
 
 from typing import Any
 
@@ -8,82 +8,124 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from cljax import checks
-from cljax._devices import BATCH_AXIS
+from cljax._devices import BATCH_AXIS, SEEDS_AXIS, data_axis
 from cljax._errors import InputError
 from cljax.methods import Method
+from cljax.training._frozen import split_frozen
 from cljax.training._parallel.hosts import Hosts
-from cljax.training._parallel.shard import Devices, choose_devices, divided, shard
+from cljax.training._parallel.mesh import Devices, MeshLike, choose_devices, make_mesh, spelled
+from cljax.training._parallel.partition import Partition, Rules
+from cljax.training._parallel.shard import partitioned
+from cljax.training._parallel.weights import from_shares, put
 from cljax.typing import PyTree
 
 SPREADS = ("seeds", "batch", "params")
-RUNS_AXIS = "cljax_runs"
 
 
 class Placement:
-    """Where runs go. Without `devices`, JAX's default device has them all.
+    """Where runs go. With neither `devices` nor `mesh`, JAX's default device has them all.
 
     Attributes:
-      run_shards: Among how many devices the runs are dealt out. `runs` must be a multiple.
+      run_shards: Among how many groups of devices the runs are dealt out. `runs` is a multiple.
+      batch_shards: Among how many a batch is.
+      partition: How a group of devices cuts a run's state. None if each run has one device.
       hosts: The processes that the devices belong to.
     """
 
-    def __init__(self, devices: Devices | None, spread: str | None = None, runs: int = 0) -> None:
+    is_at_hand = True  # or else it is only planned
+
+    def __init__(
+        self,
+        devices: Devices | None,
+        spread: str | None = None,
+        runs: int = 0,
+        mesh: MeshLike | None = None,
+        partition: Rules = (),
+    ) -> None:
         if spread is not None:
             checks.choice("spread", spread, SPREADS)
+            if mesh is not None:
+                raise InputError("spread is short for a mesh, so give one or the other.")
             if devices is None:
                 raise InputError(f"To spread the {spread}, say over how many devices.")
-        chosen = [] if devices is None else choose_devices(devices)
-        self.spread = spread or ("batch" if runs % max(len(chosen), 1) else "seeds")
-        self.run_shards = max(len(chosen), 1) if self.spread == "seeds" else 1
+        self.mesh, self.spread = None if mesh is None else make_mesh(mesh, devices), None
+        if mesh is None and devices is not None:
+            chosen = choose_devices(devices)
+            self.spread = spread or ("batch" if runs % len(chosen) else "seeds")
+            axis = SEEDS_AXIS if self.spread == "seeds" else BATCH_AXIS
+            self.mesh = Mesh(np.array(chosen), (axis,))
+        sizes: Any = self.mesh.shape if self.mesh else {}
+        self.run_shards = sizes.get(SEEDS_AXIS, 1)
+        self.batch_shards = sizes.get(self.mesh and data_axis(self.mesh), 1)
         if runs % self.run_shards:
-            raise InputError(f"{self.run_shards} devices cannot share {runs} seeds equally.")
-        axis = RUNS_AXIS if self.spread == "seeds" else BATCH_AXIS
-        self.mesh = Mesh(np.array(chosen), (axis,)) if chosen else None
+            who = f"The mesh {spelled(sizes)}" if mesh else f"{self.run_shards} devices"
+            raise InputError(f"{who} cannot share {runs} seeds equally.")
+        if partition and mesh is None and spread != "params":
+            raise InputError("A partition divides the parameters, so it needs a mesh.")
+        self.partition = None
+        if self.mesh and self.spread != "seeds" and (self.run_shards == 1 or self.each_run > 1):
+            self.partition = Partition(self.mesh, partition, self.spread != "batch")
         self.hosts = Hosts(self.mesh)
 
+    @property
+    def each_run(self) -> int:
+        """How many devices share a run."""
+        return self.mesh.size // self.run_shards if self.mesh else 1
+
     def method(self, method: Method) -> Method:
-        if self.mesh is None or self.spread == "seeds":
-            return method
-        return shard(method, list(self.mesh.devices), params=self.spread == "params")
+        return partitioned(method, self.partition) if self.partition else method
+
+    def put(self, x: Any, spec: P) -> jax.Array:
+        """Every process must pass the same values."""
+        return put(x, self.mesh and NamedSharding(self.mesh, spec))
 
     def replicate(self, tree: PyTree) -> PyTree:
-        """Every process must pass the same values."""
-        if self.mesh is None:
-            return tree
-        everywhere = NamedSharding(self.mesh, P())
-        return jax.tree.map(
-            lambda x: jax.make_array_from_process_local_data(everywhere, np.asarray(x)), tree
-        )
+        return tree if self.mesh is None else jax.tree.map(lambda x: self.put(x, P()), tree)
 
-    def hold(self, weights: PyTree) -> PyTree:
-        """Places pretrained weights: whole on every device, or divided if the parameters are."""
-        if (mesh := self.mesh) is None or self.spread != "params":
-            return self.replicate(weights)
+    def hold_frozen(self, frozen: PyTree, shapes: Any) -> PyTree:
+        """Places the frozen weights of a state that has these `shapes`."""
+        return jax.tree.map(self.put, frozen, split_frozen(self._specs(shapes))[1])
 
-        def place(x: np.ndarray) -> jax.Array:
-            return jax.make_array_from_callback(x.shape, divided(x, mesh), x.__getitem__)
+    def hold_constant(self, x: Any, shapes: Any) -> jax.Array:
+        """Places an array from which a state of these `shapes` is made."""
+        return self.put(x, self.partition.sharding_like(x, shapes).spec if self.partition else P())
 
-        return jax.tree.map(lambda x: place(np.asarray(x)), weights)
+    def hold_states(self, states: PyTree, shapes: Any) -> PyTree:
+        """Places states that have an axis of runs, and no frozen weights."""
+        if self.mesh is None or states is None:
+            return states
+        runs = SEEDS_AXIS if self.run_shards > 1 else None
+        specs = split_frozen(self._specs(shapes))[0]
+        return jax.tree.map(lambda x, spec: self.put(x, P(runs, *spec)), states, specs)
 
     def load(self, array: np.ndarray, rows: np.ndarray) -> jax.Array:
-        """Places `array[rows]`, for rows of [run, step, example]. A process reads only its own."""
+        """Places `array[rows]`, for rows of [run, step, example]. A process reads only its own.
+
+        Examples are repeated until the devices can share them.
+        """
         if self.mesh is None:
             return jax.device_put(array[rows])
-        by_example = P() if rows.shape[2] % self.mesh.size else P(None, None, BATCH_AXIS)
-        sharding = NamedSharding(self.mesh, P(RUNS_AXIS) if self.spread == "seeds" else by_example)
-        shape = rows.shape + array.shape[1:]
-        return jax.make_array_from_callback(shape, sharding, lambda i: array[rows[(i or ())[:3]]])
+        rows = np.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % self.batch_shards)), "edge")
+        spec = P(SEEDS_AXIS if self.run_shards > 1 else None, None, data_axis(self.mesh))
+        shape, sharding = rows.shape + array.shape[1:], NamedSharding(self.mesh, spec)
+        return from_shares(shape, sharding, lambda slices: array[rows[slices[:3]]])
 
     def describe(self) -> dict[str, Any] | None:
         if self.mesh is None:
             return None
-        processes = len({device.process_index for device in self.mesh.devices})
-        return {"devices": self.mesh.size, "processes": processes, "spread": self.spread}
+        processes = len({device.process_index for device in self.mesh.devices.flat})
+        found = {"devices": self.mesh.size, "processes": processes, "spread": self.spread}
+        return found if self.spread else found | {"mesh": dict(self.mesh.shape)}
 
     @property
     def platform(self) -> str:
-        return self.mesh.devices[0].platform if self.mesh else jax.default_backend()
+        return self.mesh.devices.flat[0].platform if self.mesh else jax.default_backend()
 
     @property
     def on_cpu(self) -> bool:
         return self.platform == "cpu"
+
+    def _specs(self, shapes: Any) -> Any:
+        if self.partition is None:
+            return jax.tree.map(lambda _: P(), shapes)
+        return self.partition.specs(shapes)

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
 
 from cljax._arrays import length, take
+from cljax._devices import SEEDS_AXIS
 from cljax.training._memory import equations
 from cljax.training._parallel import compiler
 from cljax.training._parallel.executor import Executor, Groups, memory_needed
-from cljax.training._parallel.placement import RUNS_AXIS
+from cljax.training._parallel.placement import Placement
 from cljax.typing import PyTree
 
 _CALLBACKS = {"pure_callback", "io_callback", "debug_callback", "debug_print"}
@@ -35,8 +36,8 @@ class Program:
 
     Args:
       same: For each leaf of the first argument, whether all runs have one value of it.
-      steps: Whether it is the loop over steps, which overwrites its first argument. The compiler
-        spends less effort on any other program.
+      donates: Whether it overwrites its first argument.
+      steps: Whether it is the loop over steps. The compiler spends less effort on any other.
       brief: Whether it does so little work that it is hardly worth optimising. For the loop over
         steps, that holds only if its arrays are small too.
       unroll: Whether no loop may be put round it.
@@ -49,11 +50,12 @@ class Program:
         executor: Executor,
         *,
         same: PyTree = None,
+        donates: bool = False,
         steps: bool = False,
         brief: bool = False,
         unroll: bool = False,
     ) -> None:
-        self._fn, self._own, self._executor = fn, own, executor
+        self._fn, self._own, self._executor, self._donates = fn, own, executor, donates
         self._same, self._steps, self._brief, self._unroll = same, steps, brief, unroll
         self._versions: dict[Hashable, _Version] = {}
 
@@ -70,6 +72,9 @@ class Program:
         if version.compiled and self._executor.precompiles:
             compiled = version.compiled.result()
         return self._executor.call(compiled or version.jitted, calls, version.calls_back)
+
+    def jitted(self, together: int) -> Any:
+        return jax.jit(self.mapped(together), donate_argnums=(0,) * self._donates)
 
     def mapped(self, together: int) -> Callable[..., PyTree]:
         """Gives the function of a group. A device loops over its runs, `together` under `vmap`."""
@@ -91,10 +96,7 @@ class Program:
                 return jax.lax.map(one, by_run, batch_size=together)
             return jax.lax.scan(lambda _, x: (None, one(x)), None, by_run, unroll=self._unroll)[1]
 
-        mapped: Any = local
-        if (placement := self._executor.placement).run_shards > 1:
-            specs: Any = {"in_specs": (P(RUNS_AXIS), P()), "out_specs": P(RUNS_AXIS)}
-            mapped = jax.shard_map(local, mesh=placement.mesh, check_vma=False, **specs)
+        mapped = _over_devices(local, self._executor.placement)
         return lambda *args: mapped(args[: self._own], args[self._own :])
 
     def _version(self, args: tuple[Any, ...]) -> _Version:
@@ -125,7 +127,7 @@ class Program:
 
     def _trace(self, args: tuple[Any, ...], together: int) -> _Version:
         executor = self._executor
-        jitted = jax.jit(self.mapped(together), donate_argnums=(0,) * self._steps)
+        jitted = self.jitted(together)
         if not executor.precompiles:
             return _Version(together, jitted, None, None, True)
         traced, platform = jitted.trace(*args), executor.placement.platform
@@ -133,6 +135,32 @@ class Program:
         compiled = executor.compilers.submit(compiler.compile_with, traced.lower(), options)
         calls_back = any(e.primitive.name in _CALLBACKS for e in equations(traced.jaxpr))
         return _Version(together, jitted, traced.out_info, compiled, calls_back)
+
+
+def _over_devices(local: Callable[..., Any], placement: Placement) -> Callable[..., Any]:
+    """Gives each group of devices its runs, for `local(by run, shared)`."""
+    mesh, groups = placement.mesh, placement.run_shards
+    if mesh is None or (placement.partition is None and groups == 1):
+        return local
+    if placement.partition is None:
+        specs: Any = {"in_specs": (P(SEEDS_AXIS), P()), "out_specs": P(SEEDS_AXIS)}
+        return jax.shard_map(local, mesh=mesh, check_vma=False, **specs)
+
+    def by_group(x: jax.Array) -> jax.Array:
+        return jax.lax.with_sharding_constraint(x, P(SEEDS_AXIS, *[P.UNCONSTRAINED] * (x.ndim - 1)))
+
+    def on_mesh(by_run: PyTree, shared: PyTree) -> PyTree:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            if groups == 1:
+                return local(by_run, shared)
+            # A `shard_map` over the seeds alone could not call back to the host.
+            by_run = jax.tree.map(
+                lambda x: x.reshape(groups, len(x) // groups, *x.shape[1:]), by_run
+            )
+            found = jax.vmap(local, (0, None), spmd_axis_name=SEEDS_AXIS)(by_run, shared)
+            return jax.tree.map(lambda x: by_group(jax.lax.collapse(x, 0, 2)), found)
+
+    return on_mesh
 
 
 def _form(args: tuple[Any, ...]) -> Hashable:

@@ -1,0 +1,153 @@
+"""Says from shapes alone what a run would take of each device, as the compiler plans it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding
+
+from cljax.data import Stream
+from cljax.methods import Method, State
+from cljax.training._cost.flops import flops_from_shapes
+from cljax.training._options import Options
+from cljax.training._parallel import compiler
+from cljax.training._parallel.executor import VmapExecutor, memory_needed
+from cljax.training._parallel.mesh import Devices, MeshLike
+from cljax.training._parallel.partition import Rules
+from cljax.training._parallel.placement import Placement
+from cljax.training._parallel.program import Program
+from cljax.training._programs import Programs, RunInputs
+from cljax.training._seeds import seed_list, streams_by_seed
+from cljax.training._stage import Stages
+from cljax.typing import PyTree
+
+
+class MemoryPlan(NamedTuple):
+    """What `plan` gives. Bytes are those of one device.
+
+    Attributes:
+      devices: How many there are.
+      held: The bytes that stay on it, by what they hold.
+      peaks: The most that it holds, those included, in each of a run's programs.
+      flops_per_step: Of one seed on all its devices, counted as in `Cost`. A branch counts as its
+        dearer side, and a solver as one sweep.
+    """
+
+    devices: int
+    held: dict[str, int]
+    peaks: dict[str, int]
+    flops_per_step: float
+
+    @property
+    def peak(self) -> int:
+        """The memory that a device needs."""
+        return max(self.peaks.values())
+
+
+def plan(
+    method: Method,
+    stream: Stream | Sequence[Stream],
+    seeds: int | Sequence[int] = 1,
+    *,
+    devices: Devices | None = None,
+    spread: str | None = None,
+    mesh: MeshLike | None = None,
+    partition: Rules = (),
+    **options: Any,
+) -> MemoryPlan:
+    """Compiles the programs of `run` for shapes, and so reads no weight and makes no state.
+
+    For a mesh that is not at hand, `JAX_NUM_CPU_DEVICES` makes virtual devices. The figures are
+    then those of the CPU's compiler. Seeds that share devices are planned to take turns.
+
+    The arguments are those of `run`, and `options` those that it shares with `train`.
+    """
+    seeds = seed_list(seeds)
+    devices = 1 if devices is None and mesh is None else devices
+    placement = _ShapesOnly(devices, spread, len(seeds), mesh, partition)
+    programs, calls = planned_calls(method, stream, seeds, placement, Options(**options))
+    held = _held(calls["begin"].arguments[0], programs)
+    resident = sum(held.values())
+    peaks = {name: resident + memory_needed(call.compiled) for name, call in calls.items()}
+    peaks["init"] += bytes_on_a_device(calls["init"].arguments[1])
+    peaks["init"] -= bytes_on_a_device(calls["begin"].arguments[0])  # which is its output
+    if not programs.is_large:  # a stage's start then stays on the device
+        peaks |= {k: peaks[k] + bytes_on_a_device(calls["begin"].arguments[0]) for k in _IN_A_STAGE}
+    first, size = streams_by_seed(stream, seeds)[0].first, max(programs.stages.batch_sizes)
+    return MemoryPlan(
+        placement.each_run * placement.run_shards, held, peaks, _flops(method, first, size)
+    )
+
+
+_IN_A_STAGE = "step", "end", "evaluate"
+
+
+class Call(NamedTuple):
+    """One of a run's programs, for arguments that are shapes with shardings."""
+
+    arguments: tuple[Any, ...]
+    traced: Any
+    compiled: Any
+
+
+def planned_calls(
+    method: Method,
+    stream: Stream | Sequence[Stream],
+    seeds: list[int],
+    placement: Placement,
+    options: Options,
+) -> tuple[Programs, dict[str, Call]]:
+    """Goes through a stage. Each program's outputs are cut as the next one's arguments would be."""
+    streams, members = streams_by_seed(stream, seeds)
+    stages = Stages(placement.method(method), streams.first, options)
+    inputs, calls = RunInputs(np.array(seeds, np.uint32), members, {}, None), {}
+
+    def call(name: str, program: Program, *arguments: Any) -> Any:
+        traced = program.jitted(1).trace(*arguments)
+        compiled = compiler.compile_with(traced.lower(), compiler.for_a_plan(placement.platform))
+        calls[name] = Call(arguments, traced, compiled)
+        return compiled.out_info
+
+    with VmapExecutor(placement, 1, vectorizes=False) as executor:
+        programs = Programs(method, stages, streams, inputs, executor)
+    shared, zero = programs.shared, np.int32(0)
+    state, run = call("init", programs.init, *programs.placed(inputs), programs.stream)
+    progress = call("begin", programs.begin, state, run, shared, zero)
+    order = call("shuffle", programs.shuffle, run, shared, zero, zero)
+    steps = programs.advance[max(stages.batch_sizes)]
+    call("step", steps, progress, run, order, None, shared, zero, zero, zero)
+    call("end", programs.end, progress.state, run, shared, zero)
+    call("evaluate", programs.evaluate, state, run, shared, zero)
+    del calls["shuffle"]
+    return programs, calls
+
+
+def bytes_on_a_device(tree: PyTree) -> int:
+    leaves = jax.tree.leaves(tree)
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
+
+
+class _ShapesOnly(Placement):
+    is_at_hand = False
+
+    def put(self, x: Any, spec: jax.P) -> Any:
+        dtype = jax.dtypes.canonicalize_dtype(x.dtype)
+        return jax.ShapeDtypeStruct(x.shape, dtype, sharding=NamedSharding(self.mesh, spec))
+
+
+def _held(state: Any, programs: Programs) -> dict[str, int]:
+    parts = {"state": state}
+    if isinstance(state, State):
+        parts = {"parameters": (state.params, state.model_state), "optimiser": state.opt_state}
+        parts["method"] = state.mechanisms, state.classes, state.task
+    parts |= {"frozen weights": programs.shared.frozen, "data": programs.shared.streams}
+    return {name: bytes_on_a_device(tree) for name, tree in parts.items()}
+
+
+def _flops(method: Method, stream: Stream, batch_size: int) -> float:
+    key = jax.random.key(0)
+    batch = jax.eval_shape(lambda own: own.train[0].batch(jnp.arange(batch_size)), stream)
+    return flops_from_shapes(method.step, jax.eval_shape(method.init, key, stream.spec), batch, key)
