@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from cljax._devices import shard_batch
+from cljax._devices import data_axis, shard_batch, shards_of
 from cljax._errors import InputError
 from cljax.typing import PyTree
 
@@ -98,6 +98,8 @@ def chunked_sum(fn: Callable[[jax.Array, jax.Array], PyTree], size: int, chunk: 
     """
     chunks = -(-size // chunk)
     chunk = -(-size // chunks)  # the same number of chunks, with the least padding
+    if chunk > (shards := shards_of(data_axis())):
+        chunk += -chunk % shards
 
     def term(number: jax.Array) -> PyTree:
         index = shard_batch(number * chunk + jnp.arange(chunk, dtype=jnp.int32))

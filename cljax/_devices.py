@@ -47,11 +47,17 @@ def shard_features(x: jax.Array) -> jax.Array:
 
 
 def _constrained(x: Any, *axes: str | None) -> Any:
-    """A single example is left to the compiler, since under `vmap` it is one of a batch."""
+    """A single example is left to the compiler, since under `vmap` it is one of a batch.
+
+    On a mesh of several axes, a length that its axis does not divide stays whole. The compiler of
+    JAX 0.10 would pad it, and then add the padding into any scatter, such as a lookup's gradient.
+    """
     if axes[0] is None or not jnp.ndim(x) or len(x) == 1:
         return x
-    free = [P.UNCONSTRAINED] * (jnp.ndim(x) - 1) if len(axes) == 1 else []
-    return jax.lax.with_sharding_constraint(x, P(*axes, *free))
+    size, pairs = jax.sharding.get_abstract_mesh().size, zip(axes, x.shape, strict=False)
+    safe = [None if n % shards_of(axis) and shards_of(axis) < size else axis for axis, n in pairs]
+    free = [P.UNCONSTRAINED] * (x.ndim - 1) if len(axes) == 1 else []
+    return jax.lax.with_sharding_constraint(x, P(*safe, *free))
 
 
 def count_devices(axis_name: str | None) -> int:

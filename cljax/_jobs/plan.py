@@ -1,5 +1,7 @@
 """Plans a config's run, and reads none of a pretrained decoder's weights."""
 
+from collections.abc import Sequence
+
 from cljax import training
 from cljax._jobs.job import Workplace
 from cljax.recipes._build import check_before_reading, outlined
@@ -8,7 +10,7 @@ from cljax.recipes._stream import Streams
 from cljax.recipes._validation import check_effect
 
 
-def plan_all(configs: list[Config], place: Workplace) -> list[training.MemoryPlan]:
+def plan_all(configs: Sequence[Config], place: Workplace) -> list[training.MemoryPlan]:
     streams = Streams(place.data_dir)
     for config in configs:
         check_before_reading(config)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cljax._devices import data_axis, model_axis, shards_of
+from cljax._devices import data_axis, model_axis, shard_batch, shards_of
 
 
 @jax.tree_util.register_static
@@ -26,7 +26,7 @@ class HostArray:
         axes = tuple(filter(None, (axis, model_axis())))
         padded = jnp.pad(rows, (0, -len(rows) % math.prod(map(shards_of, axes))), "edge")
         own: Any = {"in_specs": jax.P(axes), "out_specs": jax.P(axes), "check_vma": False}
-        return jax.shard_map(self._call_back, **own)(padded)[: len(rows)]
+        return shard_batch(jax.shard_map(self._call_back, **own)(padded)[: len(rows)])
 
     def _call_back(self, rows: jax.Array) -> jax.Array:
         dtype = jax.dtypes.canonicalize_dtype(self.array.dtype)

@@ -48,6 +48,8 @@ class Reader:
             parts = [np.array(x) for x in self._parts(self._source[row], where)]
         if parts[0].dtype.kind not in "biuf" and parts[0].dtype.name != "bfloat16":
             raise InputError(f"The input of {where} must be one array of numbers.")
+        if not np.isfinite(parts[0]).all():
+            raise InputError(f"{where} holds NaN or infinity.")
         for x, (shape, dtype) in zip(parts, self._forms, strict=False):
             if (x.shape, x.dtype.kind) != (shape, dtype.kind):
                 raise InputError(

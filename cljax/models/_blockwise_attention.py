@@ -94,7 +94,7 @@ def _by_blocks(
             jnp.moveaxis(x.reshape(*x.shape[:3], -1, _QUERIES, x.shape[4]), 3, 0) for x in own
         ]
         starts = jnp.arange(start, stop, _QUERIES)
-        found = jax.lax.map(lambda block: one(*block, keys), (starts, blocks))
+        found = jax.lax.map(lambda block: one(block[0], block[1], keys), (starts, blocks))
         return jax.tree.map(lambda x: jax.lax.collapse(jnp.moveaxis(x, 0, 3), 3, 5), found)
 
     whole = tokens // _QUERIES

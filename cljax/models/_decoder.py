@@ -13,7 +13,7 @@ from cljax import checks
 from cljax._arrays import describe_examples, floats_as
 from cljax._devices import shard_features, shard_tokens
 from cljax._errors import InputError
-from cljax._factored_logits import CHUNK
+from cljax._factored_logits import CHUNK, FactoredLogits
 from cljax._rematerialise import rematerialised_scan
 from cljax.data import Spec
 from cljax.data._tokens import BYTES
@@ -21,7 +21,7 @@ from cljax.models._attention import attend
 from cljax.models._block import dense
 from cljax.models._llama_config import Architecture
 from cljax.models._llama_files import parameter_shapes, write_checkpoint
-from cljax.models._model import Model, Output, factored
+from cljax.models._model import Model, Output, with_factors
 from cljax.models._tokenizer import write_byte_tokenizer
 from cljax.typing import Params, PyTree
 
@@ -105,8 +105,9 @@ def network(
         x, _ = scan(lambda x, own: (_block(architecture, own, x), None), x, params["blocks"])
         x = _rms_norm(params["norm"], x, architecture.epsilon)
         head = params.get("head") or {"kernel": table.T}
-        output = Output(shard_tokens(_dense(head, x)), x)
-        return factored(output, x, head["kernel"].T) if len(table) > 2 * CHUNK else output, state
+        logits = shard_tokens(_dense(head, x))
+        lean = FactoredLogits(logits, x, head["kernel"].T) if len(table) > 2 * CHUNK else logits
+        return with_factors(Output(logits, x), lean), state
 
     return Model(init, apply, stacked=("blocks",), save=save)
 

@@ -71,7 +71,7 @@ def open_checkpoint(weights: Weights, architecture: Architecture) -> Params:
         else:
             architecture = architecture._replace(tied=False)
 
-    def stored(path: tuple[str, ...], like: Any) -> StoredArray:
+    def stored(path: tuple[Any, ...], like: Any) -> StoredArray:
         own = [pop_tensor(tensors, name, misfit) for name in _names(path, like.shape[0])]
         shape = like.shape[len(path) - 2 :][:: -1 if path[-1] == "kernel" else 1]
         for x in own:
@@ -97,7 +97,7 @@ def write_checkpoint(config: Mapping[str, Any], params: Params, folder: Path) ->
 
     if not same_shapes(params, expected := parameter_shapes(Architecture.of(config, "it"))):
         raise InputError(f"The parameters are not this decoder's: {describe_shapes(expected)}.")
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for path, x in traverse_util.flatten_dict(params).items():
         x = np.asarray(x, np.float32)
         x = x.swapaxes(-1, -2) if path[-1] == "kernel" else x

@@ -39,10 +39,12 @@ def lean_logits(output: Any) -> Logits:
     return output.logits if factors is None else factors
 
 
-def factored(output: Output, features: jax.Array, table: jax.Array) -> Output:
-    """Says of an output that its logits are `features @ table.T`."""
+def with_factors(output: Output, logits: Logits) -> Output:
+    """Gives an output the factors of `logits`, if they have any. Those must be its own logits'."""
+    if not isinstance(logits, FactoredLogits):
+        return output
     marked = _FactoredOutput(*output)
-    marked.factors = FactoredLogits(output.logits, features, table)
+    marked.factors = logits._replace(whole=output.logits)
     return marked
 
 

@@ -61,10 +61,10 @@ def decoder_outline(weights: Weights, *, frozen: bool, remat: bool) -> Model:
     def refuse(*_: Any) -> Any:
         raise InputError(f"Only the shapes of {weights} were read.")
 
-    stored = traverse_util.path_aware_map(
-        lambda path, x: StoredArray(x.shape, held_as(path, {dtype}), refuse, path),
-        parameter_shapes(architecture),
-    )
+    def unread(path: tuple[Any, ...], like: Any) -> StoredArray:
+        return StoredArray(like.shape, held_as(path, {dtype}), refuse, path)
+
+    stored = traverse_util.path_aware_map(unread, parameter_shapes(architecture))
     return _of_stored(architecture, stored, refuse, frozen, remat)
 
 

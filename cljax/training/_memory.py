@@ -14,7 +14,7 @@ from cljax.typing import PyTree
 
 SMALLER = "Choose a smaller model, buffer, batch or image, or fewer seeds."
 COPIES = 3  # of a state, with a stage's start and a step's own arrays, that a run is given room for
-LARGE = 2**26  # bytes of state on a device, from which a stage's start waits on the host instead
+LARGE = 2**26  # bytes of state on a device, from which it keeps no copy from a stage's start
 
 
 def size_of(tree: PyTree) -> int:
@@ -28,9 +28,8 @@ def check_state(state: PyTree, seeds: int, placement: Placement) -> None:
     is_divided = placement.partition and placement.partition.divides
     shares = placement.run_shards * (placement.each_run if is_divided else 1)
     what = f"Training the states of {seeds} seeds" if seeds > 1 else "Training this state"
-    copies = 2 if placement.on_cpu else 1  # the host keeps a stage's start
     if placement.is_at_hand:
-        check_size(copies * seeds * size_of(state), what, shares)
+        check_size(seeds * size_of(state), what, shares)
 
 
 def check_arrays(jaxpr: Any, what: str) -> None:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding
 
 from cljax.data import Stream
 from cljax.methods import Method, State
@@ -135,7 +134,7 @@ class _ShapesOnly(Placement):
 
     def put(self, x: Any, spec: jax.P) -> Any:
         dtype = jax.dtypes.canonicalize_dtype(x.dtype)
-        return jax.ShapeDtypeStruct(x.shape, dtype, sharding=NamedSharding(self.mesh, spec))
+        return jax.ShapeDtypeStruct(x.shape, dtype, sharding=self.sharding(spec))
 
 
 def _held(state: Any, programs: Programs) -> dict[str, int]:

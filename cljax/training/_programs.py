@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax._batching import unbatched_leaves
+from cljax._devices import shard_batch
 from cljax.data import Stream
 from cljax.data._stack import StreamStack
 from cljax.methods import Method
@@ -87,6 +88,7 @@ class Programs:
         self._of = stages_for or (lambda settings: stages)
         placement, runs, spec = executor.placement, len(inputs.seed), streams.first.spec
         batch = max(stages.batch_sizes) * _memory.size_of(spec.inputs)
+        placement.warn_of_uneven(stages.batch_sizes)
         if placement.is_at_hand:
             _memory.check_size(batch, "A batch", jax.device_count())
         streams, group = placement.replicate(streams), executor.split(inputs, runs)[0]
@@ -208,7 +210,7 @@ class Programs:
     ) -> Callable[[Any, Progress], Progress]:
         step = self._of(run.settings).stepper(run.key, shared.of(run), stage, size)
         return lambda n, now: step(
-            now, order, n, None if window is None else window[n - start, :size]
+            now, order, n, None if window is None else shard_batch(window[n - start, :size])
         )
 
     def _steps(

@@ -140,9 +140,7 @@ def _resumed(
     weights = weights_of(programs, inputs)
     upgraded = stack.enter_context(claimed(checkpoints, about, streams.first, weights, hosts))
     checkpointer = stack.enter_context(checkpointing(checkpoints, hosts, len(stages.totals)))
-    with hosts.failing_together():
-        position = checkpointer.store.position()
-    runner = Runner(programs, inputs, position)
+    runner = Runner(programs, inputs, checkpointer.store.position)
     runner.resume(checkpointer, upgraded)
     return runner
 

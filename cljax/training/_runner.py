@@ -1,5 +1,6 @@
 """The loop on the host: it makes a run's compiled calls, from wherever the run stands."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -67,7 +68,8 @@ class Runner:
         self._sizes = sizes[inputs.member % len(sizes)]
         self.progress: Groups | None = None  # within a stage
         self.checkpointer: Checkpointer | None = None
-        self._steps_a_call, self._is_shown = 1, False
+        self._steps_a_call, self._is_shown, self._inputs = 1, False, inputs
+        self._recall: Callable[[], Groups] | None = None
 
     @property
     def steps_taken(self) -> int:
@@ -146,22 +148,28 @@ class Runner:
         return progress, False
 
     def _set_aside(self) -> Groups:
-        """Gives the state to be overwritten, and keeps it on the host in case the stage fails.
-
-        One that a caller has seen may still be in use, so the devices get it anew.
-        """
-        state, self.state = self.state, to_host(self.state)
-        if not self._is_shown:
-            return state
-        del state
-        return to_devices(self.state)
+        """Gives a large state up to be overwritten, and notes how a failure can get it back."""
+        states, self.state = self.state, []
+        store = self.checkpointer and self.checkpointer.store
+        if not any(self.position):
+            self._recall = lambda: self.programs.start(self._inputs)[0]
+        elif store and store.position == self.position:
+            load, like = store.keep(), jax.tree.map(_outline, self.executor.join(states))
+            self._recall = lambda: self.executor.split(load("state", like), len(self.seeds))
+        else:
+            self._recall = functools.partial(to_devices, to_host(states))
+        leaves, structure = jax.tree.flatten(states)
+        del states
+        for i in range(len(leaves)) if self._is_shown else ():  # a caller may have kept the result
+            leaves[i] = jax.block_until_ready(_copy(leaves[i]))
+        return jax.tree.unflatten(structure, leaves)
 
     def _end_stage(self, stage: int, progress: Groups, stopped: bool) -> tuple[Outcome, Scores]:
         programs, number, recorder = self.programs, np.int32(stage), self.stages.recorder
         states = [group.state for group in progress]
         progress = [group._replace(state=None) for group in progress]
         if stopped:
-            ended = self.state = to_devices(self.state)
+            ended = self.state = self._start_of_stage()
         else:
             ended = programs.end(states, self.runs, self.shared, number)
         evaluation = programs.evaluate(ended, self.runs, self.shared, number)
@@ -174,14 +182,17 @@ class Runner:
             last = last._replace(log=jax.vmap(recorder.close)(last.log, unread))
         _set_column(self.history.stages, stage, last)
         if failed:
-            total, state, self.state = self.stages.totals[stage], ended[0], to_devices(self.state)
+            total, state, self.state = self.stages.totals[stage], ended[0], self._start_of_stage()
             moved = self._has_moved(states if stopped else ended)
             why = _messages.divergence(last, self.seeds, self.stream, stage, total, state, moved)
             raise _messages.DivergenceError(why, self._result())
         if (row := self.stages.plan.rows[stage]) >= 0:
             _set_column(self.history.matrix, row, scores)
-        self.state = ended
+        self.state, self._recall = ended, None
         return last, scores
+
+    def _start_of_stage(self) -> Groups:
+        return self.state if self.state or self._recall is None else self._recall()
 
     def _has_moved(self, states: Groups) -> bool:
         """Whether any parameter differs from the stage's start. A state of the user's own may."""

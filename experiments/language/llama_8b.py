@@ -1,4 +1,4 @@
-"""The memory that a decoder of Llama 3.1 8B's sizes takes on each device, by the compiler's plan."""
+"""What a decoder of Llama 3.1 8B's sizes takes of each device, by the compiler's plan."""
 
 import json
 import tempfile

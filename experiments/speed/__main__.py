@@ -4,6 +4,7 @@ from experiments.common import command
 from experiments.speed import (
     accelerator,
     benchmark,
+    checkpoints,
     decoder,
     own_loop,
     projections,
@@ -15,6 +16,7 @@ from experiments.speed import (
 PARTS: command.Parts = {
     "benchmark": benchmark.main,
     "accelerator": accelerator.main,
+    "checkpoints": checkpoints.main,
     "decoder": decoder.main,
     "own-loop": own_loop.main,
     "projections": projections.main,

@@ -57,7 +57,9 @@ def check_methods(out: Output, seconds: float) -> bool:
 
     with ThreadPoolExecutor() as pool:
         on_cpu, found = pool.submit(outcomes, "cpu", JAX_PLATFORMS="cpu"), outcomes("accelerator")
-    verdicts = {n: agreement.verdict(on_cpu.result().get(n), found.get(n)) for n in agreement.NAMES}
+    verdicts = {
+        n: agreement.verdict(on_cpu.result().get(n), found.get(n), n) for n in agreement.NAMES
+    }
     print("\n".join(f"{name:17}{said}" for name, (_, said) in verdicts.items()), flush=True)
     return all(agrees for agrees, _ in verdicts.values())
 

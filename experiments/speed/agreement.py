@@ -4,7 +4,9 @@
 the accelerator's path, even on a CPU.
 """
 
+import contextlib
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
@@ -18,8 +20,8 @@ from cljax import data, methods, models, training
 from cljax.testing._subject import BATCH, Subject
 from experiments.common.records import Records
 
-NAMES = [*methods.registry(), "convolutions", "text"]
-TOLERANCE = 1e-3
+NAMES = ["long text", "mesh", *methods.registry(), "convolutions", "text"]  # the slowest first
+TOLERANCE, IN_BFLOAT16 = 1e-3, 1e-2
 
 
 def problem(name: str) -> tuple[methods.Method, data.Stream]:
@@ -30,6 +32,8 @@ def problem(name: str) -> tuple[methods.Method, data.Stream]:
         parts = methods.ewc(1.0), methods.lwf(), methods.derpp(8)
         decoder, sgd = models.decoder(16, 16, key_heads=2, remat=True), optax.sgd(0.02)
         return methods.learner(decoder, sgd, *parts, problem=stream.problem, accumulate=2), stream
+    if name in ("long text", "mesh"):
+        return long_text(bfloat16=name == "long text")
     if name != "convolutions":
         subject = Subject(name, {"tol": 1e-5} if name == "efc" else {})  # which float32 can reach
         return subject.build(), subject.stream_in(subject.scenario, "float32")
@@ -38,8 +42,43 @@ def problem(name: str) -> tuple[methods.Method, data.Stream]:
     return methods.learner(model, optax.sgd(0.02)), data.split(data.Dataset(x, y, x, y), 2)
 
 
+def long_text(bfloat16: bool) -> tuple[methods.Method, data.Stream]:
+    """Has chunks of a vocabulary, and blocks of queries or in bfloat16 a fused kernel.
+
+    Its inputs come from a source, which stays on the host.
+    """
+    tokens, vocabulary = np.random.default_rng(0).integers(8, size=(2, 2, 513)) * 500, 4100
+    tasks = [[(row[:-1], row[1:]) for row in rows] * 4 for rows in tokens]
+    stream = data.from_tasks(tasks, tasks, problem=data.Problem.sequence(512, vocabulary))
+    model = models.decoder(vocabulary, 256, 1, 2, hidden=32, remat=True)
+    parts = [methods.lwf()] if bfloat16 else [methods.oewc(1.0, fisher_examples=2)]
+    options: dict[str, Any] = {"problem": stream.problem, "bfloat16": bfloat16}
+    return methods.learner(model, optax.sgd(0.1), *parts, **options), stream
+
+
+def long_outcome(name: str, memory: int | None) -> dict[str, Any]:
+    """The accelerator's side of "mesh" stops after a task, and resumes on other axes if it can."""
+    (method, stream), count = problem(name), jax.device_count()
+    options: dict[str, Any] = {"steps": 2, "batch_size": 2, "progress": False, "memory": memory}
+    if name != "mesh" or memory is None:
+        return {"loss": training.run(method, stream, **options).loss}
+
+    def stop(result: training.Result) -> None:
+        if np.isfinite(result.accuracy).all():
+            raise InterruptedError
+
+    first, second = ({"data": count // n, "model": n} for n in (2 - count % 2, 1))
+    with tempfile.TemporaryDirectory() as folder:
+        options["checkpoints"] = training.Checkpoints(folder, config={})
+        with contextlib.suppress(InterruptedError):
+            training.run(method, stream, mesh=first, on_stage=stop, **options)
+        return {"loss": training.run(method, stream, mesh=second, **options).loss}
+
+
 def outcome(name: str, memory: int | None) -> dict[str, Any]:
     """Of two seeds: each task's mean loss, and the last predictions on the first task."""
+    if name in ("long text", "mesh"):
+        return long_outcome(name, memory)
     method, stream = problem(name)
     result = training.run(method, stream, 2, batch_size=BATCH, memory=memory, progress=False)
 
@@ -50,7 +89,9 @@ def outcome(name: str, memory: int | None) -> dict[str, Any]:
     return {"loss": result.info["loss"], "predicted": jax.jit(jax.vmap(predict))(result.state)}
 
 
-def verdict(expected: dict[str, Any] | None, found: dict[str, Any] | None) -> tuple[bool, str]:
+def verdict(
+    expected: dict[str, Any] | None, found: dict[str, Any] | None, name: str = ""
+) -> tuple[bool, str]:
     """Whether two stored outcomes agree, and a line on it."""
     if expected is None or found is None:
         return False, "not reached"
@@ -59,7 +100,8 @@ def verdict(expected: dict[str, Any] | None, found: dict[str, Any] | None) -> tu
             return False, f"FAILS on the {where}: {own['error']}"
     pairs = [(np.array(expected[key], float), np.array(found[key], float)) for key in expected]
     gap = np.max([np.max(abs(a - b) / np.maximum(1, abs(a))) for a, b in pairs])
-    return (True, "agrees") if gap <= TOLERANCE else (False, f"DIFFERS by {gap:.0e}")
+    most = IN_BFLOAT16 if name == "long text" else TOLERANCE
+    return (True, "agrees") if gap <= most else (False, f"DIFFERS by {gap:.0e}")
 
 
 def main(file: str, side: str) -> None:

@@ -23,7 +23,7 @@ def main(
 
     On a CPU with no instructions for bfloat16, give --rows float32 float32-remat.
     """
-    records = out.records("decoder")
+    records = out.records("decoder" if length == 256 else f"decoder-{length}")
     records.require_added("weights", weights, SMOLLM2)
     records.require("batch", [batch_size, length])
     found = beside_torch(

@@ -11,10 +11,13 @@ import optax
 import pytest
 from helpers import KEY, blobs
 from jax.experimental import topologies
+from jax.extend import core
 
 from cljax import curvature, data, linear, methods, models, recipes, solvers, training
+from cljax._jaxprs import without_dead_code
 from cljax.models import _fused_attention
 from cljax.recipes._build import build_method
+from cljax.testing._subject import Subject
 from cljax.testing._transformer import tiny_transformer
 from experiments.language import llama_8b
 
@@ -27,6 +30,8 @@ VARIANTS = {
     "one-shot": ("efc", {"gain": "exp", "controller": "one-shot", "head_init": "cumulative"}),
     "natural": ("sgd", {"correction": "natural"}),
 }
+# Solvers, and the two that skip whole passes for the tasks that a batch has nothing of.
+WAITS = {"efc": {"while"}, "gem": {"while"}, "hnet": {"cond"}, "pnn": {"cond"}}
 
 
 def tpu(shape):
@@ -82,6 +87,26 @@ def test_a_method_with_its_batch_and_state_divided(chips, name):
     method = training.shard(build_method(config, 6, model), chips, params=True)
     divided = "sharding_constraint" if ONLY_LOWER else "all-reduce"
     assert divided in compile_for(chips, all_functions(method, stream), stream, KEY)
+
+
+def waits_of(jaxpr):
+    """The branches and the loops of unknown length that an accelerator would have."""
+    for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
+        if equation.params.get("branches_platforms"):
+            yield from waits_of(equation.params["branches"][-1])
+            continue
+        yield from {equation.primitive.name} & {"cond", "while"}
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from waits_of(inner)
+
+
+@pytest.mark.parametrize("name", methods.registry())
+def test_a_step_never_waits_for_the_host(name):
+    subject = Subject(name, {})
+    method, stream = subject.build(), subject.stream_in(subject.scenario, "float32")
+    state = jax.eval_shape(method.init, KEY, stream.spec)
+    traced = jax.make_jaxpr(method.step)(state, stream.train[0].batch(jnp.arange(8)), KEY)
+    assert set(waits_of(without_dead_code(traced))) == WAITS.get(name, set())
 
 
 def test_a_whole_monitored_run_of_a_convnet_in_bfloat16(chips):

@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 
 import jax
+import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 from helpers import close
 
@@ -77,6 +79,96 @@ def test_two_processes_with_only_a_bucket_stop_together_resume_and_equal_one(tmp
     two, one = (json.loads((tmp_path / f / "results.json").read_text()) for f in folders)
     assert two["placement"] == {"devices": 4, "processes": 2, "spread": "params"}
     close([two["accuracy"], two["info"]], [one["accuracy"], one["info"]], 1e-5)
+
+
+KILLED_IN_A_SAVE = f"""
+import os, runpy, signal, sys, time
+from cljax.training._checkpoint import folders
+
+copy = folders._copy
+
+def dying(source, target):
+    place = target.as_posix().partition("/checkpoint/")[2]
+    if place.startswith("2/") and place.endswith("checksums-1.json"):
+        while not os.path.exists("../bucket/run/checkpoint/2/" + folders.METADATA):
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGKILL)
+    copy(source, target)
+
+folders._copy = dying
+runpy.run_path({str(COMMAND[0])!r}, run_name="__main__")
+"""
+
+
+@pytest.mark.slow
+def test_two_processes_killed_in_a_save_resume_on_another_mesh_and_end_as_one(tmp_path):
+    words = ["run", "--method", "ewc", "--set", "strength=1", "--set", "learning_rate=0.1", *SMALL]
+
+    def kill_the_other(processes):
+        processes[1].wait(300)
+        processes[0].kill()
+
+    first = [*words, "--mesh", "data=2,model=2", "--checkpoint-every", "0", "--set", "on_host=true"]
+    options = {"meanwhile": kill_the_other, "program": ["-c", KILLED_IN_A_SAVE]}
+    statuses, said = two_processes(tmp_path, *first, out="s3://bucket/run", **options)
+    saved = tmp_path / "bucket/run/checkpoint"
+    assert statuses[1] == -signal.SIGKILL and (saved / "2/checksums.json").exists(), said
+    lists = [json.loads(file.read_text()) for file in saved.glob("1/checksums*")]
+    kernels = [{name for name in own if "params:layers_1:kernel/c/" in name} for own in lists]
+    assert [len(own) for own in kernels] == [2, 2] and not kernels[0] & kernels[1]
+    by_orbax = ocp.PyTreeCheckpointer().restore(
+        saved / "1/state",
+        {"params:layers_1:kernel": 0},
+        restore_args={"params:layers_1:kernel": ocp.RestoreArgs(restore_type=np.ndarray)},
+        partial_restore=True,
+    )
+    assert by_orbax["params:layers_1:kernel"].shape == (1, 64, 8)
+
+    second = [*words, "--mesh", "data=1,model=4", "--set", "on_host=true"]
+    statuses, said = two_processes(tmp_path, *second, out="s3://bucket/run")
+    assert statuses == [0, 0] and " 0/8" not in said[0], said
+    assert cli.main([*words, "--out", str(tmp_path / "alone")]) == 0
+    folders = "bucket/run", "alone"
+    two, one = (json.loads((tmp_path / f / "results.json").read_text()) for f in folders)
+    assert two["placement"]["mesh"] == {"data": 1, "model": 4}
+    close([two["accuracy"], two["info"]], [one["accuracy"], one["info"]], 1e-5)
+
+
+OWN_ROWS = """
+import sys
+import numpy as np, optax
+from cljax import data, methods, models, training
+
+where, count, index = sys.argv[-1].split(",")
+training.join_hosts(where, int(count), int(index))
+
+class Source:
+    def __init__(self):
+        self.rows = []
+
+    def __len__(self):
+        return 64
+
+    def __getitem__(self, row):
+        self.rows.append(row)
+        return np.full(4, row % 2, "f"), row % 2
+
+train, test = Source(), Source()
+stream = data.from_tasks([train], [test])
+scanned = len(set(train.rows))
+train.rows, test.rows = [], []
+method = methods.learner(models.mlp(2, ()), optax.sgd(1.0))
+result = training.run(method, stream, batch_size=8, mesh="data=2,model=2", progress=False)
+print("read", scanned, len(set(train.rows)), len(set(test.rows)), result.accuracy.item())
+"""
+
+
+@pytest.mark.slow
+def test_each_process_reads_only_its_own_rows_of_a_source(tmp_path):
+    statuses, said = two_processes(tmp_path, program=["-c", OWN_ROWS])
+    assert statuses == [0, 0], said
+    # Each also reads the first record, for its shape.
+    assert "read 32 32 32 1.0" in said[0] and "read 33 32 32 1.0" in said[1], said
 
 
 @pytest.mark.slow

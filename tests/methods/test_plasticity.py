@@ -7,6 +7,7 @@ from flax import linen as nn
 from helpers import KEY, batch_of, close, compiled, constant_logits, started
 
 from cljax import InputError, data, methods, models, optim
+from cljax.testing._subject import Subject
 
 pytestmark = pytest.mark.usefixtures("x64")
 STILL = optax.sgd(0.0)
@@ -203,3 +204,13 @@ def test_a_renewed_units_normalisation_is_new_too(name):
     close(state.params["layers_1"], {"scale": np.array([1, 2.0]), "bias": np.array([0, 9.0])})
     mean, variance = jax.tree.leaves(state.model_state)
     assert (mean[0], variance[0]) == (0, 1) and min(mean[1], variance[1]) > 2
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("name", ["cbp", "redo", "gem", "shrink-perturb", "lwf"])
+def test_an_accelerators_masks_give_what_a_cpus_branches_do(name, monkeypatch):
+    expected = Subject(name, {}).reference
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *xs, default, cpu: default(*xs))
+    found = Subject(name, {}).reference
+    close(found, expected)

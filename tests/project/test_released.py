@@ -24,7 +24,8 @@ def breaks(released, present):
     positional = [name for name, kind, *_ in released if kind != "KEYWORD_ONLY"]
     places = [name for name, kind, *_ in present if kind != "KEYWORD_ONLY"]
     found = [] if places[: len(positional)] == positional else ["order"]
-    found += [argument[0] for argument in released if argument not in present]
+    given_anyway = [argument[:2] for argument in present]  # a required one may gain a default
+    found += [argument[0] for argument in released if argument not in [*present, *given_anyway]]
     required = [a for a in present if len(a) == 2 and not a[1].startswith("VAR")]
     return found + [argument[0] for argument in required if argument not in released]
 

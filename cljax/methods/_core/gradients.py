@@ -18,7 +18,7 @@ from cljax.methods._core.context import Step
 from cljax.methods._core.hooks import for_hook, subkey, with_hook
 from cljax.methods._core.interface import Mechanism
 from cljax.methods._core.microbatches import joined, microbatch, stackable
-from cljax.models._model import Output, factored, lean_logits
+from cljax.models._model import Output, lean_logits, with_factors
 from cljax.typing import Params, PyTree
 
 NEW = ""  # the new examples' name, beside those of the mechanisms that sample
@@ -95,12 +95,14 @@ def _in_one_pass(
             losses = step.loss(lean_logits(outputs[NEW]), step.batch)
             values.append((NEW, step.mean(losses, step.batch.mask)))
         scaled = (x * shares.get(name, shares[NEW]) if shares else x for name, x in values)
-        return sum(scaled, jnp.zeros((), outputs[NEW].logits.dtype)), (outputs, model_state)
+        total = sum(scaled, jnp.zeros((), outputs[NEW].logits.dtype))
+        return total, (outputs, _each_output(lean_logits, outputs), model_state)
 
     # The compiler drops whichever of these passes no hook reads.
     local = step.varying(step.params)
     with_gradient = jax.value_and_grad(on_data, has_aux=True)
-    (loss, (outputs, model_state)), gradients = with_gradient(local, True)
+    (loss, (outputs, logits, model_state)), gradients = with_gradient(local, True)
+    outputs = _each_output(with_factors, outputs, logits)  # which a transform leaves behind
     alone = with_gradient(local, False)[1] if terms and not rules else None
     info = {"loss": loss}
     for name, hook in rules:
@@ -165,6 +167,10 @@ def _accumulate_gradients(
     return Gradients(whole, alone, info, outputs, model_state)
 
 
+def _each_output(fn: Callable[..., Any], outputs: dict[str, Any], *more: Any) -> Any:
+    return jax.tree.map(fn, outputs, *more, is_leaf=lambda x: hasattr(x, "logits"))
+
+
 def _shared_forward(
     step: Step, params: Params, batches: dict[str, Any], keys: dict[str, Any]
 ) -> tuple[dict[str, Any], PyTree]:
@@ -185,9 +191,10 @@ def _shared_forward(
         output, model_state = step._bfloat16_model.apply(params, step.model_state, *examples)
 
     def cut(part: slice) -> Output:
-        own = take(output if step._bfloat16_model is None else floats_as(jnp.float32, output), part)
-        if not isinstance(logits := lean_logits(output), FactoredLogits):
-            return own
-        return factored(own, logits.features[part], logits.table)
+        wide = output if step._bfloat16_model is None else floats_as(jnp.float32, output)
+        own = shard_batch(take(wide, part))
+        if isinstance(logits := lean_logits(output), FactoredLogits):
+            logits = logits._replace(features=shard_batch(logits.features[part]))
+        return with_factors(own, logits)
 
     return jax.tree.map(cut, slices), model_state

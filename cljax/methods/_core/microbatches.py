@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from cljax._arrays import length, take
 from cljax._devices import shard_batch
 from cljax._factored_logits import FactoredLogits
-from cljax.models._model import Output, factored, lean_logits
+from cljax.models._model import Output, lean_logits, with_factors
 from cljax.typing import PyTree
 
 
@@ -17,7 +17,7 @@ def microbatch(examples: PyTree, number: jax.Array, count: int) -> tuple[PyTree,
     """Gives its examples, and which of them are no padding. That repeats earlier ones."""
     size = length(examples)
     places = number + count * jnp.arange(-(-size // count))
-    return take(examples, places % size), places < size
+    return shard_batch((take(examples, places % size), places < size))
 
 
 def stackable(output: Output) -> tuple[Output, Any]:
@@ -28,21 +28,20 @@ def stackable(output: Output) -> tuple[Output, Any]:
 
 def joined(stacked: tuple[Output, Any], size: int, other: Callable[[], Output]) -> Output:
     """Makes the whole batch's output. `other()` is any of the same weights, and is never run."""
-    output, features = jax.tree.map(
-        lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[:size], stacked
-    )
+    in_order = jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[:size], stacked)
+    output, features = shard_batch(in_order)
     if features is None or not isinstance(logits := lean_logits(other()), FactoredLogits):
         return output
-    return factored(output, features, logits.table)
+    return with_factors(output, logits._replace(features=features))
 
 
 def in_microbatches(apply: Callable[..., Output], examples: tuple[Any, ...], count: int) -> Output:
     """Gives `apply(*examples)`. A backward pass holds one microbatch, which it computes again."""
     if count == 1:
-        return apply(*examples)
+        return apply(*shard_batch(examples))
 
     def one(number: jax.Array) -> tuple[Output, Any]:
-        return stackable(apply(*shard_batch(microbatch(examples, number, count)[0])))
+        return stackable(apply(*microbatch(examples, number, count)[0]))
 
     stacked = jax.lax.map(jax.checkpoint(one, prevent_cse=False), jnp.arange(count))
     return joined(stacked, length(examples), lambda: apply(*examples))

@@ -86,9 +86,9 @@ def fetch(folder: epath.Path, sums: dict[str, str | None], local: Path) -> None:
     _for_each(one, sums)
 
 
-def remove_earlier(folder: epath.Path) -> None:
+def remove_earlier(folder: epath.Path, but: epath.Path | None) -> None:
     for other in _numbered(folder.parent):
-        if int(other.name) < int(folder.name):
+        if int(other.name) < int(folder.name) and other != but:
             _remove(other)
 
 

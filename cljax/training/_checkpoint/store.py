@@ -68,7 +68,7 @@ class Checkpoints:
         `method` is the one that was trained, and `spec` is its stream's.
         """
         with opened(self.path) as store:
-            if (described := about(self.path)) is None or store.position() is None:
+            if (described := about(self.path)) is None or store.position is None:
                 raise InputError(f"{self.path} holds no checkpoint.")
             state, frozen = state_shapes(method, spec)
             frozen = frozen and hash_of_weights(frozen_weights(method, spec), described["format"])
@@ -84,26 +84,30 @@ class Store:
 
     Its files are written while training goes on. The checkpoint before is removed only once the
     new one is whole.
+
+    Attributes:
+      latest: The folder of the latest checkpoint that is known to be whole, if any.
+      position: That of the latest, or of the one that is being written.
+      idle_since: When the last save ended. None during one.
     """
 
-    def __init__(self, path: epath.Path, scratch: Path, hosts: Hosts) -> None:
+    def __init__(
+        self, path: epath.Path, scratch: Path, hosts: Hosts, folder: epath.Path | None = None
+    ) -> None:
         self.path, self._scratch, self._hosts = path, scratch, hosts
         self._process = jax.process_index() if hosts.are_several else 0
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[epath.Path] | None = None
+        self._kept: epath.Path | None = None
         self.idle_since: float | None = time.monotonic()
+        self.position: Position | None = None
         with _reading(path):
-            self.latest = folders.latest(path)
+            self.latest = self._newest = folder or folders.latest(path)
             self._unread = folders.checksums(self.latest) if self.latest else {}
             self._is_listed = all(self._unread.values())
             self._fetch([name for name in self._unread if not orbax_files.is_chunk(name)])
-
-    def position(self) -> Position | None:
-        if self.latest is None:
-            return None
-        with _reading(self.path):
-            stored = folders.custom_metadata(self.latest)
-            return Position(stored["stage"], stored["step"])
+            if stored := self.latest and folders.custom_metadata(self.latest):
+                self.position = Position(stored["stage"], stored["step"])
 
     def save(self, position: Position, items: Mapping[str, PyTree]) -> None:
         """Returns once the arrays are copied to the host. Every process must call it."""
@@ -115,7 +119,8 @@ class Store:
         metadata = position._asdict() | {"processes": processes}
         with self._hosts.failing_together(), self._saving():
             written = orbax_files.start_writing(staged, arrays, metadata)
-        self.idle_since = None
+        self.idle_since, self.position, self._newest = None, position, folder
+        self._kept = self._kept if position.step else None
         self._writing = self._writer.submit(self._publish, written, staged, folder)
 
     def wait(self) -> None:
@@ -128,7 +133,18 @@ class Store:
         with self._hosts.failing_together(), self._saving():
             self.latest = folder
             if self._hosts.is_leader and self._hosts.are_several:
-                folders.remove_earlier(folder)
+                folders.remove_earlier(folder, self._kept)
+
+    def keep(self) -> Callable[[str, PyTree], PyTree]:
+        """Keeps the newest checkpoint until a later stage's is saved. Gives its `load`."""
+        self._kept = kept = self._newest
+
+        def load(name: str, like: PyTree) -> PyTree:
+            self.wait()
+            with self._hosts.failing_together():
+                return Store(self.path, self._scratch, self._hosts, kept).load(name, like)
+
+        return load
 
     def close(self) -> None:
         """Lets this process's files be finished, without a word to any other."""
@@ -191,7 +207,7 @@ class Store:
         folders.publish(staged, own, folder, self._process)
         shutil.rmtree(staged)
         if not self._hosts.are_several:
-            folders.remove_earlier(folder)
+            folders.remove_earlier(folder, self._kept)
         self.idle_since = time.monotonic()
         return folder
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 from cljax._devices import DATA_AXIS, MODEL_AXIS, data_axis
@@ -59,12 +59,13 @@ class Partition:
 
         return jax.tree.map_with_path(spec if self.divides else lambda *_: P(), state)
 
-    def sharding_like(self, x: Any, state: PyTree) -> NamedSharding:
+    def spec_like(self, x: Any, state: PyTree) -> P:
         """Guesses where a constant goes from which `init` makes a parameter of its shape."""
         path = getattr(x, "path", ())
         alike = {p: axes for p, (shape, axes) in self._of_params(state).items() if shape == x.shape}
-        best = max(alike, key=lambda own: own[len(own) - len(path) :] == path, default=None)
-        return NamedSharding(self.mesh, _spec(alike[best]) if alike and self.divides else P())
+        if not alike or not self.divides:
+            return P()
+        return _spec(alike[max(alike, key=lambda own: own[len(own) - len(path) :] == path)])
 
     def check(self, state: PyTree) -> None:
         """Refuses a rule that cannot hold or that nothing matches, and an axis that cannot cut."""

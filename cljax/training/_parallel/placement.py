@@ -1,5 +1,7 @@
 """Deals runs, their batches and their states out to devices."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -75,9 +77,22 @@ class Placement:
     def method(self, method: Method) -> Method:
         return partitioned(method, self.partition) if self.partition else method
 
+    def warn_of_uneven(self, batch_sizes: Sequence[int]) -> None:
+        """See `shard_batch`."""
+        uneven = [size for size in batch_sizes if size % self.batch_shards]
+        if uneven and self.mesh and self.batch_shards < self.mesh.size:
+            warnings.warn(
+                f"The mesh {spelled(self.mesh.shape)} cannot divide a batch of {uneven[0]}, so "
+                f"{self.batch_shards} groups of devices each work on all of it.",
+                stacklevel=2,
+            )
+
+    def sharding(self, spec: P) -> NamedSharding | None:
+        return None if self.mesh is None else NamedSharding(self.mesh, spec)
+
     def put(self, x: Any, spec: P) -> jax.Array:
         """Every process must pass the same values."""
-        return put(x, self.mesh and NamedSharding(self.mesh, spec))
+        return put(x, self.sharding(spec))
 
     def replicate(self, tree: PyTree) -> PyTree:
         return tree if self.mesh is None else jax.tree.map(lambda x: self.put(x, P()), tree)
@@ -88,7 +103,7 @@ class Placement:
 
     def hold_constant(self, x: Any, shapes: Any) -> jax.Array:
         """Places an array from which a state of these `shapes` is made."""
-        return self.put(x, self.partition.sharding_like(x, shapes).spec if self.partition else P())
+        return self.put(x, self.partition.spec_like(x, shapes) if self.partition else P())
 
     def hold_states(self, states: PyTree, shapes: Any) -> PyTree:
         """Places states that have an axis of runs, and no frozen weights."""

@@ -83,7 +83,8 @@ def partitioned(method: Method, partition: Partition) -> Method:
             return traced_init(key, spec)
         shapes = jax.eval_shape(traced_init, key, spec)
         opened, arrays = hoist_weights(lambda key: split_frozen(traced_init(key, spec))[0], key)
-        state = jax.jit(opened)([put(x, partition.sharding_like(x, shapes)) for x in arrays], key)
+        arrays = [put(x, NamedSharding(mesh, partition.spec_like(x, shapes))) for x in arrays]
+        state = jax.jit(opened)(arrays, key)
         frozen = frozen_weights(method, spec)
         return join_frozen(state, jax.tree.map(put, frozen, split_frozen(shardings(shapes))[1]))
 
