@@ -2,7 +2,6 @@
 
 import functools
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Collection
@@ -14,7 +13,7 @@ import numpy as np
 from cljax import data
 from experiments.common.records import ROOT, Output
 from experiments.speed.cases import ARRAYS, Case
-from experiments.speed.sides import environment, measure, timed
+from experiments.speed.sides import check_out, environment, measure, timed
 
 BESIDE_PEERS = {
     f"{method}-{width}": Case(method, (width, width), batch, epochs)
@@ -89,8 +88,7 @@ def main(
         folder = Path(temporary)
         file = folder / "mnist.npz"
         np.savez(file, **{name: getattr(mnist, name) for name in ARRAYS})
-        archive = subprocess.check_output(["git", "archive", against, "cljax"], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        check_out(against, folder)
         timed(sys.executable, "-m", "compileall", "-q", folder, ROOT / "cljax")
         timed(sys.executable, "-c", "import experiments.speed.cljax_side")  # writes the bytecode
         timed(peers, "-c", "import experiments.speed.avalanche_side")

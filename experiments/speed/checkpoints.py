@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from experiments.common.records import Output, print_table
-from experiments.speed.sides import environment
+from experiments.common.records import ROOT, Output, print_table
+from experiments.speed.sides import check_out, environment
+
+PROCESSES, STATE_BYTES = 4, 2 * 10**9
 
 
-def measure(source: Path | None, processes: int, size: int) -> dict[str, float]:
+def measure(source: Path) -> dict[str, float]:
     """Trains, and then resumes. Each figure is that of the process with the most."""
-    env = environment(*filter(None, [source]), JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="1")
+    env = environment(source, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="1")
 
     def together(folder: str) -> list[dict[str, Any]]:
         with socket.socket() as probe:
@@ -25,11 +27,11 @@ def measure(source: Path | None, processes: int, size: int) -> dict[str, float]:
         command = sys.executable, "-P", "-m", "experiments.speed.checkpoints_side"
         started = [
             subprocess.Popen(
-                [*command, address, str(processes), str(i), folder, str(size)],
+                [*command, address, str(PROCESSES), str(i), folder, str(STATE_BYTES)],
                 env=env | {"JAX_COORDINATOR_BIND_ADDRESS": address},
                 stdout=subprocess.PIPE,
             )
-            for i in range(processes)
+            for i in range(PROCESSES)
         ]
         return [json.loads(process.communicate()[0].splitlines()[-1]) for process in started]
 
@@ -42,23 +44,15 @@ def measure(source: Path | None, processes: int, size: int) -> dict[str, float]:
     }
 
 
-def main(
-    out: Output, *, earlier: str = "", processes: int = 4, gigabytes: float = 2.0, repeats: int = 3
-) -> None:
-    """The processes are on loopback, with a CPU device each. It needs Linux.
-
-    `--earlier` names a checkout of another version, to be measured in the same way.
-    """
+def main(out: Output, *, against: str = "ff6f882", repeats: int = 3) -> None:
+    """Four processes on loopback, with a CPU device each, share a state of 2 GB. It needs Linux."""
     records = out.records("checkpoints")
-    records.require("size", [processes, gigabytes])
 
-    def row(name: str, source: Path | None) -> list[str]:
-        found = [
-            records.cell(f"{name} {i}", lambda: measure(source, processes, int(gigabytes * 1e9)))
-            for i in range(repeats)
-        ]
+    def row(name: str, source: Path) -> list[str]:
+        found = [records.cell(f"{name} {i}", lambda: measure(source)) for i in range(repeats)]
         return [name, *(f"{np.median([own[key] for own in found]):.2f}" for key in found[0])]
 
-    versions = {"this version": None} | ({"earlier": Path(earlier).resolve()} if earlier else {})
-    titles = ["", "seconds that a save stops training", "states held in saving", "in restoring"]
-    print_table(titles, (row(*version) for version in versions.items()))
+    with tempfile.TemporaryDirectory() as folder:
+        check_out(against, Path(folder))
+        titles = ["", "a save stops training, s", "memory in saving", "in restoring"]
+        print_table(titles, map(row, ("cljax", against), (ROOT, Path(folder))))

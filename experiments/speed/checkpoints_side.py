@@ -15,7 +15,7 @@ from cljax import data, methods, training
 from cljax.training._checkpoint.store import Store
 
 _ARRAYS, _ROWS = 32, 4096
-_PAUSE = 8  # seconds before each save, which stand for the training between two
+_PAUSE = 5  # seconds before each save, which stand for the training between two
 
 
 def method_with(size: int) -> methods.Method:

@@ -19,6 +19,12 @@ def environment(*first: Path, **changes: str) -> dict[str, str]:
     return env | {"JAX_ENABLE_COMPILATION_CACHE": "false", "PYTHONPATH": path} | changes
 
 
+def check_out(commit: str, folder: Path) -> None:
+    """Puts that commit's package in the folder, for `environment`."""
+    archive = subprocess.check_output(["git", "archive", commit, "cljax"], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+
+
 def timed(python: str, *arguments: Any, **options: Any) -> tuple[float, str]:
     """The seconds that it took, and its last line. `options` are those of `subprocess.run`."""
     options = {"env": environment()} | options

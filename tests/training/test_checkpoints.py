@@ -15,10 +15,11 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from helpers import KEY, blobs, close, constant_logits
+from helpers import KEY, blobs, close, constant_logits, four_devices, placed
 
 from cljax import data, methods, models, training
 from cljax.training import _runner
+from cljax.training._checkpoint import orbax_files
 
 STREAM = data.split(blobs(), 2)
 MODEL = nn.Sequential([nn.Dense(5), nn.BatchNorm(), nn.Dropout(0.2), nn.Dense(6)])
@@ -162,6 +163,18 @@ def test_one_flipped_bit_in_any_file_is_refused(tmp_path):
             training.Checkpoints(tmp_path).restore(method, STREAM.spec)
         file.write_bytes(whole)
     assert training.Checkpoints(tmp_path).restore(method, STREAM.spec).task == 1
+
+
+def test_an_array_of_many_chunks_is_saved_and_restored_in_other_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(orbax_files, "_CHUNK_BYTES", 2**10)
+    x = np.arange(60 * 84, dtype="f").reshape(60, 84)
+    by_row, by_column = (placed(x, four_devices(), *axes) for axes in (["i"], [None, "i"]))
+    orbax_files.start_writing(tmp_path / "0", {"state": {"x": by_row}}, {"processes": 2})()
+    item = tmp_path / "0/state"
+    chunks = {file.relative_to(item.parent).as_posix() for file in item.glob("x/c/*/*")}
+    assert len(chunks) > 4 and chunks == {*orbax_files.chunks_of(item, "x", by_column)}
+    found = orbax_files.read(item, {"x": by_column}, partial=False)["x"]
+    assert found.sharding == by_column.sharding and np.array_equal(found, x)
 
 
 @pytest.mark.parametrize(("name", "added"), [("cbp", "mean"), ("redo", "age")])

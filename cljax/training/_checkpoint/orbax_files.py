@@ -18,7 +18,6 @@ import numpy as np
 from etils import epath
 
 _CHUNK_BYTES = 2**25
-_IN_FLIGHT = 0.125  # GB, that a read or a write may hold beside the arrays
 
 
 def start_writing(
@@ -28,7 +27,9 @@ def start_writing(
     import orbax.checkpoint as ocp  # it takes a second
 
     chunked = metadata["processes"] > 1
-    handlers = {name: _handler(use_ocdbt=not chunked, use_zarr3=chunked) for name in items}
+    shares = [_share_bytes(x) for arrays in items.values() for x in arrays.values()]
+    form = {"use_ocdbt": not chunked, "use_zarr3": chunked, "save_concurrent_gb": _room(shares)}
+    handlers = {name: _handler(**form) for name in items}
     waiting = ocp.options.AsyncOptions(timeout_secs=10**6, create_directories_asynchronously=False)
     options = ocp.CheckpointManagerOptions(
         create=False, async_options=waiting, multiprocessing_options=_alone()
@@ -56,7 +57,9 @@ def read(item: Path, wanted: dict[str, Any], partial: bool) -> dict[str, Any]:
 
     how = ocp.checkpoint_utils.construct_restore_args(wanted)
     args = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=partial)
-    return _handler().restore(epath.Path(item), args=args)
+    # A share may span chunks that come to nearly the whole array.
+    room = _room([x.size * x.dtype.itemsize for x in wanted.values()])
+    return _handler(restore_concurrent_gb=room).restore(epath.Path(item), args=args)
 
 
 def is_chunk(name: str) -> bool:
@@ -108,20 +111,26 @@ def quiet() -> Iterator[None]:
         log.removeFilter(is_of_others)
 
 
-def _handler(**options: bool) -> Any:
+def _share_bytes(x: Any) -> int:
+    return x.addressable_shards[0].data.nbytes if isinstance(x, jax.Array) else x.nbytes
+
+
+def _room(sizes: list[int]) -> float:
+    """Gives the GB that may be in flight. Orbax refuses a shard that does not fit in them."""
+    return (max(sizes, default=0) + 2**20) / 1e9
+
+
+def _handler(**options: Any) -> Any:
     """Weights do not compress, so no time is spent on trying."""
     import orbax.checkpoint as ocp
 
     arrays = ocp.type_handlers.ArrayHandler(primary_host=None, use_replica_parallel=False)
     kinds = (jax.Array, arrays), (np.ndarray, ocp.type_handlers.NumpyHandler())
-    limits: dict[str, Any] = dict.fromkeys(
-        ("save_concurrent_gb", "restore_concurrent_gb"), _IN_FLIGHT
-    )
     return ocp.PyTreeCheckpointHandler(
         use_compression=False,
         multiprocessing_options=_alone(),
         type_handler_registry=ocp.type_handlers.create_type_handler_registry(*kinds),
-        **limits | options,
+        **options,
     )
 
 
