@@ -46,13 +46,18 @@ def shard_features(x: jax.Array) -> jax.Array:
     return _constrained(x, data_axis(), *[None] * (x.ndim - 2), model_axis())
 
 
+def is_under_jit() -> bool:
+    """There even a constant is traced, as it is not under a bare `grad` or `vmap`."""
+    return isinstance(jax.lax.iota(jnp.int32, 1), jax.core.Tracer)
+
+
 def _constrained(x: Any, *axes: str | None) -> Any:
     """A single example is left to the compiler, since under `vmap` it is one of a batch.
 
     On a mesh of several axes, a length that its axis does not divide stays whole. The compiler of
     JAX 0.10 would pad it, and then add the padding into any scatter, such as a lookup's gradient.
     """
-    if axes[0] is None or not jnp.ndim(x) or len(x) == 1:
+    if axes[0] is None or not jnp.ndim(x) or len(x) == 1 or not is_under_jit():
         return x
     size, pairs = jax.sharding.get_abstract_mesh().size, zip(axes, x.shape, strict=False)
     safe = [None if n % shards_of(axis) and shards_of(axis) < size else axis for axis, n in pairs]

@@ -27,8 +27,7 @@ def main(devices: int, checkpoints: str) -> float:
         stream,
         epochs=10,
         batch_size=8 * devices,  # in all, and not for each device
-        devices=devices,
-        spread="params",  # each device has a part of every batch and of every matrix
+        mesh={"data": devices // 2, "model": 2},  # a batch is cut by one axis, a matrix by both
         checkpoints=checkpoints,  # saved after each task, each minute, and on SIGTERM
     )
     accuracy = float(result.metrics["average_accuracy"].mean())

@@ -25,11 +25,9 @@ def size_of(tree: PyTree) -> int:
 
 def check_state(state: PyTree, seeds: int, placement: Placement) -> None:
     """`state` has the shapes of one seed's."""
-    is_divided = placement.partition and placement.partition.divides
-    shares = placement.run_shards * (placement.each_run if is_divided else 1)
     what = f"Training the states of {seeds} seeds" if seeds > 1 else "Training this state"
     if placement.is_at_hand:
-        check_size(seeds * size_of(state), what, shares)
+        check_size(seeds * size_of(state), what, placement.state_shards)
 
 
 def check_arrays(jaxpr: Any, what: str) -> None:

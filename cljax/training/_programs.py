@@ -119,7 +119,7 @@ class Programs:
             frozen = frozen_weights(method, spec)
         self.shared = Shared(streams, frozen and placement.hold_frozen(frozen, self._shapes))
         self.given_frozen = frozen
-        self.is_large = _memory.size_of(self.state) > _memory.LARGE * placement.each_run
+        self.is_large = _memory.size_of(self.state) > _memory.LARGE * placement.state_shards
 
         state = progress = None
         if executor.vectorizes and runs > placement.run_shards:

@@ -156,7 +156,7 @@ class Runner:
         elif store and store.position == self.position:
             load, like = store.keep(), jax.tree.map(_outline, self.executor.join(states))
             self._recall = lambda: self.executor.split(load("state", like), len(self.seeds))
-        else:
+        elif self.strict:
             self._recall = functools.partial(to_devices, to_host(states))
         leaves, structure = jax.tree.flatten(states)
         del states

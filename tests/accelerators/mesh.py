@@ -1,24 +1,18 @@
 """On 8 virtual devices as 4 × 2, every method gives what one device gives. See `run`."""
 
-import gc
-import os
+import jax
+import pytest
+from helpers import KEY, close
 
-# Before JAX loads. The programs are tiny, so compiling them is all the work.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+from cljax import methods, training
+from cljax.testing._subject import BATCH, Subject
 
-import jax  # noqa: E402
-import pytest  # noqa: E402
-from helpers import KEY, close  # noqa: E402
-
-from cljax import methods, training  # noqa: E402
-from cljax.testing._subject import BATCH, Subject  # noqa: E402
-
-gc.set_threshold(200_000, 20, 100)
-jax.config.update("jax_enable_x64", True)
 MESH = {"data": 4, "model": 2}
+NAMES = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in methods.registry()]
 
 
-@pytest.mark.parametrize("name", methods.registry())
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("name", NAMES)
 def test_a_method_on_the_mesh_equals_one_device(name):
     subject = Subject(name, {"width": 8})
     one, eight = (

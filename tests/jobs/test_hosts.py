@@ -103,6 +103,7 @@ runpy.run_path({str(COMMAND[0])!r}, run_name="__main__")
 @pytest.mark.slow
 def test_two_processes_killed_in_a_save_resume_on_another_mesh_and_end_as_one(tmp_path):
     words = ["run", "--method", "ewc", "--set", "strength=1", "--set", "learning_rate=0.1", *SMALL]
+    words += ["--set", "confusion=true"]
 
     def kill_the_other(processes):
         processes[1].wait(300)
@@ -130,7 +131,9 @@ def test_two_processes_killed_in_a_save_resume_on_another_mesh_and_end_as_one(tm
     assert cli.main([*words, "--out", str(tmp_path / "alone")]) == 0
     folders = "bucket/run", "alone"
     two, one = (json.loads((tmp_path / f / "results.json").read_text()) for f in folders)
-    assert two["placement"]["mesh"] == {"data": 1, "model": 4}
+    assert (
+        two["placement"]["mesh"] == {"data": 1, "model": 4} and two["confusion"] == one["confusion"]
+    )
     close([two["accuracy"], two["info"]], [one["accuracy"], one["info"]], 1e-5)
 
 

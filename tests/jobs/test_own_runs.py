@@ -51,7 +51,7 @@ def test_after_sigkill_the_same_command_ends_bit_for_bit_as_an_unbroken_run(home
     words = command(home, "killed", "--checkpoint-every", "0")
     env = os.environ | {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
     with subprocess.Popen([sys.executable, "-m", "cljax", *words], env=env) as process:
-        while process.poll() is None and not list(home.glob("killed/checkpoint/[3-9]*tmp*")):
+        while process.poll() is None and not list(home.glob("killed/checkpoint/.saving-0/[3-9]*")):
             time.sleep(0.005)
         process.kill()  # while it writes
     assert process.returncode == -signal.SIGKILL

@@ -148,10 +148,10 @@ def test_the_accelerators_path_does_little_more_arithmetic_than_the_cpus(name, x
     given = RunInputs(np.arange(2, dtype=np.uint32), np.zeros(2, np.int32), {}, None)
     stages = Stages(subject.build(), stream, Options(batch_size=BATCH))
     with executor.choose_executor(Placement(None), PLENTY) as machine:
-        own = Programs(stages, StreamStack.of(stream), given, machine)
+        own = Programs(stages.method, stages, StreamStack.of(stream), given, machine)
 
     def whole_run(together, shared):
-        state, run = own._init.mapped(together)(given, own._arrays, shared.streams.first)
+        state, run = own.init.mapped(together)(*own.placed(given), shared.streams.first)
 
         def stage(state, i):
             progress = own.begin.mapped(together)(state, run, shared, i)
@@ -159,7 +159,7 @@ def test_the_accelerators_path_does_little_more_arithmetic_than_the_cpus(name, x
             steps = own.advance[BATCH].mapped(together)
             total = stages.batches.length(shared.streams.first, i)[1]
             progress = steps(progress, run, order, None, shared, i, 0, total)
-            state = own.end.mapped(together)(progress, run, shared, i)
+            state = own.end.mapped(together)(progress.state, run, shared, i)
             return state, own.evaluate.mapped(together)(state, run, shared, i)
 
         return jax.lax.scan(stage, state, jnp.arange(len(stream.train), dtype=jnp.int32))

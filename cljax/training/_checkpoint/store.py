@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -122,6 +123,7 @@ class Store:
         self.idle_since, self.position, self._newest = None, position, folder
         self._kept = self._kept if position.step else None
         self._writing = self._writer.submit(self._publish, written, staged, folder)
+        self._writing.add_done_callback(self._note_end)
 
     def wait(self) -> None:
         """Waits until the latest save is whole, or raises. Every process must call it."""
@@ -208,8 +210,11 @@ class Store:
         shutil.rmtree(staged)
         if not self._hosts.are_several:
             folders.remove_earlier(folder, self._kept)
-        self.idle_since = time.monotonic()
         return folder
+
+    def _note_end(self, writing: Future[epath.Path]) -> None:
+        """After a failure the next save is due at once, and raises it."""
+        self.idle_since = -math.inf if writing.exception() else time.monotonic()
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:

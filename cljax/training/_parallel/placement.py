@@ -74,6 +74,11 @@ class Placement:
         """How many devices share a run."""
         return self.mesh.size // self.run_shards if self.mesh else 1
 
+    @property
+    def state_shards(self) -> int:
+        """Among how many devices all the runs' states are divided."""
+        return self.run_shards * (self.each_run if self.partition and self.partition.divides else 1)
+
     def method(self, method: Method) -> Method:
         return partitioned(method, self.partition) if self.partition else method
 

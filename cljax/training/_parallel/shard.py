@@ -9,7 +9,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from cljax import checks
 from cljax._arrays import is_traced
-from cljax._devices import BATCH_AXIS, SEEDS_AXIS, shard_batch
+from cljax._devices import BATCH_AXIS, SEEDS_AXIS, is_under_jit, shard_batch
 from cljax._errors import InputError
 from cljax.data import Spec
 from cljax.methods import Method
@@ -79,7 +79,7 @@ def partitioned(method: Method, partition: Partition) -> Method:
         return placed(state)
 
     def init(key: jax.Array, spec: Spec) -> Any:
-        if is_traced(key) or is_traced(jax.lax.iota(np.int32, 1)):  # under `jit`, even a constant
+        if is_traced(key) or is_under_jit():
             return traced_init(key, spec)
         shapes = jax.eval_shape(traced_init, key, spec)
         opened, arrays = hoist_weights(lambda key: split_frozen(traced_init(key, spec))[0], key)
