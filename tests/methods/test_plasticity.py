@@ -208,7 +208,7 @@ def test_a_renewed_units_normalisation_is_new_too(name):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("name", ["cbp", "redo", "gem", "shrink-perturb", "lwf"])
+@pytest.mark.parametrize("name", ["cbp", "redo", "gem", "shrink-perturb", "lwf", "bic"])
 def test_an_accelerators_masks_give_what_a_cpus_branches_do(name, monkeypatch):
     expected = Subject(name, {}).reference
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *xs, default, cpu: default(*xs))

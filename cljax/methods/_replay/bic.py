@@ -200,16 +200,22 @@ def _without(memory: BalancedBuffer, held: jax.Array) -> BalancedBuffer:
 def _among(batch: Batch, held: Batch) -> jax.Array:
     """Which examples are held out. A batch has no indices, so inputs are compared."""
 
-    def is_same(place: jax.Array, found: jax.Array) -> jax.Array:
+    def is_same(place: jax.Array) -> jax.Array:
         same = batch.labels == held.labels[place]
         for x, other in zip(*map(jax.tree.leaves, (batch.inputs, held.inputs)), strict=True):
             # Two programs may round one normalisation differently.
             near = jnp.isclose(x, other[place][None], rtol=1e-6, atol=1e-6)
             same &= near.reshape(len(x), -1).all(1)
-        return found | (same & held.mask[place])
+        return same & held.mask[place]
 
-    last = jnp.max(jnp.where(held.mask, jnp.arange(len(held.mask)) + 1, 0))
-    return jax.lax.fori_loop(0, last, is_same, batch.labels != batch.labels)
+    def in_turn(places: jax.Array) -> jax.Array:
+        last, none = jnp.max(jnp.where(held.mask, places + 1, 0)), batch.labels != batch.labels
+        return jax.lax.fori_loop(0, last, lambda place, found: found | is_same(place), none)
+
+    # At each turn of that loop, a GPU would wait for the host.
+    return jax.lax.platform_dependent(
+        jnp.arange(len(held.mask)), cpu=in_turn, default=lambda x: jax.vmap(is_same)(x).any(0)
+    )
 
 
 ENTRIES = [
