@@ -105,7 +105,7 @@ def planned_calls(
     inputs, calls = RunInputs(np.array(seeds, np.uint32), members, {}, None), {}
 
     def call(name: str, program: Program, *arguments: Any) -> Any:
-        traced = program.jitted(1).trace(*arguments)
+        traced = program.jitted(arguments).trace(*arguments)
         compiled = compiler.compile_with(traced.lower(), compiler.for_a_plan(placement.platform))
         calls[name] = Call(arguments, traced, compiled)
         return compiled.out_info

@@ -44,9 +44,8 @@ def with_classes_of(task: Task, classes: Classes, axis_name: str | None) -> Clas
     _check_capacity("task", task.owners, len(table))
     if task.problem.has_classes:
         _check_capacity("class", task.labels, table.shape[1])
-    outputs = task.labels[:, None] if task.problem.has_classes else jnp.arange(table.shape[1])[None]
-    counts = jnp.zeros(table.shape, jnp.int32)
-    counts = counts.at[task.owners[:, None], outputs].add(task.mask[:, None])
+    columns, outputs = (table.shape[1], task.labels) if task.problem.has_classes else (1, 0)
+    counts = jnp.zeros((len(table), columns), jnp.int32).at[task.owners, outputs].add(task.mask)
     return classes._replace(table=table | (sum_over_devices(counts, axis_name) > 0))
 
 

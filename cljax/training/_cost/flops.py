@@ -25,7 +25,7 @@ _FREE |= {"eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "is_fin
 _FREE |= {"neg", "abs", "sign", "floor", "ceil", "round", "real", "imag", "conj", "complex"}
 _FREE |= {"convert_element_type", "bitcast_convert_type", "reduce_precision", "stop_gradient"}
 _FREE |= {"sharding_constraint", "device_put", "pvary", "optimization_barrier", "name"}
-_FREE |= {"debug_callback", "debug_print", "split", "empty2"}
+_FREE |= {"debug_callback", "debug_print", "split", "empty2", "reshard"}
 _CALLS = CALLS | {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _CALLS |= {"custom_vmap_call": "call"}
 

@@ -55,7 +55,7 @@ class Partition:
             for own, axes in (params[path[i:]] for i in range(len(path) + 1) if path[i:] in params):
                 if (more := len(shape) - len(own)) >= 0 and shape[more:] == own:
                     return _spec(((),) * more + axes)
-            return _spec(self._by_shape(x))
+            return _spec(self._by_shape(x, apart=False))
 
         return jax.tree.map_with_path(spec if self.divides else lambda *_: P(), state)
 
@@ -104,8 +104,11 @@ class Partition:
                     return axes
         return self._by_shape(x)
 
-    def _by_shape(self, x: Any) -> Axes:
-        """Cuts a matrix or larger array of floats along its longest axes that can be divided."""
+    def _by_shape(self, x: Any, apart: bool = True) -> Axes:
+        """Cuts a matrix or larger array of floats along its longest axis that can be divided.
+
+        If `apart`, the mesh's second axis takes another of the array's where it can.
+        """
         shape = np.shape(x)
         axes: list[tuple[str, ...]] = [()] * len(shape)
         if len(shape) < 2 or not jnp.issubdtype(x.dtype, jnp.floating):
@@ -113,8 +116,8 @@ class Partition:
         for name in self._on_mesh(P(_BOTH[::-1]), 1, _BOTH)[0]:
             even = [i for i, n in enumerate(shape) if n % self._shards((name, *axes[i])) == 0]
             if even:
-                best = max(even, key=lambda i: (not axes[i], shape[i]))
-                axes[best] = name, *axes[best]
+                best = max(even, key=lambda i: (apart and not axes[i], shape[i]))
+                axes[best] = (name, *axes[best])
         return tuple(axes)
 
     def _on_mesh(self, spec: P, rank: int, among: Sequence[str]) -> Axes:

@@ -73,8 +73,12 @@ class Program:
             compiled = version.compiled.result()
         return self._executor.call(compiled or version.jitted, calls, version.calls_back)
 
-    def jitted(self, together: int) -> Any:
-        return jax.jit(self.mapped(together), donate_argnums=(0,) * self._donates)
+    def jitted(self, args: tuple[Any, ...], together: int = 1) -> Any:
+        """The loop over steps cuts its result as its argument, or a second call would compile."""
+        options: dict[str, Any] = {"donate_argnums": (0,) * self._donates}
+        if self._steps and self._executor.placement.partition:
+            options["out_shardings"] = jax.tree.map(lambda x: x.sharding, args[0])
+        return jax.jit(self.mapped(together), **options)
 
     def mapped(self, together: int) -> Callable[..., PyTree]:
         """Gives the function of a group. A device loops over its runs, `together` under `vmap`."""
@@ -127,7 +131,7 @@ class Program:
 
     def _trace(self, args: tuple[Any, ...], together: int) -> _Version:
         executor = self._executor
-        jitted = self.jitted(together)
+        jitted = self.jitted(args, together)
         if not executor.precompiles:
             return _Version(together, jitted, None, None, True)
         traced, platform = jitted.trace(*args), executor.placement.platform
