@@ -54,9 +54,8 @@ def searched(
     if search and "multiplier" not in search:
         search = None
         if tasks == ASKED_FOR or is_cheap(config, jobs.streams):
-            machine = place.machine
             found = search_rate(
-                config, jobs.streams, f"{config['method']}'s rate", tasks, **machine
+                config, jobs.streams, f"{config['method']}'s rate", tasks, **place.machine
             )
             search, config = plain(found._asdict()), config | multiplied(config, found.multiplier)
     rates = {name: config[name] for name in RATES} if search else {}

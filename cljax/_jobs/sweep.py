@@ -68,8 +68,7 @@ class StoredSweep:
         if self.file:
             tell_of_kept_values(self.file.path, self._request, self.config)
         if self._sweep:
-            machine = self._place.machine
-            self._sweep.run(keep, progress=self.config["method"], **machine)
+            self._sweep.run(keep, progress=self.config["method"], **self._place.machine)
 
     # The next three are the `Contents` that a folder is searched for.
 

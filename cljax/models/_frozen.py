@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cljax._arrays import floats_as, widened_copy
+from cljax._arrays import floats_as
 from cljax._errors import InputError
 from cljax._trees import check_part
 from cljax.data import Spec
 from cljax.models._adapters import as_model
 from cljax.models._model import Model
-from cljax.models._stored import as_arrays
+from cljax.models._stored import StoredArray, as_arrays
 from cljax.typing import Params, PyTree
 
 
@@ -81,10 +81,12 @@ def initial_params(stored: Params, frozen: bool) -> Params:
 
 
 def whole_params(model: Model, params: Params) -> Params:
-    """A learner's parameters with the model's frozen ones, which are in float32 at least."""
-    if not model.frozen:
-        return params
-    return _merge(params, widened_copy(as_arrays(model.frozen[0])))
+    """A learner's parameters with the model's frozen ones. Those in files come in float32."""
+
+    def on_host(x: Any) -> Any:
+        return x.read_whole().astype("float32") if isinstance(x, StoredArray) else x
+
+    return _merge(params, jax.tree.map(on_host, model.frozen[0])) if model.frozen else params
 
 
 def _merge(tree: PyTree, part: Mapping[Any, Any]) -> PyTree:

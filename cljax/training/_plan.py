@@ -67,64 +67,44 @@ def plan(
     seeds = seed_list(seeds)
     devices = 1 if devices is None and mesh is None else devices
     placement = _ShapesOnly(devices, spread, len(seeds), mesh, partition)
-    programs, calls = planned_calls(method, stream, seeds, placement, Options(**options))
-    held = _held(calls["begin"].arguments[0], programs)
-    resident = sum(held.values())
-    peaks = {name: resident + memory_needed(call.compiled) for name, call in calls.items()}
-    peaks["init"] += bytes_on_a_device(calls["init"].arguments[1])
-    peaks["init"] -= bytes_on_a_device(calls["begin"].arguments[0])  # which is its output
-    if not programs.is_large:  # a stage's start then stays on the device
-        peaks |= {k: peaks[k] + bytes_on_a_device(calls["begin"].arguments[0]) for k in _IN_A_STAGE}
-    first, size = streams_by_seed(stream, seeds)[0].first, max(programs.stages.batch_sizes)
-    return MemoryPlan(
-        placement.each_run * placement.run_shards, held, peaks, _flops(method, first, size)
-    )
-
-
-_IN_A_STAGE = "step", "end", "evaluate"
-
-
-class Call(NamedTuple):
-    """One of a run's programs, for arguments that are shapes with shardings."""
-
-    arguments: tuple[Any, ...]
-    traced: Any
-    compiled: Any
-
-
-def planned_calls(
-    method: Method,
-    stream: Stream | Sequence[Stream],
-    seeds: list[int],
-    placement: Placement,
-    options: Options,
-) -> tuple[Programs, dict[str, Call]]:
-    """Goes through a stage. Each program's outputs are cut as the next one's arguments would be."""
     streams, members = streams_by_seed(stream, seeds)
-    stages = Stages(placement.method(method), streams.first, options)
-    inputs, calls = RunInputs(np.array(seeds, np.uint32), members, {}, None), {}
-
-    def call(name: str, program: Program, *arguments: Any) -> Any:
-        traced = program.jitted(arguments).trace(*arguments)
-        compiled = compiler.compile_with(traced.lower(), compiler.for_a_plan(placement.platform))
-        calls[name] = Call(arguments, traced, compiled)
-        return compiled.out_info
-
+    stages = Stages(placement.method(method), streams.first, Options(**options))
+    inputs = RunInputs(np.array(seeds, np.uint32), members, {}, None)
     with VmapExecutor(placement, 1, vectorizes=False) as executor:
         programs = Programs(method, stages, streams, inputs, executor)
-    shared, zero = programs.shared, np.int32(0)
-    state, run = call("init", programs.init, *programs.placed(inputs), programs.stream)
+    state, needs = _needs(programs, inputs)
+    held = _held(state, programs)
+    peaks = {name: sum(held.values()) + need for name, need in needs.items()}
+    flops = _flops(method, streams.first, max(stages.batch_sizes))
+    return MemoryPlan(placement.each_run * placement.run_shards, held, peaks, flops)
+
+
+def _needs(programs: Programs, inputs: RunInputs) -> tuple[Any, dict[str, int]]:
+    """Gives the state's shapes, and the bytes that each program takes beyond what is held."""
+    options = compiler.for_a_plan(programs.executor.placement.platform)
+    shared, zero, needs = programs.shared, np.int32(0), {}
+
+    def call(name: str, program: Program, *arguments: Any) -> Any:
+        compiled = compiler.compile_with(program.jitted(arguments).lower(*arguments), options)
+        needs[name] = memory_needed(compiled)
+        return compiled.out_info  # which says how the next one's arguments are cut
+
+    inputs, weights = programs.placed(inputs)
+    state, run = call("init", programs.init, inputs, weights, programs.stream)
     progress = call("begin", programs.begin, state, run, shared, zero)
     order = call("shuffle", programs.shuffle, run, shared, zero, zero)
-    steps = programs.advance[max(stages.batch_sizes)]
+    steps = programs.advance[max(programs.stages.batch_sizes)]
     call("step", steps, progress, run, order, None, shared, zero, zero, zero)
     call("end", programs.end, progress.state, run, shared, zero)
     call("evaluate", programs.evaluate, state, run, shared, zero)
-    del calls["shuffle"]
-    return programs, calls
+    del needs["shuffle"]
+    needs["init"] += _bytes_on_a_device(weights) - _bytes_on_a_device(state)
+    for name in () if programs.is_large else ("step", "end", "evaluate"):
+        needs[name] += _bytes_on_a_device(state)  # from the stage's start
+    return state, needs
 
 
-def bytes_on_a_device(tree: PyTree) -> int:
+def _bytes_on_a_device(tree: PyTree) -> int:
     leaves = jax.tree.leaves(tree)
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
 
@@ -143,7 +123,7 @@ def _held(state: Any, programs: Programs) -> dict[str, int]:
         parts = {"parameters": (state.params, state.model_state), "optimiser": state.opt_state}
         parts["method"] = state.mechanisms, state.classes, state.task
     parts |= {"frozen weights": programs.shared.frozen, "data": programs.shared.streams}
-    return {name: bytes_on_a_device(tree) for name, tree in parts.items()}
+    return {name: _bytes_on_a_device(tree) for name, tree in parts.items()}
 
 
 def _flops(method: Method, stream: Stream, batch_size: int) -> float:

@@ -16,6 +16,7 @@ from experiments.common.records import Output, print_table
 
 VOCABULARY = 128_256
 SIZES = {"width": 4096, "depth": 32, "heads": 32, "key_heads": 8, "hidden": 14_336}
+_SHOWN = "step", "end", "evaluate"
 
 
 class Job(NamedTuple):
@@ -70,6 +71,3 @@ def main(out: Output) -> None:
 
     titles = ["", "data × model", "held", "a step", "a task's end", "evaluation", "peak", "TFLOP"]
     print_table(titles, (row(name, job) for name, job in JOBS.items()))
-
-
-_SHOWN = "step", "end", "evaluate"

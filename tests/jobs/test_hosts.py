@@ -131,10 +131,8 @@ def test_two_processes_killed_in_a_save_resume_on_another_mesh_and_end_as_one(tm
     assert cli.main([*words, "--out", str(tmp_path / "alone")]) == 0
     folders = "bucket/run", "alone"
     two, one = (json.loads((tmp_path / f / "results.json").read_text()) for f in folders)
-    assert (
-        two["placement"]["mesh"] == {"data": 1, "model": 4}
+    assert two["placement"]["mesh"] == {"data": 1, "model": 4}
     assert two["confusion"] == one["confusion"]
-    )
     close([two["accuracy"], two["info"]], [one["accuracy"], one["info"]], 1e-5)
 
 

@@ -10,6 +10,8 @@ from helpers import KEY, close
 from cljax import data, methods, models, optim
 from cljax._factored_logits import FactoredLogits
 from cljax._jaxprs import without_dead_code
+from cljax.models import _blockwise_attention
+from cljax.testing._devices import over_devices
 from cljax.training._memory import equations
 
 V, T = 4101, 3  # two chunks, of which the second is longer
@@ -68,6 +70,19 @@ def test_chunks_of_a_vocabulary_train_as_all_of_it_does(parts, tied):
     assert any(V in shape for shape in products(whole))
     assert not any(V in shape for shape in products(chunked))
     close(jax.jit(chunked)(), jax.jit(whole)(), 3e-4)
+
+
+@pytest.mark.slow
+def test_chunks_and_blocks_work_under_shard_map(monkeypatch):
+    monkeypatch.setattr(_blockwise_attention, "_QUERIES", 1)
+    monkeypatch.setattr(_blockwise_attention, "_MOST_LOOPS", 1)
+    stream = data.from_tasks(TASKS, TASKS, problem=PROBLEM)
+    model = models.decoder(V, 4, 1, 1, remat=True)
+    method = methods.learner(model, optax.sgd(0.1), methods.derpp(8), problem=PROBLEM)
+    arguments = method.init(KEY, stream.spec), stream.train[0].batch(jnp.arange(8)), KEY
+    close(
+        over_devices(method, "shard_map").step(*arguments), jax.jit(method.step)(*arguments), 1e-5
+    )
 
 
 @pytest.mark.usefixtures("x64")

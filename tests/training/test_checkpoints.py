@@ -165,6 +165,17 @@ def test_one_flipped_bit_in_any_file_is_refused(tmp_path):
     assert training.Checkpoints(tmp_path).restore(method, STREAM.spec).task == 1
 
 
+def test_a_save_has_the_state_that_the_next_step_overwrites_while_it_is_written(tmp_path):
+    state = placed(np.zeros((4, 2**22), "f"), four_devices(), "i") + 1
+    step = jax.jit(lambda x: x + 1, donate_argnums=0).lower(state).compile()
+    written = orbax_files.start_writing(tmp_path / "0", {"state": {"x": state}}, {"processes": 1})
+    for _ in range(3):
+        state = step(state)
+    assert state[3, -1] == 4
+    written()
+    assert (orbax_files.read(tmp_path / "0/state", {"x": state}, partial=False)["x"] == 1).all()
+
+
 def test_an_array_of_many_chunks_is_saved_and_restored_in_other_shards(tmp_path, monkeypatch):
     monkeypatch.setattr(orbax_files, "_CHUNK_BYTES", 2**10)
     x = np.arange(60 * 84, dtype="f").reshape(60, 84)

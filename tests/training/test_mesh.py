@@ -73,6 +73,22 @@ def test_a_run_resumes_on_another_mesh_and_on_none(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_sweep_on_a_mesh_goes_on_from_a_state_of_another():
+    def make(rate):
+        return methods.learner(models.mlp(6, ()), optax.sgd(rate))
+
+    stream, options = data.split(blobs(dtype="f"), 2, validation=0.3), {"progress": False}
+    state = training.shard(make(0.1), mesh="data=2,model=2").init(KEY, stream.spec)
+    divided, whole = (
+        training.sweep(make, stream, {"rate": [0.0, 0.1, 1.0]}, state=state, mesh=mesh, **options)
+        for mesh in ("seeds=2,data=2", None)
+    )
+    close(*([trial.result for trial in own] for own in (divided, whole)), 1e-5)
+    result = training.run(make(0.0), stream, 2, state=state, mesh="seeds=2,model=2", **options)
+    close(jax.tree.map(lambda x: x[1], result.state.params), state.params, 0)
+
+
+@pytest.mark.slow
 def test_a_decoder_equals_one_devices_though_no_size_of_its_batch_divides():
     """A lookup's gradient is a scatter, into which JAX 0.10 would add a shard's padding."""
     method = language_model(methods.ewc(1.0), methods.derpp(4, replay_size=3))
