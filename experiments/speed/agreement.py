@@ -60,8 +60,8 @@ def long_outcome(name: str, memory: int | None) -> dict[str, Any]:
     """The accelerator's side of "mesh" stops after a task, and resumes on other axes if it can."""
     (method, stream), count = problem(name), jax.device_count()
     options: dict[str, Any] = {"steps": 2, "batch_size": 2, "progress": False, "memory": memory}
-    if name != "mesh" or memory is None:
-        return {"loss": training.run(method, stream, **options).loss}
+    if name != "mesh" or memory is None:  # on a host of several devices, a kernel needs a mesh
+        return {"loss": training.run(method, stream, mesh={"data": 1}, **options).loss}
 
     def stop(result: training.Result) -> None:
         if np.isfinite(result.accuracy).all():
