@@ -24,6 +24,11 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
 
 
+def is_key(x: Any) -> bool:
+    """Whether an array holds typed random keys, which NumPy cannot."""
+    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
 def take(tree: PyTree, index: jax.Array | slice | int | None) -> PyTree:
     """Indexes the leading axis of every leaf."""
     return jax.tree.map(lambda x: jnp.asarray(x)[index], tree)

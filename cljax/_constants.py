@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+from cljax._arrays import is_key
+
 _FEW = 16  # numbers, which are better compiled in
 
 
@@ -32,4 +34,4 @@ def hoist_constants(fn: Callable[..., Any], *args: Any) -> tuple[Callable[..., A
 def _is_worth_moving(x: Any) -> bool:
     if isinstance(x, jax.core.Tracer) or jax.typeof(x).sharding.mesh.explicit_axes:
         return True
-    return jnp.size(x) > _FEW and not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    return jnp.size(x) > _FEW and not is_key(x)

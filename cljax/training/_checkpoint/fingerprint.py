@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cljax._arrays import is_key
 from cljax._permutation import mixed
 from cljax.data import Batch, Spec, Task
 from cljax.data._dataset import pieces
@@ -56,7 +57,7 @@ def checksum(tree: PyTree) -> str:
 @jax.jit
 def _weighted_sums(x: jax.Array) -> jax.Array:
     """Two sums, which wrap round, of a hash of each entry's bits and its place."""
-    x = jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x
+    x = jax.random.key_data(x) if is_key(x) else x
     x = jnp.stack([x.real, x.imag], -1) if jnp.iscomplexobj(x) else x
     bits = jax.lax.bitcast_convert_type(x if x.itemsize >= 4 else x.astype("f"), jnp.uint32)
     sums = []

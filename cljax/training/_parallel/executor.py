@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 
 from cljax import checks
+from cljax._arrays import is_key
 from cljax.training._memory import COPIES
 from cljax.training._parallel.placement import Placement
 from cljax.typing import PyTree
@@ -77,7 +78,7 @@ class Executor(abc.ABC):
 
     def join(self, groups: Groups) -> PyTree:
         def whole(*xs: Any) -> jax.Array:  # NumPy compiles nothing
-            return jnp.concatenate(xs) if _is_key(xs[0]) else jax.device_put(np.concatenate(xs))
+            return jnp.concatenate(xs) if is_key(xs[0]) else jax.device_put(np.concatenate(xs))
 
         return groups[0] if len(groups) == 1 else jax.tree.map(whole, *groups)
 
@@ -134,7 +135,7 @@ class ThreadExecutor(Executor):
     def split(self, tree: PyTree, runs: int) -> Groups:
         if runs == 1:
             return [tree]
-        tree = jax.tree.map(lambda x: x if _is_key(x) else np.asarray(x), tree)
+        tree = jax.tree.map(lambda x: x if is_key(x) else np.asarray(x), tree)
         return [jax.tree.map(lambda x, i=i: x[i : i + 1], tree) for i in range(runs)]
 
     def call(self, compiled: Any, calls: list[tuple[Any, ...]], calls_back: bool) -> Groups:
@@ -190,7 +191,3 @@ def _usable_memory(placement: Placement) -> int:
     free = psutil.virtual_memory().available
     free = stats["bytes_limit"] - stats["bytes_in_use"] if stats else free
     return placement.hosts.minimum(int(_USABLE * free) >> 20) << 20
-
-
-def _is_key(x: Any) -> bool:
-    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from cljax._arrays import is_key
 from cljax.training._parallel.weights import from_shares
 from cljax.typing import PyTree
 
@@ -24,8 +25,7 @@ def to_host(tree: PyTree) -> PyTree:
     """A key, which NumPy cannot hold, is copied on its device."""
 
     def one(x: jax.Array) -> HostCopy | jax.Array:
-        is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
-        return x.copy() if is_key else HostCopy(x) if isinstance(x, jax.Array) else x
+        return x.copy() if is_key(x) else HostCopy(x) if isinstance(x, jax.Array) else x
 
     return jax.tree.map(one, tree)
 

@@ -44,7 +44,12 @@ class Hosts:
 
     def gather(self, tree: PyTree) -> PyTree:
         """Brings arrays to the leader's host alone, one at a time."""
-        return jax.tree.map(lambda x: (self.fetch(x), None)[not self.is_leader], tree)
+
+        def one(x: jax.Array) -> Any:
+            whole = self.fetch(x)  # in which every process must take part
+            return whole if self.is_leader else None
+
+        return jax.tree.map(one, tree)
 
     def minimum(self, number: int) -> int:
         """Gives the least of the processes' numbers."""
