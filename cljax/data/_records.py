@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from cljax._errors import InputError
 from cljax.data._lazy import LazyArray
 
 _INPUTS, _LABELS = ("inputs", "input", "image", "x"), ("labels", "label", "y")
-_SAMPLE = 16  # rows, by which a checkpoint knows the inputs
+_SAMPLE = 16  # rows, by which a checkpoint knows inputs that were never read through
 
 
 def is_source(x: Any) -> bool:
@@ -37,6 +38,7 @@ class Reader:
         self._lock, self.size = threading.Lock(), len(source)
         if not self.size:
             raise InputError(f"{name} has no examples.")
+        self.checksums = np.zeros(0, np.uint32)  # of each input, once `labels` has read them
         self._forms: list[tuple[tuple[int, ...], np.dtype]] = []
         self._forms = [(x.shape, x.dtype) for x in self.read(0)]
         self.shape, self.dtype = self._forms[0]
@@ -58,15 +60,16 @@ class Reader:
         return parts
 
     def labels(self) -> np.ndarray:
-        """Reads every record once. Several processes each read a part, and must all call this."""
-        count = jax.process_count()
-        each = -(-self.size // count)
+        """Reads every record once, and notes its input's checksum.
+
+        Several processes each read a part, and must all call this.
+        """
+        each = -(-self.size // jax.process_count())
         rows = range(each * jax.process_index(), each * (jax.process_index() + 1))
-        own = np.stack([self.read(min(row, self.size - 1))[1] for row in rows])
-        if count == 1:
-            return own
-        as_bytes = multihost_utils.process_allgather(own.reshape(-1).view(np.uint8), tiled=True)
-        return np.asarray(as_bytes).view(own.dtype).reshape(-1, *own.shape[1:])[: self.size]
+        records = (self.read(min(row, self.size - 1)) for row in rows)
+        sums, labels = zip(*((zlib.crc32(x.tobytes()), y) for x, y in records), strict=True)
+        self.checksums = _of_all_processes(np.array(sums, np.uint32))[: self.size]
+        return _of_all_processes(np.stack(labels))[: self.size]
 
     def _parts(self, record: Any, where: str) -> Sequence[Any]:
         if not self._is_labelled:
@@ -82,6 +85,14 @@ class Reader:
             f"{where} must be a pair (input, label), or a dict with one of {', '.join(_INPUTS)} "
             f"and one of {', '.join(_LABELS)}, got {found}. Give other inputs as (source, labels)."
         )
+
+
+def _of_all_processes(own: np.ndarray) -> np.ndarray:
+    """Joins their rows. They travel as bytes, since JAX would narrow 64 bits."""
+    if jax.process_count() == 1:
+        return own
+    as_bytes = multihost_utils.process_allgather(own.reshape(-1).view(np.uint8), tiled=True)
+    return np.asarray(as_bytes).view(own.dtype).reshape(-1, *own.shape[1:])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -110,6 +121,7 @@ class Records(LazyArray):
                 raise InputError(f"A record holds numbers that do not fit {self.dtype}.")
         return found[places.reshape(rows.shape)]
 
-    def sample(self) -> np.ndarray:
-        """Reads a few evenly spaced rows."""
-        return self[np.linspace(0, len(self) - 1, _SAMPLE).astype(int)]
+    def fingerprint(self) -> list[np.ndarray]:
+        """Gives a few evenly spaced rows, and all the checksums that are known."""
+        sample = self[np.linspace(0, len(self) - 1, _SAMPLE).astype(int)]
+        return [sample, *(reader.checksums for reader in self.readers)]

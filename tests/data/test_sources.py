@@ -6,6 +6,7 @@ import pytest
 from helpers import close
 
 from cljax import data, methods, models, training
+from cljax.training._checkpoint.fingerprint import digest
 
 X = np.random.default_rng(0).normal(size=(2, 12, 3))
 Y = np.arange(24).reshape(2, 12) % 2 + [[0], [2]]
@@ -57,6 +58,14 @@ def test_a_run_on_sources_equals_one_on_arrays_and_its_checkpoint_knows_them(tmp
     other = stream_of(lambda x, y: FORMS["pairs"](x + 1, y))
     with pytest.raises(ValueError, match="another data"):
         training.run(method, other, checkpoints=tmp_path, **options)
+
+
+def test_a_change_in_any_one_record_changes_the_hash_of_a_source():
+    def hashed(changed):
+        source = Source(lambda i: (np.full(2, i + (i == changed), "f"), i % 2), 40)
+        return digest(data.from_tasks([source], [source]).train._source.host)
+
+    assert hashed(None) == hashed(None) and len({hashed(i) for i in [None, *range(40)]}) == 41
 
 
 def test_with_its_labels_given_a_source_is_not_read_through():

@@ -38,7 +38,7 @@ def _pieces(x: Any) -> Iterator[np.ndarray]:
         starts = range(0, x.shape[0], count)
         return (x.read((slice(i, min(i + count, x.shape[0])), *rest)).astype("f") for i in starts)
     if isinstance(x, Records):  # which may be too many to read
-        return iter([x.sample()])
+        return iter(x.fingerprint())
     rows: Any = x if isinstance(x, LazyImages) else np.atleast_1d(x)
     return pieces(rows) if rows.size else iter(())
 
