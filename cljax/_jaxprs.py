@@ -1,6 +1,6 @@
 """What the interpreters of traced programs share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from jax.extend import core
@@ -38,6 +38,24 @@ def without_dead_code(program: Any) -> Any:
     used = [True] * len(program.out_avals)
     jaxpr, _ = partial_eval.dce_jaxpr(program.jaxpr, used, instantiate=True)
     return core.ClosedJaxpr(jaxpr, program.consts)
+
+
+def pruned(program: Any, outputs: Collection[int]) -> tuple[Any, list[bool]]:
+    """Keeps only these outputs, and says which of the arguments it still takes."""
+    wanted = [i in outputs for i in range(len(program.out_avals))]
+    jaxpr, used = partial_eval.dce_jaxpr(program.jaxpr, wanted)
+    return core.ClosedJaxpr(jaxpr, program.consts), used
+
+
+def unchanged_outputs(program: Any) -> list[int | None]:
+    """Gives for each output the place of the argument that it hands on as it was, if any."""
+
+    def rule(equation: Any, inputs: list[Any]) -> list[Any]:
+        if (name := equation.primitive.name) in CALLS:
+            return interpret(equation.params[CALLS[name]], inputs, rule, lambda _: None)
+        return inputs if name == "sharding_constraint" else [None] * len(equation.outvars)
+
+    return interpret(program, range(len(program.in_avals)), rule, lambda _: None)
 
 
 def bind(equation: Any, inputs: Sequence[Any]) -> list[Any]:

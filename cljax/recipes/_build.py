@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax import checks, data, methods, models, training
+from cljax._arrays import is_traced
 from cljax._errors import InputError
 from cljax.methods._core.boundaries import why_boundaries
 from cljax.recipes._benchmarks import benchmark_of
@@ -170,9 +171,22 @@ def _mechanisms(config: Config) -> list[methods.Mechanism]:
         mechanisms.append(methods.freeze_finished_heads())
     if config["backbone"] == "frozen":
         mechanisms.append(methods.freeze_backbone())
+    if _never_moves(config, parts):
+        mechanisms.append(methods.Mechanism("no_rate", trainable=_nothing))
     if config["correction"] is not None and config["second_batch"] != 0:
         mechanisms.append(methods.second_batch(config["second_batch"]))
     return mechanisms
+
+
+def _never_moves(config: Config, entries: Sequence[methods.Entry]) -> bool:
+    """Whether a method that trains no network is left so. Its features are then computed once."""
+    rate, trains_none = config["learning_rate"], (e.defaults.get("learning_rate") for e in entries)
+    unset = not is_traced(rate) and rate == 0 and config["peak_rate"] is None
+    return unset and all(default == 0 for default in trains_none)
+
+
+def _nothing(state: None, tree: Any, context: methods.Context) -> Any:
+    return jax.tree.map(lambda _: False, tree)
 
 
 def _augmentation(config: Config) -> Any:

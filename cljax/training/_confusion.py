@@ -1,5 +1,6 @@
 """Which classes a method takes for which."""
 
+import functools
 from typing import Any
 
 import jax
@@ -32,7 +33,7 @@ def confusion_matrix(
 
         def counts(places: jax.Array, valid: jax.Array) -> jax.Array:
             batch = task.batch(places)
-            logits = scored_logits(method, state, stream, batch, index)
+            logits = scored_logits(functools.partial(method.predict, state), stream, batch, index)
             counted = batch.mask & valid & jnp.isfinite(logits.max(1))
             return (
                 jnp.zeros((size, size), jnp.int32).at[batch.labels, logits.argmax(1)].add(counted)

@@ -1,7 +1,7 @@
 """Accuracy, and any other mean over examples, on every task of a stream."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,13 +10,17 @@ import numpy as np
 
 from cljax import checks, losses
 from cljax._arrays import chunked_sum, nans_like
+from cljax._batching import when
 from cljax._errors import InputError
-from cljax.data import Batch, Problem, Stream
+from cljax.data import Batch, Problem, Stream, Task
 from cljax.data._stream import Tasks
 from cljax.methods import Method
+from cljax.methods._core.made_from import learner_of
 from cljax.training._monitor import Metric
+from cljax.typing import PyTree
 
 Scores = dict[str, jax.Array]  # by metric, each with a last axis of tasks
+Predict = Callable[[PyTree, jax.Array], jax.Array]  # a state's logits, from inputs and their tasks
 _FROM_THE_MASK = 1e24  # a metric this large has read the −1e30 of a class that is masked
 
 
@@ -44,7 +48,7 @@ def task_means(
 ) -> Scores:
     """Measures the problem's metrics and these others, on all tasks or on the `wanted` ones.
 
-    A −1 among those costs nothing, and gives NaN.
+    A −1 among those costs nothing, and gives NaN. Nor does a task whose classes are yet to come.
     """
     problem = stream.problem
 
@@ -55,7 +59,7 @@ def task_means(
         def sums(places: jax.Array, valid: jax.Array) -> tuple[dict[str, jax.Array], Any]:
             batch = task.batch(places)
             batch = batch._replace(mask=batch.mask & valid)
-            logits = scored_logits(method, state, stream, batch, index)
+            logits = scored_logits(functools.partial(method.predict, state), stream, batch, index)
             values = {name: metric(logits, batch) for name, metric in metrics.items()}
             values |= {name: own(logits, batch, task) for name, own in problem.metrics.items()}
             totals = {name: _total(name, x, batch, problem) for name, x in values.items()}
@@ -65,31 +69,47 @@ def task_means(
         count = task.size if problem.count is None else targets
         return {name: total / count for name, total in totals.items()}
 
+    among_seen = not metrics and _predicts_among_seen(method, stream)
+
     def one(index: jax.Array) -> dict[str, jax.Array]:
         arguments = index, state, tasks
-        if wanted is None:
+        if wanted is None and not among_seen:
             return means(*arguments)
-        skipped = nans_like(means.eval_shape(*arguments))
-        return jax.lax.cond(index >= 0, lambda: means(*arguments), lambda: skipped)
+        due, otherwise = index >= 0, nans_like(means.eval_shape(*arguments))
+        if among_seen:
+            task, seen = tasks[index], jnp.asarray(state.classes.seen)
+            unlearnt = jnp.where(due, _unlearnt_accuracy(task, seen), otherwise["accuracy"])
+            due, otherwise = due & seen[task.labels].any(), {"accuracy": unlearnt}
+        return when(due, lambda: means(*arguments), otherwise)
 
     return jax.lax.map(one, jnp.arange(len(tasks)) if wanted is None else wanted)
 
 
-def online_scores(method: Method, state: Any, stream: Stream, stage: Any, batch: Batch) -> Any:
+def _predicts_among_seen(method: Method, stream: Stream) -> bool:
+    """Whether a task none of whose classes have been seen has an accuracy that needs no network."""
+    plain = stream.problem == Problem.classification() and stream.scenario != "task"
+    return plain and learner_of(method) is not None
+
+
+def _unlearnt_accuracy(task: Task, seen: jax.Array) -> jax.Array:
+    """It is 0. But before any class is seen all logits are equal, and the first is predicted."""
+    firsts = jnp.sum(task.labels == 0, where=task.mask, dtype=jnp.float32)
+    return jnp.where(seen.any(), 0, firsts) / task.size
+
+
+def online_scores(predict: Predict, stream: Stream, stage: Any, batch: Batch) -> jax.Array:
     """Scores each example. While no class can be predicted, every answer is wrong."""
-    logits = scored_logits(method, state, stream, batch, batch.task)
+    logits = scored_logits(predict, stream, batch, batch.task)
     scores = stream.problem.score(logits, batch, stream.train[stage])
     if not stream.problem.has_classes:
         return scores
     return jnp.where((logits == losses.mask_logits(logits, jnp.array(False))).all(-1), 0, scores)
 
 
-def scored_logits(
-    method: Method, state: Any, stream: Stream, batch: Batch, task: jax.Array
-) -> jax.Array:
+def scored_logits(predict: Predict, stream: Stream, batch: Batch, task: jax.Array) -> jax.Array:
     """A task's classes are given in Task-IL, even before the method has met them."""
     given = stream.scenario == "task"
-    logits = method.predict(state, batch.inputs, batch.task * given)
+    logits = predict(batch.inputs, batch.task * given)
     if not given:
         return logits
     allowed = np.array([np.isin(np.arange(logits.shape[-1]), own) for own in stream.outputs])

@@ -11,6 +11,7 @@ import numpy as np
 from cljax.data import Stream
 from cljax.methods import Method, State
 from cljax.training._cost.flops import flops_from_shapes
+from cljax.training._memory import size_of
 from cljax.training._options import Options
 from cljax.training._parallel import compiler
 from cljax.training._parallel.executor import VmapExecutor, memory_needed
@@ -18,7 +19,7 @@ from cljax.training._parallel.mesh import Devices, MeshLike
 from cljax.training._parallel.partition import Rules
 from cljax.training._parallel.placement import Placement
 from cljax.training._parallel.program import Program
-from cljax.training._programs import Programs, RunInputs
+from cljax.training._programs import Epoch, Programs, RunInputs
 from cljax.training._seeds import seed_list, streams_by_seed
 from cljax.training._stage import Stages
 from cljax.typing import PyTree
@@ -82,7 +83,8 @@ def plan(
 def _needs(programs: Programs, inputs: RunInputs) -> tuple[Any, dict[str, int]]:
     """Gives the state's shapes, and the bytes that each program takes beyond what is held."""
     options = compiler.for_a_plan(programs.executor.placement.platform)
-    shared, zero, needs = programs.shared, np.int32(0), {}
+    features = programs.executor.placement.replicate(programs.shared.features)
+    shared, zero, needs = programs.shared._replace(features=features), np.int32(0), {}
 
     def call(name: str, program: Program, *arguments: Any) -> Any:
         compiled = compiler.compile_with(program.jitted(arguments).lower(*arguments), options)
@@ -92,9 +94,13 @@ def _needs(programs: Programs, inputs: RunInputs) -> tuple[Any, dict[str, int]]:
     inputs, weights = programs.placed(inputs)
     state, run = call("init", programs.init, inputs, weights, programs.stream)
     progress = call("begin", programs.begin, state, run, shared, zero)
-    order = call("shuffle", programs.shuffle, run, shared, zero, zero)
+    epoch = Epoch(call("shuffle", programs.shuffle, run, shared, zero, zero))
+    if programs.tables.teachers:
+        teachers = call("teach", programs.teach, progress.state, run, shared, zero)
+        epoch = epoch._replace(teachers=teachers)
     steps = programs.advance[max(programs.stages.batch_sizes)]
-    call("step", steps, progress, run, order, None, shared, zero, zero, zero)
+    call("step", steps, progress, run, epoch, None, shared, zero, zero, zero)
+    needs["step"] += _bytes_on_a_device(epoch.teachers)
     call("end", programs.end, progress.state, run, shared, zero)
     call("evaluate", programs.evaluate, state, run, shared, zero)
     del needs["shuffle"]
@@ -123,7 +129,9 @@ def _held(state: Any, programs: Programs) -> dict[str, int]:
         parts = {"parameters": (state.params, state.model_state), "optimiser": state.opt_state}
         parts["method"] = state.mechanisms, state.classes, state.task
     parts |= {"frozen weights": programs.shared.frozen, "data": programs.shared.streams}
-    return {name: _bytes_on_a_device(tree) for name, tree in parts.items()}
+    held = {name: _bytes_on_a_device(tree) for name, tree in parts.items()}
+    features = programs.shared.features
+    return held | ({"features": size_of(features)} if features else {})
 
 
 def _flops(method: Method, stream: Stream, batch_size: int) -> float:

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cljax._arrays import take
 from cljax._batching import unbatched_leaves
 from cljax._devices import shard_batch
+from cljax._example_table import ExampleTable
 from cljax.data import Stream
 from cljax.data._stack import StreamStack
 from cljax.methods import Method
@@ -20,7 +22,9 @@ from cljax.training._parallel.executor import Executor, Groups
 from cljax.training._parallel.program import Program
 from cljax.training._parallel.weights import hoist_weights, shapes_of
 from cljax.training._result import Result
+from cljax.training._shared_features import SharedFeatures
 from cljax.training._stage import Constants, Progress, Stages
+from cljax.training._tables import TablePlan, plan_tables
 
 _BLOCK = 16  # steps in a loop of static length
 _FEW_STEPS = 100  # of a whole run: small ones take less time than optimising them
@@ -48,9 +52,14 @@ class Shared(NamedTuple):
 
     streams: StreamStack
     frozen: Any
+    features: ExampleTable | None = None
 
-    def of(self, run: Run) -> Constants:
-        return Constants(self.streams.member(run.member), self.frozen)
+
+class Epoch(NamedTuple):
+    """What a run's steps read that holds for an epoch at least."""
+
+    order: Any
+    teachers: tuple[Any, ...] = ()  # the stage's tables
 
 
 class Programs:
@@ -67,6 +76,8 @@ class Programs:
       scan: Whether steps run in a compiled loop.
       stages_for: In a sweep, gives the plan with the method of some traced settings.
       frozen: Frozen weights to use in place of the model's.
+      all_runs: How many it will train in all, if more than those of `inputs`.
+      progress: Whether a bar shows the computing of features.
 
     Attributes:
       given_frozen: The frozen weights as the model has them. `shared` has them on the devices.
@@ -83,6 +94,8 @@ class Programs:
         scan: bool = True,
         stages_for: Callable[[dict[str, Any]], Stages] | None = None,
         frozen: Any = None,
+        all_runs: int | None = None,
+        progress: bool | str = False,
     ) -> None:
         self.stages, self.executor, self.scan = stages, executor, scan
         self._of = stages_for or (lambda settings: stages)
@@ -121,16 +134,24 @@ class Programs:
         self.given_frozen = frozen
         self.is_large = _memory.size_of(self.state) > _memory.LARGE * placement.state_shards
 
-        state = progress = None
+        self.tables = self._plan_tables(all_runs or runs, -(-runs // placement.run_shards))
+        self._unfilled, self._shows_progress = None, bool(progress) and placement.hosts.is_leader
+        if self.tables.features:
+            self._unfilled = SharedFeatures(self._features, self.tables.features.chunks, executor)
+            shapes = self._unfilled.outline(self.state, self.run, self.shared)
+            self.shared = self.shared._replace(features=shapes)
+
+        state = same = None
         if executor.vectorizes and runs > placement.run_shards:
             life = functools.partial(self._whole_life, opened)
-            state, progress = unbatched_leaves(life, group, weights, self.shared)
+            state, same = unbatched_leaves(life, group, weights, self.shared)
         self.evaluate = Program(self._evaluate, 2, executor, same=state)
         self.begin = Program(self._begin, 2, executor, same=state, donates=self.is_large)
-        self.end = Program(self._end, 2, executor, same=progress and progress.state, donates=True)
+        self.end = Program(self._end, 2, executor, same=same and same.state, donates=True)
+        self.teach = Program(self._teach, 2, executor, same=same and same.state)
         self.outcome = Program(stages.outcome, 2, executor, brief=True)
         self.shuffle = Program(self._shuffle, 1, executor, brief=True)
-        stepping: dict[str, Any] = {"same": progress, "steps": True, "unroll": not scan}
+        stepping: dict[str, Any] = {"same": same, "steps": True, "unroll": not scan}
         stepping |= {"donates": True, "brief": sum(stages.totals) <= _FEW_STEPS}
         self.advance = {  # by the size of a batch
             size: Program(functools.partial(self._steps, size), 4, executor, **stepping)
@@ -140,10 +161,14 @@ class Programs:
         self.result = jax.jit(jax.vmap(functools.partial(stages.summary.result, None)))
 
     def start(self, inputs: RunInputs) -> tuple[Groups, Groups]:
-        """Makes the first states, and each one's `Run`."""
+        """Makes the first states, and each one's `Run`. The first call fills `shared.features`."""
         inputs, weights = self.placed(inputs)
         groups = self.executor.split(inputs, len(inputs.seed))
         states, runs = zip(*self.init(groups, weights, self.stream), strict=True)
+        if self._unfilled:
+            arguments = states[0], runs[0], self.shared._replace(features=None)
+            features = self._unfilled.fill(self._shows_progress, *arguments)
+            self.shared, self._unfilled = self.shared._replace(features=features), None
         return list(states), list(runs)
 
     def placed(self, inputs: RunInputs) -> tuple[RunInputs, list[jax.Array]]:
@@ -183,34 +208,62 @@ class Programs:
             return
         run, shared, zero = self.run, self.shared, np.int32(0)
         progress = self.begin.prepare(self.state, run, shared, zero)
-        order = self.shuffle.prepare(run, shared, zero, zero)
+        epoch = Epoch(self.shuffle.prepare(run, shared, zero, zero))
+        if self.tables.teachers:
+            epoch = epoch._replace(teachers=self.teach.prepare(progress.state, run, shared, zero))
         if self.stream.train._source.host is None:
             for size in dict.fromkeys(self.stages.batch_sizes[stage:]):
-                self.advance[size].prepare(progress, run, order, None, shared, zero, zero, zero)
+                self.advance[size].prepare(progress, run, epoch, None, shared, zero, zero, zero)
         self.end.prepare(progress.state, run, shared, zero)
+
+    def _plan_tables(self, all_runs: int, runs_a_device: int) -> TablePlan:
+        found = []
+
+        def plan(state: Any, run: Run, shared: Shared) -> None:
+            stages = self._of(run.settings)
+            constants = Constants(shared.streams.member(run.member), shared.frozen)
+            found.append(plan_tables(stages, state, run.key, constants, all_runs, runs_a_device))
+
+        jax.eval_shape(Program(plan, 2, self.executor).mapped(1), self.state, self.run, self.shared)
+        return found[0]
 
     # What follows is traced.
 
+    def _constants(self, run: Run, shared: Shared) -> Constants:
+        stream = shared.streams.member(run.member)
+        return self.tables.constants(stream, shared.frozen, shared.features)
+
+    def _features(self, number: Any, states: Any, runs: Run, shared: Shared) -> Any:
+        """They are the first run's. Another run finds them if its backbone is the same."""
+        state, run = take((states, runs), 0)
+        return self.tables.feature_chunk(
+            self._of(run.settings), state, self._constants(run, shared), number
+        )
+
+    def _teach(self, state: Any, run: Run, shared: Shared, stage: Any) -> tuple[Any, ...]:
+        return self.tables.teach(self._of(run.settings), state, self._constants(run, shared), stage)
+
     def _evaluate(self, state: Any, run: Run, shared: Shared, stage: Any) -> Evaluation:
-        return self._of(run.settings).evaluate(state, shared.of(run), stage)
+        return self._of(run.settings).evaluate(state, self._constants(run, shared), stage)
 
     def _begin(self, state: Any, run: Run, shared: Shared, stage: Any) -> Progress:
-        return self._of(run.settings).begin(state, run.key, shared.of(run), stage)
+        return self._of(run.settings).begin(state, run.key, self._constants(run, shared), stage)
 
     def _end(self, state: Any, run: Run, shared: Shared, stage: Any) -> Any:
-        return self._of(run.settings).end(state, run.key, shared.of(run), stage)
+        return self._of(run.settings).end(state, run.key, self._constants(run, shared), stage)
 
     def _shuffle(self, run: Run, shared: Shared, stage: Any, n: Any) -> Any:
         """Gives the order of the epoch in which step `n` falls."""
-        stream, batches = shared.of(run).stream, self.stages.batches
+        stream, batches = self._constants(run, shared).stream, self.stages.batches
         return batches.order(run.key, stream, stage, n // batches.length(stream, stage)[0])
 
     def _stepper(
-        self, size: int, run: Run, order: Any, window: Any, shared: Shared, stage: Any, start: Any
+        self, size: int, run: Run, epoch: Epoch, window: Any, shared: Shared, stage: Any, start: Any
     ) -> Callable[[Any, Progress], Progress]:
-        step = self._of(run.settings).stepper(run.key, shared.of(run), stage, size)
+        constants = self._constants(run, shared).with_teachers(epoch.teachers)
+        step = self._of(run.settings).stepper(run.key, constants, stage, size)
         return lambda n, now: step(
-            now, order, n, None if window is None else shard_batch(window[n - start, :size])
+            now, epoch.order, n, None if window is None else shard_batch(window[n - start, :size])
         )
 
     def _steps(
@@ -218,14 +271,14 @@ class Programs:
         size: int,
         progress: Progress,
         run: Run,
-        order: Any,
+        epoch: Epoch,
         window: Any,
         shared: Shared,
         stage: Any,
         start: Any,
         stop: Any,
     ) -> Progress:
-        stages, step = self.stages, self._stepper(size, run, order, window, shared, stage, start)
+        stages, step = self.stages, self._stepper(size, run, epoch, window, shared, stage, start)
 
         def block(number: Any, progress: Progress) -> Progress:
             turns = start + number * _BLOCK + jnp.arange(_BLOCK, dtype=jnp.int32)
@@ -249,7 +302,7 @@ class Programs:
         """[seed, step, example]: the rows of the host's inputs that so many steps will read."""
 
         def rows(run: Run, order: Any) -> jax.Array:
-            stream, batches = shared.of(run).stream, self.stages.batches
+            stream, batches = self._constants(run, shared).stream, self.stages.batches
             numbers = start + jnp.arange(steps)
             places = jax.vmap(lambda n: batches.places(stream, stage, n, size))(numbers)
             return batches.source_rows(stream, stage, places, order)
@@ -265,7 +318,7 @@ class Programs:
         def one_stage(state: Any, stage: jax.Array) -> tuple[Any, Progress]:
             progress = self._begin(state, run, shared, stage)
             order, size = self._shuffle(run, shared, stage, 0), self.stages.batch_sizes[0]
-            step = self._stepper(size, run, order, None, shared, stage, 0)
+            step = self._stepper(size, run, Epoch(order), None, shared, stage, 0)
             progress = jax.lax.fori_loop(0, stage, step, progress)
             return self._end(progress.state, run, shared, stage), progress
 

@@ -9,6 +9,7 @@ import numpy as np
 from cljax._arrays import nans_like, select
 from cljax.data import Stream
 from cljax.methods import Method
+from cljax.methods._core.made_from import Known, knowing
 from cljax.training._curves import Curves
 from cljax.training._evaluate import Scores, held_out, task_means
 from cljax.training._evaluation_plan import EvaluationPlan
@@ -38,15 +39,17 @@ class Recorder:
         self.rows = max(map(len, plan.readings)) + 1
         self._read = jax.jit(self._reading)
 
-    def read(self, state: Any, stream: Stream, stage: Any) -> Reading:
+    def read(self, state: Any, known: Known, stream: Stream, stage: Any) -> Reading:
         """Takes the reading of a stage's end."""
-        return self._read(state, stream, self.plan.curve_tasks(stage, at_end=True))
+        return self._read(state, known, stream, self.plan.curve_tasks(stage, at_end=True))
 
-    def empty(self, state: Any, stream: Stream) -> Reading:
-        shapes = jax.eval_shape(self.read, state, stream, 0)
+    def empty(self, state: Any, known: Known, stream: Stream) -> Reading:
+        shapes = jax.eval_shape(self.read, state, known, stream, 0)
         return nans_like(shapes, (self.rows,))
 
-    def note(self, log: Reading, state: Any, stream: Stream, stage: Any, taken: Any) -> Reading:
+    def note(
+        self, log: Reading, state: Any, known: Known, stream: Stream, stage: Any, taken: Any
+    ) -> Reading:
         """Adds this state's reading to `log`, if one is due after `taken` steps of the stage."""
         if self.rows == 1:
             return log
@@ -55,7 +58,7 @@ class Recorder:
         hit = jnp.asarray(table, jnp.int32)[stage] == taken
         reading = jax.lax.cond(
             hit.any(),
-            lambda: self._read(state, stream, self.plan.curve_tasks(stage, at_end=False)),
+            lambda: self._read(state, known, stream, self.plan.curve_tasks(stage, at_end=False)),
             lambda: jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), log),
         )
         row = jnp.where(hit.any(), hit.argmax(), self.rows - 1)
@@ -81,9 +84,10 @@ class Recorder:
         trained = () if self.plan.is_limited else self.plan.trained
         return Curves(accuracy, by_task, record, *static, trained)
 
-    def _reading(self, state: Any, stream: Stream, wanted: jax.Array) -> Reading:
+    def _reading(self, state: Any, known: Known, stream: Stream, wanted: jax.Array) -> Reading:
         monitor, tasks = self.monitor, held_out(stream, self.on)
         tasks = tasks if monitor.examples is None else tasks.subset(monitor.examples)
-        by_task = task_means(self.method, state, stream, tasks, monitor.metrics, wanted)
+        method = knowing(self.method, known)
+        by_task = task_means(method, state, stream, tasks, monitor.metrics, wanted)
         record = monitor.record and jax.tree.map(jnp.asarray, monitor.record(state))
         return Reading(self.plan.curve_columns(by_task, wanted), record)

@@ -107,7 +107,7 @@ def run(
     inputs = RunInputs(np.array(seeds, np.uint32), members, {}, state)
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(choose_executor(placement, memory))
-        programs = Programs(method, stages, streams, inputs, executor, scan)
+        programs = Programs(method, stages, streams, inputs, executor, scan, progress=progress)
         frozen = programs.shared.frozen
         if given_frozen is not None and checksum(given_frozen) != checksum(frozen):
             raise InputError(

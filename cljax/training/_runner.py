@@ -21,7 +21,7 @@ from cljax.training._evaluate import Scores
 from cljax.training._outcomes import History, Outcome
 from cljax.training._parallel.executor import Groups
 from cljax.training._parallel.host_copy import to_devices, to_host
-from cljax.training._programs import Programs, RunInputs
+from cljax.training._programs import Epoch, Programs, RunInputs
 from cljax.training._result import Result
 
 _SECONDS_A_CALL = 1.0  # each call moves the bar, and can be interrupted
@@ -53,7 +53,7 @@ class Runner:
         strict: bool = True,
     ) -> None:
         self.programs, self.seeds, self.strict = programs, inputs.seed.tolist(), strict
-        self.stages, self.shared, self.stream = programs.stages, programs.shared, programs.stream
+        self.stages, self.stream = programs.stages, programs.stream
         self.executor, self.hosts = programs.executor, programs.executor.placement.hosts
         self.position = position or Position(0, 0)
         if self.position.stage < len(self.stages.totals):
@@ -62,6 +62,7 @@ class Runner:
         self.history: Any = jax.tree.map(_host_nans, history)  # filled as stages end
         self.history.stages.failed_at.fill(-1)
         self.state, self.runs = programs.start(inputs)
+        self.shared = programs.shared
         first = programs.evaluate(self.state, self.runs, self.shared, np.int32(-1))
         self.initial = self.executor.fetch(first)
         sizes = self.stages.scored_sizes  # of one member, if all have the same
@@ -131,9 +132,11 @@ class Runner:
             progress = programs.begin(state, runs, self.shared, np.int32(stage))
         advance = programs.advance[self.stages.batch_sizes[stage]]
         sums = logger and self._sums(progress)
+        teachers = self._teach(stage, progress)
         for start, stop, order, window in self._calls(stage):
             started, bounds = time.monotonic(), np.array([stage, start, stop], np.int32)
-            progress = advance(progress, runs, order, window, self.shared, *bounds)
+            epoch = list(map(Epoch, order, teachers))
+            progress = advance(progress, runs, epoch, window, self.shared, *bounds)
             failed = (self.executor.fetch([group.failed_at for group in progress]) >= 0).any()
             rate = (stop - start) / max(time.monotonic() - started, 1e-6)
             bar.update(stop - start)
@@ -146,6 +149,12 @@ class Runner:
                 steps = max(1, min(int(_SECONDS_A_CALL * rate), 2**30))
                 self._steps_a_call = self.hosts.minimum(steps)
         return progress, False
+
+    def _teach(self, stage: int, progress: Groups) -> Groups:
+        if not self.programs.tables.teachers:
+            return [()] * len(progress)
+        states = [group.state for group in progress]
+        return self.programs.teach(states, self.runs, self.shared, np.int32(stage))
 
     def _set_aside(self) -> Groups:
         """Gives a large state up to be overwritten, and notes how a failure can get it back."""

@@ -11,18 +11,20 @@ import optax
 
 from cljax._arrays import MAX_INT32, drop_weak_types, nans_like, same_form, with_dependency
 from cljax._errors import InputError
-from cljax.data import Stream, Task
+from cljax.data import Batch, Stream, Task
 from cljax.data._stream import refuse_stack
 from cljax.methods import Method
 from cljax.methods._core.boundaries import without_boundaries
+from cljax.methods._core.made_from import Known, knowing, learner_of, wrapped
 from cljax.training._batches import BEGIN, END, ContinuousBatches, EpochBatches, stage_key
-from cljax.training._evaluate import held_out, online_scores, task_means
+from cljax.training._evaluate import Predict, held_out, online_scores, task_means
 from cljax.training._evaluation_plan import EvaluationPlan
 from cljax.training._frozen import join_frozen, split_frozen
 from cljax.training._options import Options
 from cljax.training._outcomes import Evaluation, History, Outcome, Summary
 from cljax.training._recorder import Recorder
 from cljax.training._result import Result
+from cljax.training._reuse.online import SCORE, can_share_pass, scoring
 
 
 class Constants(NamedTuple):
@@ -30,6 +32,11 @@ class Constants(NamedTuple):
 
     stream: Stream
     frozen: Any  # a model's frozen weights, or None
+    known: Known = Known()  # tables of what need not be computed again
+    known_in_steps: Known = Known()
+
+    def with_teachers(self, tables: tuple[Any, ...]) -> "Constants":
+        return self._replace(known_in_steps=self.known_in_steps._replace(teachers=tables))
 
 
 class Progress(NamedTuple):
@@ -42,6 +49,14 @@ class Progress(NamedTuple):
     log: Any  # the monitor's readings, if there is one
     online: Any = None  # the sum of the online scores, and their number
     diagnosis: Any = None  # from the stage's start
+
+
+class _Scored(NamedTuple):
+    """What an online score needs beside the batch."""
+
+    stream: Stream
+    stage: jax.Array
+    first: jax.Array  # whether each example is shown for the first time
 
 
 class Stages:
@@ -60,7 +75,7 @@ class Stages:
         if not options.boundaries:
             if stream.anchored is not None:
                 raise InputError("An anchored task begins and ends, so it needs boundaries.")
-            method, batches = without_boundaries(method), ContinuousBatches
+            method, batches = wrapped(method, without_boundaries), ContinuousBatches
         self.method, self.options = method, options
         self.scored_sizes = scored._all_sizes  # [member, task]
         self.batch_sizes = options.batch_sizes(len(stream.train))
@@ -79,7 +94,7 @@ class Stages:
         if options.monitor:
             self.recorder = Recorder(options.monitor, method, self.plan, on, self.totals)
         self.summary = Summary(self.plan, self.recorder, stream.problem, on)
-        self._step = jax.jit(method.step)  # so that `begin` and `step` share one trace
+        self._step = jax.jit(self._scored_step)  # so that `begin` and `step` share one trace
 
     def init(self, key: jax.Array, stream: Stream, given: Any = None) -> tuple[Any, Any]:
         """Gives the first state, and apart from it any frozen weights."""
@@ -98,21 +113,28 @@ class Stages:
         """Evaluates at a stage's end. Stage −1 is before any training."""
         state, stream = join_frozen(state, constants.frozen), constants.stream
         tasks, reading, columns = held_out(stream, self.options.evaluate_on), None, None
+        method = knowing(self.method, constants.known)
         if self.recorder:
-            reading = self.recorder.read(state, stream, stage)
+            reading = self.recorder.read(state, constants.known, stream, stage)
             columns = reading.by_task if self.recorder.monitor.examples is None else None
-        measure = functools.partial(task_means, self.method, state, stream, tasks, {})
+        measure = functools.partial(task_means, method, state, stream, tasks, {})
         return Evaluation(*self.plan.evaluate(measure, stage, columns), reading)
 
     def begin(self, state: Any, key: jax.Array, constants: Constants, stage: Any) -> Progress:
         task, state = constants.stream.train[stage], join_frozen(state, constants.frozen)
-        diagnosis = self._diagnosis(state, task)
-        state = self.method.begin_task(state, task, stage_key(key, stage, BEGIN))
-        info = self._step.eval_shape(state, task.batch(jnp.arange(self.batch_sizes[0])), key)[1]
+        diagnosis, method = self._diagnosis(state, task), knowing(self.method, constants.known)
+        state = method.begin_task(state, task, stage_key(key, stage, BEGIN))
+        info = self.traced_step(state, key, constants).out_info[1]
         totals = {
             k: jnp.zeros(v.shape, jnp.promote_types(v.dtype, "float32")) for k, v in info.items()
         }
-        return self._begun(state, constants.stream, totals, diagnosis)
+        return self._begun(state, constants, totals, diagnosis)
+
+    def traced_step(self, state: Any, key: jax.Array, constants: Constants) -> Any:
+        """Traces a step on a state with its frozen weights. The loop then reuses that trace."""
+        batch = constants.stream.train[0].batch(jnp.arange(self.batch_sizes[0]))
+        scored = self._to_score(constants.stream, 0, batch.mask)
+        return self._step.trace(state, batch, key, constants.known_in_steps, scored)
 
     def stepper(
         self, key: jax.Array, constants: Constants, stage: Any, batch_size: int
@@ -124,14 +146,15 @@ class Stages:
         def step(progress: Progress, order: Any, n: Any, stored: Any = None) -> Progress:
             before = join_frozen(progress.state, constants.frozen)
             batch, first = read(order, n, stored)
+            own_key = self.batches.step_key(key, stream, stage, n)
+            scored = self._to_score(stream, stage, first)
+            state, info, score = self._step(
+                before, batch, own_key, constants.known_in_steps, scored
+            )
             online = progress.online
             if online is not None:
-                scores = online_scores(self.method, before, stream, stage, batch)
-                counts = problem.count_targets(batch._replace(mask=first))
-                sums = [jnp.sum(scores * counts, where=first), counts.sum()]
-                online += jnp.array(sums, jnp.float32)
-                batch = batch._replace(mask=with_dependency(abs(online[0]), batch.mask))
-            state, info = self._step(before, batch, self.batches.step_key(key, stream, stage, n))
+                targets = problem.count_targets(batch._replace(mask=first)).sum()
+                online += jnp.array([score, targets], jnp.float32)
             count = problem.count_targets(batch).sum().astype(jnp.float32)
             fails = (progress.failed_at < 0) & ~jnp.isfinite(info["loss"])
             after = progress._replace(
@@ -146,14 +169,18 @@ class Stages:
                 due = n < self.batches.length(stream, stage)[1]
                 after = optax.tree.where(due, after, progress._replace(log=None))
             # It reads the step's input, so the compiler sees the same users of the step's output.
-            log = self.recorder and self.recorder.note(progress.log, before, stream, stage, n)
+            known = constants.known
+            log = self.recorder and self.recorder.note(
+                progress.log, before, known, stream, stage, n
+            )
             return after._replace(log=log)
 
         return step
 
     def end(self, state: Any, key: jax.Array, constants: Constants, stage: Any) -> Any:
         state, task = join_frozen(state, constants.frozen), constants.stream.train[stage]
-        return split_frozen(self.method.end_task(state, task, stage_key(key, stage, END)))[0]
+        method = knowing(self.method, constants.known)
+        return split_frozen(method.end_task(state, task, stage_key(key, stage, END)))[0]
 
     def outcome(self, progress: Progress, last: Evaluation, stage: Any) -> Outcome:
         # The last update is followed by no loss, so only the evaluation can show that it failed.
@@ -172,15 +199,40 @@ class Stages:
     def outline(self, key: jax.Array, stream: Stream) -> Result:
         """Gives a result of the right shapes but for a step's `info`, with no training."""
         state, frozen = self.init(key, stream)
-        first = self.evaluate(state, Constants(stream, frozen), -1)
-        whole = join_frozen(state, frozen)
-        progress = self._begun(whole, stream, {}, self._diagnosis(whole, stream.train[0]))
+        constants, whole = Constants(stream, frozen), join_frozen(state, frozen)
+        first = self.evaluate(state, constants, -1)
+        progress = self._begun(whole, constants, {}, self._diagnosis(whole, stream.train[0]))
         outcomes = nans_like(self.outcome(progress, first, 0), (len(self.totals),))
         history = History(outcomes, self.summary.empty_matrix(first))
         return self.summary.result(state, first, history, jnp.asarray(self.scored_sizes[0]))
 
-    def _begun(self, state: Any, stream: Stream, totals: Any, diagnosis: Any) -> Progress:
-        log = self.recorder and self.recorder.empty(state, stream)
+    def _to_score(self, stream: Stream, stage: Any, first: jax.Array) -> _Scored | None:
+        if not self.options.scores_online:
+            return None
+        return _Scored(stream, jnp.asarray(stage, jnp.int32), first)
+
+    def _scored_step(
+        self, state: Any, batch: Batch, key: jax.Array, known: Known, scored: _Scored | None
+    ) -> tuple[Any, dict[str, jax.Array], jax.Array | None]:
+        """Takes the method's step. It also sums the online scores from before it, if asked to."""
+        method = knowing(self.method, known)
+        if scored is None:
+            return *method.step(state, batch, key), None
+        stream, stage, first = scored
+
+        def score(predict: Predict) -> jax.Array:
+            counts = stream.problem.count_targets(batch._replace(mask=first))
+            return jnp.sum(online_scores(predict, stream, stage, batch) * counts, where=first)
+
+        if can_share_pass(learner_of(method), state, stream):
+            state, info = scoring(method, state, score).step(state, batch, key)
+            return state, info, info.pop(SCORE)
+        total = score(functools.partial(method.predict, state))
+        batch = batch._replace(mask=with_dependency(abs(total), batch.mask))
+        return *method.step(state, batch, key), total
+
+    def _begun(self, state: Any, constants: Constants, totals: Any, diagnosis: Any) -> Progress:
+        log = self.recorder and self.recorder.empty(state, constants.known, constants.stream)
         online = jnp.zeros(2, jnp.float32) if self.options.scores_online else None
         zero = jnp.zeros((), jnp.float32)
         return Progress(split_frozen(state)[0], totals, zero, jnp.int32(-1), log, online, diagnosis)

@@ -123,7 +123,18 @@ def sweep(
         state = state if placement.mesh else jax.device_get(state)
         state = state_by_seed(state, method, first, len(rows[0]))
         rounds = [jax.tree.map(operator.itemgetter(i), every)._replace(state=state) for i in rows]
-        programs = Programs(method, stages, streams, rounds[0], executor, True, stages_for, frozen)
+        programs = Programs(
+            method,
+            stages,
+            streams,
+            rounds[0],
+            executor,
+            True,
+            stages_for,
+            frozen,
+            len(every.seed),
+            progress,
+        )
         programs.prepare(0)
         frozen, score = frozen and programs.shared.frozen, jax.jit(jax.vmap(scored, (0, None)))
         score.eval_shape(programs.result_outline(len(rows[0])), frozen)

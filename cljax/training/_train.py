@@ -20,6 +20,7 @@ from cljax.training._options import Diagnose, Options
 from cljax.training._outcomes import History, Outcome
 from cljax.training._result import Result
 from cljax.training._stage import Constants, Progress, Stages
+from cljax.training._tables import TablePlan, plan_tables
 
 _SHORT = 32  # turns of a loop that is not worth nesting
 
@@ -78,10 +79,12 @@ def train(
     given_frozen = split_frozen(state)[1]
     state, frozen = stages.init(key, stream, state)
     constants = Constants(stream, frozen)
+    tables = plan_tables(stages, state, key, constants)
+    constants = tables.with_features(stages, state, constants)
     first, outcomes = stages.evaluate(state, constants, -1), []
     carry = state, stages.summary.empty_matrix(first)
     for _, alike in itertools.groupby(range(len(stream.train)), stages.batch_sizes.__getitem__):
-        carry, outcome = _scan_stages(stages, constants, key, carry, list(alike), horizon)
+        carry, outcome = _scan_stages(stages, tables, constants, key, carry, list(alike), horizon)
         outcomes.append(outcome)
     state, matrix = carry
     history = History(jax.tree.map(lambda *x: jnp.concatenate(x), *outcomes), matrix)
@@ -91,6 +94,7 @@ def train(
 
 def _scan_stages(
     stages: Stages,
+    tables: TablePlan,
     constants: Constants,
     key: jax.Array,
     carry: tuple[Any, Any],
@@ -107,8 +111,9 @@ def _scan_stages(
         if stages.recorder:  # a stack's shorter members are read to the end, standing still
             total = jnp.array(stages.totals, jnp.int32)[stage]
         order = functools.partial(stages.batches.order, key, stream, stage)
-        loop = _Loop(stages.stepper(key, constants, stage, batch_size), order, per_epoch, total)
         progress = stages.begin(state, key, constants, stage)
+        taught = constants.with_teachers(tables.teach(stages, progress.state, constants, stage))
+        loop = _Loop(stages.stepper(key, taught, stage, batch_size), order, per_epoch, total)
         if horizon is not None and truncated:
             progress = _truncated_steps(loop, progress, horizon)
         else:

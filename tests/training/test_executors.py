@@ -25,7 +25,7 @@ from cljax.training._memory import equations
 from cljax.training._options import Options
 from cljax.training._parallel import compiler, executor, program
 from cljax.training._parallel.placement import Placement
-from cljax.training._programs import Programs, RunInputs
+from cljax.training._programs import Epoch, Programs, RunInputs
 from cljax.training._stage import Stages
 
 PLENTY = 2**32
@@ -155,7 +155,7 @@ def test_the_accelerators_path_does_little_more_arithmetic_than_the_cpus(name, x
 
         def stage(state, i):
             progress = own.begin.mapped(together)(state, run, shared, i)
-            order = own.shuffle.mapped(together)(run, shared, i, 0)
+            order = Epoch(own.shuffle.mapped(together)(run, shared, i, 0))
             steps = own.advance[BATCH].mapped(together)
             total = stages.batches.length(shared.streams.first, i)[1]
             progress = steps(progress, run, order, None, shared, i, 0, total)

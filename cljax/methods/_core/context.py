@@ -51,6 +51,7 @@ class Context:
     _augment: Callable[[jax.Array, PyTree], PyTree] | None
     _active_classes: str
     _retrain: Callable[..., tuple[Params, PyTree]]
+    _teacher_tables: tuple[tuple[Any, Any], ...] = ()  # each teacher, and its known outputs
 
     @property
     def is_sequence(self) -> bool:

@@ -20,17 +20,20 @@ from cljax.methods._core import boundaries, hooks
 from cljax.methods._core.classes import Classes, with_classes_in, with_classes_of
 from cljax.methods._core.context import Context, Step
 from cljax.methods._core.interface import Mechanism, Method, State
+from cljax.methods._core.made_from import Known, made_from
 from cljax.methods._core.meshes import on_any_mesh, with_own_shardings
 from cljax.methods._core.step import training_step
+from cljax.methods._core.teacher import teachers_in
 from cljax.methods._core.validation import (
     check_logits,
     check_problem,
     check_separable,
     check_weights,
 )
-from cljax.models import Model
+from cljax.models import Model, Output
 from cljax.models._adapters import as_model
 from cljax.models._frozen import trained_part
+from cljax.models._known_features import with_known_features
 from cljax.models._stored import as_arrays
 from cljax.optim._consolidate import has_task_ends
 from cljax.optim._reassociate import reassociate
@@ -89,7 +92,7 @@ def learner(
     if problem is not None and loss not in (losses.cross_entropy, problem.loss):
         raise InputError("A problem has its own loss. Give loss or problem, not both.")
     model, named = as_model(model), hooks.check_mechanisms(mechanisms)
-    made = _Learner(
+    made = Learner(
         model,
         optimizer,
         named,
@@ -103,12 +106,16 @@ def learner(
         updates,
         accumulate,
     )
+    return made_from(made, _as_method)
+
+
+def _as_method(made: "Learner") -> Method:
     method = Method(made.init, made.begin_task, made.step, made.end_task, made.predict)
-    return on_any_mesh(method, model.frozen)
+    return on_any_mesh(method, made.model.frozen)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Learner:
+class Learner:
     """`learner`'s arguments, and the five functions of them."""
 
     model: Model
@@ -123,6 +130,7 @@ class _Learner:
     bfloat16: bool
     updates: int
     accumulate: int
+    known: Known = Known()  # what the training loop has computed for it
 
     def init(self, key: jax.Array, spec: Spec) -> State:
         check_problem(spec, self.problem, self.loss, self.mechanisms)
@@ -202,9 +210,12 @@ class _Learner:
 
     def predict(self, state: State, inputs: PyTree, task: Any = None) -> jax.Array:
         state = jax.tree.map(jnp.asarray, state)
-        context, classes = Context(**self._fields(state)), state.classes
         task = jnp.broadcast_to(jnp.asarray(-1 if task is None else task), (length(inputs),))
-        output = context.forward(inputs, task)
+        return self.read_out(state, self.context(state).forward(inputs, task), task)
+
+    def read_out(self, state: State, output: Output, task: jax.Array) -> jax.Array:
+        """Turns the network's output into a prediction."""
+        context, classes = self.context(state), state.classes
         for name, readout in hooks.with_hook(self.mechanisms, "readout"):
             output = output._replace(logits=readout(state.mechanisms.get(name), output, context))
         active, logits = classes.of(task), output.logits
@@ -213,6 +224,14 @@ class _Learner:
         absent = classes.task_given & ((task < 0) | (task >= len(classes.table)))
         absent, allowed = (over_positions(x, logits) for x in (absent[:, None], active | unknown))
         return jnp.where(absent, jnp.nan, losses.mask_logits(logits, allowed))
+
+    def context(self, state: State) -> Context:
+        """Gives what hooks see outside training, which has no key."""
+        return Context(**self._fields(state))
+
+    def bare_network(self, frozen: PyTree) -> Model:
+        """Gives the model without its frozen weights, and with no mechanism's wrapper."""
+        return trained_part(with_own_shardings(self.model), frozen)
 
     def _updates(
         self, state: State, batch: Batch, key: jax.Array, axis_name: str | None
@@ -254,7 +273,9 @@ class _Learner:
 
     def _network(self, states: dict[str, PyTree], classes: Classes, frozen: PyTree) -> Model:
         """Puts the model, without its frozen weights, inside each mechanism's wrapper."""
-        network = trained_part(with_own_shardings(self.model), frozen)
+        network = self.bare_network(frozen)
+        if self.known.features is not None:
+            network = with_known_features(self.bare_network, frozen, self.known.features)
         for name, wrap in hooks.with_hook(self.mechanisms, "model"):
             network = wrap(states.get(name), network, classes)
         return network
@@ -263,6 +284,7 @@ class _Learner:
         self, state: State, key: Any = None, axis_name: str | None = None
     ) -> dict[str, Any]:
         """Gives the fields that a `Context` and a `Step` share."""
+        teachers = teachers_in(state.mechanisms) if self.known.teachers else ()
         return {
             **{name: getattr(state, name) for name in ("params", "model_state", "classes")},
             "task": boundaries.current_task(state),
@@ -275,6 +297,7 @@ class _Learner:
             "_augment": self.augment,
             "_active_classes": self.active_classes,
             "_retrain": functools.partial(self._retrain, state, axis_name),
+            "_teacher_tables": tuple(zip(teachers, self.known.teachers, strict=False)),
         }
 
     def _boundary(

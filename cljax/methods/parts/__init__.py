@@ -28,6 +28,7 @@ from cljax._devices import (
 )
 from cljax._permutation import reshuffled_index
 from cljax.methods._core.hooks import warn_of_idle_anchor
+from cljax.methods._core.teacher import Teacher
 from cljax.methods.parts import prompts, units
 from cljax.methods.parts._anchor import Anchor
 from cljax.methods.parts._backbone import (
@@ -91,7 +92,6 @@ from cljax.methods.parts._replaying import (
 )
 from cljax.methods.parts._reservoir import as_reservoir
 from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch, offer_task
-from cljax.methods.parts._teacher import Teacher
 from cljax.methods.parts._union import memory_share, sample_exemplars, union_mean
 from cljax.models._model import lean_logits
 from cljax.optim._clip import clip_by_norm

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -131,6 +132,7 @@ class ThreadExecutor(Executor):
     def __init__(self, placement: Placement) -> None:
         super().__init__(placement)
         self._workers = self._pool()
+        self._memory_needed = functools.cache(memory_needed)  # it can take longer than a call
 
     def split(self, tree: PyTree, runs: int) -> Groups:
         if runs == 1:
@@ -140,7 +142,7 @@ class ThreadExecutor(Executor):
 
     def call(self, compiled: Any, calls: list[tuple[Any, ...]], calls_back: bool) -> Groups:
         # A call that calls back to Python goes alone: it could wait for ever for a free core.
-        need = self.memory if calls_back else memory_needed(compiled)
+        need = self.memory if calls_back else self._memory_needed(compiled)
 
         def finished(arguments: tuple[Any, ...]) -> PyTree:
             with self.room_for(need):

@@ -13,6 +13,7 @@ from cljax._devices import BATCH_AXIS, SEEDS_AXIS, is_under_jit, shard_batch
 from cljax._errors import InputError
 from cljax.data import Spec
 from cljax.methods import Method
+from cljax.methods._core.made_from import wrapped
 from cljax.training._frozen import frozen_weights, join_frozen, split_frozen
 from cljax.training._parallel.mesh import Devices, MeshLike, choose_devices, make_mesh
 from cljax.training._parallel.partition import Partition, Rules
@@ -58,6 +59,10 @@ def shard(
 
 
 def partitioned(method: Method, partition: Partition) -> Method:
+    return wrapped(method, lambda own: _partitioned(own, partition))
+
+
+def _partitioned(method: Method, partition: Partition) -> Method:
     mesh = partition.mesh
 
     def shardings(state: PyTree) -> PyTree:

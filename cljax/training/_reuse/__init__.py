@@ -1,0 +1,1 @@
+"""Finds work that a run would repeat, and does it once."""
