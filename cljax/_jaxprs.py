@@ -8,6 +8,9 @@ from jax.interpreters import partial_eval
 
 # Operations that only call a program, each with the option that holds it.
 CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
+# With those that have a rule of their own for a transformation, which an interpreter would lose.
+ALL_CALLS = CALLS | {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+ALL_CALLS |= {"custom_vmap_call": "call"}
 
 
 def interpret(

@@ -19,9 +19,10 @@ from cljax.recipes._objective import parse
 from cljax.recipes._sections import DataSettings
 from cljax.recipes._setting import cache_key
 from cljax.recipes._stream import Streams
-from cljax.recipes._sweep import Point, Sweep
+from cljax.recipes._sweep import Sweep
 from cljax.recipes._validation import check_effect
 from cljax.training._parallel.hosts import Hosts
+from cljax.training._trials import Point
 
 _SHAPING = ["model", "eval_metrics", *(setting.name for setting in DataSettings.records())]
 
@@ -39,7 +40,8 @@ class StoredSweep:
     ) -> None:
         self._request, self._points, self._objective = request, points, objective
         self._place, self._streams = place, Streams(place.data_dir)
-        self._plan = {"swept": sorted(points[0]), "objective": parse(objective)}
+        self._plan: dict[str, Any] = {"swept": sorted(points[0]), "objective": parse(objective)}
+        self._plan["search"] = None
         self._identities: dict[str, Identity] = {}
         self.file: SweepFile | None = None
 
@@ -48,7 +50,7 @@ class StoredSweep:
         hosts, work = Hosts.of_all_devices(), None
         with hosts.failing_together():
             if hosts.is_leader:
-                work = plain(self._claim())
+                work = plain(self._pending())
         self.config, pending = hosts.from_leader(work)
         with hosts.failing_together():
             arguments = self.config, pending, self._objective, self._streams
@@ -62,8 +64,7 @@ class StoredSweep:
     def train(self) -> None:
         def keep(trial: training.Trial) -> None:
             if self.file:
-                own = override(self.config, trial.settings)
-                self.file.add(describe_trial(own, self._streams.stream(own), trial))
+                self.file.add(self._described(trial))
 
         if self.file:
             tell_of_kept_values(self.file.path, self._request, self.config)
@@ -83,16 +84,27 @@ class StoredSweep:
         today = self._identity(self._request.config)
         return today.config, today.checksum, today.command["code"], self._plan
 
-    def _claim(self) -> tuple[dict[str, Any], list[Point]]:
+    def _pending(self) -> tuple[dict[str, Any], list[Point]]:
         """Gives the config, and the points that have no trial yet."""
+        folder, config = self._choose()
+        done = [trial["settings"] for trial in self._claim(folder, config).trials]
+        return config, [point for point in self._points if plain(point) not in done]
+
+    def _choose(self) -> tuple[epath.Path, dict[str, Any]]:
         search = [self._request], self, self._place.out, "sweep"
         if not matching_folders(*search):  # a stored sweep keeps its values, with an effect or not
             check_effect([override(self._request.config, point) for point in self._points])
         folder, (config,) = choose_folder(*search)
+        return folder, config
+
+    def _claim(self, folder: epath.Path, config: dict[str, Any]) -> SweepFile:
         self.file = SweepFile(folder, self._plan)
         self.file.claim(self._identity(config), self._stream(config))
-        done = [trial["settings"] for trial in self.file.trials]
-        return config, [point for point in self._points if plain(point) not in done]
+        return self.file
+
+    def _described(self, trial: training.Trial) -> dict[str, Any]:
+        own = override(self.config, trial.settings)
+        return describe_trial(own, self._streams.stream(own), trial)
 
     def _stream(self, config: dict[str, Any]) -> data.Stream:
         return self._streams.stream(override(config, self._points[0]))

@@ -87,7 +87,8 @@ def describe_trial(config: Mapping[str, Any], stream: Stream, trial: Trial) -> d
     """Gives a trial as strict JSON. `config` has its settings."""
     fields = {name: getattr(trial, name) for name in ("settings", "score", "scores", "diverged")}
     fields["warnings"] = run_doubts(config, stream, trial.result.info)
-    metrics = _measure(config, trial.result)[0]
+    fields |= {"pruned_after": trial.pruned_after} if trial.pruned_after else {}
+    metrics = {} if trial.pruned_after else _measure(config, trial.result)[0]
     return plain(fields | {"failure": trial.result.failure._asdict(), "metrics": metrics})
 
 

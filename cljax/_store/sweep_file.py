@@ -13,7 +13,7 @@ from cljax._locks import locked
 from cljax._store.identity import Identity, check_same
 from cljax._store.loading import identity_of, load_sweep
 from cljax._store.results import FORMAT, provenance
-from cljax.training._sweep import rank
+from cljax.training._trials import rank
 
 BY_POINT = ("data", "weights", "code")  # a command has these for each model and stream in its grid
 
@@ -22,7 +22,7 @@ class SweepFile:
     """A sweep is known by its identity and its `plan`, and not by the values in its grid.
 
     Attributes:
-      plan: The names that are "swept", and the "objective".
+      plan: The names that are "swept", the "objective", and the space of any "search".
       trials: Those that are finished, the best first.
     """
 
@@ -42,7 +42,9 @@ class SweepFile:
             return
         check_same(self.path, "sweep", stored := identity_of(self._found), identity, stream)
         if other := self._other_plan():
-            what = {"swept": "grid over other settings"}.get(other, other)
+            what = {"swept": "grid over other settings", "search": "kind of search"}.get(
+                other, other
+            )
             raise InputError(
                 f"{self.path} holds a sweep with another {what}. Choose another --out."
             )
@@ -56,15 +58,24 @@ class SweepFile:
                 raise InputError(f"Another sweep has just written {self.path}. Run this one again.")
             yield
 
-    def add(self, trial: Mapping[str, Any]) -> None:
-        self.trials = sorted([*self.trials, dict(trial)], key=lambda trial: rank(trial["score"]))
-        config, checksum, command, _ = self._identity
-        about = {"format": FORMAT, "config": config, **self.plan}
-        about |= {"data_checksum": checksum} if checksum else {}
-        write_json(about | {"command": command, "trials": self.trials} | provenance(), self.path)
+    @property
+    def about(self) -> dict[str, Any]:
+        """What tells it from other sweeps."""
+        config, checksum, *_ = self._identity
+        return {"config": config, **self.plan} | ({"data_checksum": checksum} if checksum else {})
+
+    def add(self, *trials: Mapping[str, Any]) -> None:
+        self.trials = sorted([*self.trials, *map(dict, trials)], key=_place)
+        own = {"command": self._identity.command, "trials": self.trials}
+        write_json({"format": FORMAT} | self.about | own | provenance(), self.path)
 
     def _other_plan(self) -> str | None:
         return next((key for key in self.plan if self._found.get(key) != self.plan[key]), None)
 
     def _read(self) -> dict[str, Any]:
         return load_sweep(self.path) if self.path.exists() else {}
+
+
+def _place(trial: Mapping[str, Any]) -> tuple[float, int]:
+    """Of those with no score, the ones that a search followed furthest come first."""
+    return rank(trial["score"]), -trial.get("pruned_after", 0)

@@ -19,6 +19,7 @@ _EXAMPLES = """examples:
 
 _SWEEP_EXAMPLES = """examples:
   cljax sweep --method ewc --grid learning_rate=1e-4,1e-3 --grid strength=10,1000 --seeds 3
+  cljax sweep --method ewc --search learning_rate=1e-5:1e-2 --search strength=1:1e6 --trials 20
   cljax sweep --preset stability-gap --seeds 1 --grid learning_rate=0.05,0.2,1.5 \\
       --objective average_accuracy-gap_height"""
 
@@ -73,8 +74,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     sweep = command(
         "sweep",
-        "rank a grid of settings on validation data",
-        "Trains a method at each point of a grid, and ranks them on validation data.",
+        "rank a grid of settings, or search them, on validation data",
+        "Trains a method at the points of a grid or a search, and ranks them on validation data.",
         _SWEEP_EXAMPLES,
     )
     report = command(
@@ -222,5 +223,7 @@ def _sweep_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     add = parser.add_argument
     return [
         add("--grid", metavar="NAME=A,B", action="append", default=[], help="a setting's values"),
+        add("--search", metavar="NAME=LOW:HIGH", action="append", default=[], help="its range"),
+        add("--trials", metavar="N", type=int, help="how many points a search tries (default: 20)"),
         add("--objective", metavar="SUM", default="average_accuracy", help="default: %(default)s"),
     ]

@@ -172,6 +172,17 @@ def grid(args: argparse.Namespace) -> dict[str, list[Any]]:
     return axes
 
 
+def ranges(args: argparse.Namespace) -> dict[str, tuple[Any, ...]]:
+    found: dict[str, tuple[Any, ...]] = {}
+    for name, text in (_assignment("--search", text) for text in args.search):
+        if name in found or name in flag_settings(args):
+            raise InputError(f"{name} is given twice. Give it one range, in --search.")
+        if text.count(":") != 1:
+            raise InputError(f"--search takes NAME=LOW:HIGH, got {name}={text}.")
+        found[name] = tuple(_value(end.strip()) for end in text.split(":"))
+    return found
+
+
 def _assignment(flag: str, text: str) -> tuple[str, str]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (name and equals and value):

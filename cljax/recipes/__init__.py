@@ -10,6 +10,7 @@ from cljax.recipes._build import make_method, training_options
 from cljax.recipes._config import configure
 from cljax.recipes._measure import measure
 from cljax.recipes._rate_search import tune_rate
+from cljax.recipes._search import search
 from cljax.recipes._stream import make_stream
 from cljax.recipes._sweep import sweep
 
@@ -18,6 +19,7 @@ __all__ = [
     "make_method",
     "make_stream",
     "measure",
+    "search",
     "sweep",
     "training_options",
     "tune_rate",

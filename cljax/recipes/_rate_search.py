@@ -1,9 +1,10 @@
 """A short search for a method's learning rate, on data that its default was not tuned for."""
 
+import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,8 @@ from cljax.recipes._sections import EvaluationSettings
 from cljax.recipes._setting import Config
 from cljax.recipes._stream import Streams
 from cljax.recipes._validation import has_effect
+from cljax.training._sweep import train_points
+from cljax.training._trials import Trainer
 
 RATES = ("learning_rate", "peak_rate")  # the settings that a multiplier changes
 _MULTIPLIERS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
@@ -107,15 +110,20 @@ def search_rate(
         so_far = np.logical_or.accumulate(stream.trained)
         return result.accuracy.mean(1, where=so_far).mean()
 
-    def scores_of(multipliers: tuple[float, ...]) -> dict[float, float]:
-        trials = training.sweep(make, stream, {"multiplier": multipliers}, [_SEED], **options)
+    def points(multipliers: Iterable[float]) -> list[dict[str, float]]:
+        return [{"multiplier": multiplier} for multiplier in multipliers]
+
+    def scores_of(multipliers: Iterable[float]) -> dict[float, float]:
+        trials = train_points(trainer, points(multipliers), progress)
         return {trial.settings["multiplier"]: trial.score for trial in trials}
 
     options |= plan.options | {"objective": objective, "progress": progress}
-    scores = scores_of(_MULTIPLIERS)
-    # One at a time, since a rate that is far too high can keep a solver busy for minutes.
-    while (best := steadiest(scores)) in _BEYOND and _BEYOND[best] not in scores:
-        scores |= scores_of((_BEYOND[best],))
+    with contextlib.ExitStack() as stack:
+        trainer = Trainer(stack, make, stream, points(_MULTIPLIERS), [_SEED], **options)
+        scores = scores_of(_MULTIPLIERS)
+        # One at a time, since a rate that is far too high can keep a solver busy for minutes.
+        while (best := steadiest(scores)) in _BEYOND and _BEYOND[best] not in scores:
+            scores |= scores_of([_BEYOND[best]])
     method = config["method"]
     if np.isnan(scores[best]):
         raise InputError(f"{method} diverged at every rate of the search. Check the inputs' scale.")

@@ -19,9 +19,8 @@ from cljax.recipes._stream import Streams
 from cljax.recipes._validation import check_effect, warn_of_idle
 from cljax.training._parallel.mesh import Devices, MeshLike
 from cljax.training._parallel.partition import Rules
-from cljax.training._sweep import Grid, grid_points, rank
-
-Point = dict[str, Any]
+from cljax.training._sweep import Grid, grid_points
+from cljax.training._trials import Point, rank
 
 
 def sweep(
@@ -81,9 +80,9 @@ class Sweep:
         values = {name: [point[name] for point in points] for name in points[0]}
         real = [name for name in values if name in self._records and self._records[name].traced]
         real = [name for name in real if all(map(np.isscalar, values[name]))]
-        traced = [name for name in real if len(set(values[name])) > 1]
+        self.traced = [name for name in real if len(set(values[name])) > 1]
         self._idle: set[str] = set()
-        self._groups = self._plan(points, traced)
+        self._groups = self.plan(points, self.traced)
 
     def run(
         self, on_trial: Callable[[training.Trial], None] | None, **options: Any
@@ -101,17 +100,22 @@ class Sweep:
             points, traced, plan = waiting.pop(0)
             try:
                 self._train(points, traced, plan, keep, options)
-            except jax.errors.JAXTypeError:  # a user's method needs the value of its setting
-                general = [name for name in traced if self._records[name].group != "method"]
-                if general == traced:
-                    raise
-                waiting = self._plan(points, general) + waiting
+            except jax.errors.JAXTypeError as error:
+                waiting = self.plan(points, self.fewer_traced(traced, error)) + waiting
         _warn_of_equal_runs([trial for trial in trials if not trial.diverged], self._idle)
         return sorted(trials, key=lambda trial: rank(trial.score))
 
-    def _plan(
+    def fewer_traced(self, traced: list[str], error: Exception) -> list[str]:
+        """Leaves the method's own settings out, since a user's may need their values."""
+        general = [name for name in traced if self._records[name].group != "method"]
+        if general == traced:
+            raise error
+        return general
+
+    def plan(
         self, points: list[Point], traced: list[str]
     ) -> list[tuple[list[Point], list[str], Plan]]:
+        """Groups the points that differ only in the `traced` settings, and builds each group."""
         groups = []
         for alike in _grouped(points, but_for=traced):
             config = override(self._config, alike[0])
@@ -122,23 +126,26 @@ class Sweep:
             groups.append((alike, traced, plan))
         return groups
 
-    def _train(
-        self, points: list[Point], traced: list[str], plan: Plan, keep: Any, options: Any
-    ) -> None:
+    def arguments(self, points: list[Point], traced: list[str], plan: Plan) -> tuple[Any, Any]:
+        """Gives a group's arguments and options, as `training.sweep` takes them."""
         config = self._streams.fitted(override(self._config, points[0]))
         stream: data.Stream = self._streams.stream(config)
 
         def make(**settings: Any) -> methods.Method:
             return build_method(config | settings, stream.num_classes, plan.model)
 
+        grid = [{name: point[name] for name in traced} for point in points]
+        arguments = make, self._streams.to_train_on(config), grid, config["seeds"]
+        return arguments, plan.options | {"objective": make_objective(self._objective, config)}
+
+    def _train(
+        self, points: list[Point], traced: list[str], plan: Plan, keep: Any, options: Any
+    ) -> None:
+        arguments, own = self.arguments(points, traced, plan)
         training.sweep(
-            make,
-            self._streams.to_train_on(config),
-            [{name: point[name] for name in traced} for point in points],
-            config["seeds"],
-            objective=make_objective(self._objective, config),
+            *arguments,
             on_trial=lambda trial: keep(trial._replace(settings=points[0] | trial.settings)),
-            **plan.options | options,
+            **own | options,
         )
 
 

@@ -15,9 +15,11 @@ from cljax.training._plan import MemoryPlan, plan
 from cljax.training._plasticity import plasticity
 from cljax.training._result import Failure, Result
 from cljax.training._run import run
+from cljax.training._search import search
 from cljax.training._snapshot import snapshot
-from cljax.training._sweep import Trial, sweep
+from cljax.training._sweep import sweep
 from cljax.training._train import train
+from cljax.training._trials import Trial
 
 __all__ = [
     "Checkpoints",
@@ -40,6 +42,7 @@ __all__ = [
     "plan",
     "plasticity",
     "run",
+    "search",
     "shard",
     "snapshot",
     "sweep",

@@ -127,6 +127,7 @@ class Programs:
             brief=self.stream.anchored is None,
         )
         weights = shapes_of(self._weights)
+        self.init_shapes = shapes_of(group), weights
         self.state, self.run = self.init.prepare(group, weights, self.stream)
         if frozen is None and split_frozen(self._shapes)[1] is not None:
             frozen = frozen_weights(method, spec)

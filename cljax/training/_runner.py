@@ -108,19 +108,43 @@ class Runner:
         logger: _messages.Logger | None = None,
         on_stage: Callable[[Result], None] | None = None,
     ) -> Result:
-        stream = self.stream
-        for stage in range(self.position.stage, len(self.stages.totals)):
-            bar.set_postfix_str(_messages.stage_name(stream, stage), refresh=False)
-            outcome, scores = self._end_stage(stage, *self._train_stage(stage, bar, logger))
-            if self.strict:
-                _messages.warn_of_low_convergence(outcome, self.seeds, stream, stage)
-            if logger:
-                logger.stage(stage, outcome, scores)
-            if on_stage is not None:
-                on_stage(self._result())
-                self._is_shown = True
-            self._reach(Position(stage + 1, 0), None)
-        return self._result()
+        while self.position.stage < len(self.stages.totals):
+            self.take_stage(bar, logger, on_stage)
+        return self.result()
+
+    def take_stage(
+        self,
+        bar: Any,
+        logger: _messages.Logger | None = None,
+        on_stage: Callable[[Result], None] | None = None,
+    ) -> None:
+        stream, stage = self.stream, self.position.stage
+        bar.set_postfix_str(_messages.stage_name(stream, stage), refresh=False)
+        outcome, scores = self._end_stage(stage, *self._train_stage(stage, bar, logger))
+        if self.strict:
+            _messages.warn_of_low_convergence(outcome, self.seeds, stream, stage)
+        if logger:
+            logger.stage(stage, outcome, scores)
+        if on_stage is not None:
+            on_stage(self.result())
+            self._is_shown = True
+        self._reach(Position(stage + 1, 0), None)
+
+    def take_steps(self, bar: Any) -> Groups:
+        """Takes a stage's steps and no more, for other runners to go on from by `skip_steps`."""
+        return self._train_stage(self.position.stage, bar, None)[0]
+
+    def skip_steps(self, progress: Groups) -> None:
+        stage = self.position.stage
+        self._reach(Position(stage, self.stages.totals[stage]), progress)
+
+    def accuracy_so_far(self) -> np.ndarray:
+        """[run]: the mean over the tasks so far. It is NaN unless the latest stage scored all."""
+        plan = self.stages.plan
+        if (row := plan.rows[self.position.stage - 1]) < 0:
+            return np.full(len(self.seeds), np.nan)
+        so_far = np.any(plan.trained[: row + 1], 0)
+        return self.history.matrix["accuracy"][:, row, so_far].mean(1)
 
     def _train_stage(
         self, stage: int, bar: Any, logger: _messages.Logger | None
@@ -151,7 +175,7 @@ class Runner:
         return progress, False
 
     def _teach(self, stage: int, progress: Groups) -> Groups:
-        if not self.programs.tables.teachers:
+        if not self.programs.tables.teachers or self.position.step == self.stages.totals[stage]:
             return [()] * len(progress)
         states = [group.state for group in progress]
         return self.programs.teach(states, self.runs, self.shared, np.int32(stage))
@@ -194,7 +218,7 @@ class Runner:
             total, state, self.state = self.stages.totals[stage], ended[0], self._start_of_stage()
             moved = self._has_moved(states if stopped else ended)
             why = _messages.divergence(last, self.seeds, self.stream, stage, total, state, moved)
-            raise _messages.DivergenceError(why, self._result())
+            raise _messages.DivergenceError(why, self.result())
         if (row := self.stages.plan.rows[stage]) >= 0:
             _set_column(self.history.matrix, row, scores)
         self.state, self._recall = ended, None
@@ -265,7 +289,7 @@ class Runner:
     def _sums(self, progress: Groups) -> Any:
         return self.executor.fetch([(group.totals, group.examples) for group in progress])
 
-    def _result(self) -> Result:
+    def result(self) -> Result:
         history = jax.tree.map(np.array, self.history)  # a copy, since later stages write to it
         result: Any = self.programs.result(self.initial, history, self._sizes)
         return result.replace(state=self.executor.join(self.state))

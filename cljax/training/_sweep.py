@@ -1,53 +1,22 @@
 """A grid of settings times seeds, through one set of compiled programs."""
 
-import dataclasses
+import contextlib
 import itertools
-import math
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.methods import Method
-from cljax.training._doubts import warn_of_stream
-from cljax.training._frozen import join_frozen, split_frozen
-from cljax.training._memory import size_of
-from cljax.training._options import Options
-from cljax.training._parallel.executor import choose_executor
 from cljax.training._parallel.mesh import Devices, MeshLike
 from cljax.training._parallel.partition import Rules
-from cljax.training._parallel.placement import Placement
-from cljax.training._programs import Programs, RunInputs
 from cljax.training._result import Result
 from cljax.training._run import progress_bar
-from cljax.training._runner import Runner
-from cljax.training._seeds import seed_list, state_by_seed, streams_by_seed
-from cljax.training._stage import Stages
+from cljax.training._trials import Point, Scored, Trainer, Trial, average_accuracy, rank
 
 Grid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
-
-
-class Trial(NamedTuple):
-    """How one point of a sweep's grid did.
-
-    Attributes:
-      settings: Its values, by name.
-      score: The objective's mean over seeds. It is NaN if a seed diverged or has no value.
-      scores: [seed]: each seed's own value of the objective.
-      diverged: Whether any seed did. `result.failure` says where.
-      result: The runs' `Result`, with an axis of seeds, and without the state.
-    """
-
-    settings: dict[str, Any]
-    score: float
-    scores: np.ndarray
-    diverged: bool
-    result: Result
 
 
 def sweep(
@@ -56,7 +25,7 @@ def sweep(
     grid: Grid,
     seeds: int | Sequence[int] = 1,
     *,
-    objective: Callable[[Result], jax.Array] = lambda result: result.metrics["average_accuracy"],
+    objective: Callable[[Result], jax.Array] = average_accuracy,
     evaluate_on: str = "validation",
     memory: int | None = None,
     devices: Devices | None = None,
@@ -71,7 +40,8 @@ def sweep(
     It gives a `Trial` for each point. The best comes first, and those with no score last.
 
     The values are traced, so all points share their programs, and they must be numbers that decide
-    no shape. `recipes.sweep` takes any setting.
+    no shape. `recipes.sweep` takes any setting. Points that differ only in settings that the first
+    stage cannot feel, such as a regulariser's strength, train that stage once.
 
     Args:
       make: `make(**settings)` gives the method.
@@ -88,79 +58,38 @@ def sweep(
       on_trial: Gets each trial as it is finished.
       **options: Those of `train`.
     """
-    points, seeds = grid_points(grid), seed_list(seeds)
-    for point in points:
-        for name, value in point.items():
-            if np.shape(value) or np.asarray(value).dtype.kind not in "iuf":
-                raise InputError(f"sweep traces numbers only, got {name}={value!r}.")
-        make(**point)  # a traced value cannot be checked
+    points = grid_points(grid)
+    options |= {"objective": objective, "evaluate_on": evaluate_on, "progress": progress}
+    options |= {"memory": memory, "devices": devices, "mesh": mesh, "partition": partition}
+    with contextlib.ExitStack() as stack:
+        trainer = Trainer(stack, make, stream, points, seeds, **options)
+        return train_points(trainer, points, progress, on_trial)
 
-    streams, members = streams_by_seed(stream, seeds)
-    warn_of_stream(first := streams.first, evaluate_on)
-    state, frozen = split_frozen(options.pop("state", None))
-    loop = Options(evaluate_on=evaluate_on, **options)
-    placement = Placement(devices, mesh=mesh, partition=partition)
 
-    def stages_for(settings: dict[str, Any]) -> Stages:
-        return Stages(placement.method(make(**settings)), first, loop)
+def train_points(
+    trainer: Trainer,
+    points: list[Point],
+    progress: bool | str,
+    on_trial: Callable[[Trial], None] | None = None,
+) -> list[Trial]:
+    """Trains each to its end, and gives the trials, best first."""
+    rounds, steps, trials = trainer.rounds(points), sum(trainer.stages.totals), []
+    with progress_bar(progress, trainer.placement.hosts, len(rounds) * steps) as bar:
+        trainer.share_first_stage(points, bar)
+        bar.total += bar.n
 
-    def scored(result: Result, frozen: Any) -> jax.Array:
-        score = objective(dataclasses.replace(result, state=join_frozen(result.state, frozen)))
-        if jnp.shape(score):
-            raise InputError(f"objective must give one number, got {jnp.shape(score)}.")
-        return jnp.where(result.failure.stage < 0, score, jnp.nan)
+        def finished() -> Iterator[Scored]:
+            for inputs in rounds:
+                runner = trainer.runner(inputs)
+                bar.total -= runner.steps_taken
+                yield from trainer.scored(runner.finish(bar))
 
-    columns = {name: np.repeat([p[name] for p in points], len(seeds)) for name in points[0]}
-    # JAX would wrap a whole number that int32 cannot hold.
-    columns = {k: x * 1.0 if abs(x).max() >= 2**31 else x for k, x in columns.items()}
-    columns = {k: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) for k, x in columns.items()}
-    by_run = (np.tile(x, len(points)) for x in (np.array(seeds, np.uint32), members))
-    every = RunInputs._make((*by_run, columns, None))
-    method, stages, trials = make(**points[0]), stages_for(points[0]), []
-    with choose_executor(placement, memory) as executor:
-        one = jax.eval_shape(lambda s: stages.init(jax.random.key(0), s)[0], first)
-        rows = executor.rounds(len(every.seed), size_of(one) // placement.each_run)
-        state = state if placement.mesh else jax.device_get(state)
-        state = state_by_seed(state, method, first, len(rows[0]))
-        rounds = [jax.tree.map(operator.itemgetter(i), every)._replace(state=state) for i in rows]
-        programs = Programs(
-            method,
-            stages,
-            streams,
-            rounds[0],
-            executor,
-            True,
-            stages_for,
-            frozen,
-            len(every.seed),
-            progress,
-        )
-        programs.prepare(0)
-        frozen, score = frozen and programs.shared.frozen, jax.jit(jax.vmap(scored, (0, None)))
-        score.eval_shape(programs.result_outline(len(rows[0])), frozen)
-        with progress_bar(progress, placement.hosts, len(rounds) * sum(stages.totals)) as bar:
-
-            def finished() -> Iterator[tuple[np.ndarray, Result]]:
-                for inputs in rounds:
-                    result = Runner(programs, inputs, strict=False).finish(bar)
-                    scores = placement.hosts.fetch(score(result, frozen))
-                    result = jax.device_get(dataclasses.replace(result, state=None))
-                    for i, own in enumerate(scores):
-                        yield own, jax.tree.map(operator.itemgetter(i), result)
-
-            runs = finished()
-            for point in points:
-                own = itertools.islice(runs, len(seeds))
-                scores, result = jax.tree.map(lambda *xs: np.stack(xs), *own)
-                diverged = bool((result.failure.stage >= 0).any())
-                trials.append(Trial(point, float(scores.mean()), scores, diverged, result))
-                if on_trial is not None:
-                    on_trial(trials[-1])
+        runs = finished()
+        for point in points:
+            trials.append(Trial.of(point, list(itertools.islice(runs, len(trainer.seeds)))))
+            if on_trial is not None:
+                on_trial(trials[-1])
     return sorted(trials, key=lambda trial: rank(trial.score))
-
-
-def rank(score: float | None) -> float:
-    return math.inf if score is None or math.isnan(score) else -score
 
 
 def grid_points(grid: Grid) -> list[dict[str, Any]]:

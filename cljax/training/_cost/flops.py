@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from cljax._arrays import select
-from cljax._jaxprs import CALLS, bind, interpret, open_jaxpr, scan_inputs, without_dead_code
+from cljax._jaxprs import ALL_CALLS, bind, interpret, open_jaxpr, scan_inputs, without_dead_code
 
 _BY_OUTPUT = {"add", "add_any", "sub", "mul", "div", "max", "min", "integer_pow", "square", "pow"}
 _BY_OUTPUT |= {"exp", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt", "sin", "cos", "erf"}
@@ -26,8 +26,6 @@ _FREE |= {"neg", "abs", "sign", "floor", "ceil", "round", "real", "imag", "conj"
 _FREE |= {"convert_element_type", "bitcast_convert_type", "reduce_precision", "stop_gradient"}
 _FREE |= {"sharding_constraint", "device_put", "pvary", "optimization_barrier", "name"}
 _FREE |= {"debug_callback", "debug_print", "split", "empty2", "reshard"}
-_CALLS = CALLS | {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-_CALLS |= {"custom_vmap_call": "call"}
 
 
 def count_flops(fn: Callable[..., Any], *args: Any) -> jax.Array:
@@ -49,8 +47,8 @@ def flops_from_shapes(fn: Callable[..., Any], *args: Any) -> float:
 def _most(program: Any) -> int:
     def of(equation: Any) -> int:
         name, options = equation.primitive.name, equation.params
-        if name in _CALLS:
-            return _most(options[_CALLS[name]])
+        if name in ALL_CALLS:
+            return _most(options[ALL_CALLS[name]])
         if name == "cond":
             return max(map(_most, _branches(options)))
         if name == "scan":
@@ -75,8 +73,8 @@ def _run(program: Any, args: Sequence[Any]) -> tuple[list[Any], jax.Array]:
     plain, nested = [], [jnp.zeros((), jnp.float32)]
 
     def counted(equation: Any, inputs: list[Any]) -> list[Any]:
-        if (name := equation.primitive.name) in _CALLS:
-            outputs, count = _run(equation.params[_CALLS[name]], inputs)
+        if (name := equation.primitive.name) in ALL_CALLS:
+            outputs, count = _run(equation.params[ALL_CALLS[name]], inputs)
         elif name in _CONTROL:
             outputs, count = _CONTROL[name](equation, inputs)
         else:

@@ -45,9 +45,10 @@ class Executor(abc.ABC):
       memory: The bytes that the calls in progress on one device may take.
       precompiles: Whether programs are compiled before their first call, by `compilers`.
       vectorizes: Whether a group's runs go under `vmap`.
+      parts_runs: Whether each run is a group, so that a program serves any number of them.
     """
 
-    vectorizes = False
+    vectorizes = parts_runs = False
 
     def __init__(self, placement: Placement, memory: int | None = None) -> None:
         self.placement, self.precompiles = placement, _can_precompile(placement)
@@ -125,6 +126,7 @@ class VmapExecutor(Executor):
 class ThreadExecutor(Executor):
     """Makes each run a group, and calls the groups on a thread each, as far as memory allows."""
 
+    parts_runs = True
     # Executors that go side by side share the host's memory, so these belong to the class.
     _shares_in_use: list[float] = []
     _shares_changed = threading.Condition()

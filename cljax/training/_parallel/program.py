@@ -73,6 +73,10 @@ class Program:
             compiled = version.compiled.result()
         return self._executor.call(compiled or version.jitted, calls, version.calls_back)
 
+    def traced(self, *args: Any) -> PyTree:
+        """Calls it for one group within a trace, which reuses the one that `prepare` made."""
+        return self._version(args).jitted(*args)
+
     def jitted(self, args: tuple[Any, ...], together: int = 1) -> Any:
         """The loop over steps cuts its result as its argument, or a second call would compile."""
         options: dict[str, Any] = {"donate_argnums": (0,) * self._donates}
