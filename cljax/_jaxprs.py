@@ -1,6 +1,6 @@
 """What the interpreters of traced programs share."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from jax.extend import core
@@ -34,6 +34,26 @@ def interpret(
 
 def open_jaxpr(program: Any) -> Any:
     return getattr(program, "jaxpr", program)
+
+
+def equations(program: Any, platform: str | None = None) -> Iterator[Any]:
+    """Gives all of a program's, within its loops and calls too, or those that a platform runs."""
+    for equation in open_jaxpr(program).eqns:
+        inner = core.jaxprs_in_params(equation.params)
+        if platform and equation.params.get("branches_platforms"):
+            inner = branches_on(platform, equation.params)
+        else:
+            yield equation
+        for part in inner:
+            yield from equations(part, platform)
+
+
+def branches_on(platform: str, options: dict[str, Any]) -> Any:
+    """Gives a `cond`'s branches. Of those that depend on the platform it keeps this one's."""
+    if not (platforms := options.get("branches_platforms")):
+        return options["branches"]
+    pairs = zip(options["branches"], platforms, strict=True)
+    return [branch for branch, names in pairs if names is None or platform in names][:1]
 
 
 def without_dead_code(program: Any) -> Any:

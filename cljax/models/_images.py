@@ -20,6 +20,7 @@ def check_images(spec: Spec) -> None:
         raise InputError(f"These weights need grey or RGB images, got inputs of shape {shape}.")
 
 
+@functools.partial(jax.jit, static_argnames="stride")  # layers of one shape are then traced once
 def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
     """[example, height, width, channel] with an odd [side, side, in, out], padded as in PyTorch."""
     if x.ndim != 4:

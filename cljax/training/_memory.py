@@ -1,14 +1,13 @@
 """Refuses, from shapes alone, a run that cannot fit. One that passes may still run out."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import psutil
-from jax.extend import core
 
 from cljax._errors import InputError
+from cljax._jaxprs import equations
 from cljax.training._parallel.placement import Placement
 from cljax.typing import PyTree
 
@@ -53,11 +52,3 @@ def check_size(size: int, what: str, shares: int = 1) -> None:
             f"{what} would take {size / 2**30:,.1f} GiB of memory, and there are "
             f"{memory / 2**30:,.1f}. {SMALLER}"
         )
-
-
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """All of a traced program's, those within its loops and calls too."""
-    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
-    yield from jaxpr.eqns
-    for inner in core.subjaxprs(jaxpr):
-        yield from equations(inner)

@@ -12,12 +12,13 @@ from cljax._arrays import take
 from cljax._batching import unbatched_leaves
 from cljax._devices import shard_batch
 from cljax._example_table import ExampleTable
-from cljax.data import Stream
+from cljax.data import Spec, Stream
 from cljax.data._stack import StreamStack
 from cljax.methods import Method
 from cljax.training import _memory
 from cljax.training._frozen import frozen_weights, join_frozen, split_frozen
 from cljax.training._outcomes import Evaluation, History, Outcome
+from cljax.training._parallel.compiler import convolves_on_a_cpu
 from cljax.training._parallel.executor import Executor, Groups
 from cljax.training._parallel.program import Program
 from cljax.training._parallel.weights import hoist_weights, shapes_of
@@ -73,7 +74,7 @@ class Programs:
       streams: What to train on.
       inputs: Of all the runs that will be trained at once.
       executor: What calls the programs.
-      scan: Whether steps run in a compiled loop.
+      scan: As in `run`.
       stages_for: In a sweep, gives the plan with the method of some traced settings.
       frozen: Frozen weights to use in place of the model's.
       all_runs: How many it will train in all, if more than those of `inputs`.
@@ -91,13 +92,13 @@ class Programs:
         streams: StreamStack,
         inputs: RunInputs,
         executor: Executor,
-        scan: bool = True,
+        scan: bool | None = None,
         stages_for: Callable[[dict[str, Any]], Stages] | None = None,
         frozen: Any = None,
         all_runs: int | None = None,
         progress: bool | str = False,
     ) -> None:
-        self.stages, self.executor, self.scan = stages, executor, scan
+        self.stages, self.executor = stages, executor
         self._of = stages_for or (lambda settings: stages)
         placement, runs, spec = executor.placement, len(inputs.seed), streams.first.spec
         batch = max(stages.batch_sizes) * _memory.size_of(spec.inputs)
@@ -141,6 +142,7 @@ class Programs:
             self._unfilled = SharedFeatures(self._features, self.tables.features.chunks, executor)
             shapes = self._unfilled.outline(self.state, self.run, self.shared)
             self.shared = self.shared._replace(features=shapes)
+        self.scan = self._should_scan(method, spec) if scan is None else scan
 
         state = same = None
         if executor.vectorizes and runs > placement.run_shards:
@@ -152,7 +154,7 @@ class Programs:
         self.teach = Program(self._teach, 2, executor, same=same and same.state)
         self.outcome = Program(stages.outcome, 2, executor, brief=True)
         self.shuffle = Program(self._shuffle, 1, executor, brief=True)
-        stepping: dict[str, Any] = {"same": same, "steps": True, "unroll": not scan}
+        stepping: dict[str, Any] = {"same": same, "steps": True, "unroll": not self.scan}
         stepping |= {"donates": True, "brief": sum(stages.totals) <= _FEW_STEPS}
         self.advance = {  # by the size of a batch
             size: Program(functools.partial(self._steps, size), 4, executor, **stepping)
@@ -227,6 +229,15 @@ class Programs:
 
         jax.eval_shape(Program(plan, 2, self.executor).mapped(1), self.state, self.run, self.shared)
         return found[0]
+
+    def _should_scan(self, method: Method, spec: Spec) -> bool:
+        features = self.tables.features
+        if not self.executor.placement.on_cpu or (features and features.serves_steps):
+            return True
+        traced = jax.make_jaxpr(
+            lambda state: method.predict(state, spec.zeros(1), jnp.zeros(1, int))
+        )
+        return not convolves_on_a_cpu(traced(self._shapes))
 
     # What follows is traced.
 

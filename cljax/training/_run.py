@@ -49,7 +49,7 @@ def run(
     log: Callable[[dict[str, float], int], Any] | None = None,
     progress: bool | str = True,
     on_stage: Callable[[Result], None] | None = None,
-    scan: bool = True,
+    scan: bool | None = None,
     devices: Devices | None = None,
     spread: str | None = None,
     mesh: MeshLike | None = None,
@@ -75,8 +75,8 @@ def run(
         as means since the last time, and the accuracies after each stage. All are means over seeds.
       progress: Whether to show a bar, or the bar's label.
       on_stage: Gets the result so far after each stage. Later stages are NaN in it.
-      scan: Whether steps run in a compiled loop. False calls them one at a time, which on a CPU is
-        faster for a model with native convolutions.
+      scan: Whether steps run in a compiled loop. By default they do, unless the model has native
+        convolutions and runs on a CPU, where it is faster to call them one at a time.
       devices: How many to use, or which. With several processes, each makes the same call and gets
         the same result.
       spread: What the devices divide: the "seeds", each "batch", or each batch and the "params",

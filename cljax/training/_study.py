@@ -10,7 +10,7 @@ from cljax._errors import InputError
 
 Point = dict[str, Any]
 _EDGE = 0.1  # of a range's length, at each end
-_AT_RANDOM = 5  # trials, before the sampler has enough to go by
+_SPREAD = 8  # the most trials that are spread evenly, before the sampler has enough to go by
 _BEFORE_PRUNING = 3  # trials that must have come to their end
 
 
@@ -36,6 +36,12 @@ class Range(NamedTuple):
     @property
     def is_logarithmic(self) -> bool:
         return self.low > 0
+
+    def at(self, share: float) -> float:
+        """Gives the value so far along it."""
+        low, high = self.low, self.high
+        value = low * (high / low) ** share if self.is_logarithmic else low + (high - low) * share
+        return round(value) if self.whole else float(value)
 
     def edge_at(self, value: float) -> str | None:
         """Names the end near which a value lies, if any. Nothing is sought below 0."""
@@ -67,9 +73,9 @@ class Proposal(NamedTuple):
 
 
 class Study:
-    """A tree-structured Parzen estimator proposes points, and those below the median are pruned.
+    """The first points are spread evenly, and a tree-structured Parzen estimator proposes the rest.
 
-    A proposal follows from the trials before it alone, so a search that resumes goes the same way.
+    A proposal follows from the trials before it alone. Those below the median are pruned.
 
     Args:
       budget: How many trials it has in all.
@@ -93,6 +99,7 @@ class Study:
         if not ranges:
             raise InputError("A search needs the range of at least one setting.")
         self.ranges, self.budget, self._prunes, self._optuna = ranges, budget, prunes, optuna
+        self._spread = min(_SPREAD, (budget + 1) // 2)
         self._states = optuna.trial.TrialState
         self._choices = {k: {repr(x): x for x in own} for k, own in (choices or {}).items()}
         kinds = optuna.distributions
@@ -122,8 +129,10 @@ class Study:
     def ask(self) -> Proposal | None:
         """Gives a point that has not been tried, or None once the budget is spent."""
         while len(before := self.trials) < self.budget:
+            if len(before) < self._spread:
+                self._study.enqueue_trial(self._evenly_spread(len(before)))
             self._study.sampler = self._optuna.samplers.TPESampler(
-                n_startup_trials=_AT_RANDOM, seed=len(before), constant_liar=True
+                n_startup_trials=self._spread // 2, seed=len(before)
             )
             trial = self._study.ask(self._space)
             point = self._point(trial.params)
@@ -157,6 +166,16 @@ class Study:
         if all(own.low <= point[name] <= own.high for name, own in self.ranges.items()):
             self._study.enqueue_trial({name: point[name] for name in self.ranges})
             self.tell(Proposal(point, self._study.ask(self._space)), score)
+
+    def _evenly_spread(self, number: int) -> dict[str, Any]:
+        """Gives a point of Halton's sequence."""
+        from scipy.stats import qmc
+
+        shares = iter(qmc.Halton(len(self._space), seed=0).fast_forward(number).random()[0])
+        values: dict[str, Any] = {name: own.at(next(shares)) for name, own in self.ranges.items()}
+        return values | {
+            k: [*own][int(next(shares) * len(own))] for k, own in self._choices.items()
+        }
 
     def _is_whole(self, trial: Any) -> bool:
         return trial.state == self._states.COMPLETE

@@ -1,13 +1,15 @@
 """The search that tunes every method of a comparison, so that each gets the same effort."""
 
 import functools
-import itertools
 import json
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from cljax.training._study import Range, Study, edge_notes
+from cljax.training._sweep import grid_points
 from experiments.common.records import Records
 from experiments.common.runs import Settings
 
@@ -56,67 +58,40 @@ def ranked(
     return [json.loads(key) for key in order]
 
 
-def neighbours(point: Settings, values: Values, most: Bounds = None) -> list[Settings]:
-    """One step up and one down in each setting of a grid, which goes on past its edges.
-
-    No step takes a setting above its bound in `most`.
-    """
-    found = []
-    for name, own in values.items():
-        factor, ladder = (own[-1] / own[0]) ** (1 / (len(own) - 1)), list(own)
-        while point[name] >= ladder[-1]:
-            ladder.append(float(f"{ladder[-1] * factor:.2g}"))
-        while point[name] <= ladder[0]:
-            ladder.insert(0, float(f"{ladder[0] / factor:.2g}"))
-        place = ladder.index(point[name])
-        steps = ladder[place + 1], ladder[place - 1]
-        found += [point | {name: x} for x in steps if x <= (most or {}).get(name, np.inf)]
-    return found
-
-
-def grid(values: Values, extra: int = 0, most: Bounds = None) -> Proposer:
-    """Proposes every combination, then up to `extra` steps past an edge that the best lies on."""
-    points = [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
-
-    def propose(tried: list[Settings]) -> list[Settings]:
-        extends = len(points) <= len(tried) < len(points) + extra
-        return neighbours(tried[0], values, most) if extends else points
-
-    return propose
-
-
 def each_of(points: list[Settings]) -> Proposer:
     return lambda tried: points
 
 
-def walk(values: Values, most: Bounds = None, detours: Sequence[Settings] = ()) -> Proposer:
-    """Proposes a grid's middle, then the neighbours of the best until it beats them all.
+def grid(values: Values) -> Proposer:
+    return each_of(grid_points(values))
 
-    Then it tries each detour, a change to the middle that may lie on another peak, and goes on.
+
+def middle(values: Values) -> Settings:
+    return {name: own[(len(own) - 1) // 2] for name, own in values.items()}
+
+
+def around(start: Settings, budget: int | None = None, most: Bounds = None) -> Proposer:
+    """Proposes `start`, and then what the study of `cljax sweep --search` does, within a factor.
+
+    That is 10 for a budget of 4 points, and 100 for 8 or more. By default there are 6 a setting.
     """
-    middle = {name: own[(len(own) - 1) // 2] for name, own in values.items()}
-    others = [middle | detour for detour in detours]
-    return lambda tried: neighbours(tried[0], values, most) + others if tried else [middle]
-
-
-def climb(start: Settings, budget: int) -> Proposer:
-    """Proposes `budget` points, half decades apart, each a neighbour of the best so far.
-
-    A move that gained is tried again first.
-    """
-
-    def moved(point: Settings, name: str, by: int) -> Settings:
-        level = round(2 * np.log10(point[name] / start[name])) + by
-        return point | {name: float(f"{start[name] * 10 ** (level / 2):.2g}")}
+    budget = budget or 6 * len(start)
+    factor = 10 ** min(max(budget / 4, 1), 2)
+    ranges = {
+        name: Range(value / factor, min(value * factor, (most or {}).get(name, np.inf)))
+        for name, value in start.items()
+    }
 
     def propose(tried: list[Settings]) -> list[Settings]:
-        points = [start]
-        for point in tried:
-            moves = [(name, by) for name in start for by in (1, -1)]
-            # The way back was tried and lost, so this way looks uphill.
-            moves.sort(key=lambda move: moved(point, move[0], -move[1]) not in tried)
-            points += [moved(point, *move) for move in moves]
-        return points if len(tried) < budget else []
+        if len(tried) >= budget:
+            for note in edge_notes(ranges, tried[0]):
+                print(note, file=sys.stderr)
+            return []
+        study = Study(ranges, budget)
+        for place, point in enumerate(tried):  # its sampler goes by their order alone
+            study.add(point, -place)
+        proposal = study.ask()
+        return [start, *([proposal.point] if proposal else ())]
 
     return propose
 
@@ -129,8 +104,13 @@ def tune_then_test(
     seeds: int,
     score: Callable[[Any], float | None] = lambda found: found,
 ) -> list[Any]:
-    """What `test(settings, seed)` gives for each seed, with settings that are searched or given."""
-    best = search(records, "search", validate, propose, score) if callable(propose) else propose
+    """What `test(settings, seed)` gives for each seed, with settings that are searched or given.
+
+    Once a search has chosen them, they stay.
+    """
+    best: Any = propose
+    if callable(propose):
+        best = records.get("settings") or search(records, "search", validate, propose, score)
     records.require("settings", best)
     return [records.cell(f"seed {s}", functools.partial(test, best, s)) for s in range(seeds)]
 

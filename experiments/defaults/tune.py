@@ -13,16 +13,8 @@ from cljax import training
 from cljax.recipes._stream import Streams
 from experiments.common.records import ROOT, Output, Records
 from experiments.common.runs import SEARCH_SEED, Settings
-from experiments.common.search import (
-    Bounds,
-    Values,
-    grid,
-    measured,
-    neighbours,
-    ranked,
-    search,
-    walk,
-)
+from experiments.common.search import Bounds, Values, measured, ranked, search
+from experiments.defaults.grids import neighbours, walk, whole_grid
 from experiments.defaults.targets import Target, chosen_targets
 
 SEEDS = 3  # that a choice rests on
@@ -98,7 +90,9 @@ def tune(records: Records, method: str, target: Target, streams: Streams) -> Set
     """Screens each of the method's variants, and chooses among the better one's finalists."""
     values, most, screened = GRIDS[method], BOUNDS.get(method), {}
     detours = [slow_rates(values, target.slow_peak)] if target.slow_peak else []
-    propose = grid(values, MOST_EXTRA, most) if target.whole_grid else walk(values, most, detours)
+    propose = (
+        whole_grid(values, MOST_EXTRA, most) if target.whole_grid else walk(values, most, detours)
+    )
     for name, fixed in variants(method, target).items():
         run = target.runner(method, streams, evaluate_on="validation", **fixed)
         screen = functools.partial(_accuracy, run, range(target.screening_seeds))

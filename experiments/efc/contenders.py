@@ -36,6 +36,6 @@ CONTENDERS = {
     "OWM": Contender(methods.owm, _at(1e-2, 0.03), _SGD),
     "Adam-NSCL": Contender(methods.adam_nscl, _at(1e-3, 1e4)),
     "EFC": Contender(partial(methods.efc, max_steps=20), _at(1e-3, 1.0)),
-    # At the others' rate this one is far below chance, where a search finds no slope to climb.
+    # At the others' rate this one is far below chance, where a search finds no slope.
     "EFC as stated": Contender(_STATED, _at(1e-4, 1.0)),
 }

@@ -9,7 +9,7 @@ import numpy as np
 from cljax import recipes
 from experiments.common.records import Output, Records, mean_and_deviation, print_table
 from experiments.common.runs import Settings, runner
-from experiments.common.search import climb, grid, search
+from experiments.common.search import around, grid, search
 
 STRENGTHS = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7)
 HEADS = ("frozen", "trained")
@@ -32,7 +32,7 @@ def cell(
             return validate(point).metrics["average_accuracy"]
 
         searched = functools.partial(search, records, f"search {name}", score)
-        chosen = searched(climb(searched(grid({"strength": STRENGTHS})), len(STRENGTHS) + 2))
+        chosen = searched(around(searched(grid({"strength": STRENGTHS})), len(STRENGTHS) + 2))
     run = runner(configure(method, **settings), data_dir)
     final = [run(chosen, seed).accuracy[-1] for seed in range(seeds)]
     return {"settings": settings | chosen, "accuracy": final}

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from cljax import curvature, data, losses, methods, models
 from experiments.common.records import Output, Records
 from experiments.common.runs import SEARCH_SEED, Settings
-from experiments.common.search import climb, search
+from experiments.common.search import around, search
 from experiments.efc.contenders import CONTENDERS
 from experiments.efc.curvature_report import report
 
@@ -163,7 +163,9 @@ def cell(study: Study, records: Records, name: str, head: str, seeds: int, budge
     def score(settings: Settings) -> jax.Array:
         return final(settings, study.after_a(SEARCH_SEED), SEARCH_SEED)[0].mean()
 
-    chosen = search(records, f"search {name}, {head}", score, climb(CONTENDERS[name].start, budget))
+    chosen = search(
+        records, f"search {name}, {head}", score, around(CONTENDERS[name].start, budget)
+    )
     runs = [(chosen, study.after_a(seed), seed) for seed in range(seeds)]
     found = {"settings": chosen, "final": [100 * final(*run)[1] for run in runs]}
     if head == "frozen":

@@ -17,7 +17,7 @@ import optax
 from cljax import curvature, data, losses, methods, models
 from experiments.common.records import Output, Records, mean_and_deviation, print_table
 from experiments.common.runs import Settings
-from experiments.common.search import climb, search
+from experiments.common.search import around, search
 from experiments.efc.contenders import CONTENDERS
 from experiments.meta_learning.learner import HEAD
 
@@ -105,7 +105,7 @@ class Study:
             found = run(settings)  # one that did not learn B is last, the less it learnt
             return jnp.where(found["learnt"] < LEARNT, found["learnt"] - 100, -found["validation"])
 
-        propose = climb(CONTENDERS[case.name].start | _STARTS.get(case.name, {}), budget)
+        propose = around(CONTENDERS[case.name].start | _STARTS.get(case.name, {}), budget)
         chosen = search(records, f"search {key}", score, propose)
         return run(chosen) | {"settings": chosen, "curvature": self.curvature_of_b(start)}
 

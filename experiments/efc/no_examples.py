@@ -13,7 +13,7 @@ from cljax.recipes._config import by_key
 from cljax.recipes._stream import Streams
 from experiments.common.records import Output, Records, mean_and_deviation, print_table
 from experiments.common.runs import SEARCH_SEED, Settings
-from experiments.common.search import climb, search
+from experiments.common.search import around, search
 from experiments.meta_learning import learner, scribbles
 
 MNIST, CIFAR10 = "split-mnist", "split-cifar10"
@@ -110,7 +110,7 @@ class Study:
             method, key = self.make(config, numbers, weights), jax.random.key(SEARCH_SEED)
             return training.train(method, stream, key, **options).accuracy[-1].mean()
 
-        propose = climb(row.settings()[2], budget)
+        propose = around(row.settings()[2], budget)
         return search(records, f"search {row.name}", lambda x: score(x, stream, weights), propose)
 
     def cell(self, records: Records, row: Row, budget: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import optax
 from cljax import recipes, training
 from experiments.common.records import Output, Records
 from experiments.common.runs import SEARCH_SEED, Settings, runner
-from experiments.common.search import climb, search
+from experiments.common.search import around, search
 
 HEAD = {"head_ridge": 0.3, "head_scale": 2.0}
 START = {"learning_rate": 6e-5, "beta": 1.5, **HEAD, "target_rate": 0.01}
@@ -45,7 +45,7 @@ class Tuner:
 
     def search(self, name: str, start: Settings, budget: int, held: Settings, **fixed: Any) -> Any:
         found = search(
-            self.records, name, lambda s: self.score(held | s, **fixed), climb(start, budget)
+            self.records, name, lambda s: self.score(held | s, **fixed), around(start, budget)
         )
         return self.judge(name, held | found, **fixed)
 

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from cljax import data, methods, optim, training
 from experiments.common.records import Output, mean_and_deviation, print_table
 from experiments.common.runs import SEARCH_SEED, Settings
-from experiments.common.search import climb, percent_by_seed, tune_then_test
+from experiments.common.search import around, percent_by_seed, tune_then_test
 
 # Where each search starts. The corrected optimisers start from their plain one's best rate.
 ROWS: dict[str, dict[str, float]] = {
@@ -116,7 +116,7 @@ def train_row(
     start = ROWS[name] if budget else AUTHORS
     if budget and name in PLAIN:
         start = start | out.records(f"{folder}/{PLAIN[name]}")["settings"]
-    tune_then_test(records, score, climb(start, budget) if budget else start, test, seeds)
+    tune_then_test(records, score, around(start, budget) if budget else start, test, seeds)
 
 
 def train(

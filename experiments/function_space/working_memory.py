@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from cljax import recipes
 from experiments.common.records import Output, Records, mean_and_deviation
 from experiments.common.runs import Settings, runner
-from experiments.common.search import climb, tune_then_test
+from experiments.common.search import around, tune_then_test
 
 RATE = {"learning_rate": 1e-3}
 # The method, its fixed settings, and where the search starts.
@@ -53,7 +53,7 @@ def row(
         return run("test", epochs)(settings, seed).accuracy
 
     points = budget if len(start) > 1 else min(budget, 4)
-    return tune_then_test(records, score, climb(start, points), test, seeds)
+    return tune_then_test(records, score, around(start, points), test, seeds)
 
 
 def main(

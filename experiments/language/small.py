@@ -9,7 +9,7 @@ import numpy as np
 from cljax import recipes
 from experiments.common.records import Output, mean_and_deviation, print_table
 from experiments.common.runs import Settings, runner
-from experiments.common.search import search, tune_then_test, walk
+from experiments.common.search import around, middle, search, tune_then_test
 from experiments.language.study import HELD_OUT, SEARCHED, beside, losses, score, sizes
 
 STORED, BATCH = 200, 8
@@ -30,7 +30,7 @@ def by_seed(out: Output, row: str, size: Settings, seeds: int) -> np.ndarray:
     found = tune_then_test(
         records,
         lambda point: losses(validate(point)),
-        rate if row == "plain" else walk(SEARCHED[method]),
+        rate if row == "plain" else around(middle(SEARCHED[method])),
         lambda point, seed: losses(test(point, seed)),
         seeds,
         score,
@@ -47,7 +47,10 @@ def best_rate(out: Output, size: Settings) -> Settings:
     config = recipes.configure("sgd", "text", **size, **PROTOCOL, evaluate_on="validation")
     run = runner(config, None)
     records = out.records("small-sgd")
-    return search(records, "search", lambda p: losses(run(p)), walk(SEARCHED["sgd"]), learnt)
+    propose = around(middle(SEARCHED["sgd"]))
+    return records.cell(
+        "plain", lambda: search(records, "search", lambda p: losses(run(p)), propose, learnt)
+    )
 
 
 def main(

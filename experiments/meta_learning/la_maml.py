@@ -11,7 +11,7 @@ import optax
 from cljax import data, methods, models, training
 from experiments.common.records import Output, mean_and_deviation, print_table
 from experiments.common.runs import SEARCH_SEED, Settings
-from experiments.common.search import percent_by_seed, tune_then_test, walk
+from experiments.common.search import around, percent_by_seed, tune_then_test
 
 # name: (the updates on each batch, and La-MAML's order or None for replay)
 ROWS = {
@@ -21,10 +21,9 @@ ROWS = {
     "first-5": (5, 1),
     "second-5": (5, 2),
 }
-# A search walks from the middle, which for La-MAML is the paper's, until no neighbour is better.
-REPLAY = {"rate": [0.05, 0.1, 0.2], "strength": [0.5, 1.0, 2.0]}
-LOOK_AHEAD = {"initial_rate": [0.075, 0.15, 0.3], "meta_rate": [0.1, 0.3, 0.9]}
-PAPER = {"initial_rate": 0.15, "meta_rate": 0.3}  # for second order, which is not searched
+# Where the searches start.
+REPLAY = {"rate": 0.1, "strength": 1.0}
+PAPER = {"initial_rate": 0.15, "meta_rate": 0.3}  # second order keeps these, and is not searched
 
 
 def make(row: str, settings: Settings) -> methods.Method:
@@ -77,7 +76,7 @@ def main(
     for row in rows:
         records = out.records(f"la_maml/{row}")
         validate, test = (functools.partial(run, row, on) for on in ("validation", "test"))
-        choose: Any = {None: walk(REPLAY), 1: walk(LOOK_AHEAD), 2: PAPER}[ROWS[row][1]]
+        choose: Any = {None: around(REPLAY), 1: around(PAPER), 2: PAPER}[ROWS[row][1]]
         tune_then_test(records, validate, choose, test, seeds)
         table.append(
             [row, mean_and_deviation(percent_by_seed(records), 1), str(records["settings"])]

@@ -10,7 +10,7 @@ import numpy as np
 from cljax import methods, metrics, recipes, training
 from experiments.common.records import Output, mean_and_deviation, print_table
 from experiments.common.runs import Settings, runner
-from experiments.common.search import climb, search
+from experiments.common.search import around, search
 from experiments.pah.study import first_tasks
 
 
@@ -105,7 +105,7 @@ def main(
         small = configure(row, shared, evaluate_on="validation") | first_tasks(search_tasks)
         score = functools.partial(_accuracy, runner(small, data_dir))
         start = {"learning_rate": 1e-3} | row.start
-        chosen = search(records, f"search {name}", score, climb(start, budget))
+        chosen = search(records, f"search {name}", score, around(start, budget))
         config = configure(row, shared, seeds=seeds, **chosen)
         records.cell(name, functools.partial(final, config, seeds, data_dir))
     show(out)

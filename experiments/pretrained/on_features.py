@@ -12,7 +12,7 @@ from cljax import data, recipes, training
 from cljax.recipes._benchmarks.schedule import scheduled
 from experiments.common.records import Output, Records
 from experiments.common.runs import SEARCH_SEED, Settings, runner
-from experiments.common.search import tune_then_test, walk
+from experiments.common.search import around, middle, tune_then_test
 from experiments.defaults.tune import BOUNDS, GRIDS
 from experiments.pretrained.images import features_of, first_images, sized_records
 
@@ -22,7 +22,7 @@ PROTOCOLS: dict[str, Settings] = {
 }
 _NETWORK = {"depth": 1, "width": 512, "batch_size": 64, "epochs": 10}
 _REPLAY = _NETWORK | {"buffer_size": 500}
-# Each row's fixed settings, and the grid that its search walks over.
+# Each row's fixed settings, and a grid in whose middle its search starts.
 ROWS: dict[str, tuple[Settings, dict[str, list[float]]]] = {
     "ncm": ({}, {}),
     "fecam": ({}, {"shrinkage": [0.3, 1.0, 3.0]}),
@@ -62,7 +62,7 @@ def row(records: Records, name: str, protocol: str, features: Any, seeds: int) -
     tune_then_test(
         records,
         lambda point: np.mean([figures(validate(point, seed))["last"] for seed in choosing]),
-        walk(values, BOUNDS.get(name)) if values else {},
+        around(middle(values), most=BOUNDS.get(name)) if values else {},
         lambda point, seed: figures(test(point, seed)),
         seeds if fixed or name == "ranpac" else 1,  # the others draw nothing
     )

@@ -14,7 +14,7 @@ from cljax.models._pretrained_vit import DINOV2
 from cljax.recipes._build import build_method
 from experiments.common.records import Output, Records
 from experiments.common.runs import SEARCH_SEED, Settings
-from experiments.common.search import Proposer, each_of, tune_then_test, walk
+from experiments.common.search import Proposer, around, each_of, tune_then_test
 from experiments.pretrained.images import features_of, first_images, sized_records
 
 BATCH = 16
@@ -189,7 +189,7 @@ def main(
     def records(name: str) -> Records:
         return sized_records(out, f"B0/{name}", per_class, tested, image_size)
 
-    rates = walk({"learning_rate": [3e-4, 1e-3, 3e-3]})
+    rates = around({"learning_rate": 1e-3})
     rate = row(records(NO_PROMPTS), NO_PROMPTS, rates, sample, max(seeds, 5), epochs)
     for name in (name for name in rows if name in POINTS):
         points = each_of([rate | point for point in POINTS[name]])

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from cljax import recipes
 from experiments.common.records import Output, Records, mean_and_deviation
 from experiments.common.runs import Settings, runner
-from experiments.common.search import climb, tune_then_test
+from experiments.common.search import around, tune_then_test
 
 RATE = {"learning_rate": 0.1}
 ALONE = {"schedule": None, "grow_batch": False}
@@ -63,7 +63,7 @@ def row(
         records.save("steps", result.curves.steps)
         return measured(result)
 
-    tune_then_test(records, score, climb(start, min(budget, 4 * len(start))), test, seeds)
+    tune_then_test(records, score, around(start, min(budget, 4 * len(start))), test, seeds)
     return records
 
 

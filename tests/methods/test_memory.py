@@ -9,10 +9,9 @@ from helpers import KEY, close
 
 from cljax import data, methods, models, optim
 from cljax._factored_logits import FactoredLogits
-from cljax._jaxprs import without_dead_code
+from cljax._jaxprs import equations, without_dead_code
 from cljax.models import _blockwise_attention
 from cljax.testing._devices import over_devices
-from cljax.training._memory import equations
 
 V, T = 4101, 3  # two chunks, of which the second is longer
 PROBLEM = data.Problem.sequence(T, V)

@@ -15,8 +15,9 @@ from cljax import cli, data, methods, recipes
 from cljax.recipes._stream import Streams
 from experiments.common import command, paper
 from experiments.common.records import ROOT, Output, Records
-from experiments.common.search import climb, grid, neighbours, search, walk
+from experiments.common.search import around, grid, search
 from experiments.defaults import check, tune
+from experiments.defaults.grids import neighbours, walk, whole_grid
 from experiments.defaults.targets import TARGETS
 from experiments.efc import controls, no_examples, tuning
 from experiments.language import __main__ as language
@@ -48,21 +49,25 @@ def test_a_grid_goes_past_the_edge_that_wins_but_not_past_a_bound(tmp_path):
     records, values, asked = Records(tmp_path / "r.json"), {"a": [1, 10], "b": [1, 2, 4]}, []
     measure = peak_at({"a": 1000, "b": 2}, asked)
     assert search(records, "plain", measure, grid(values)) == {"a": 10, "b": 2} and len(asked) == 6
-    assert search(records, "free", measure, grid(values, 9)) == {"a": 1000, "b": 2}
-    assert search(records, "short", measure, grid(values, 1)) == {"a": 100, "b": 2}
-    assert search(records, "bound", measure, grid(values, 9, {"a": 500})) == {"a": 100, "b": 2}
+    assert search(records, "free", measure, whole_grid(values, 9)) == {"a": 1000, "b": 2}
+    assert search(records, "short", measure, whole_grid(values, 1)) == {"a": 100, "b": 2}
+    assert search(records, "bound", measure, whole_grid(values, 9, {"a": 500})) == {
+        "a": 100,
+        "b": 2,
+    }
 
 
-def test_a_climb_keeps_its_budget_passes_over_failures_and_resumes(tmp_path):
+def test_a_search_keeps_its_budget_passes_over_failures_and_resumes(tmp_path):
     file, asked = tmp_path / "r.json", []
-    peak = peak_at({"a": 100}, asked)
+    peak = peak_at({"a": 20}, asked)
 
     def measure(point):
         return peak(point) if point["a"] != 1 else float("nan")
 
-    assert search(Records(file), "s", measure, climb({"a": 1.0}, 3)) == {"a": 10}
-    assert search(Records(file), "s", measure, climb({"a": 1.0}, 7)) == {"a": 100}
-    assert [point["a"] for point in asked] == [3.2, 10, 32, 100, 320, 1000]
+    search(Records(file), "s", measure, around({"a": 1.0}, 3))
+    assert len(asked) == 2
+    best = search(Records(file), "s", measure, around({"a": 1.0}, 12))
+    assert len(asked) == len({point["a"] for point in asked}) == 11 and 10 < best["a"] < 40
 
 
 def test_a_tie_goes_to_the_earlier_point_after_a_restart_too(tmp_path):

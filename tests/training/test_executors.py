@@ -16,12 +16,12 @@ import pytest
 from helpers import KEY, blobs, close, constant_logits
 
 from cljax import data, methods, models, training
+from cljax._jaxprs import equations
 from cljax.data._stack import StreamStack
 from cljax.methods.parts import any_under_vmap
 from cljax.testing._subject import BATCH, Subject, play
 from cljax.training import _sweep
 from cljax.training._cost.flops import count_flops
-from cljax.training._memory import equations
 from cljax.training._options import Options
 from cljax.training._parallel import compiler, executor, program
 from cljax.training._parallel.placement import Placement

@@ -187,7 +187,9 @@ def test_the_budget_goes_to_the_evaluated_examples_first(stream, monkeypatch):
 def test_a_prompt_methods_queries_are_computed_once(tiny_vit, monkeypatch):
     y = np.repeat(np.arange(4), 16)
     x = np.random.default_rng(0).integers(256, size=(64, 8, 8, 3), dtype=np.uint8)
-    stream = data.split(data.Dataset(x, y, x[::2], y[::2]), 2, scenario="class", normalize="imagenet")
+    stream = data.split(
+        data.Dataset(x, y, x[::2], y[::2]), 2, scenario="class", normalize="imagenet"
+    )
     monkeypatch.setattr(tabulation, "_FLOPS_A_BYTE", 1)
     model = models.pretrained_vit(4, tiny_vit, frozen=True)
     method = methods.learner(model, optax.sgd(0.1), methods.l2p(3, 1, 1))

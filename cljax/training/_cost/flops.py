@@ -9,7 +9,15 @@ import jax
 import jax.numpy as jnp
 
 from cljax._arrays import select
-from cljax._jaxprs import ALL_CALLS, bind, interpret, open_jaxpr, scan_inputs, without_dead_code
+from cljax._jaxprs import (
+    ALL_CALLS,
+    bind,
+    branches_on,
+    interpret,
+    open_jaxpr,
+    scan_inputs,
+    without_dead_code,
+)
 
 _BY_OUTPUT = {"add", "add_any", "sub", "mul", "div", "max", "min", "integer_pow", "square", "pow"}
 _BY_OUTPUT |= {"exp", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt", "sin", "cos", "erf"}
@@ -33,7 +41,7 @@ def count_flops(fn: Callable[..., Any], *args: Any) -> jax.Array:
 
     XLA's own count takes a loop once and every branch. Under `jit`, only what decides a branch or
     ends a loop is computed. Results that nothing reads are not counted. An operation whose cost is
-    not known here counts as 0, with a warning.
+    not known here counts as 0, with a warning. Where platforms differ, it counts the CPU's way.
     """
     traced = jax.make_jaxpr(fn)(*args)
     return _run(without_dead_code(traced), jax.tree.leaves(args))[1]
@@ -50,7 +58,7 @@ def _most(program: Any) -> int:
         if name in ALL_CALLS:
             return _most(options[ALL_CALLS[name]])
         if name == "cond":
-            return max(map(_most, _branches(options)))
+            return max(map(_most, branches_on("cpu", options)))
         if name == "scan":
             return options["length"] * _most(options["jaxpr"])
         if name == "while":
@@ -58,14 +66,6 @@ def _most(program: Any) -> int:
         return _most(options["jaxprs"].solve) if name in _CONTROL else _cost(equation)
 
     return sum(map(of, open_jaxpr(program).eqns))
-
-
-def _branches(options: dict[str, Any]) -> list[Any]:
-    """Of those that depend on the platform, the CPU's, so that the count is the same on all."""
-    if not (platforms := options.get("branches_platforms")):
-        return options["branches"]
-    pairs = zip(options["branches"], platforms, strict=True)
-    return [branch for branch, names in pairs if names is None or "cpu" in names][:1]
 
 
 def _run(program: Any, args: Sequence[Any]) -> tuple[list[Any], jax.Array]:
@@ -87,7 +87,7 @@ def _run(program: Any, args: Sequence[Any]) -> tuple[list[Any], jax.Array]:
 
 
 def _cond(equation: Any, inputs: list[Any]) -> tuple[list[Any], jax.Array]:
-    branches = [lambda *xs, b=b: _run(b, xs) for b in _branches(equation.params)]
+    branches = [lambda *xs, b=b: _run(b, xs) for b in branches_on("cpu", equation.params)]
     return jax.lax.switch(inputs[0], branches, *inputs[1:])
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import jax
 
-from cljax.training._memory import equations, size_of
+from cljax._jaxprs import equations
+from cljax.training._memory import size_of
 
 _SMALL = 2**20  # bytes: a loop over fewer takes less time than handing half of it to another core
 _ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
@@ -31,6 +32,11 @@ def attends(jaxpr: Any) -> bool:
     """Whether it has a product for each example and each head, as attention does."""
     products = (e for e in equations(jaxpr) if e.primitive.name == "dot_general")
     return any(len(e.params["dimension_numbers"][1][0]) > 1 for e in products)
+
+
+def convolves_on_a_cpu(jaxpr: Any) -> bool:
+    """Whether it has XLA's own convolution there, whose gradient is many times slower in a loop."""
+    return any(e.primitive.name == "conv_general_dilated" for e in equations(jaxpr, "cpu"))
 
 
 def options_for(platform: str, jaxpr: Any, steps: bool, brief: bool) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from cljax._arrays import length, take
 from cljax._devices import SEEDS_AXIS
-from cljax.training._memory import equations
+from cljax._jaxprs import equations
 from cljax.training._parallel import compiler
 from cljax.training._parallel.executor import Executor, Groups, memory_needed
 from cljax.training._parallel.placement import Placement

@@ -1,12 +1,11 @@
 """Tells from a traced program whether it treats each example of a batch alone."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from jax.extend import core
 
-from cljax._jaxprs import open_jaxpr
+from cljax._jaxprs import equations, open_jaxpr
 
 # The batch to trace with. It is a prime, so any length that it divides is taken to hold examples.
 # A layer of such a width is then refused, which only loses a saving.
@@ -23,18 +22,7 @@ def treats_examples_alone(program: Any) -> bool:
     jaxpr = open_jaxpr(program)
     if jaxpr.effects or any(map(_example_axes, jaxpr.constvars)):
         return False
-    return all(map(_keeps_apart, _equations(jaxpr)))
-
-
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    """Where platforms differ it takes the plain branch, and not the CPU's, which cuts batches."""
-    for equation in open_jaxpr(jaxpr).eqns:
-        if equation.params.get("branches_platforms"):
-            yield from _equations(equation.params["branches"][-1])
-            continue
-        yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from _equations(inner)
+    return all(map(_keeps_apart, equations(jaxpr, "gpu")))  # a CPU's branches cut batches up
 
 
 def _keeps_apart(equation: Any) -> bool:
