@@ -98,7 +98,7 @@ def main(
 ) -> None:
     """The methods on frozen features, in 10 tasks and from 50 classes.
 
-    Each walks over its grid until a point beats its neighbours on validation images. The whole data
+    Each is searched on validation images, with 6 points for each of its settings. The whole data
     set is --per-class 490 --tested 100.
     """
 

@@ -6,11 +6,14 @@ from experiments.speed import (
     benchmark,
     checkpoints,
     decoder,
+    jobs,
     own_loop,
     projections,
+    search,
     solver,
     streams,
     transformer,
+    work,
 )
 
 PARTS: command.Parts = {
@@ -18,11 +21,14 @@ PARTS: command.Parts = {
     "accelerator": accelerator.main,
     "checkpoints": checkpoints.main,
     "decoder": decoder.main,
+    "jobs": jobs.main,
     "own-loop": own_loop.main,
     "projections": projections.main,
+    "search": search.main,
     "solver": solver.main,
     "streams": streams.main,
     "transformer": transformer.main,
+    "work": work.main,
 }
 
 if __name__ == "__main__":

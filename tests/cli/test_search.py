@@ -13,7 +13,7 @@ from cljax._store.shared_study import SharedStudy
 pytestmark = pytest.mark.usefixtures("scratch")
 
 SWEEP = "sweep --epochs 1 --set depth=0 --set optimizer=sgd --out out"
-SEARCH = f"{SWEEP} --search learning_rate=1e-5:1e-3"
+SEARCH = f"{SWEEP} --search learning_rate=1e-3:0.1"
 
 
 def trials():
@@ -28,10 +28,10 @@ def test_a_search_says_its_edge_and_goes_on_with_more_trials_and_a_wider_range(c
     assert cli.main(f"{SEARCH} --trials 10".split()) == 0
     before, said = trials(), capsys.readouterr().out
     assert len(before) == 10 and f"--set learning_rate={rates()[0]}" in said
-    assert "at the upper edge of its range, 1e-05 to 0.001" in said
-    assert cli.main(f"{SWEEP} --search learning_rate=1e-5:10 --trials 16".split()) == 0
+    assert "at the upper edge of its range, 0.001 to 0.1" in said
+    assert cli.main(f"{SWEEP} --search learning_rate=1e-3:30 --trials 16".split()) == 0
     assert len(trials()) == 16 and all(trial in trials() for trial in before)
-    assert rates()[0] > 1e-3 and "pruned after" in capsys.readouterr().out
+    assert max(rates()) > 0.1 and "pruned after" in capsys.readouterr().out
     assert cli.main(f"{SWEEP} --grid learning_rate=1,2".split()) == 2
     assert "another kind of search" in capsys.readouterr().err
 

@@ -10,6 +10,7 @@ import pytest
 from helpers import blobs
 
 from cljax import cli, data, recipes, training
+from cljax.recipes import _rate_search
 from cljax.recipes._doubts import first_task_doubts
 from cljax.recipes._rate_search import (
     is_cheap,
@@ -133,13 +134,13 @@ def test_the_choice_counts_the_neighbours(scores, best):
     ("peak", "tried"), [(3, (0.1, 30)), (30, (0.1, 100)), (100, (0.1, 300)), (0.03, (0.01, 30))]
 )
 def test_the_search_goes_one_step_past_its_best(peak, tried):
-    def sweep(make, stream, grid, seeds, **options):
+    def train_points(trainer, points, progress):
         return [
-            types.SimpleNamespace(settings={"multiplier": x}, score=-abs(np.log(x / peak)))
-            for x in grid["multiplier"]
+            types.SimpleNamespace(settings=point, score=-abs(np.log(point["multiplier"] / peak)))
+            for point in points
         ]
 
-    with mock.patch.object(training, "sweep", sweep):
+    with mock.patch.multiple(_rate_search, train_points=train_points, Trainer=mock.DEFAULT):
         found = search_rate(recipes.configure("sgd"), Streams(None), progress=False)
     assert found.multiplier == peak and (found.multipliers[0], found.multipliers[-1]) == tried
 

@@ -20,7 +20,7 @@ from cljax._jaxprs import equations
 from cljax.data._stack import StreamStack
 from cljax.methods.parts import any_under_vmap
 from cljax.testing._subject import BATCH, Subject, play
-from cljax.training import _sweep
+from cljax.training import _trials
 from cljax.training._cost.flops import count_flops
 from cljax.training._options import Options
 from cljax.training._parallel import compiler, executor, program
@@ -176,8 +176,8 @@ def test_the_accelerators_path_does_little_more_arithmetic_than_the_cpus(name, x
 def test_a_sweep_compiles_once_and_gives_trials_as_it_goes(memory, traced, monkeypatch, capsys):
     monkeypatch.setattr(executor, "_MOST_RUNS", 4)
     monkeypatch.setattr(executor, "cores", lambda: 4)
-    events, finish = [], _sweep.Runner.finish
-    monkeypatch.setattr(_sweep.Runner, "finish", lambda *a: events.append("-") or finish(*a))
+    events, finish = [], _trials.Runner.finish
+    monkeypatch.setattr(_trials.Runner, "finish", lambda *a: events.append("-") or finish(*a))
     stream, rates = data.split(blobs(), 2, validation=0.3), [0.0, 0.1, 0.2, 0.3, 0.4]
     trials = training.sweep(
         make, stream, {"rate": rates}, 2, memory=memory, on_trial=lambda _: events.append("t")
