@@ -36,6 +36,7 @@ class SharedStudy(Study):
 
     Args:
       file: Already claimed.
+      lock: From `study_lock`. The journal takes it too.
       describe: Gives a trial as that file has it.
     """
 
@@ -43,7 +44,7 @@ class SharedStudy(Study):
         self,
         stack: contextlib.ExitStack,
         file: SweepFile,
-        lock: filelock.BaseFileLock,
+        lock: Any,
         describe: Callable[[Trial], dict[str, Any]],
         *arguments: Any,
         **options: Any,
@@ -56,9 +57,12 @@ class SharedStudy(Study):
         stack.callback((self._folder / self._worker).unlink, missing_ok=True)
         stack.enter_context(filelock.FileLock(self._folder / self._worker))
         backend = journal.JournalFileBackend(str(self._folder / "study.log"), lock)
-        where = {"storage": journal.JournalStorage(backend), "study_name": short_hash(file.about)}
+        options |= {
+            "storage": journal.JournalStorage(backend),
+            "study_name": short_hash(file.about),
+        }
         with lock:
-            super().__init__(*arguments, **where, **options)
+            super().__init__(*arguments, **options)
             self.write()
 
     def ask(self) -> Proposal | None:

@@ -36,7 +36,7 @@ class TracedPass:
             constants, frozen, *arguments
         )
         self._structure: Any = jax.tree.structure(shapes)
-        places = self._structure.unflatten(range(self._structure.num_leaves))
+        places = jax.tree.unflatten(self._structure, range(len(self._whole.out_avals)))
         self._place = places[0].features
         self.program: Any = None
         if not isinstance(self._place, int):

@@ -49,7 +49,7 @@ def ranking(
 
 def _grids_edges(trials: Sequence[Mapping[str, Any]]) -> list[str]:
     """Of two values each is at an edge, so it takes three."""
-    best, ranges = trials[0]["settings"], {}
+    best, ranges = trials[0]["settings"], dict[str, Range]()
     for name, value in best.items():
         values = [trial["settings"][name] for trial in trials]
         if all(type(x) in (int, float) for x in values) and len(set(values)) > 2:

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -21,7 +21,19 @@ from cljax.training._trials import Point, Trainer, Trial, average_accuracy, rank
 
 TRIALS = 20
 _LEAST_ROUNDS = 4  # under `vmap`, so that later trials can learn from earlier ones
-NO_BAR = tqdm(disable=True)
+
+
+class _NoBar:
+    """Stands for a runner's bar of steps. Through it an interrupted search stops its threads."""
+
+    is_stopped = False
+
+    def update(self, steps: int) -> None:
+        if self.is_stopped:
+            raise CancelledError
+
+    def set_postfix_str(self, text: str, refresh: bool) -> None:
+        pass
 
 
 def search(
@@ -79,7 +91,7 @@ def search_trainer(
 ) -> Trainer:
     most = max(1, study.budget // _LEAST_ROUNDS)
     trainer = Trainer(stack, make, stream, points, seeds, most_points=most, **options)
-    trainer.share_first_stage(points, NO_BAR, only_all=True)
+    trainer.share_first_stage(points, _NoBar(), only_all=True)
     return trainer
 
 
@@ -101,7 +113,7 @@ class _Round:
         stages, seeds = self.runner.position.stage, len(self.trainer.seeds)
         last, accuracies = stages == len(self.trainer.stages.totals), self.runner.accuracy_so_far()
         failed = (self.runner.history.stages.failed_at >= 0).any(1)
-        ending = {}
+        ending: dict[int, tuple[Proposal, slice, int | None]] = {}
         for i, proposal in enumerate(self.proposals):
             own = slice(i * seeds, (i + 1) * seeds)
             if proposal and (last or failed[own].any()):
@@ -127,10 +139,11 @@ def run_study(
     rounds: list[_Round] = []
     label = progress if isinstance(progress, str) else None
     bar = tqdm(total=study.budget, desc=label, unit="trial", disable=not progress)
-    with bar, ThreadPoolExecutor() as threads:
+    with bar, ThreadPoolExecutor() as threads, contextlib.ExitStack() as stack:
+        stack.callback(setattr, steps := _NoBar(), "is_stopped", True)
         while rounds := _refilled(rounds, study, trainer_of):
             turns = threads.map if len(rounds) > 1 else map
-            list(turns(lambda own: own.runner.take_stage(NO_BAR), rounds))
+            list(turns(lambda own: own.runner.take_stage(steps), rounds))
             for proposal, trial in itertools.chain(*(own.ended_trials(study) for own in rounds)):
                 trials.append(trial)
                 study.finish(proposal, trial)

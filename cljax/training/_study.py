@@ -102,13 +102,11 @@ class Study:
         self._spread = min(_SPREAD, (budget + 1) // 2)
         self._states = optuna.trial.TrialState
         self._choices = {k: {repr(x): x for x in own} for k, own in (choices or {}).items()}
-        kinds = optuna.distributions
-        self._space: dict[str, Any] = {
-            name: (kinds.IntDistribution if own.whole else kinds.FloatDistribution)(
-                own.low, own.high, log=own.is_logarithmic
-            )
-            for name, own in ranges.items()
-        } | {name: kinds.CategoricalDistribution(list(own)) for name, own in self._choices.items()}
+        kinds: Any = optuna.distributions
+        self._space = {k: kinds.CategoricalDistribution([*x]) for k, x in self._choices.items()}
+        for name, own in ranges.items():
+            kind = kinds.IntDistribution if own.whole else kinds.FloatDistribution
+            self._space[name] = kind(own.low, own.high, log=own.is_logarithmic)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # it announces every study
         pruner = optuna.pruners.MedianPruner(_BEFORE_PRUNING)
@@ -119,8 +117,9 @@ class Study:
 
     @property
     def trials(self) -> list[Any]:
-        """Optuna's, but for those that were abandoned."""
-        return [t for t in self._study.get_trials(deepcopy=False) if t.state != self._states.FAIL]
+        """Optuna's that are under way or have ended, and were not abandoned."""
+        states = self._states.RUNNING, self._states.COMPLETE, self._states.PRUNED
+        return self._study.get_trials(deepcopy=False, states=states)
 
     @property
     def finished(self) -> int:
@@ -129,10 +128,11 @@ class Study:
     def ask(self) -> Proposal | None:
         """Gives a point that has not been tried, or None once the budget is spent."""
         while len(before := self.trials) < self.budget:
+            number = len(self._study.get_trials(deepcopy=False))
             if len(before) < self._spread:
-                self._study.enqueue_trial(self._evenly_spread(len(before)))
+                self._study.enqueue_trial(self._evenly_spread(number))
             self._study.sampler = self._optuna.samplers.TPESampler(
-                n_startup_trials=self._spread // 2, seed=len(before)
+                n_startup_trials=self._spread // 2, seed=number
             )
             trial = self._study.ask(self._space)
             point = self._point(trial.params)
@@ -143,7 +143,7 @@ class Study:
         return None
 
     def gives_up(self, proposal: Proposal, stage: int, accuracy: float) -> bool:
-        """Takes the accuracy so far at a stage's end, if known. The first stage shows no forgetting."""
+        """Takes the accuracy so far, if it is known. The first stage shows no forgetting."""
         if not self._prunes or stage == 0 or math.isnan(accuracy):
             return False
         # The pruner compares a trial's best report, so later ones are lifted above all earlier.

@@ -22,7 +22,7 @@ def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dic
     tasks, tests = (
         [
             dataset(x.flatten(1), y, targets=y.tolist(), task_labels=0)
-            for x, y in class_tasks(*part, case.tasks)
+            for x, y in class_tasks(case.tasks, *part)
         ]
         for part in (arrays[:2], arrays[2:])
     )

@@ -113,7 +113,7 @@ def l2p(case: Case, backbone: Any, tasks: Tasks) -> Learner:
 
 def work(case: Case, arrays: list[np.ndarray], tick: Callable[..., None]) -> dict[str, Any]:
     features: Any = Backbone(case.pixels)
-    tasks, tests = (class_tasks(*part, case.tasks) for part in (arrays[:2], arrays[2:]))
+    tasks, tests = (class_tasks(case.tasks, *part) for part in (arrays[:2], arrays[2:]))
     if case.caches:
         tasks, tests = ([(features(x), y) for x, y in own] for own in (tasks, tests))
         features = nn.Identity()

@@ -62,7 +62,9 @@ def tuned(start: float, data_dir: str | None, seed: int, target: float | None) -
         if target:
             recipes.search(config, RANGES, SIDE**2, **options)
         else:
-            recipes.sweep(config, {k: np.geomspace(*x, SIDE) for k, x in RANGES.items()}, **options)
+            recipes.sweep(
+                config, {k: [*np.geomspace(*x, SIDE)] for k, x in RANGES.items()}, **options
+            )
     return found
 
 

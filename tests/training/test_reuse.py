@@ -12,6 +12,7 @@ import numpy as np
 import optax
 import pytest
 from helpers import KEY, blobs, central_difference, close
+from stopping import within_stage
 
 from cljax import _example_table, data, methods, models, recipes, training
 from cljax._example_table import ExampleTable, fingerprints
@@ -107,6 +108,17 @@ def test_tables_serve_a_mesh(stream, no_misses, where):
     reference = training.run(opaque(method), stream, 2, progress=False, **LOOP)
     close(training.run(method, stream, 2, progress=False, **LOOP, **where), reference, 1e-6)
     assert training.plan(method, stream, 2, **LOOP, **where).held["features"] > 0
+
+
+@pytest.mark.slow
+def test_a_run_of_inputs_on_the_host_fills_its_tables_again_when_it_resumes(tmp_path, no_misses):
+    dataset = dataclasses.replace(blobs(2 * TASKS, dtype=np.float32), on_host=True)
+    stream = data.split(dataset, TASKS, scenario="class")
+    method = on_frozen(stream, methods.lwf(), methods.er(20))
+    run = functools.partial(training.run, stream=stream, progress=False, **LOOP)
+    with within_stage(2), pytest.raises(SystemExit):
+        run(method, checkpoints=tmp_path)
+    close(run(method, checkpoints=tmp_path), run(opaque(method)), 1e-4)
 
 
 def moving_backbone():

@@ -51,7 +51,7 @@ class Context:
     _augment: Callable[[jax.Array, PyTree], PyTree] | None
     _active_classes: str
     _retrain: Callable[..., tuple[Params, PyTree]]
-    _teacher_tables: tuple[tuple[Any, Any], ...] = ()  # each teacher, and its known outputs
+    _teacher_tables: tuple[Any, Any] = (None, ())  # a network, and each teacher with its outputs
 
     @property
     def is_sequence(self) -> bool:

@@ -285,10 +285,11 @@ class Learner:
     ) -> dict[str, Any]:
         """Gives the fields that a `Context` and a `Step` share."""
         teachers = teachers_in(state.mechanisms) if self.known.teachers else ()
+        network = self._network(state.mechanisms, state.classes, state.frozen)
         return {
             **{name: getattr(state, name) for name in ("params", "model_state", "classes")},
             "task": boundaries.current_task(state),
-            "model": self._network(state.mechanisms, state.classes, state.frozen),
+            "model": network,
             "key": key,
             "axis_name": axis_name,
             "optimizer": self.optimizer,
@@ -297,7 +298,7 @@ class Learner:
             "_augment": self.augment,
             "_active_classes": self.active_classes,
             "_retrain": functools.partial(self._retrain, state, axis_name),
-            "_teacher_tables": tuple(zip(teachers, self.known.teachers, strict=False)),
+            "_teacher_tables": (network, [*zip(teachers, self.known.teachers, strict=True)]),
         }
 
     def _boundary(

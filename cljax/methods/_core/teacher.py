@@ -42,7 +42,8 @@ class Teacher(NamedTuple):
         def compute() -> Output:
             return context.forward(batch.inputs, batch.task, self.params, self.model_state)
 
-        table = next((table for own, table in context._teacher_tables if own is self), None)
+        network, tables = context._teacher_tables
+        table = next((x for own, x in tables if own is self and network is context.model), None)
         if table is None:
             return compute()
         opened, operands = hoist_constants(compute)

@@ -31,7 +31,7 @@ class Chunks(NamedTuple):
     def of(cls, examples: int, flops: float) -> "Chunks":
         """A CPU takes few examples of a large network at once, to keep them in its cache."""
         most = 32 if flops >= _LEAST_FLOPS and jax.default_backend() == "cpu" else 256
-        size = min(most, 8 * -(-examples // 8))
+        size = min(most, 8 * -(-examples // 128))  # so that little of it is padding
         return cls(-(-examples // size), size)
 
 
