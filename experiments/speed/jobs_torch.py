@@ -95,6 +95,8 @@ def l2p(case: Case, backbone: Any, tasks: Tasks) -> Learner:
     blank = backbone.body.embeddings(backbone.resized(0 * tasks[0][0][:1])).mean((0, 1))
     pool = nn.Parameter(blank + 0.01 * torch.rand(cases.POOL, cases.PROMPT_LENGTH, WIDTH))
     keys, head = nn.Parameter(0.01 * torch.rand(cases.POOL, WIDTH)), nn.Linear(WIDTH, CLASSES)
+    nn.init.zeros_(head.bias)
+    nn.init.normal_(head.weight, std=0.02 / WIDTH**0.5)  # as cljax's, or so few steps learn little
     optimizer = torch.optim.Adam([pool, keys, *head.parameters()], *case.rates, fused=True)
 
     def forward(x: Tensor) -> tuple[Tensor, Tensor]:
