@@ -142,7 +142,7 @@ def run_study(
     with bar, ThreadPoolExecutor() as threads, contextlib.ExitStack() as stack:
         stack.callback(setattr, steps := _NoBar(), "is_stopped", True)
         while rounds := _refilled(rounds, study, trainer_of):
-            turns = threads.map if len(rounds) > 1 else map
+            turns = threads.map if rounds[0].trainer.rounds_at_once > 1 else map
             list(turns(lambda own: own.runner.take_stage(steps), rounds))
             for proposal, trial in itertools.chain(*(own.ended_trials(study) for own in rounds)):
                 trials.append(trial)
