@@ -53,6 +53,7 @@ class Trial(NamedTuple):
 
     @classmethod
     def of(cls, point: Point, runs: Sequence[Scored], pruned_after: int | None = None) -> "Trial":
+        """Makes one from each seed's value of the objective, and its result."""
         scores, result = jax.tree.map(lambda *xs: np.stack(xs), *runs)
         scores = scores if pruned_after is None else np.full(scores.shape, np.nan)
         diverged = bool((result.failure.stage >= 0).any())
