@@ -169,9 +169,8 @@ class Stages:
                 due = n < self.batches.length(stream, stage)[1]
                 after = optax.tree.where(due, after, progress._replace(log=None))
             # It reads the step's input, so the compiler sees the same users of the step's output.
-            known = constants.known
             log = self.recorder and self.recorder.note(
-                progress.log, before, known, stream, stage, n
+                progress.log, before, constants.known, stream, stage, n
             )
             return after._replace(log=log)
 

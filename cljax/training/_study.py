@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from cljax import checks
 from cljax._errors import InputError
+from cljax.training._trials import Point
 
-Point = dict[str, Any]
 _EDGE = 0.1  # of a range's length, at each end
 _SPREAD = 8  # the most trials that are spread evenly, before the sampler has enough to go by
 _BEFORE_PRUNING = 3  # trials that must have come to their end
