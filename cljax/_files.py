@@ -90,6 +90,9 @@ def write_json(values: Mapping[str, Any], path: epath.Path) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
+        if not in_bucket(path):
+            with open(partial, "rb+") as written:  # or a power cut could leave an empty file
+                os.fsync(written.fileno())
         partial.replace(path)
     except Exception as error:  # a cloud's client has errors of its own
         with contextlib.suppress(Exception):

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from typing import Any
 
 GREEK = {  # the letters that do not look Latin, by which TeX names them
     letter: name.capitalize() if letter.isupper() else name
@@ -21,3 +22,10 @@ def one_line(text: str) -> str:
 def in_ascii(letter: str) -> str:
     """Gives its name, the signs that stand for it, or its escape."""
     return GREEK.get(letter) or _SIGNS.get(letter) or ascii(letter)[1:-1]
+
+
+def spreadsheet_cell(value: Any) -> Any:
+    """Quotes what a spreadsheet would take for a formula, even one that splits cells at ";"."""
+    if not isinstance(value, str) or re.fullmatch(r"[-+]?\d+(\.\d+)?", value):
+        return value
+    return re.sub(r'(^|;)(?=[\s"]*[-=+@＝＋－＠])', r"\1'", value)

@@ -43,6 +43,7 @@ class Job(NamedTuple):
     plan: Plan
     checksum: str  # of the data
     dependencies: dict[str, Any]  # hashes of its pretrained weights and of the user's own code
+    baseline: dict[str, float]  # the metrics of repeating the last label, or none
     rate_search: dict[str, Any] | None = None  # what the search found
 
     def identity(self, request: Request) -> Identity:
@@ -64,5 +65,6 @@ class Jobs:
             plan = dry_run(config, stream)
             dependencies = self._dependencies.of(config, stream, plan)
             streams, checksum = self.streams.to_train_on(config), self.streams.checksum(config)
-            self._built[key] = Job(config, stream, streams, plan, checksum, dependencies)
+            baseline = self.streams.baseline(config)
+            self._built[key] = Job(config, stream, streams, plan, checksum, dependencies, baseline)
         return self._built[key]

@@ -118,6 +118,7 @@ class StoredRun:
         found: dict[str, Any] = {"data_checksum": job.checksum}
         found["placement"] = self._placement.describe()
         found["scored_checksum"] = scored_checksum(job.stream, job.config["evaluate_on"])
+        found |= {"baseline": job.baseline} if job.baseline else {}
         if isinstance(job.to_train_on, list):
             found["classes_by_seed"] = plain([own.classes for own in job.to_train_on])
         return (

@@ -42,6 +42,7 @@ def describe(
     losses = (
         {} if result.loss is None else {"loss": result.loss, "initial_loss": result.initial_loss}
     )
+    errors = {} if result.mae is None else {"mae": result.mae, "rmse": result.rmse}
     return plain(
         {
             "format": FORMAT,
@@ -56,6 +57,7 @@ def describe(
             **limited,
             "initial_accuracy": result.initial_accuracy,
             **losses,
+            **errors,
             "metrics": metrics,
             "info": result.info,
             "curves": curves and _curves(curves),

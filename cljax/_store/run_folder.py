@@ -84,7 +84,7 @@ class RunFolder:
                 fresh.append((files, identity))
         found = {*self.path.glob("results.json"), *self.path.glob("*/results.json")}
         all_others = found and found.isdisjoint(files.results_file for files in self.runs)
-        if all_others and (self.path / "accuracy.png").exists():
+        if all_others and any((self.path / f"{x}.png").exists() for x in ("accuracy", "errors")):
             raise InputError(f"{self.path} holds another run's plot. Choose another --out.")
         for files, identity in fresh:
             files.plan(identity)

@@ -2,8 +2,10 @@
 
 import argparse
 import codecs
+import importlib
 import io
 import logging
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -26,7 +28,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     sys.unraisablehook = _hide_abandoned_reads
     try:
-        return _carry_out(args)
+        status = _carry_out(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # its reader, such as head, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (InputError, OSError) as error:
         print(f"cljax: {error}", file=sys.stderr)
         return 2
@@ -69,19 +76,14 @@ def _hide_abandoned_reads(unraisable: Any) -> None:
 
 
 def _carry_out(args: argparse.Namespace) -> int:
-    from cljax.cli import _config_file, _list, _machine, _own_code, _report, _run, _sweep, _warnings
+    """A command imports only what it needs, since imports are most of a prediction's time."""
+    from cljax.cli import _config_file, _machine, _own_code, _warnings
 
     args.file = _config_file.read(args.config) if args.config else _config_file.ConfigFile()
     args.plugins = [*args.file.plugins, *args.plugin]
     with _warnings.shown_once():
-        if args.command in ("run", "sweep"):
-            _machine.set_up(args)
+        _machine.set_up(args)
         with _machine.failing_together(args):
             args.modules = _own_code.load(args)
-        commands = {
-            "run": _run.run_command,
-            "sweep": _sweep.sweep_command,
-            "report": _report.report_command,
-            "list": _list.list_command,
-        }
-        return commands[args.command](args)
+        module = importlib.import_module(f"cljax.cli._{args.command}")
+        return getattr(module, f"{args.command}_command")(args)

@@ -18,6 +18,8 @@ from cljax.training._parallel.mesh import axis_sizes
 
 def set_up(args: argparse.Namespace) -> None:
     """It must come before JAX starts a back end."""
+    if args.command not in ("run", "sweep"):
+        return cache_compilations() if args.command in ("learn", "predict") else None
     local_devices = _local_devices(args)
     if getattr(args, "plan", False):
         _make_virtual_devices(args)

@@ -3,6 +3,8 @@
 import argparse
 import os
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from cljax import methods
 from cljax.recipes._plugins import load_entry_points, load_plugin
@@ -22,3 +24,12 @@ def load(args: argparse.Namespace) -> list[str]:
         if name not in before:
             check_entry(entry)
     return modules
+
+
+def allowed_model(
+    stored: Mapping[str, Any], given: Mapping[str, Any], args: argparse.Namespace
+) -> str | None:
+    """Gives a stored config's own model, if the user has named it or its plug-in."""
+    module, colon, function = stored["model"].partition(":")
+    in_a_plugin = module in args.modules and "." not in function
+    return given.get("model", stored["model"] if in_a_plugin else None) if colon else None

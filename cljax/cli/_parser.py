@@ -31,6 +31,12 @@ _REPORT_EXAMPLES = """examples:
 
 A RUN is a label as the table shows it, a method, or a run's folder."""
 
+_MODEL_EXAMPLES = """examples:
+  cljax learn birds/ --data january/ --method ranpac --set features=true
+  cljax learn birds/ --data february/
+  cljax predict birds/ --data unlabelled/
+  cljax learn birds/ --undo"""
+
 _LIST_EXAMPLES = """examples:
   cljax list
   cljax list derpp
@@ -46,7 +52,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="cljax", description="Continual learning in JAX.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"cljax {cljax.__version__}")
     commands = parser.add_subparsers(
-        dest="command", required=True, metavar="{run,sweep,report,list}"
+        dest="command", required=True, metavar="{run,sweep,report,learn,predict,list}"
     )
 
     def command(name: str, summary: str, description: str, epilog: str) -> argparse.ArgumentParser:
@@ -84,7 +90,21 @@ def parse(argv: list[str]) -> argparse.Namespace:
         "Writes tables in Markdown, LaTeX and CSV, and figures as PNG and PDF.",
         _REPORT_EXAMPLES,
     )
+    learn = command(
+        "learn",
+        "teach a saved model new data, or start one",
+        "Teaches the model in a folder one more task, which may have new classes and old ones.",
+        _MODEL_EXAMPLES,
+    )
+    predict = command(
+        "predict",
+        "print a saved model's predictions",
+        "Prints CSV with a prediction for each input, in order.",
+        _MODEL_EXAMPLES,
+    )
     options = {
+        "learn": _learn_options(learn) + _own_code_options(learn),
+        "predict": _predict_options(predict) + _own_code_options(predict),
         "run": _shared_options(run) + _run_options(run),
         "sweep": _shared_options(sweep) + _sweep_options(sweep),
         "report": _report_options(report) + _own_code_options(report),
@@ -192,6 +212,38 @@ def _run_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--checkpoint-every", metavar="SECONDS", type=float, default=60, help="default: 60"),
         add("--no-checkpoint", action="store_true", help="neither save a state nor resume"),
         add("--export", action="store_true", help="save each trained decoder for transformers"),
+    ]
+
+
+def _learn_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    add = parser.add_argument
+    add("folder", metavar="FOLDER", help="the model's; it is made the first time")
+    return [
+        add(
+            "--data", metavar="PATH", help="a table, an .npz, or a folder of images for each class"
+        ),
+        add("--method", metavar="M", help="the first time; default: slda, or er for a regression"),
+        add("--scenario", metavar="task|domain|class", help="the first time; default: class"),
+        add("--set", metavar="NAME=VALUE", action="append", default=[], help="see cljax list"),
+        add("--seed", metavar="N", type=int, help="the first time; default: 0"),
+        add(
+            "--holdout", metavar="N", type=int, help="examples of a class to score on; default: 10"
+        ),
+        add("--no-holdout", dest="holdout", action="store_const", const=0, help="learn from all"),
+        add("--again", action="store_true", help="learn data that the model has learnt already"),
+        add("--undo", action="store_true", help="bring the version before back"),
+        add("--from-run", metavar="DIR", help="start from a method that cljax run has finished"),
+        add("--data-dir", metavar="DIR", help="where that run's built-in data set is"),
+    ]
+
+
+def _predict_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    add = parser.add_argument
+    add("folder", metavar="FOLDER", help="the model's")
+    return [
+        add("--data", metavar="PATH", required=True, help="a table, an array, or images"),
+        add("--task", metavar="N", type=int, help="the inputs' task, in Task-IL"),
+        add("--set", metavar="model=M:F", action="append", default=[], help="a model of your own"),
     ]
 
 

@@ -1,7 +1,6 @@
 """From the command's words, and its config file, to the configs that it asks for."""
 
 import argparse
-import ast
 import itertools
 import os
 import shlex
@@ -13,7 +12,8 @@ from cljax._files import locate, on_disk
 from cljax._store.identity import Request
 from cljax._store.loading import load_results
 from cljax._store.results import is_from_python
-from cljax.cli._config_file import NAMES, setting_name
+from cljax.cli._config_file import NAMES
+from cljax.cli._values import assignment, assignments, value_of
 from cljax.recipes._benchmarks import benchmark_of
 from cljax.recipes._benchmarks.benchmark import CUSTOM
 from cljax.recipes._config import by_key, find_key, override, resolve_names
@@ -22,8 +22,6 @@ from cljax.recipes._presets import PRESETS
 from cljax.recipes._sections import GENERAL
 from cljax.recipes._setting import Config, same_value, spell
 from cljax.training._seeds import seed_list
-
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def requests(
@@ -54,8 +52,7 @@ def names_methods(args: argparse.Namespace) -> bool:
 
 
 def flag_settings(args: argparse.Namespace) -> dict[str, Any]:
-    pairs = (_assignment("--set", text) for text in args.set)
-    settings = {name: _value(value) for name, value in pairs}
+    settings = assignments(args.set)
     for flag in ("epochs", "tasks", "seeds", "data"):
         value = getattr(args, flag)
         if value is not None and settings.setdefault(flag, value) != value:
@@ -120,6 +117,7 @@ def _default_configs(
 ) -> list[dict[str, Any]]:
     method, benchmark, scenario, preset = _names(args).values()
     usual = "split-digits" if settings.get("data") is None else f"split-{CUSTOM}"
+    usual = "windows" if settings.keys() & {"time", "problem"} else usual
     names = list(default_methods or benchmark_of(benchmark or usual).default_methods)
     if preset is not None:
         checks.choice("preset", preset, PRESETS)
@@ -158,7 +156,7 @@ def _absolute(settings: Config) -> dict[str, Any]:
 def grid(args: argparse.Namespace) -> dict[str, list[Any]]:
     """Commas separate the values, except within brackets."""
     axes: dict[str, list[Any]] = {}
-    for name, text in (_assignment("--grid", text) for text in args.grid):
+    for name, text in (assignment("--grid", text) for text in args.grid):
         if name in axes or name in flag_settings(args):
             raise InputError(f"{name} is given twice. List all its values in one --grid.")
         axes[name] = []
@@ -167,35 +165,17 @@ def grid(args: argparse.Namespace) -> dict[str, list[Any]]:
             "\n" if (c, d) == (",", 0) else c for c, d in zip(text, depths, strict=True)
         )
         for word in filter(None, map(str.strip, marked.split("\n"))):
-            if (value := _value(word)) not in axes[name]:
+            if (value := value_of(word)) not in axes[name]:
                 axes[name].append(value)
     return axes
 
 
 def ranges(args: argparse.Namespace) -> dict[str, tuple[Any, ...]]:
     found: dict[str, tuple[Any, ...]] = {}
-    for name, text in (_assignment("--search", text) for text in args.search):
+    for name, text in (assignment("--search", text) for text in args.search):
         if name in found or name in flag_settings(args):
             raise InputError(f"{name} is given twice. Give it one range, in --search.")
         if text.count(":") != 1:
             raise InputError(f"--search takes NAME=LOW:HIGH, got {name}={text}.")
-        found[name] = tuple(_value(end.strip()) for end in text.split(":"))
+        found[name] = tuple(value_of(end.strip()) for end in text.split(":"))
     return found
-
-
-def _assignment(flag: str, text: str) -> tuple[str, str]:
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not (name and equals and value):
-        raise InputError(f"{flag} takes NAME=VALUE, got {text!r}.")
-    name = setting_name(name)
-    if name in NAMES:
-        raise InputError(f"Use --{name} {value}, not {flag}.")
-    return name, value
-
-
-def _value(text: str) -> Any:
-    try:
-        parsed = ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return _WORDS.get(text.lower(), text)
-    return parsed if isinstance(parsed, int | float | str | list | tuple | None) else text

@@ -255,6 +255,7 @@ def _stream(
         classes=tuple(map(tuple, classes)),
         outputs=tuple(outputs),
         schedule=tuple((task,) for task in range(len(classes))),
+        _is_named=True,
     )
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cljax.data._dates import date_readings
+
 _DECORATION = r"[\p{Sc}%'’\x{a0}\x{202f}]|^\+"  # and the marks that only ever group thousands
 _GROUPED = r"[1-9]\d{{0,2}}([{group} ]\d{{3}})+([{point}]\d*)?"
 _UNGROUPED = r"(\d+([{point}]\d*)?|[{point}]\d+)([eE][-+]?\d+)?"
@@ -93,6 +95,12 @@ class Column:
         """[row], if all cells are such."""
         values = self.with_point[self.places] if self.plain is None else self.plain
         return values if (values == values.round()).all() else None
+
+    @functools.cached_property
+    def dates(self) -> dict[str, np.ndarray]:
+        """[text], in seconds, with the "day" or the "month" first, as far as all texts allow."""
+        readings = zip(("day", "month"), date_readings(self.texts), strict=False)
+        return {first: seconds for first, seconds in readings if np.isfinite(seconds).all()}
 
     @property
     def decimal_marks(self) -> set[str]:

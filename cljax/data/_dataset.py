@@ -61,6 +61,7 @@ class Dataset:
     shuffle: bool = dataclasses.field(default=True, kw_only=True)
     # "arrays" or "files" of the user's, or a public set: "built-in" or "tfds".
     _origin: str = dataclasses.field(default="arrays", kw_only=True, repr=False)
+    _columns: tuple[Any, ...] = dataclasses.field(default=(), kw_only=True, repr=False)  # a table's
 
     def __post_init__(self) -> None:
         on_host = isinstance(self.x_train, np.memmap | LazyImages)
@@ -84,21 +85,12 @@ class Dataset:
             u, v = self._split(self.x_validation, self.y_validation, "_validation")
             v = v.astype(str) if y.dtype.kind == "U" else of_one_kind(v)
             validation = _like_training(x, y, u, v, "validation")
-        values = x, y, *test, "last", on_host, *validation, self.shuffle, self._origin
-        for field, value in zip(dataclasses.fields(self), values, strict=True):
+        values = x, y, *test, "last", on_host, *validation, self.shuffle
+        for field, value in zip(dataclasses.fields(self), values, strict=False):
             object.__setattr__(self, field.name, value)
 
     def _split(self, inputs: Any, labels: Any, split: str) -> tuple[Any, np.ndarray]:
-        if isinstance(inputs, LazyImages):
-            return inputs, one_each(labels, len(inputs), f"y{split}")
-        check_inputs(x := as_array(inputs, f"x{split}"), f"x{split}")
-        x = x.astype(x.dtype.newbyteorder("="), copy=False)
-        if x.dtype == np.uint8 and x.ndim == 3:
-            x = x[..., None]
-        elif x.ndim == 4:
-            likely = x.shape[1] in _CHANNELS and x.shape[3] not in _CHANNELS
-            first = likely if self.channels is None else self.channels == "first"
-            x = np.moveaxis(x, 1, -1) if first else x
+        x = as_inputs(inputs, f"x{split}", self.channels)
         return x, one_each(labels, len(x), f"y{split}")
 
     @property
@@ -120,6 +112,19 @@ class Dataset:
             for piece in pieces(x):
                 digest.update(piece.tobytes())
         return digest.hexdigest()
+
+
+def as_inputs(given: Any, name: str, channels: str | None = None) -> Any:
+    """Checks an array of examples, and gives images their channels as the last axis."""
+    if isinstance(given, LazyImages):
+        return given
+    check_inputs(x := as_array(given, name), name)
+    x = x.astype(x.dtype.newbyteorder("="), copy=False)
+    if x.dtype == np.uint8 and x.ndim == 3:
+        return x[..., None]
+    likely = x.ndim == 4 and x.shape[1] in _CHANNELS and x.shape[3] not in _CHANNELS
+    first = likely if channels is None else x.ndim == 4 and channels == "first"
+    return np.moveaxis(x, 1, -1) if first else x
 
 
 def _for_testing(x: Any, y: np.ndarray, shuffle: bool) -> np.ndarray:

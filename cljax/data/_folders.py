@@ -37,11 +37,9 @@ def read_folders(root: Path, reading: Reading, shuffle: bool) -> Dataset:
         found = {split: dict(sorted(own.items(), key=_in_time)) for split, own in found.items()}
     splits = [found[split] for split in ("train", "test") if split in found]
     files = {file: label for split in splits for file, label in split.items()}
-    reading = _with_size(reading, list(files))
-    x: Any = _images(list(files), reading)
-    lazy, y, cut = is_large(x.size, reading.most_bytes), np.array([*files.values()]), len(splits[0])
-    channels = 1 if _is_grey(x := x if lazy else np.asarray(x)) else 3
-    x = _images(list(files), reading, channels) if lazy else np.ascontiguousarray(x[..., :channels])
+    x = read_images(list(files), reading := with_size(reading, list(files)))
+    lazy, channels = isinstance(x, LazyImages), x.shape[-1]
+    y, cut = np.array([*files.values()]), len(splits[0])
     halves = rows_of(x, slice(cut)), y[:cut], rows_of(x, slice(cut, None)), y[cut:]
     dataset = Dataset(*((x, y) if len(splits) == 1 else halves), shuffle=shuffle)
     if "validation" not in found:
@@ -56,10 +54,21 @@ def read_folders(root: Path, reading: Reading, shuffle: bool) -> Dataset:
     return with_validation(dataset, validation)
 
 
+def read_images(files: list[Path], reading: Reading, keeps_colour: bool = False) -> Any:
+    """Gives an array, or lazy images if they are large. Grey ones have one channel by default."""
+    x: Any = _images(files, reading)
+    lazy = is_large(x.size, reading.most_bytes)
+    channels = 1 if _is_grey(x := x if lazy else np.asarray(x)) and not keeps_colour else 3
+    return _images(files, reading, channels) if lazy else np.ascontiguousarray(x[..., :channels])
+
+
+def in_natural_order(file: Path) -> list[Any]:
+    """A sort key by which frame 9 comes before frame 10."""
+    return [int(word) if i % 2 else word for i, word in enumerate(re.split(r"(\d+)", str(file)))]
+
+
 def _in_time(image: tuple[Path, str]) -> tuple[str, list[Any]]:
-    """A sort key by which frame 9 of a class comes before frame 10."""
-    words = re.split(r"(\d+)", str(image[0]))
-    return image[1], [int(word) if i % 2 else word for i, word in enumerate(words)]
+    return image[1], in_natural_order(image[0])
 
 
 def _images(files: list[Path], reading: Reading, channels: int = 3) -> LazyImages:
@@ -81,7 +90,7 @@ def _is_grey(x: Any) -> bool:
     return sum(np.count_nonzero(piece != piece[..., :1]) for piece in pieces(x)) == 0
 
 
-def _with_size(reading: Reading, files: list[Path]) -> Reading:
+def with_size(reading: Reading, files: list[Path]) -> Reading:
     if reading.size:
         return reading
     sizes = set()

@@ -52,6 +52,11 @@ def has_images(root: Path) -> bool:
     return any(_is_image(file) for folder in _folders(root) for file in _walk(folder))
 
 
+def image_files(path: Path) -> list[Path]:
+    """Lists the images at any depth of a folder, or a file itself if it is one."""
+    return [file for file in (_walk(path) if path.is_dir() else [path]) if _is_image(file)]
+
+
 def _with_test(splits: dict[str, Labelled]) -> dict[str, Labelled]:
     stands_in = "validation" in splits and "test" not in splits
     return {"train": splits["train"], "test": splits["validation"]} if stands_in else splits

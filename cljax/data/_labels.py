@@ -47,7 +47,7 @@ def one_each(given: Any, count: int, name: str) -> np.ndarray:
     if (different := len(np.unique(y))) > max(_FEW, count // 2) or different == count > 2:
         raise InputError(
             f"{name} has {different} different fractions, so it holds no classes. "
-            "data.from_tasks makes a regression stream."
+            "Give the setting problem=regression, or make a regression stream with data.from_tasks."
         )
     return y.astype(str).astype(float)  # the same whether it was stored in 32 bits or in 64
 

@@ -27,9 +27,25 @@ _PLAIN = ("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), ("x
 _log = logging.getLogger("cljax")
 
 
-def read_archive(path: Path, label: str | None, shuffle: bool) -> Dataset:
-    with _opened(path) as archive:
-        return _dataset(path, archive.files, archive.__getitem__, label, shuffle)
+def read_arrays(path: Path, label: str | None, shuffle: bool) -> Dataset:
+    """Reads an archive, or a folder's `array_files`."""
+    splits = named_splits(path, label)
+    try:
+        dataset = Dataset(*splits["train"], *splits.get("test", ()), shuffle=shuffle)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if "validation" not in splits:
+        return dataset
+    return with_validation(dataset, lambda: splits["validation"])
+
+
+def named_inputs(path: Path) -> np.ndarray:
+    """Reads inputs that need no labels: the one array, or the one with a name of inputs."""
+    names, load = _arrays_in(path)
+    found = [name for split in (None, *SPLITS) for name in _candidates(names, _INPUTS, split)]
+    if len(found := list(names) if len(names) == 1 else found) != 1:
+        raise InputError(f"{path} must hold one array of inputs, as x. It has {', '.join(names)}.")
+    return load(found[0])
 
 
 def array_files(folder: Path) -> dict[str, Path]:
@@ -48,21 +64,31 @@ def array_files(folder: Path) -> dict[str, Path]:
     return files
 
 
-def read_mapped(folder: Path, files: dict[str, Path], label: str | None, shuffle: bool) -> Dataset:
-    """`files` are those of `array_files`."""
+def _arrays_in(path: Path) -> tuple[Collection[str], Load]:
+    """Names the arrays of a file or a folder, and gives a function that reads one."""
+    files = array_files(path) if path.is_dir() else _inside(path)
 
+    @functools.cache
     def load(name: str) -> np.ndarray:
-        if files[name].suffix == ".npy":
-            return np.lib.format.open_memmap(files[name], "r")
-        with _opened(files[name]) as archive:
-            return archive[name if name in archive else name.partition("_")[2]]
+        try:
+            if files[name].suffix == ".npy":
+                return np.lib.format.open_memmap(files[name], "r")
+            with _opened(files[name]) as archive:
+                return archive[name if name in archive else name.partition("_")[2]]
+        except Exception as error:  # zip, zlib and the header's parser each have their own
+            why = f"{first_line(error)}. It is cut short or damaged, so copy or save it again"
+            if "object" in str(error).lower():
+                why = "it holds Python objects, and nothing is unpickled. Save y.astype(str)"
+            raise InputError(f"Cannot read {name} of {path}: {why}.") from None
 
-    return _dataset(folder, files, load, label, shuffle)
+    return files, load
 
 
 def _inside(path: Path) -> dict[str, Path]:
     if path.is_dir():
         return {file.stem: file for file in visible(path) if file.suffix == ".npy"}
+    if path.suffix == ".npy":
+        return {path.stem: path}
     with _opened(path) as archive:
         return dict.fromkeys(archive.files, path)
 
@@ -90,19 +116,9 @@ def name_a_dataset(names: Collection[str], label: str | None) -> bool:
     return all(found) or all(whole)
 
 
-def _dataset(
-    path: Path, names: Collection[str], load: Load, label: str | None, shuffle: bool
-) -> Dataset:
-    @functools.cache
-    def array(name: str) -> np.ndarray:
-        try:
-            return load(name)
-        except Exception as error:  # zip, zlib and the header's parser each have their own
-            why = f"{first_line(error)}. It is cut short or damaged, so copy or save it again"
-            if "object" in str(error).lower():
-                why = "it holds Python objects, and nothing is unpickled. Save y.astype(str)"
-            raise InputError(f"Cannot read {name} of {path}: {why}.") from None
-
+def named_splits(path: Path, label: str | None) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Gives the inputs and labels of each split, as they are stored."""
+    names, array = _arrays_in(path)
     if set(names) in ({"arr_0", "arr_1"}, {f"arr_{i}" for i in range(4)}) and label is None:
         keys = _keys_by_shape({name: np.shape(array(name)) for name in sorted(names)})
         _log.info("%s", "; ".join(f"{split}: x is {x}, y is {y}" for split, (x, y) in keys.items()))
@@ -121,14 +137,11 @@ def _dataset(
             splits, unused = _divided(*splits["train"], unused, array)
         if "test" not in splits and (held := list(filter(is_holdout, unused))):
             raise InputError(f"{held[0]} may be for tests or for validation. Name it test or val.")
-        dataset = Dataset(*splits["train"], *splits.get("test", ()), shuffle=shuffle)
-        if "validation" in splits:
-            dataset = with_validation(dataset, lambda: splits["validation"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if unused:
         _log.warning("%s of %s: not used.", ", ".join(unused), path)
-    return dataset
+    return splits
 
 
 def _divided(

@@ -10,12 +10,33 @@ from jax.typing import DTypeLike
 
 from cljax._errors import InputError
 from cljax.data._dataset import pieces
+from cljax.data._lazy import Centred
 
 Normalization: TypeAlias = bool | str | Sequence[Any]
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _RESOLUTION = 2**-13  # of a deviation: the coarsest rounding that a column may suffer
 LEAST_PIXELS = 16  # columns, for a table to be taken for flattened images
+
+
+class Scaling(NamedTuple):
+    """A model reads (x − centre) · scale + shift. A part that changes nothing is None."""
+
+    centre: Any = None  # taken off on the host, in float64
+    scale: Any = None
+    shift: Any = None
+
+    @classmethod
+    def of(
+        cls, x: Any, normalize: Normalization, dtype: DTypeLike, rows: np.ndarray | None = None
+    ) -> "Scaling":
+        """Only these `rows` are looked at, or by default all."""
+        found = cls(_centre_of(x, rows, dtype) if is_measured(x, normalize) else None)
+        return cls(found.centre, *scale_and_shift(found.centred(x), normalize, dtype, rows))
+
+    def centred(self, x: Any) -> Any:
+        real = jax.dtypes.canonicalize_dtype(float)
+        return x if self.centre is None else Centred(x, self.centre, real)
 
 
 def is_measured(x: Any, normalize: Normalization) -> bool:
@@ -48,7 +69,7 @@ def scale_and_shift(
     return jnp.asarray(1 / std, dtype), jnp.asarray(-mean / std, dtype)
 
 
-def centre_of(x: Any, rows: np.ndarray, dtype: DTypeLike) -> np.ndarray | None:
+def _centre_of(x: Any, rows: np.ndarray | None, dtype: DTypeLike) -> np.ndarray | None:
     """What to subtract before `x` is narrowed, so that a column such as Unix time keeps its detail.
 
     It is None if no column lies so far from 0, and the device can have `x` as it is.
@@ -60,6 +81,12 @@ def centre_of(x: Any, rows: np.ndarray, dtype: DTypeLike) -> np.ndarray | None:
     far = error > _RESOLUTION * np.where(sample.std > 0, sample.std, 1)
     may_wrap = x.dtype.kind in "iu" and x.dtype.itemsize == 8
     return np.where(far, sample.mean, 0) if far.any() or may_wrap else None
+
+
+def target_moments(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and deviation by which a regression's [example, output] are scaled."""
+    mean, deviation = _statistics([targets])[:2]
+    return mean, np.where(deviation > 0, deviation, np.where(mean == 0, 1, abs(mean)))
 
 
 def _given(normalize: Any) -> np.ndarray:

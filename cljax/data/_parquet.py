@@ -1,4 +1,4 @@
-"""Reads the columns of a Parquet file."""
+"""Reads the columns of a Parquet file, or of any table of Arrow's."""
 
 import logging
 from pathlib import Path
@@ -13,7 +13,6 @@ from cljax.data._dataset import check_fits
 
 
 def read_parquet(path: Path) -> list[tuple[str, pa.Array]]:
-    """Numbers stay numbers, and lists of one length become columns. The rest becomes text."""
     try:
         with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
             check_fits(16 * file.metadata.num_rows * file.metadata.num_columns, str(path))
@@ -22,6 +21,11 @@ def read_parquet(path: Path) -> list[tuple[str, pa.Array]]:
         raise InputError(
             f"{path} is cut short or is no Parquet file ({first_line(error)[:100]}). Copy it again."
         ) from None
+    return columns_of(table, path)
+
+
+def columns_of(table: pa.Table, path: Path) -> list[tuple[str, pa.Array]]:
+    """Numbers stay numbers, and lists of one length become columns. The rest becomes text."""
     named = zip(table.column_names, table.columns, strict=True)
     return [pair for name, cells in named for pair in _flat(name, cells.combine_chunks(), path)]
 

@@ -14,6 +14,8 @@ from cljax.data import _masked
 from cljax.data._layout import Layout
 from cljax.data._token_layout import TokenLayout
 
+MAE, MSE = "_mae", "_mse"
+
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
@@ -78,7 +80,7 @@ class Problem:
 
     @classmethod
     def regression(cls) -> "Problem":
-        """A real target for each output, by squared error. The score is R²."""
+        """A real target for each output, by squared error. The score is R², beside MAE and RMSE."""
         return cls("regression", losses.squared_error, _r_squared, (-1,), float, (-1,), "gaussian")
 
     @classmethod
@@ -134,7 +136,13 @@ class Problem:
     def metrics(self) -> dict[str, Callable[[jax.Array, Any, Any], jax.Array]]:
         """What is measured after each stage, by name. Each is called as `score` is."""
         loss = {} if self.count is None else {"loss": self.prediction_loss}
-        return {"accuracy": self.score, **loss}
+        return {"accuracy": self.score, **loss, **self._errors}
+
+    @property
+    def _errors(self) -> dict[str, Callable[[jax.Array, Any, Any], jax.Array]]:
+        """A regression's, in the targets' own units. No metric of a user's has their names."""
+        errors: Any = {MAE: _absolute_error, MSE: _squared_error}
+        return errors if self == Problem.regression() else {}
 
     def prediction_loss(self, logits: jax.Array, batch: Any, task: Any = None) -> jax.Array:
         """Computes each example's loss from the logits of `predict`, which has masked them."""
@@ -155,6 +163,19 @@ def with_outputs(shape: tuple[int, ...], num_outputs: int) -> tuple[int, ...]:
 
 def zero_labels(problem: Problem, size: int, num_outputs: int) -> jax.Array:
     return jnp.zeros((size, *with_outputs(problem.label_shape, num_outputs)), problem.label_dtype)
+
+
+def _absolute_error(outputs: jax.Array, batch: Any, task: Any) -> jax.Array:
+    return abs(_differences(outputs, batch, task)).mean(-1)
+
+
+def _squared_error(outputs: jax.Array, batch: Any, task: Any) -> jax.Array:
+    return (_differences(outputs, batch, task) ** 2).mean(-1)
+
+
+def _differences(outputs: jax.Array, batch: Any, task: Any) -> jax.Array:
+    scale = task._source.target_scale
+    return (outputs - batch.labels) * (1 if scale is None else scale[None])
 
 
 def _r_squared(outputs: jax.Array, batch: Any, task: Any) -> jax.Array:

@@ -4,8 +4,9 @@ import collections
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from cljax._files import on_disk
 from cljax.data._dataset import Dataset, inputs_of, map_inputs, pieces, replaced
 from cljax.data._folders import Prepare, Reading, read_folders
 from cljax.data._image_layout import has_images
-from cljax.data._named_arrays import array_files, name_a_dataset, read_archive, read_mapped
+from cljax.data._named_arrays import array_files, name_a_dataset, read_arrays
 from cljax.data._resize import resized
 from cljax.data._splits import SPLITS, is_holdout, split_named, visible
 
@@ -76,34 +77,44 @@ def read_files(
     path, label = on_disk(path), None if label is None else str(label)
     if image_size is not None:
         checks.count("image_size", image_size)
-    if not path.exists():
-        raise InputError(f"There is no {path}.")
-    arrays = array_files(path)
-    tables = _tables(path) if not name_a_dataset(arrays, label) else {}
-    if keep_columns and not tables:
-        raise InputError(f"keep_columns is for a table, and {path} is none.")
-    if arrays and not tables and (name_a_dataset(arrays, label) or not has_images(path)):
-        dataset = read_mapped(path, arrays, label, shuffle)
-    elif tables:
+    kind, tables = kind_of(path, label, keep_columns)
+    if tables:
         from cljax.data._tables import read_tables  # pyarrow is slow to import
 
-        kept = [keep_columns] if isinstance(keep_columns, str) else keep_columns or ()
-        dataset = read_tables(tables, label, [str(name).strip() for name in kept], shuffle)
-    elif path.is_dir():
-        if label is not None:
-            raise InputError(f"The labels of {path} are its folders' names. Leave label out.")
+        dataset = read_tables(tables, label, column_names(keep_columns), shuffle)
+    elif kind == "images":
         reading = Reading((image_size, image_size) if image_size else None, prepare, most_bytes)
         dataset, image_size = read_folders(path, reading, shuffle), None
-    elif advice := _ADVICE.get(path.suffix.lower()):
-        raise InputError(f"Cannot read {path}. {advice}.")
     else:
-        dataset = read_archive(path, label, shuffle)
+        dataset = read_arrays(path, label, shuffle)
     _warn_of_odd_classes(dataset)
     dataset = dataset if dataset.on_host or tables else _as_bytes(dataset)
     return resized(replaced(dataset, _origin="files"), image_size, most_bytes)
 
 
-def _tables(path: Path) -> dict[Path, str]:
+def kind_of(path: Path, label: str | None, keep_columns: Any) -> tuple[str, dict[Path, str]]:
+    """Says whether labelled examples are "tables", "images" or "arrays", and gives the tables."""
+    if not path.exists():
+        raise InputError(f"There is no {path}.")
+    arrays = array_files(path)
+    if tables := {} if name_a_dataset(arrays, label) else table_files(path):
+        return "tables", tables
+    if keep_columns:
+        raise InputError(f"keep_columns is for a table, and {path} is none.")
+    if path.is_dir() and not (arrays and (name_a_dataset(arrays, label) or not has_images(path))):
+        if label is not None:
+            raise InputError(f"The labels of {path} are its folders' names. Leave label out.")
+        return "images", {}
+    if not path.is_dir() and (advice := _ADVICE.get(path.suffix.lower())):
+        raise InputError(f"Cannot read {path}. {advice}.")
+    return "arrays", {}
+
+
+def column_names(given: str | Sequence[Any] | None) -> list[str]:
+    return [str(name).strip() for name in ([given] if isinstance(given, str) else given or ())]
+
+
+def table_files(path: Path) -> dict[Path, str]:
     """Finds the tables and their splits, training's first. Among several, names say which."""
     if not path.is_dir():
         return {path: "train"} if _suffix(path) in _TABLES + _MAYBE_TABLES else {}
@@ -134,31 +145,39 @@ def _warn_of_odd_classes(dataset: Dataset) -> None:
     classes, counts = np.unique(np.r_[dataset.y_train, dataset.y_test], return_counts=True)
     if lone := classes[counts == 1].tolist():
         warn("The class %r has only one example. Is it a misspelling, or a total?", lone[0])
+    warn_of_like_names(dataset.classes)
+
+
+def warn_of_like_names(classes: Sequence[Any], among: Container[Any] | None = None) -> None:
+    """Warns of classes that may be one, if the later is `among` these."""
     spellings = collections.defaultdict(list)
-    for name in dataset.classes:
+    for name in classes:
         spellings[" ".join(str(name).casefold().replace("_", " ").split())].append(name)
     for alike in spellings.values():
-        if len(alike) > 1:
-            warn(
+        if len(alike) > 1 and (among is None or alike[-1] in among):
+            logging.getLogger("cljax").warning(
                 "%r and %r are read as two classes. If they are one, spell them alike.", *alike[:2]
             )
 
 
 def _as_bytes(dataset: Dataset) -> Dataset:
     """Pixels that were saved as wider numbers, or divided by 255, are pixels again."""
-    inputs = inputs_of(dataset).values()
     if dataset.x_train.dtype == np.uint8:
         return dataset
+    scale = byte_scale(list(inputs_of(dataset).values()))
+    return dataset if scale is None else map_inputs(lambda x: as_bytes(x, scale), dataset)
+
+
+def byte_scale(inputs: Sequence[np.ndarray]) -> float | None:
+    """The factor, 1 or 255, that makes bytes of all these numbers, if one does."""
     top = max(x.max() for x in inputs)
     if min(x.min() for x in inputs) < 0 or top > 255:
-        return dataset
+        return None
     scale = 255.0 if top <= 1 else 1.0
     scaled = (scale * piece for x in inputs for piece in pieces(x))
-    if any(abs(piece - piece.round()).max() > 1e-4 for piece in scaled):
-        return dataset
+    return None if any(abs(piece - piece.round()).max() > 1e-4 for piece in scaled) else scale
 
-    def as_bytes(x: np.ndarray) -> np.ndarray:
-        x = np.concatenate([(scale * piece).round().astype(np.uint8) for piece in pieces(x)])
-        return x[..., None] if x.ndim == 3 else x
 
-    return map_inputs(as_bytes, dataset)
+def as_bytes(x: np.ndarray, scale: float) -> np.ndarray:
+    x = np.concatenate([(scale * piece).round().astype(np.uint8) for piece in pieces(x)])
+    return x[..., None] if x.ndim == 3 else x

@@ -17,20 +17,18 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
     return np.stack([np.asarray(plane) for plane in resized], -1)
 
 
-def resized(dataset: Dataset, size: int | None, most_bytes: int | None = None) -> Dataset:
-    """Images that would take more than `most_bytes`, as in `is_large`, are resized when read."""
-    x = dataset.x_train
-    if size is None:
-        return dataset
+def lazily_resized(x: Any, size: int) -> Any:
     if x.dtype != np.uint8 or x.ndim != 4:
         raise InputError(f"image_size is for images of bytes, not for {x.dtype} {x.shape[1:]}.")
-    shape = size, size, x.shape[-1]
+    check_batch_fits(shape := (size, size, x.shape[-1]))
+    return LazyImages(lambda i: resize(x[i], size), np.arange(len(x)), shape)
 
-    def lazy(images: np.ndarray) -> Any:
-        return LazyImages(lambda i: resize(images[i], size), np.arange(len(images)), shape)
 
-    check_batch_fits(shape)
-    dataset = map_inputs(lazy, dataset)
+def resized(dataset: Dataset, size: int | None, most_bytes: int | None = None) -> Dataset:
+    """Images that would take more than `most_bytes`, as in `is_large`, are resized when read."""
+    if size is None:
+        return dataset
+    dataset = map_inputs(lambda x: lazily_resized(x, size), dataset)
     if is_large(sum(split.size for split in inputs_of(dataset).values()), most_bytes):
         return replaced(dataset, on_host=True)
     return map_inputs(np.asarray, dataset)

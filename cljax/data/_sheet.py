@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,10 @@ class Sheet(NamedTuple):
     def place(self, name: str, row: int) -> str:
         return f"{self.paths[self.files[row]]}, row {self.numbers[row]}, column {name!r}"
 
+    def take(self, rows: np.ndarray) -> "Sheet":
+        columns = {name: Column(column.cells.take(rows)) for name, column in self.columns.items()}
+        return self._replace(columns=columns, files=self.files[rows], numbers=self.numbers[rows])
+
     def refuse(self, name: str, faulty: np.ndarray, why: str) -> None:
         """Names the first of a column's cells in the rows that are `faulty`, if there is one."""
         if len(rows := np.flatnonzero(faulty)):
@@ -39,20 +44,30 @@ class Sheet(NamedTuple):
             raise InputError(f"{self.place(name, rows[0])}: {cell} {why}.{more}")
 
 
-def read_sheet(path: Path, label: str | None) -> Sheet:
-    """Reads a table. Without a header, the columns are `column1`, `column2` and so on."""
+def read_sheet(
+    path: Path,
+    label: str | None,
+    known: Sequence[str] = (),
+    least: int = 2,
+    guesses_header: bool = True,
+) -> Sheet:
+    """Reads a table. Without a header, the columns are `column1`, `column2` and so on.
+
+    A first row with one of the `known` names is a header, and another may be if it
+    `guesses_header`. The table needs `least` rows and columns.
+    """
     if path.suffix.lower() in (".parquet", ".pq"):
-        named = read_parquet(path)
-        _check_size(path, rows := len(named[0][1]) if named else 0, len(named))
-        return Sheet(_by_name(named, path), [path], np.zeros(rows, int), np.arange(rows) + 1)
+        return sheet_of(read_parquet(path), path, least)
     cells, numbers, delimiter, misfit = read_cells(path)
     filled = np.stack([pc.not_equal(column, "").to_numpy(False) for column in cells])
     filled[:, : np.argmax(filled.sum(0) > 1) * (len(cells) > 2)] = False  # a title has one cell
-    _check_size(path, len(kept := np.flatnonzero(filled.any(0))), filled.any(1).sum())
+    _check_size(path, len(kept := np.flatnonzero(filled.any(0))), filled.any(1).sum(), least)
     whole = {int(i): cells[i] for i in np.flatnonzero(filled.any(1))}
     if len(kept) < len(numbers):
         whole = {i: column.take(kept) for i, column in whole.items()}
-    header = int(_has_header(list(whole.values()), label))
+    is_known = any(column[0].as_py() in known for column in whole.values())
+    header = int(is_known or (guesses_header and _has_header(list(whole.values()), label)))
+    _check_size(path, len(kept) - header, 1, 1)
     if misfit and not header:
         raise misfit
 
@@ -63,6 +78,12 @@ def read_sheet(path: Path, label: str | None) -> Sheet:
     columns = _by_name([(name(i), column[header:]) for i, column in whole.items()], path)
     numbers = numbers[kept[header:]]
     return Sheet(columns, [path], np.zeros_like(numbers), numbers, delimiter, bool(header))
+
+
+def sheet_of(named: list[tuple[str, pa.Array]], path: Path, least: int) -> Sheet:
+    """Makes one of columns that have types, as those of Parquet and of a data frame do."""
+    _check_size(path, rows := len(named[0][1]) if named else 0, len(named), least)
+    return Sheet(_by_name(named, path), [path], np.zeros(rows, int), np.arange(rows) + 1)
 
 
 def joined(sheets: list[Sheet]) -> Sheet:
@@ -89,8 +110,8 @@ def joined(sheets: list[Sheet]) -> Sheet:
     )
 
 
-def _check_size(path: Path, rows: int, columns: int) -> None:
-    if rows < 2 or columns < 2:
+def _check_size(path: Path, rows: int, columns: int, least: int) -> None:
+    if rows < least or columns < least:
         raise InputError(
             f"{path} needs rows of examples, with a label and at least one other column. Separate "
             "the cells by commas, semicolons, tabs or spaces."

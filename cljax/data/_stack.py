@@ -120,7 +120,7 @@ def _shared(stream: Stream) -> dict[str, Any]:
         "outputs": stream.outputs,
         "schedule": stream.schedule,
         "validation split": "none" if stream.validation is None else "one",
-        "spec": stream.spec,
+        "spec": dataclasses.replace(stream.spec, names=()),
     }
 
 

@@ -9,8 +9,7 @@ from jax.typing import DTypeLike
 
 from cljax.data._dataset import Dataset, check_width, inputs_of
 from cljax.data._host import HostArray
-from cljax.data._lazy import Centred
-from cljax.data._normalize import Normalization, centre_of, is_measured, scale_and_shift
+from cljax.data._normalize import Normalization, Scaling, is_measured
 from cljax.data._task import Source
 
 
@@ -31,13 +30,11 @@ def sources_of(
         normalize = "always"
     published = dataset._origin == "built-in" and x.dtype == np.uint8
     rows, measured_on = (None, "all") if published else (first_stage, "first stage")
-    measured = is_measured(x, normalize)
-    if measured and (centre := centre_of(x, first_stage, dtype)) is not None:
-        real = jax.dtypes.canonicalize_dtype(float)
-        inputs = {name: Centred(split, centre, real) for name, split in inputs.items()}
+    measured, scaling = is_measured(x, normalize), Scaling.of(x, normalize, dtype, rows)
+    inputs = {name: scaling.centred(split) for name, split in inputs.items()}
     for name, split in inputs.items():
         check_width(split, name)
-    scale, shift = scale_and_shift(inputs["x_train"], normalize, dtype, rows)
+    scale, shift = scaling.scale, scaling.shift
     if pixels is not None and x.ndim == 2 and np.ndim(scale):
         scale, shift = scale[pixels], shift[pixels]  # each goes where its column does
     shared = scale, shift, None if pixels is None else jnp.asarray(pixels, jnp.int32)

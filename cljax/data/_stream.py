@@ -14,6 +14,7 @@ from flax import struct
 from cljax._arrays import take
 from cljax._errors import InputError
 from cljax.checks import count
+from cljax.data._names import names_by_output
 from cljax.data._normalize import scale_and_shift
 from cljax.data._problem import Problem
 from cljax.data._task import Source, Spec, Task
@@ -137,6 +138,10 @@ class Stream:
     _room: tuple[int, int] = struct.field(pytree_node=False, default=(0, 0))
     ordered: bool = struct.field(pytree_node=False, default=False)
     anchored: Tasks | None = None
+    # Whether `classes` are the data's own labels. Otherwise they are only the outputs' numbers.
+    _is_named: bool = struct.field(pytree_node=False, default=False)
+    # The number by which a method knows each task, if that is not the task's place.
+    _numbers: tuple[int, ...] = struct.field(pytree_node=False, default=())
 
     @property
     def num_tasks(self) -> int:
@@ -161,9 +166,12 @@ class Stream:
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
         tasks = max(self.num_tasks, self._room[0])
         auto = self.train._source.measured_on is not None
-        return Spec(
-            one, self.num_classes, tasks, self.scenario, problem=self.problem, auto_scaled=auto
-        )
+        about: Any = {"problem": self.problem, "auto_scaled": auto, "names": self._names}
+        return Spec(one, self.num_classes, tasks, self.scenario, **about)
+
+    @property
+    def _names(self) -> tuple[str | None, ...]:
+        return names_by_output(self.classes, self.outputs) if self._is_named else ()
 
     @property
     def problem(self) -> Problem:

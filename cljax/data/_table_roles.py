@@ -36,18 +36,28 @@ _MOST_CLASSES = 30  # in a column of whole numbers that has no label's name
 _LEAST_RISING = 20  # rows that do not rise by chance
 
 
-def label_column(sheet: Sheet, label: str | None) -> str:
+def label_column(sheet: Sheet, label: str | None, has_classes: bool = True) -> str:
     """The column that `label` names. Without one, the only column that can be meant."""
-    if label is None:
-        found = _usual_label(sheet)
-    else:
-        wanted = unicodedata.normalize("NFC", label.strip())
-        found = [wanted] if wanted in sheet.columns else _named(sheet, re.escape(wanted))
-    if len(found) == 1:
+    if label is not None:
+        return column_named(sheet, label, "the labels with the setting label=COLUMN")
+    found = _usual_label(sheet)
+    if len(found) == 1 and (has_classes or found[0] in _named(sheet, f"{_LABELS}|y")):
         return found[0]
-    cause = f"has no column {label!r}" if label else "does not say which column has the labels"
-    remedy = f"Name the labels with the setting label=COLUMN, one of: {listed(sheet)}"
-    raise InputError(f"{sheet.paths[0]} {cause}. {remedy}.")
+    raise InputError(
+        f"{sheet.paths[0]} does not say which column has the labels. Name the labels with the "
+        f"setting label=COLUMN, one of: {listed(sheet)}."
+    )
+
+
+def column_named(sheet: Sheet, given: str, remedy: str) -> str:
+    """Finds a column by the name that a user has `given`, in any case if that is clear."""
+    wanted = unicodedata.normalize("NFC", given.strip())
+    found = [wanted] if wanted in sheet.columns else _named(sheet, re.escape(wanted))
+    if len(found) != 1:
+        raise InputError(
+            f"{sheet.paths[0]} has no column {given!r}. Name {remedy}, one of: {listed(sheet)}."
+        )
+    return found[0]
 
 
 def listed(sheet: Sheet) -> str:

@@ -15,6 +15,7 @@ from cljax._arrays import length, take
 from cljax._batch import Batch, checked_weights
 from cljax._errors import InputError
 from cljax.data._host import HostArray
+from cljax.data._names import name_of
 from cljax.data._problem import Problem, with_outputs
 from cljax.typing import PyTree
 
@@ -37,6 +38,7 @@ class Spec:
         refuses a method that needs them.
       auto_scaled: Whether the stream scales inputs by their own mean and deviation. A pretrained
         network refuses that, since it needs those of its training.
+      names: Each output's class, or None where that is not known. A state remembers them.
     """
 
     inputs: PyTree
@@ -47,6 +49,7 @@ class Spec:
     problem: Problem = Problem.classification()
     boundaries: bool = True
     auto_scaled: bool = False
+    names: tuple[Any, ...] = dataclasses.field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         checks.count("num_classes", self.num_classes)
@@ -66,9 +69,21 @@ class Spec:
             self.inputs,
         )
         object.__setattr__(self, "inputs", shapes)
+        names = tuple(None if label is None else name_of(label) for label in self.names)
+        object.__setattr__(self, "names", names)
 
     def __hash__(self) -> int:
         return hash((*jax.tree.leaves(self.inputs), self.num_classes, self.num_tasks))
+
+    def with_room_for(self, *, num_classes: int = 1, num_tasks: int = 1) -> "Spec":
+        """Doubles each capacity until it holds so many, so that `methods.grow` is seldom needed."""
+
+        def doubled(name: str, wanted: int) -> int:
+            checks.count(name, wanted)
+            return getattr(self, name) << (-(-int(wanted) // getattr(self, name)) - 1).bit_length()
+
+        classes, tasks = doubled("num_classes", num_classes), doubled("num_tasks", num_tasks)
+        return dataclasses.replace(self, num_classes=classes, num_tasks=tasks)
 
     def zeros(self, size: int) -> PyTree:
         """A batch of `size` inputs, all zero."""
@@ -102,6 +117,7 @@ class Source:
     # What the scale was measured on: "first stage", "all" training examples, or None if it was not.
     measured_on: str | None = struct.field(pytree_node=False, default=None)
     weights: jax.Array | None = None  # of the examples, by row
+    target_scale: jax.Array | None = None  # what the targets were divided by, if they were
 
     @property
     def host(self) -> np.ndarray | None:

@@ -13,6 +13,8 @@ from cljax.methods._core import (
     register,
     registry,
 )
+from cljax.methods._core.growth import grow
+from cljax.methods._core.names import outputs_of
 from cljax.methods._efc.equilibrium import (
     Equilibrium,
     efc_equilibrium,
@@ -115,6 +117,7 @@ __all__ = [
     "full_ewc",
     "function_memory",
     "gcr",
+    "grow",
     "hnet",
     "icarl",
     "kfac_ewc",
@@ -126,6 +129,7 @@ __all__ = [
     "ncl",
     "ncm",
     "oewc",
+    "outputs_of",
     "owm",
     "pah",
     "parts",

@@ -1,6 +1,7 @@
 """A data set as a frozen network sees it."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import os
@@ -25,8 +26,7 @@ from cljax.data._task import Source
 from cljax.models._checkpoint import is_transformer, tensor_files
 from cljax.models._frozen import trained_part
 from cljax.models._hub import CONFIG, Weights, locate
-from cljax.models._model import Model
-from cljax.models._preprocessing import Preprocessing, pretrained_preprocessing
+from cljax.models._preprocessing import pretrained_preprocessing
 from cljax.models._pretrained_resnet import WEIGHTS, pretrained_resnet18
 from cljax.models._pretrained_vit import pretrained_vit
 
@@ -52,20 +52,16 @@ def pretrained_features(
         of the images, the weights' content and the preprocessing, so it never serves for others.
       progress: Whether extraction shows a bar.
     """
-    x = dataset.x_train
-    if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
-        raise InputError(f"Features need grey or RGB images, got {x.dtype} {x.shape[1:]}.")
-    wanted, parts = pretrained_preprocessing(weights, image_size), inputs_of(dataset)
-    checks.fits(2**11 * wanted.size**2, f"A batch at {wanted.size} pixels", "Lower image_size")
-    digest = hashlib.sha256()
+    x, parts = dataset.x_train, inputs_of(dataset)
+    check_images(x)
+    extractor, digest = FeatureExtractor(weights, image_size), hashlib.sha256()
+    wanted = extractor.wanted
     for file in tensor_files(weights):
         digest.update(file.read_bytes())
-    if transformer := is_transformer(weights):
-        model = pretrained_vit(1, weights, image_size=image_size, frozen=True)
+    if extractor.is_transformer:
         steps = wanted[:-1] if wanted.fit == "resize" else tuple(wanted)
         digest.update(repr(steps).encode() + locate(weights, CONFIG).read_bytes())
     else:
-        model = pretrained_resnet18(1, weights, frozen=True)
         digest.update(b"" if wanted.normalization == IMAGENET else repr(wanted).encode())
     digest.update(f"{(sum(map(len, parts.values())), *x.shape[1:])} {wanted.size}".encode())
     for piece in (piece for part in parts.values() for piece in pieces(part)):
@@ -78,7 +74,7 @@ def pretrained_features(
                 partial = stack.enter_context(staged(cached))
             except OSError as error:
                 raise InputError(f"Features cannot be kept in {folder}: {error}") from None
-            features = _extract(list(parts.values()), model, wanted, transformer, progress)
+            features = extractor(list(parts.values()), progress)
             np.savez(partial, features=features)
     cut = np.split(features, np.cumsum([len(part) for part in parts.values()])[:-1])
     return replaced(dataset, on_host=False, **dict(zip(parts, cut, strict=True)))
@@ -94,34 +90,53 @@ def _stored(file: Path, examples: int) -> np.ndarray | None:
     return None
 
 
-def _extract(
-    parts: list[Any], model: Model, wanted: Preprocessing, resizes: bool, progress: bool
-) -> np.ndarray:
-    """`resizes` says whether the model does so itself."""
-    total = sum(map(len, parts))
-    size = min(max(32, _PIXELS_A_BATCH // wanted.size**2), total)
-    spec = Spec(np.zeros((wanted.size, wanted.size, 3), np.float32), 1, 1)
-    frozen = jax.device_put(model.frozen)
-    variables = jax.jit(trained_part(model).init)(jax.random.key(0), spec)
-    normalization = scale_and_shift(parts[0], wanted.normalization, jnp.float32)
+def check_images(x: Any) -> None:
+    if x.dtype != np.uint8 or x.ndim != 4 or x.shape[-1] not in (1, 3):
+        raise InputError(f"Features need grey or RGB images, got {x.dtype} {x.shape[1:]}.")
 
-    @jax.jit
-    def forward(frozen: Any, variables: tuple[dict, dict], batch: jax.Array) -> jax.Array:
-        task = jnp.zeros(size, jnp.int32)
-        inputs = Source(batch, *normalization).prepare(batch, task)
+
+class FeatureExtractor:
+    """A pretrained network, with its preprocessing. It compiles once for each shape of batch."""
+
+    def __init__(self, weights: Weights, image_size: int | None) -> None:
+        self.wanted = wanted = pretrained_preprocessing(weights, image_size)
+        checks.fits(2**11 * wanted.size**2, f"A batch at {wanted.size} pixels", "Lower image_size")
+        self.is_transformer = is_transformer(weights)  # which resizes images itself
+        if self.is_transformer:
+            self._model = pretrained_vit(1, weights, image_size=image_size, frozen=True)
+        else:
+            self._model = pretrained_resnet18(1, weights, frozen=True)
+        self._forward = jax.jit(self._features)
+
+    def __call__(self, parts: list[Any], progress: bool) -> np.ndarray:
+        """Gives the features of all these arrays of images, one after another."""
+        total, side = sum(map(len, parts)), self.wanted.size
+        size = min(max(32, _PIXELS_A_BATCH // side**2), total)
+        normalization = scale_and_shift(parts[0], self.wanted.normalization, jnp.float32)
+
+        def batches() -> Iterator[np.ndarray]:
+            images = (image for part in parts for piece in pieces(part) for image in piece)
+            while batch := list(itertools.islice(images, size)):
+                batch = batch if self.is_transformer else [resize(image, side) for image in batch]
+                yield np.resize(batch, (size, *batch[0].shape))
+
+        found: list[np.ndarray] = []
+        with tqdm(total=total, desc="features", unit="image", disable=not progress) as bar:
+            for batch in prefetch(batches()):
+                features = self._forward(*self._weights, Source(batch, *normalization))
+                found.append(np.asarray(features)[: total - size * len(found)])
+                bar.update(len(found[-1]))
+        return np.concatenate(found)
+
+    @functools.cached_property
+    def _weights(self) -> tuple[Any, Any]:
+        """The frozen ones, and the others."""
+        spec = Spec(np.zeros((self.wanted.size, self.wanted.size, 3), np.float32), 1, 1)
+        variables = jax.jit(trained_part(self._model).init)(jax.random.key(0), spec)
+        return jax.device_put(self._model.frozen), variables
+
+    def _features(self, frozen: Any, variables: tuple[dict, dict], images: Source) -> jax.Array:
+        task = jnp.zeros(len(images.inputs), jnp.int32)
+        inputs, network = images.prepare(images.inputs, task), trained_part(self._model, frozen)
         with jax.default_matmul_precision("highest"):  # the cache serves every kind of device
-            return trained_part(model, frozen).apply(*variables, inputs, task, None)[0].features
-
-    def batches() -> Iterator[np.ndarray]:
-        images = (image for part in parts for piece in pieces(part) for image in piece)
-        while batch := list(itertools.islice(images, size)):
-            batch = batch if resizes else [resize(image, wanted.size) for image in batch]
-            yield np.resize(batch, (size, *batch[0].shape))
-
-    found: list[np.ndarray] = []
-    with tqdm(total=total, desc="features", unit="image", disable=not progress) as bar:
-        for batch in prefetch(batches()):
-            left = total - size * len(found)
-            found.append(np.asarray(forward(frozen, variables, batch))[:left])
-            bar.update(len(found[-1]))
-    return np.concatenate(found)
+            return network.apply(*variables, inputs, task, None)[0].features

@@ -1,19 +1,23 @@
-"""Tells one checkpoint's content from another's."""
+"""Tells one checkpoint's content from another's, and copies it."""
 
 import hashlib
 import json
 import re
+import shutil
 from pathlib import Path
 
 from cljax.models._checkpoint import is_transformer, list_tensors, resnet_settings, tensor_files
 from cljax.models._hub import (
     CONFIG,
+    INDEX,
     PREPROCESSOR,
+    TENSORS,
     TOKENIZER,
     Weights,
     cached_commit,
     find,
     is_on_hub,
+    tensors_or_index,
 )
 
 
@@ -35,6 +39,18 @@ def weights_identity(weights: Weights) -> dict[str, str]:
     parts += [_sha256(file, on_hub) for name in others if (file := find(weights, name))]
     checksum = {"checksum": hashlib.sha256(" ".join(parts).encode()).hexdigest()}
     return checksum | {"revision": str(cached_commit(weights))} if on_hub else checksum
+
+
+def copy_checkpoint(weights: Weights, folder: Path) -> None:
+    """Makes a folder of all the files that a network for images is read from."""
+    files = {TENSORS: (first := tensors_or_index(weights))}
+    if first.name == INDEX:
+        files = {file.name: file for file in (first, *tensor_files(weights))}
+    if is_transformer(weights) or any(resnet_settings(weights)):
+        files |= {name: file for name in (CONFIG, PREPROCESSOR) if (file := find(weights, name))}
+    folder.mkdir()
+    for name, file in files.items():
+        shutil.copyfile(file, folder / name)
 
 
 def _sha256(file: Path, on_hub: bool) -> str:

@@ -69,7 +69,7 @@ def check_before_reading(config: Config) -> None:
     """Raises what needs no data, which may take a download."""
     check_values(config, *SECTIONS)
     check_model(config)
-    reason = why_boundaries(_mechanisms(with_steps(config, None)))
+    reason = why_boundaries(mechanisms_of(with_steps(config, None)))
     if reason and not config["boundaries"]:
         raise InputError(f"With boundaries=false, {config['method']} cannot run. {reason}")
     make_optimizer(config, models.identity(1))
@@ -87,7 +87,7 @@ def build_method(
     A `model` or `augment` takes the place of the config's, and `adapt` may change each mechanism.
     """
     config, settings = with_steps(config, None), TrainingSettings.of(config)
-    mechanisms = list(map(adapt, _mechanisms(config)))
+    mechanisms = list(map(adapt, mechanisms_of(config)))
     model = make_model(config, num_classes) if model is None else model
     return methods.learner(
         model,
@@ -148,7 +148,7 @@ def _check_accumulate(config: Config, batch_sizes: Sequence[int]) -> None:
         )
 
 
-def _mechanisms(config: Config) -> list[methods.Mechanism]:
+def mechanisms_of(config: Config) -> list[methods.Mechanism]:
     check_parts(parts := entries_of(config["method"]))
     by_entry = mechanisms_by_entry(config)
     mechanisms = [beside(parts, mechanism) for own in by_entry.values() for mechanism in own]

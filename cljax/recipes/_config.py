@@ -116,7 +116,8 @@ def find_key(config: Config, name: str) -> str | None:
 def _unknown_setting(name: str, config: Mapping[str, Any]) -> InputError:
     method, (part, _, plain) = config["method"], name.rpartition(".")
     if name in GENERAL:
-        return InputError(f"The setting {name!r} does not apply to {config['benchmark']}.")
+        hint = " It is for the benchmark windows." * (GENERAL[name].kinds == ("windows",))
+        return InputError(f"The setting {name!r} does not apply to {config['benchmark']}.{hint}")
     if part in methods.registry() and part not in [entry.name for entry in entries_of(method)]:
         return InputError(f"The setting {name!r} is for {part}, which is no part of {method}.")
     if part and plain in GENERAL:

@@ -24,8 +24,13 @@ def make_model(
     config: Config, num_classes: int, spec: Spec | None = None, shapes_only: bool = False
 ) -> models.Model:
     check_model(config)
-    settings = ModelSettings.of(config)
-    model = as_model(_network(config, settings, num_classes, shapes_only))
+    network = _network(config, ModelSettings.of(config), num_classes, shapes_only)
+    return with_adapters(config, network, spec)
+
+
+def with_adapters(config: Config, network: Any, spec: Spec | None) -> models.Model:
+    """Gives a network the LoRA that a config asks for, if any."""
+    settings, model = ModelSettings.of(config), as_model(network)
     if not settings.lora_rank or settings.model == "identity":
         return model
     targets = settings.lora_targets

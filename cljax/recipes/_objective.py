@@ -25,6 +25,10 @@ _COSTS = (
     "untrained_loss_rise",
     "loss_gap_height",
     "loss_gap_area",
+    "mae",
+    "rmse",
+    "online_mae",
+    "online_rmse",
 )
 
 

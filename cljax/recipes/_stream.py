@@ -50,27 +50,32 @@ class Streams:
         by_seed = has_order_by_seed(config)
         if (key := _key(config) + (repr(config["seeds"]) if by_seed else "")) not in self._streams:
             benchmark = benchmark_of(config["benchmark"])
-            self._streams[key] = benchmark.streams(config, self._source(config))
+            self._streams[key] = benchmark.streams(config, self.source(config))
         return self._streams[key] if by_seed else self._streams[key][0]
 
     def checksum(self, config: Config) -> str:
         benchmark = benchmark_of(config["benchmark"])
-        return benchmark.checksum(config, self._source(config), lambda: self.stream(config))
+        return benchmark.checksum(config, self.source(config), lambda: self.stream(config))
 
     def describe(self, config: Config) -> str | None:
         """Says what was read, unless the data set is built in."""
         benchmark = benchmark_of(config["benchmark"])
-        return benchmark.describe(config, self._source(config), self.stream(config))
+        return benchmark.describe(config, self.source(config), self.stream(config))
+
+    def baseline(self, config: Config) -> dict[str, float]:
+        benchmark = benchmark_of(config["benchmark"])
+        return benchmark.baseline(config, self.source(config), self.stream(config))
 
     def fitted(self, config: Config) -> dict[str, Any]:
         """Gives a number to each setting that is "auto". It reads the data only if it must."""
         config = dict(config)
         if is_auto(config.get("tasks")):
             benchmark = benchmark_of(config["benchmark"])
-            config["tasks"] = benchmark.count_tasks(config, self._source(config))
+            config["tasks"] = benchmark.count_tasks(config, self.source(config))
         return with_steps(config, self.stream(config)) if is_auto(config["steps"]) else config
 
-    def _source(self, config: Config) -> Any:
+    def source(self, config: Config) -> Any:
+        """Gives what the benchmark reads, and makes its streams of."""
         check_values(config, DataSettings)
         if (key := _key(config, without=_AFTER_READING)) not in self._sources:
             self._sources[key] = benchmark_of(config["benchmark"]).read(config, self._data_dir)

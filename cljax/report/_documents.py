@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from cljax._columns import aligned, filled_columns
-from cljax._spelling import one_line
+from cljax._spelling import one_line, spreadsheet_cell
 from cljax.report._compare import Group
+from cljax.report._errors import ERROR_UNITS, baseline_notes, error_scores, four_digits
 from cljax.report._losses import LOSS_UNITS, loss_scores, task_names
 from cljax.report._notes import MARK, budget_notes
 from cljax.report._numbers import Estimate, mean_and_deviation, percent, plus_minus
 from cljax.report._results import Run, evaluated_stages
-from cljax.report._table import cautions, columns, paper_figure
+from cljax.report._table import cautions, columns, main_column, paper_figure
 from cljax.report._tuning import tuning_notes
 
 _UNITS = "Percent: mean ± sample standard deviation over {}."
@@ -74,7 +75,8 @@ def spreadsheet(groups: Sequence[Group]) -> str:
 def scores_of(run: Run) -> dict[str, Estimate]:
     """Gives a table's figures by their columns' titles."""
     titles, metrics = columns(run) | {"gap_height": "gap height"}, run["metrics"]
-    return loss_scores(run) | {x: Estimate.in_percent(metrics.get(k)) for k, x in titles.items()}
+    percents = {x: Estimate.in_percent(metrics.get(k)) for k, x in titles.items()}
+    return error_scores(run) | loss_scores(run) | percents
 
 
 def table_rows(group: Group) -> list[list[str]]:
@@ -82,24 +84,24 @@ def table_rows(group: Group) -> list[list[str]]:
     for label, run in group.runs.items():
         row = {"run": label, "seeds": str(len(run["config"]["seeds"]))}
         row |= {title: str(score) for title, score in scores_of(run).items()}
-        row["accuracy"] += MARK if run["warnings"] else ""
+        row[main_column(run)] += MARK if run["warnings"] else ""
         rows.append(row | {"paper": paper_figure(run)[0]})
     return filled_columns(rows)
 
 
 def _matrix(run: Mapping[str, Any]) -> list[str]:
-    """The accuracies or the losses, in evenly spaced rows and columns if there are many."""
-    scores = np.array(run.get("loss", run["accuracy"]), float).transpose(1, 2, 0)
-    cell: Any = functools.partial(plus_minus, digits=3) if "loss" in run else percent
+    """The accuracies, losses or errors, in evenly spaced rows and columns if there are many."""
+    cells: dict[str, Any] = {"loss": functools.partial(plus_minus, digits=3), "mae": four_digits}
+    name = next((name for name in cells if name in run), "accuracy")
+    scores, cell = np.array(run[name], float).transpose(1, 2, 0), cells.get(name, percent)
+    corner = {"loss": "loss after stage", "mae": "MAE after stage"}.get(name, "after stage")
     stages, names = evaluated_stages(run), task_names(run)
     shown, tasks = (
         range(n) if n <= _MOST_SHOWN else np.linspace(0, n - 1, 10).round().astype(int)
         for n in scores.shape[:2]
     )
-    rows = [
-        ["loss after stage" if "loss" in run else "after stage", *(names[task] for task in tasks)]
-    ]
-    rows += [[str(stages[i]), *(cell(scores[i, task]) for task in tasks)] for i in shown]
+    rows = [[corner, *(names[task] for task in tasks)]]
+    rows += [[str(stages[i]), *(str(cell(scores[i, task])) for task in tasks)] for i in shown]
     if (len(shown), len(tasks)) == scores.shape[:2]:
         return [_markdown_table(rows)]
     counts = f"{len(shown)} of {len(scores):,} rows and {len(tasks)} of {scores.shape[1]:,} tasks"
@@ -110,6 +112,8 @@ def table_notes(group: Group, seeds: str = "seeds") -> list[str]:
     """The first gives the units."""
     notes = (note for run in group.runs.values() for note in paper_figure(run)[1])
     units = [_UNITS.format(seeds), *{LOSS_UNITS for run in group.runs.values() if "loss" in run}]
+    units += {ERROR_UNITS for run in group.runs.values() if "mae" in run}
+    units += baseline_notes(group.runs)
     return list(map(one_line, [*units, *cautions(group.runs), *dict.fromkeys(notes)]))
 
 
@@ -118,12 +122,9 @@ def _markdown_table(rows: list[list[str]]) -> str:
     return "\n".join([head, "|---" + "|--:" * (len(rows[0]) - 1) + "|", *body])
 
 
+def _cell(value: Any) -> Any:
+    return spreadsheet_cell(one_line(value) if isinstance(value, str) else value)
+
+
 def _markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&#$~!]", r"\\\g<0>", one_line(text))
-
-
-def _cell(value: Any) -> Any:
-    """Quotes what a spreadsheet would take for a formula, even one that splits cells at ";"."""
-    if not isinstance(value, str):
-        return value
-    return re.sub(r'(^|;)(?=[ "]*[-=+@＝＋－＠])', r"\1'", one_line(value))

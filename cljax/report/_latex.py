@@ -11,7 +11,7 @@ from cljax.report._documents import scores_of, table_notes, table_rows
 from cljax.report._results import Run
 
 _HIGHER_IS_BETTER = ["accuracy", "pooled", "incremental", "learning", "online", "anytime"]
-_HIGHER_IS_BETTER += ["backward", "forward"]  # in all other columns, lower is
+_HIGHER_IS_BETTER += ["backward", "forward", "R²"]  # in all other columns, lower is
 _SPELLED = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -20,6 +20,7 @@ _SPELLED = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
+    "²": "$^2$",
     "±": r"$\pm$",
     "×": r"$\times$",
     "−": "$-$",

@@ -30,6 +30,7 @@ Runs = Mapping[str, Run]  # results by label, all of one stream
 _BY_STAGE = {
     "learning_accuracy": "Accuracy on the task just learnt (%)",
     "online_accuracy": "Online accuracy (%)",
+    "online_mae": "Online MAE",
     "dead_units": "Dead units (%)",
     "effective_rank": "Effective rank",
     "weight_size": "Mean absolute weight",
@@ -97,6 +98,24 @@ def loss_figure(runs: Runs) -> Figure:
     return figure
 
 
+def errors_figure(runs: Runs) -> Figure:
+    """A regression's MAE over the stream, and by task at its end."""
+    figure, (so_far, at_end) = panels(
+        ["Mean over the tasks so far", "Each task at the end"], 1, 1.7
+    )
+    unit, times = _times(runs)
+    for i, (label, run) in enumerate(runs.items()):
+        if run:
+            errors, stages = np.array(run["mae"], float), evaluated_stages(run)
+            mean = errors.mean(2, where=begun(run, stages))
+            line(so_far, *thinned(times[label][stages], mean), i, label)
+            line(at_end, *thinned(np.arange(errors.shape[2]), errors[:, -1]), i, label)
+    so_far.set(xlabel=f"after {unit}", ylabel="MAE")
+    at_end.set(xlabel="task", ylabel="MAE")
+    legend_below(figure)
+    return figure
+
+
 def stages_figure(runs: Runs) -> Figure:
     """The figures that have one value a stage, in one panel each."""
     names = [name for name in _BY_STAGE if any(name in _by_stage(run) for run in runs.values())]
@@ -124,7 +143,8 @@ def curves_figure(runs: Runs) -> Figure:
         switches = steps[np.flatnonzero(np.diff(stages))] if stages[-1] < MANY else steps[:0]
         upright = axes.get_xaxis_transform()
         axes.vlines(switches, 0, 1, transform=upright, color="0.8", linewidth=0.6, zorder=0)
-        axes.set(xlabel="step", ylabel="loss" if "loss" in run else "accuracy (%)")
+        score = "accuracy (%)" if _has_accuracy(run) else "R² (%)"
+        axes.set(xlabel="step", ylabel="loss" if "loss" in run else score)
     legend_below(figure)
     return figure
 
@@ -177,7 +197,13 @@ def _times(runs: Runs) -> tuple[str, dict[str, np.ndarray]]:
 
 def _by_stage(run: Run) -> dict[str, Any]:
     both = {**run.get("info", {}), **run}
-    return {name: both[name] for name in _BY_STAGE if name in both}
+    names = (name for name in _BY_STAGE if _has_accuracy(run) or "accuracy" not in name)
+    return {name: both[name] for name in names if name in both}
+
+
+def _has_accuracy(run: Run) -> bool:
+    """A regression's is R², and its figures show the MAE instead."""
+    return "mae" not in run
 
 
 def _curves_to_show(run: Run) -> dict[str, np.ndarray]:
@@ -195,8 +221,9 @@ def _curves_to_show(run: Run) -> dict[str, np.ndarray]:
 
 # A run that lacks a figure's data comes to it empty, so that the others keep their colours.
 _FIGURES: dict[str, tuple[Callable[[Runs], Figure], Callable[[Run], Any]]] = {
-    "accuracy": (accuracy_figure, bool),
-    "matrix": (matrix_figure, bool),
+    "accuracy": (accuracy_figure, _has_accuracy),
+    "matrix": (matrix_figure, _has_accuracy),
+    "errors": (errors_figure, lambda run: "mae" in run),
     "curves": (curves_figure, lambda run: run["curves"]),
     "loss": (loss_figure, lambda run: "loss" in run),
     "stages": (stages_figure, _by_stage),

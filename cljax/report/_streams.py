@@ -57,6 +57,7 @@ def _facts(run: Run) -> Facts:
     config = run["config"]
     facts = stream_settings(run) | {name: config[name] for name in ("scenario", "evaluate_on")}
     facts |= {"classes": run.get("classes_by_seed", [run["classes"]]), "part": part_trained(run)}
+    facts["has errors"] = "mae" in run  # a regression of an earlier release has only its R²
     facts |= {name: run[name] for name in ("scored_checksum", "trained_checksum") if name in run}
     if is_from_python(run):  # whose data's checksum is that of the scored examples
         return {"scored_checksum": run["data_checksum"]} | facts

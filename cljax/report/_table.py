@@ -12,6 +12,7 @@ from cljax._store.results import is_from_python
 from cljax.recipes._benchmarks.labelled import has_order_by_seed
 from cljax.recipes._defaults import default_config, with_implications
 from cljax.recipes._presets import PRESETS, published
+from cljax.report._errors import BASELINE, baseline_scores, error_scores
 from cljax.report._losses import LOSS_UNITS, final_by_task, loss_scores
 from cljax.report._notes import MARK, budget_notes, footnotes
 from cljax.report._numbers import percent, plus_minus
@@ -41,8 +42,8 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
     for run in runs:
         row = {"method": run["config"]["method"]}
         row |= {title: percent(run["metrics"].get(name)) for name, title in columns(run).items()}
-        row |= {title: str(score) for title, score in loss_scores(run).items()}
-        row["accuracy"] += MARK if run["warnings"] else ""
+        row |= {title: str(x) for title, x in (loss_scores(run) | error_scores(run)).items()}
+        row[main_column(run)] += MARK if run["warnings"] else ""
         row["paper"], remarks = paper_figure(run)
         notes += remarks
         finals = {k: v for k, v in run["metrics"].items() if k.startswith("final_")}
@@ -56,14 +57,17 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
             if cost["flops_per_step"] is not None:
                 row["MFLOP/step"] = f"{cost['flops_per_step'] / 1e6:,.1f}"
         rows.append(row)
+    if baseline := baseline_scores(runs[0]):
+        rows.append({"method": BASELINE} | {title: str(x) for title, x in baseline.items()})
     by_method = {run["config"]["method"]: run for run in runs}
     notes = [*cautions(by_method), *notes]
     if "loss" in runs[0]:
         notes = [LOSS_UNITS, *notes]
-    order = ["method", *loss_scores(runs[0]), "accuracy", "paper"]
+    order = ["method", *error_scores(runs[0]), *loss_scores(runs[0]), "accuracy", "paper"]
     order += [*(_POOLED | _WHERE_MEASURED | COLUMNS).values()]
     order.append("converged")
-    unit = f"percent on the {config['evaluate_on']} set, {over_seeds(config)}"
+    unit = "errors in the target's units, online and" if "mae" in runs[0] else "percent"
+    unit = f"{unit} on the {config['evaluate_on']} set, {over_seeds(config)}"
     heading = f"{title(config)}{part_trained(runs[0])}: {unit}"
     table = text_table(rows, order)
     by_task = ["Each task's final loss", aligned(final_by_task(runs))] if "loss" in runs[0] else []
@@ -74,11 +78,18 @@ def summary(runs: Sequence[Mapping[str, Any]]) -> str:
 def columns(run: Mapping[str, Any]) -> dict[str, str]:
     """Gives titles by metric. A stream that is cut as PyCIL's are, or blurry, gets two more."""
     config = run["config"]
+    if "mae" in run:  # whose "accuracy" is R²
+        return {}
     if "loss" in run:  # forgetting is given in that
         return {"average_accuracy": "accuracy"} | _WHERE_MEASURED
     uneven = config.get("first_task") or isinstance(config.get("tasks"), list | tuple)
     pooled = uneven or config.get("class_order") == "pycil" or "blur" in config
     return COLUMNS | (_POOLED if pooled else {}) | _WHERE_MEASURED
+
+
+def main_column(run: Mapping[str, Any]) -> str:
+    """Names the column that gets the mark of a doubt."""
+    return "MAE" if "mae" in run else "accuracy"
 
 
 def cautions(runs: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -1,5 +1,6 @@
 """What every method must do. The first line of a check's docstring is shown when it fails."""
 
+import dataclasses
 import functools
 import tempfile
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from etils import epath
 from flax import linen as nn
 from jax.sharding import AxisType
 
-from cljax import data, methods, models, training
+from cljax import InputError, data, methods, models, training
 from cljax.recipes._methods import entries_of, key_of, make_mechanisms
 from cljax.testing._devices import DEVICES, on_mesh, over_devices
 from cljax.testing._subject import BATCH, CLASSES, Subject, assert_close, calls_of, key, play
@@ -122,6 +123,25 @@ def explicit_mesh(subject: Subject) -> None:
 def checkpoint(subject: Subject) -> None:
     """A state that is saved within a task, and restored, must go on to the same bits."""
     _resumes(subject.compiled, subject.stream, subject.reference)
+
+
+def growth(subject: Subject) -> None:
+    """A state that is given more room must keep every logit, and go on to learn a new task."""
+    stream, calls = subject.stream, subject.calls
+    cut = max(i for i, (function, _) in enumerate(calls) if function == "begin_task")
+    state = play(subject.compiled, subject.start(), calls[:cut])
+    spec = dataclasses.replace(stream.spec, num_classes=CLASSES + 2, num_tasks=4)
+    method = subject.build(classes=spec.num_classes)
+    try:
+        grown = jax.jit(functools.partial(methods.grow, method))(state, spec, key(1))
+    except InputError as reason:
+        raise Skipped(str(reason)) from None
+    compiled, inputs = methods.Method._make(map(jax.jit, method)), calls[1][1].inputs
+    chex.assert_trees_all_equal_shapes_and_dtypes(grown, jax.eval_shape(method.init, key(), spec))
+    for task in range(2):
+        logits = compiled.predict(grown, inputs, task)[:, :CLASSES]
+        assert_close(logits, subject.compiled.predict(state, inputs, task))
+    chex.assert_tree_all_finite(play(compiled, grown, calls[cut:], first=cut))
 
 
 def hypergradient(subject: Subject) -> None:
@@ -242,7 +262,7 @@ def float32(subject: Subject) -> None:
 CHECKS: dict[str, Callable[[Subject], None]] = {
     check.__name__: check
     for check in (
-        *(finite, types, padding, prediction, checkpoint, departure, float32),
+        *(finite, types, padding, prediction, checkpoint, growth, departure, float32),
         *(vmap, pmap, shard_map, auto_mesh, explicit_mesh, run, eager, hypergradient),
     )
 }

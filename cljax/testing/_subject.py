@@ -42,12 +42,14 @@ class Subject:
         self.calls = calls_of(self.stream)
         self.compiled = methods.Method(*map(jax.jit, self.build()))  # type: ignore[call-arg]
 
-    def build(self, changes: Mapping[str, Any] | None = None, **parts: Any) -> methods.Method:
+    def build(
+        self, changes: Mapping[str, Any] | None = None, classes: int = CLASSES, **parts: Any
+    ) -> methods.Method:
         """Afresh, with nothing compiled. `parts` go to `build_method`."""
         augment = _noise if self.augment else None
         if self.needs_transformer:
-            parts["model"] = tiny_transformer(CLASSES)
-        return build_method(self.config | dict(changes or {}), CLASSES, augment=augment, **parts)
+            parts["model"] = tiny_transformer(classes)
+        return build_method(self.config | dict(changes or {}), classes, augment=augment, **parts)
 
     def stream_in(self, scenario: str, dtype: str = "float64") -> data.Stream:
         """Makes a stream of the same shapes in every scenario, so only `init` compiles again."""

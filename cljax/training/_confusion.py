@@ -11,7 +11,8 @@ from cljax._constants import hoist_constants
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.data._stream import Tasks
-from cljax.methods import Method
+from cljax.methods import Method, State
+from cljax.training._continuation import aligned
 from cljax.training._evaluate import held_out, scored_logits
 
 
@@ -21,19 +22,20 @@ def confusion_matrix(
     """Counts which classes a trained method takes for which, as [label, prediction].
 
     It covers all tasks' "test" or "validation" examples. Both axes are numbers of outputs, which
-    `stream.outputs` and `stream.classes` pair with the data set's labels. An example with a logit
-    that is NaN is not counted.
+    `stream.outputs` and `stream.classes` pair with the data set's labels, or `methods.outputs_of`
+    if the state has learnt other streams. An example with a logit that is NaN is not counted.
     """
     if not stream.problem.has_classes:
         raise InputError(f"A confusion matrix needs classes, and {stream.problem.name} has none.")
-    size = stream.num_classes
+    stream = aligned(stream, state)
+    size = max(stream.num_classes, len(state.classes.seen) if isinstance(state, State) else 0)
 
     def of_task(state: Any, tasks: Tasks, index: jax.Array) -> jax.Array:
         task = tasks[index]
 
         def counts(places: jax.Array, valid: jax.Array) -> jax.Array:
             batch = task.batch(places)
-            logits = scored_logits(functools.partial(method.predict, state), stream, batch, index)
+            logits = scored_logits(functools.partial(method.predict, state), stream, batch)
             counted = batch.mask & valid & jnp.isfinite(logits.max(1))
             return (
                 jnp.zeros((size, size), jnp.int32).at[batch.labels, logits.argmax(1)].add(counted)

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from cljax import checks, losses
-from cljax._arrays import chunked_sum, nans_like
+from cljax._arrays import chunked_sum, nans_like, over_positions
 from cljax._batching import when
 from cljax._errors import InputError
 from cljax.data import Batch, Problem, Stream, Task
 from cljax.data._stream import Tasks
 from cljax.methods import Method
 from cljax.methods._core.made_from import learner_of
+from cljax.training._continuation import aligned, is_misaligned
 from cljax.training._monitor import Metric
 from cljax.typing import PyTree
 
@@ -31,11 +32,14 @@ def evaluate(
 
     That is the mean of the problem's score, and NaN if a logit is NaN. For a regression it is R²:
     1 − the squared error over that of the targets' mean. The `metric` "loss" gives the mean of the
-    problem's loss instead, whose exponential is a sequence's perplexity.
+    problem's loss instead, whose exponential is a sequence's perplexity. Classes are matched to
+    the state's by name, as in `train`.
     """
     checks.choice("metric", metric, ("accuracy", "loss"))
     loss = {"loss": stream.problem.prediction_loss} if metric == "loss" else {}
-    return task_means(method, state, stream, held_out(stream, evaluate_on), loss)[metric]
+    stream = aligned(stream, state)
+    means = task_means(method, state, stream, held_out(stream, evaluate_on), loss)[metric]
+    return jnp.where(is_misaligned(stream, state), jnp.nan, means)
 
 
 def task_means(
@@ -59,7 +63,7 @@ def task_means(
         def sums(places: jax.Array, valid: jax.Array) -> tuple[dict[str, jax.Array], Any]:
             batch = task.batch(places)
             batch = batch._replace(mask=batch.mask & valid)
-            logits = scored_logits(functools.partial(method.predict, state), stream, batch, index)
+            logits = scored_logits(functools.partial(method.predict, state), stream, batch)
             values = {name: metric(logits, batch) for name, metric in metrics.items()}
             values |= {name: own(logits, batch, task) for name, own in problem.metrics.items()}
             totals = {name: _total(name, x, batch, problem) for name, x in values.items()}
@@ -97,23 +101,27 @@ def _unlearnt_accuracy(task: Task, seen: jax.Array) -> jax.Array:
     return jnp.where(seen.any(), 0, firsts) / task.size
 
 
-def online_scores(predict: Predict, stream: Stream, stage: Any, batch: Batch) -> jax.Array:
+def online_scores(predict: Predict, stream: Stream, stage: Any, batch: Batch) -> Scores:
     """Scores each example. While no class can be predicted, every answer is wrong."""
-    logits = scored_logits(predict, stream, batch, batch.task)
-    scores = stream.problem.score(logits, batch, stream.train[stage])
+    logits = scored_logits(predict, stream, batch)
+    metrics = {"accuracy": stream.problem.score, **stream.problem._errors}
+    scores = {name: metric(logits, batch, stream.train[stage]) for name, metric in metrics.items()}
     if not stream.problem.has_classes:
         return scores
-    return jnp.where((logits == losses.mask_logits(logits, jnp.array(False))).all(-1), 0, scores)
+    no_class = (logits == losses.mask_logits(logits, jnp.array(False))).all(-1)
+    return {"accuracy": jnp.where(no_class, 0, scores["accuracy"])}
 
 
-def scored_logits(predict: Predict, stream: Stream, batch: Batch, task: jax.Array) -> jax.Array:
+def scored_logits(predict: Predict, stream: Stream, batch: Batch) -> jax.Array:
     """A task's classes are given in Task-IL, even before the method has met them."""
     given = stream.scenario == "task"
     logits = predict(batch.inputs, batch.task * given)
     if not given:
         return logits
-    allowed = np.array([np.isin(np.arange(logits.shape[-1]), own) for own in stream.outputs])
-    return losses.mask_logits(logits, jnp.asarray(allowed)[task])
+    numbers = stream._numbers or range(stream.num_tasks)
+    allowed = np.zeros((max(numbers) + 1, logits.shape[-1]), bool)
+    allowed[list(numbers)] = [np.isin(np.arange(logits.shape[-1]), own) for own in stream.outputs]
+    return losses.mask_logits(logits, over_positions(jnp.asarray(allowed)[batch.task], logits))
 
 
 def held_out(stream: Stream, on: str) -> Tasks:
@@ -133,6 +141,6 @@ def _total(name: str, values: jax.Array, batch: Batch, problem: Problem) -> jax.
             f"it gave {getattr(values, 'shape', values)}."
         )
     values = values.astype(jnp.promote_types(values.dtype, "float32"))
-    if name != "accuracy":
+    if name != "accuracy" and name not in problem._errors:
         values = jnp.where(abs(values) < _FROM_THE_MASK, values, jnp.nan)
     return jnp.sum(values * problem.count_targets(batch), where=batch.mask)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cljax.data import Stream
+from cljax.data._problem import MAE, MSE
 from cljax.training._doubts import named_tasks
 from cljax.training._evaluate import Scores
 from cljax.training._outcomes import Outcome
@@ -48,6 +49,7 @@ class Logger:
 
     def stage(self, stage: int, last: Outcome, scores: Scores) -> None:
         means = {name: np.mean(by_seed, 0) for name, by_seed in scores.items()}
+        means = {name: x for name, x in means.items() if name not in (MAE, MSE)}
         if self._trained is None:
             values = {"learning_accuracy": float(np.mean(last.learning_accuracy))}
         else:

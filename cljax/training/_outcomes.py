@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from cljax._arrays import nans_like, select
 from cljax.data import Problem
+from cljax.data._problem import MAE, MSE
 from cljax.training._evaluate import Scores
 from cljax.training._evaluation_plan import EvaluationPlan
 from cljax.training._recorder import Reading, Recorder
@@ -69,6 +70,8 @@ class Summary:
             initial_accuracy=first.scores["accuracy"],
             loss=matrix.get("loss"),
             initial_loss=first.scores.get("loss"),
+            mae=matrix.get(MAE),
+            rmse=jnp.sqrt(matrix[MSE]) if MSE in matrix else None,
             info=outcomes.info,
             failure=failure,
             curves=curves,

@@ -8,6 +8,7 @@ import numpy as np
 
 from cljax._arrays import nans_like, select
 from cljax.data import Stream
+from cljax.data._problem import MAE, MSE
 from cljax.methods import Method
 from cljax.methods._core.made_from import Known, knowing
 from cljax.training._curves import Curves
@@ -80,6 +81,7 @@ class Recorder:
         )
         by_task, record = select(sound, joined, nans_like(joined))
         accuracy = by_task.pop("accuracy")
+        by_task = {name: x for name, x in by_task.items() if name not in (MAE, MSE)}
         static = tuple(steps.tolist()), (0, *stages.tolist())
         trained = () if self.plan.is_limited else self.plan.trained
         return Curves(accuracy, by_task, record, *static, trained)

@@ -51,6 +51,8 @@ class Result:
       loss: As `accuracy`, for each real target, if the problem has a `count`. Otherwise None.
       initial_loss: The same before any training.
       is_sequence: Whether that loss is of tokens, and so has a perplexity.
+      mae: As `accuracy`, for a regression: the mean absolute error. Otherwise None.
+      rmse: The same for the root of the mean squared error.
     """
 
     state: Any
@@ -69,6 +71,8 @@ class Result:
     loss: jax.Array | None = None
     initial_loss: jax.Array | None = None
     is_sequence: bool = struct.field(pytree_node=False, default=False)
+    mae: jax.Array | None = None
+    rmse: jax.Array | None = None
 
     @property
     def metrics(self) -> dict[str, jax.Array]:
@@ -79,14 +83,24 @@ class Result:
         With a `loss`, the final "average_loss" and "perplexity" are means over the trained tasks.
         "loss_forgetting" is the final loss less the lowest earlier one, and "untrained_loss_rise"
         the final less the initial loss of the tasks that are only evaluated or anchored.
+
+        A regression's "mae" and "rmse" are over the examples of all tasks, at the end.
         """
         found = self._of_matrix() if self.evaluated is None else self._of_limited()
         found |= {} if self.loss is None else self._of_loss(self.loss)
+        if self.mae is not None and self.rmse is not None:
+            found["mae"] = self._pooled(self.mae[..., -1, :], self.sizes)
+            found["rmse"] = self._pooled(self.rmse[..., -1, :] ** 2, self.sizes) ** 0.5
         if (counts := self.online_examples) is not None:
-            total = jnp.sum(counts * self.info["online_accuracy"], -1, where=counts != 0)
-            online = total / counts.sum(-1)
-            found["online_accuracy"] = jnp.where(self.failure.stage < 0, online, jnp.nan)
+            found["online_accuracy"] = self._pooled(self.info["online_accuracy"], counts)
+            if "online_mae" in self.info:
+                found["online_mae"] = self._pooled(self.info["online_mae"], counts)
+                found["online_rmse"] = self._pooled(self.info["online_rmse"] ** 2, counts) ** 0.5
         return found
+
+    def _pooled(self, means: jax.Array, counts: Any) -> jax.Array:
+        mean = jnp.sum(counts * means, -1, where=counts != 0) / counts.sum(-1)
+        return jnp.where(self.failure.stage < 0, mean, jnp.nan)
 
     def _of_loss(self, loss: jax.Array) -> dict[str, jax.Array]:
         trained = np.array(self.trained)

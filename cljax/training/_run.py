@@ -30,7 +30,7 @@ from cljax.training._parallel.placement import Placement
 from cljax.training._programs import Programs, RunInputs
 from cljax.training._result import Result
 from cljax.training._runner import Runner
-from cljax.training._seeds import seed_list, state_by_seed, streams_by_seed
+from cljax.training._seeds import continued_by_seed, seed_list, state_by_seed, streams_by_seed
 from cljax.training._stage import Stages
 
 
@@ -70,6 +70,7 @@ def run(
       stream: One for all seeds, or a list of one for each, alike as `data.stack` needs them.
       seeds: How many, counting from 0, or which.
       state: To go on from: one for all seeds, or one each along a leading axis, as a result has.
+        Classes that it knows by name keep their outputs, and it grows if the model has more.
       checkpoints: A folder to save in and resume from.
       log: `log(values, step)` gets the loss and whatever else a step reports about once a second,
         as means since the last time, and the accuracies after each stage. All are means over seeds.
@@ -96,6 +97,7 @@ def run(
       DivergenceError: If a loss stops being finite.
     """
     options, seeds = Options.among(locals()), seed_list(seeds)
+    stream, state = continued_by_seed(method, stream, state, seeds)
     streams, members = streams_by_seed(stream, seeds)
     placement = Placement(devices, spread, len(seeds), mesh, partition)
     warn_if_sigterm_is_swallowed()

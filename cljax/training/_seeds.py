@@ -12,7 +12,8 @@ from cljax._arrays import MAX_INT32
 from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.data._stack import StreamStack
-from cljax.methods import Method
+from cljax.methods import Method, State
+from cljax.training._continuation import continued
 from cljax.training._frozen import state_shapes
 
 _MOST_SEEDS = 10**6
@@ -28,6 +29,23 @@ def seed_list(seeds: int | Sequence[int]) -> list[int]:
     if not len(seeds) or len(set(seeds)) < len(seeds):
         raise InputError(f"seeds must list different numbers, got {seeds!r}.")
     return [int(seed) for seed in seeds]
+
+
+def continued_by_seed(
+    method: Method, given: Stream | Sequence[Stream], state: Any, seeds: Sequence[int]
+) -> tuple[Any, Any]:
+    """Does `continued`, for one stream or for a list of them."""
+    streams = [given] if isinstance(given, Stream) else given
+    if not isinstance(state, State) or np.shape(state.task) not in ((), (len(seeds),)):
+        return given, state
+    if not isinstance(streams, Sequence) or not all(isinstance(x, Stream) for x in streams):
+        return given, state  # which `streams_by_seed` refuses
+    keys = jax.vmap(jax.random.key)(np.array(seeds, np.uint32))
+    fitted = []
+    for stream in streams:
+        stream, state = continued(method, stream, state, keys if np.ndim(state.task) else keys[0])
+        fitted.append(stream)
+    return fitted[0] if isinstance(given, Stream) else fitted, state
 
 
 def streams_by_seed(
@@ -47,6 +65,8 @@ def state_by_seed(state: Any, method: Method, stream: Stream, seeds: int) -> Any
     if state is None:
         return None
     one, _ = state_shapes(method, stream.spec)
+    if isinstance(state, State) and state.names is None and one.names is not None:
+        state = state._replace(names=np.zeros(np.shape(state.task) + one.names.shape, np.uint32))
     pairs = zip(jax.tree.leaves(state), jax.tree.leaves(one), strict=False)
     if all(np.shape(x) == like.shape for x, like in pairs):
         return jax.tree.map(lambda x: _repeated(x, seeds), state)

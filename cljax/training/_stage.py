@@ -12,12 +12,14 @@ import optax
 from cljax._arrays import MAX_INT32, drop_weak_types, nans_like, same_form, with_dependency
 from cljax._errors import InputError
 from cljax.data import Batch, Stream, Task
+from cljax.data._problem import MAE, MSE
 from cljax.data._stream import refuse_stack
-from cljax.methods import Method
+from cljax.methods import Method, State
 from cljax.methods._core.boundaries import without_boundaries
 from cljax.methods._core.made_from import Known, knowing, learner_of, wrapped
+from cljax.methods._core.names import with_names_of
 from cljax.training._batches import BEGIN, END, ContinuousBatches, EpochBatches, stage_key
-from cljax.training._evaluate import Predict, held_out, online_scores, task_means
+from cljax.training._evaluate import Predict, Scores, held_out, online_scores, task_means
 from cljax.training._evaluation_plan import EvaluationPlan
 from cljax.training._frozen import join_frozen, split_frozen
 from cljax.training._options import Options
@@ -49,6 +51,7 @@ class Progress(NamedTuple):
     log: Any  # the monitor's readings, if there is one
     online: Any = None  # the sum of the online scores, and their number
     diagnosis: Any = None  # from the stage's start
+    online_errors: Any = None  # the sums of a regression's, by name
 
 
 class _Scored(NamedTuple):
@@ -101,6 +104,8 @@ class Stages:
         state, frozen = split_frozen(self.method.init(jax.random.fold_in(key, 0), stream.spec))
         if given is not None:
             given, weights = split_frozen(given)
+            if isinstance(given, State) and isinstance(state, State) and not jnp.ndim(given.task):
+                given = with_names_of(given, given._replace(names=state.names))
             state, frozen = same_form(given, state, "A given state"), weights or frozen
         state = join_frozen(state, frozen)
         for number, task in enumerate(stream.anchored or ()):
@@ -148,13 +153,14 @@ class Stages:
             batch, first = read(order, n, stored)
             own_key = self.batches.step_key(key, stream, stage, n)
             scored = self._to_score(stream, stage, first)
-            state, info, score = self._step(
+            state, info, scores = self._step(
                 before, batch, own_key, constants.known_in_steps, scored
             )
-            online = progress.online
+            online, errors = progress.online, progress.online_errors
             if online is not None:
                 targets = problem.count_targets(batch._replace(mask=first)).sum()
-                online += jnp.array([score, targets], jnp.float32)
+                online += jnp.array([scores["accuracy"], targets], jnp.float32)
+                errors = errors and {k: x + scores[k].astype(x.dtype) for k, x in errors.items()}
             count = problem.count_targets(batch).sum().astype(jnp.float32)
             fails = (progress.failed_at < 0) & ~jnp.isfinite(info["loss"])
             after = progress._replace(
@@ -164,6 +170,7 @@ class Stages:
                 failed_at=jnp.where(fails, n, progress.failed_at).astype(jnp.int32),
                 log=None,
                 online=online,
+                online_errors=errors,
             )
             if (self.batches.totals != self.totals).any():
                 due = n < self.batches.length(stream, stage)[1]
@@ -191,6 +198,9 @@ class Stages:
         scored, log = None, None
         if progress.online is not None:
             info["online_accuracy"], scored = _mean(*progress.online), progress.online[1]
+        if errors := progress.online_errors:
+            mae, mse = (_mean(errors[name], progress.online[1]) for name in (MAE, MSE))
+            info |= {"online_mae": mae, "online_rmse": jnp.sqrt(mse)}
         if self.recorder and last.reading:
             log = self.recorder.close(progress.log, last.reading)
         return Outcome(last.learning_accuracy, info, failed_at, log, scored)
@@ -212,29 +222,33 @@ class Stages:
 
     def _scored_step(
         self, state: Any, batch: Batch, key: jax.Array, known: Known, scored: _Scored | None
-    ) -> tuple[Any, dict[str, jax.Array], jax.Array | None]:
+    ) -> tuple[Any, dict[str, jax.Array], Scores]:
         """Takes the method's step. It also sums the online scores from before it, if asked to."""
         method = knowing(self.method, known)
         if scored is None:
-            return *method.step(state, batch, key), None
+            return *method.step(state, batch, key), {}
         stream, stage, first = scored
 
-        def score(predict: Predict) -> jax.Array:
+        def score(predict: Predict) -> Scores:
             counts = stream.problem.count_targets(batch._replace(mask=first))
-            return jnp.sum(online_scores(predict, stream, stage, batch) * counts, where=first)
+            scores = online_scores(predict, stream, stage, batch)
+            return {name: jnp.sum(x * counts, where=first) for name, x in scores.items()}
 
         if can_share_pass(learner_of(method), state, stream):
             state, info = scoring(method, state, score).step(state, batch, key)
-            return state, info, info.pop(SCORE)
-        total = score(functools.partial(method.predict, state))
-        batch = batch._replace(mask=with_dependency(abs(total), batch.mask))
-        return *method.step(state, batch, key), total
+            names = [name for name in info if name.startswith(SCORE)]
+            return state, info, {name.removeprefix(SCORE): info.pop(name) for name in names}
+        totals = score(functools.partial(method.predict, state))
+        batch = batch._replace(mask=with_dependency(abs(totals["accuracy"]), batch.mask))
+        return *method.step(state, batch, key), totals
 
     def _begun(self, state: Any, constants: Constants, totals: Any, diagnosis: Any) -> Progress:
         log = self.recorder and self.recorder.empty(state, constants.known, constants.stream)
         online = jnp.zeros(2, jnp.float32) if self.options.scores_online else None
         zero = jnp.zeros((), jnp.float32)
-        return Progress(split_frozen(state)[0], totals, zero, jnp.int32(-1), log, online, diagnosis)
+        names = constants.stream.problem._errors if self.options.scores_online else ()
+        begun = split_frozen(state)[0], totals, zero, jnp.int32(-1), log, online, diagnosis
+        return Progress(*begun, dict.fromkeys(names, zero) or None)
 
     def _diagnosis(self, state: Any, task: Task) -> dict[str, jax.Array] | None:
         if self.options.diagnose is None:

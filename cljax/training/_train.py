@@ -13,6 +13,7 @@ from cljax import checks
 from cljax._constants import hoist_constants
 from cljax.data import Stream
 from cljax.methods import Method
+from cljax.training._continuation import continued, is_misaligned
 from cljax.training._evaluate import held_out
 from cljax.training._frozen import join_frozen, split_frozen
 from cljax.training._monitor import Monitor
@@ -59,7 +60,9 @@ def train(
       evaluate_on: "test" or "validation".
       monitor: What to evaluate within stages. It has no effect on training.
       state: To start from, in place of `method.init`'s. A gradient reaches its parameters. If it
-        has frozen weights they are used, and the result's state keeps them.
+        has frozen weights they are used, and the result's state keeps them. Classes that it knows
+        by name keep their outputs, and it grows if the model has more. A traced state's names
+        cannot be read, so a stream that contradicts them is a failure.
       horizon: Truncates a derivative to each stage's last so many steps, as in `hypergradient`. It
         changes no value.
       boundaries: With False the method gets batches and nothing else. They run on across epochs and
@@ -74,7 +77,9 @@ def train(
       diagnose: `diagnose(state, task)` gives a dict of arrays for the result's `info`, before each
         stage. See `plasticity`.
     """
-    stages = Stages(method, stream, Options.among(locals()))
+    options = Options.among(locals())
+    stream, state = continued(method, stream, state, key)
+    stages, misaligned = Stages(method, stream, options), is_misaligned(stream, state)
     checks.count("horizon", horizon, optional=True)
     given_frozen = split_frozen(state)[1]
     state, frozen = stages.init(key, stream, state)
@@ -87,7 +92,8 @@ def train(
         carry, outcome = _scan_stages(stages, tables, constants, key, carry, list(alike), horizon)
         outcomes.append(outcome)
     state, matrix = carry
-    history = History(jax.tree.map(lambda *x: jnp.concatenate(x), *outcomes), matrix)
+    every = jax.tree.map(lambda *x: jnp.concatenate(x), *outcomes)
+    history = History(every._replace(failed_at=jnp.where(misaligned, 0, every.failed_at)), matrix)
     sizes = held_out(stream, evaluate_on)._own(stages.scored_sizes)
     return stages.summary.result(join_frozen(state, given_frozen), first, history, sizes)
 

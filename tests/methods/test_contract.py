@@ -28,7 +28,7 @@ STORED, STORED_FLOAT32, RELEASED, RELEASED_FLOAT32, TRAJECTORIES = (
     for name in ("states", "states_float32", "0.2/states", "0.2/states_float32", "0.2/trajectories")
 )
 MIGRATED = re.compile(
-    r"mechanisms:(redo:age:\d+|cbp:\d+:mean|.*:(examples|coreset|buffer|new):weight)"
+    r"names|mechanisms:(redo:age:\d+|cbp:\d+:mean|.*:(examples|coreset|buffer|new):weight)"
 )
 CORRECTED = {"cbp", "l2p", "dualprompt"}  # the changelog says how
 DRAW_ANEW, RENEW_UNITS = ("gdumb", "shrink-perturb"), ("cbp", "redo")

@@ -123,7 +123,9 @@ def test_features_are_extracted_again_when_the_checkpoint_or_their_file_changes(
     tmp_path, monkeypatch
 ):
     folder, cache, calls = write_dinov2(tmp_path / "vit"), tmp_path / "cache", []
-    monkeypatch.setattr(_features, "_extract", lambda *_: calls.append(1) or np.ones((4, 999)))
+    monkeypatch.setattr(
+        _features.FeatureExtractor, "__call__", lambda *_: calls.append(1) or np.ones((4, 999))
+    )
     dataset = data.Dataset(*(np.zeros((2, 8, 8, 3), np.uint8), np.arange(2)) * 2)
 
     def flip_a_bit():

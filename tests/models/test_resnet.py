@@ -174,7 +174,9 @@ def test_features_are_extracted_once(folder, tmp_path, monkeypatch, capsys):
     close([first.x_train[1], first.x_train[31], first.x_test[1]], [expected[0]] * 3, 1e-3)
 
     calls = []
-    monkeypatch.setattr(_features, "_extract", lambda *_: calls.append(1) or np.ones((37, 2)))
+    monkeypatch.setattr(
+        _features.FeatureExtractor, "__call__", lambda *_: calls.append(1) or np.ones((37, 2))
+    )
     assert np.array_equal(
         models.pretrained_features(dataset, folder, **options).x_test, first.x_test
     )

@@ -16,7 +16,7 @@ SOURCE = Path(cljax.__file__).parent
 # Each may import those before it.
 ORDER = ["checks", "losses", "solvers", "linear", "metrics", "curvature", "function_space", "optim"]
 ORDER += ["buffers", "data", "models", "methods", "training", "recipes", "_store", "_jobs"]
-ORDER += ["report", "testing", "cli"]
+ORDER += ["_predictor", "estimators", "report", "testing", "cli"]
 METHOD_FILES = sorted({Path(module.__file__) for module in _families.BUILT_IN.values()})
 
 
@@ -35,7 +35,7 @@ def test_imports_run_one_way(package):
 
 
 def test_every_package_has_its_place():
-    assert {*ORDER, "InputError"} == {*cljax.__all__, "cli", "_store", "_jobs"}
+    assert {*ORDER, "InputError"} == {*cljax.__all__, "cli", "_store", "_jobs", "_predictor"}
 
 
 def test_no_modules_import_each_other_in_a_circle():

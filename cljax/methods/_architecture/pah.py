@@ -178,6 +178,14 @@ def pah(
     def end_task(state: PAHState, task: Task, context: Context) -> PAHState:
         return state._replace(teacher=Teacher.of(context))
 
+    def grow(state: PAHState, fresh: PAHState, params: Params, context: Context) -> PAHState:
+        if (slots := slots_of(params)) != slots_of(context.params):
+            raise InputError(
+                f"pah's hypernetwork makes heads of {slots} classes, and this capacity would "
+                "change that. Give task_classes at the start."
+            )
+        return state
+
     return Mechanism(
         "pah",
         needs_classes=True,
@@ -187,6 +195,7 @@ def pah(
         loss=loss,
         correct=correct,
         end_task=end_task,
+        grow=grow,
     )
 
 

@@ -19,7 +19,7 @@ class Method(NamedTuple):
     or `shard_map` with the state and key replicated and the examples spread over devices.
 
     Attributes:
-      init: `init(key, spec)` gives a state, whose shapes and types never change.
+      init: `init(key, spec)` gives a state, whose shapes and types only `grow` changes.
       begin_task: `begin_task(state, task, key)` gives a state.
       step: `step(state, batch, key)` gives a state and a dict of scalars that includes "loss".
       end_task: `end_task(state, task, key)` gives a state.
@@ -47,6 +47,8 @@ class State(NamedTuple):
       task: The latest task that began, or −1 after steps without any.
       frozen: The model's frozen weights, so that they reach compiled code as arguments. With None,
         as in a result's state and a checkpoint's, the learner reads the model's own.
+      names: [output, 2]: a hash of each class's name, or 0 where the spec gave none. Read it with
+        `outputs_of`. It is None in a problem without classes.
     """
 
     params: Params
@@ -56,6 +58,7 @@ class State(NamedTuple):
     classes: Classes
     task: jax.Array
     frozen: Any = None
+    names: Any = None
 
 
 class Mechanism(NamedTuple):
@@ -106,6 +109,10 @@ class Mechanism(NamedTuple):
         multiplies a layer's gradient by a matrix.
       own_pass: Whether `loss` reads nothing of the shared pass. With `accumulate` it is then taken
         once, and not for each microbatch.
+      grow: `(state, fresh, params, context)` gives its state for a larger capacity, or raises an
+        `InputError` that says why it cannot. `fresh` and `context` are those of `init` at that
+        capacity, and `params` are the old ones. It is needed only if an array changes along an axis
+        that counts neither classes nor tasks: `methods.grow` pads the others itself.
     """
 
     name: str
@@ -134,3 +141,4 @@ class Mechanism(NamedTuple):
     takes_weights: bool = True
     reassociates: bool = False
     own_pass: bool = False
+    grow: Callable[[Any, Any, Params, Context], PyTree] | None = None

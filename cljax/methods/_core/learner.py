@@ -16,6 +16,7 @@ from cljax._batch import completed
 from cljax._errors import InputError
 from cljax._meshes import with_auto_axes_like
 from cljax.data import Batch, Problem, Spec, Task
+from cljax.data._names import hashed_names
 from cljax.methods._core import boundaries, hooks
 from cljax.methods._core.classes import Classes, with_classes_in, with_classes_of
 from cljax.methods._core.context import Context, Step
@@ -150,7 +151,8 @@ class Learner:
                 "A learner does not call optim.consolidate, so the optimiser's ewc, si, owm or the "
                 "like would do nothing. Give it that mechanism instead, such as methods.ewc(100.0)."
             )
-        state = State(params, model_state, opt_state, {}, classes, jnp.int32(0), frozen)
+        names = hashed_names(spec.names, spec.num_classes) if spec.problem.has_classes else None
+        state = State(params, model_state, opt_state, {}, classes, jnp.int32(0), frozen, names)
 
         states = with_auto_axes_like(
             params, functools.partial(self._first_states, spec), state, key
@@ -225,9 +227,9 @@ class Learner:
         absent, allowed = (over_positions(x, logits) for x in (absent[:, None], active | unknown))
         return jnp.where(absent, jnp.nan, losses.mask_logits(logits, allowed))
 
-    def context(self, state: State) -> Context:
-        """Gives what hooks see outside training, which has no key."""
-        return Context(**self._fields(state))
+    def context(self, state: State, key: Any = None) -> Context:
+        """Gives what hooks see outside training."""
+        return Context(**self._fields(state, key))
 
     def bare_network(self, frozen: PyTree) -> Model:
         """Gives the model without its frozen weights, and with no mechanism's wrapper."""

@@ -67,12 +67,21 @@ def coda_prompt(pool_size: int = 100, prompt_length: int = 4, blocks: int = 5) -
         masks = dict.fromkeys(("attention", "keys", "prefixes"), own)
         return prompts.prompts_and_head(tree, context, masks)
 
+    def grow(state: prompts.TrainedTasks, fresh: prompts.TrainedTasks, *_: Any) -> Any:
+        if len(fresh.trained) > (tasks := len(state.trained)):
+            raise InputError(
+                f"coda-prompt has shared its pool out among {tasks} tasks, so it has no room for "
+                "more. Make room for all tasks at the start."
+            )
+        return state
+
     return Mechanism(
         "coda_prompt",
         model=model,
         init=lambda spec, context: prompts.TrainedTasks.none(spec),
         begin_task=begin_task,
         trainable=trainable,
+        grow=grow,
         needs_classes=True,
     )
 

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.flatten_util import ravel_pytree
 
 from cljax import checks, curvature
 from cljax.data import Batch, Spec, Task
 from cljax.methods import Context, Entry, Mechanism, conditions
-from cljax.methods.parts import exact_matmul
+from cljax.methods.parts import exact_matmul, padded
 from cljax.typing import Params, Scalar
 
 
@@ -86,7 +87,21 @@ def csqn(
         anchor = ravel_pytree(context.params)[0]
         return CSQNState(state.fisher + diagonal, anchor, rows, state.finished + 1)
 
-    return Mechanism("csqn", init=init, penalty=penalty, end_task=end_task, needs_classes=True)
+    return Mechanism(
+        "csqn", init=init, penalty=penalty, end_task=end_task, grow=_grow, needs_classes=True
+    )
+
+
+def _grow(state: CSQNState, fresh: CSQNState, params: Params, context: Context) -> CSQNState:
+    """A new output's weights lie between the old ones of a flattened vector."""
+    unravel, zeros = ravel_pytree(params)[1], optax.tree.zeros_like(context.params)
+
+    def widened(flat: jax.Array, rest: Params = zeros) -> jax.Array:
+        return ravel_pytree(padded(unravel(flat), rest))[0]
+
+    rows = padded(jnp.vectorize(widened, signature="(n)->(m)")(state.rows), fresh.rows)
+    anchor = widened(state.anchor, context.params)
+    return CSQNState(widened(state.fisher), anchor, rows, state.finished)
 
 
 def _hessian_products(directions: jax.Array, task: Task, context: Context) -> jax.Array:

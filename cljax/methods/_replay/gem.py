@@ -64,7 +64,11 @@ def gem(
         own = take(memory, context.task).merge(new)
         return jax.tree.map(lambda x, y: x.at[context.task].set(y), memory, own)
 
-    return Mechanism("gem", init=init, gradients=gradients, end_task=end_task)
+    def grow(memory: BalancedBuffer, fresh: BalancedBuffer, *_: Any) -> BalancedBuffer:
+        """Each task keeps its lowest ranks, which stand first, for its smaller share."""
+        return jax.tree.map(lambda x: x[:, : fresh.ranks.shape[1]], memory)
+
+    return Mechanism("gem", init=init, gradients=gradients, end_task=end_task, grow=grow)
 
 
 def project(gradient: jax.Array, rows: jax.Array, margin: Scalar) -> jax.Array:

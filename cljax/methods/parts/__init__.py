@@ -27,6 +27,7 @@ from cljax._devices import (
     sum_over_devices,
 )
 from cljax._permutation import reshuffled_index
+from cljax.methods._core.growth import padded
 from cljax.methods._core.hooks import warn_of_idle_anchor
 from cljax.methods._core.teacher import Teacher
 from cljax.methods.parts import prompts, units
@@ -161,6 +162,7 @@ __all__ = [
     "over_positions",
     "over_stack",
     "pack_bytes",
+    "padded",
     "prompts",
     "random_params",
     "ranks_within",

@@ -5,11 +5,15 @@ from cljax.data._sources import BUILT_IN
 from cljax.recipes._benchmarks.benchmark import CUSTOM, Benchmark
 from cljax.recipes._benchmarks.labelled import Blurry, Permuted, Rotated, Split
 from cljax.recipes._benchmarks.text import Text
+from cljax.recipes._benchmarks.windows import Windows
 
-KINDS: dict[str, type[Benchmark]] = {x.kind: x for x in (Split, Permuted, Rotated, Blurry, Text)}
+KINDS: dict[str, type[Benchmark]] = {
+    x.kind: x for x in (Split, Permuted, Rotated, Blurry, Windows, Text)
+}
 EXAMPLES = (
     *(f"split-{name}" for name in BUILT_IN),
     *(f"{kind}-mnist" for kind in ("permuted", "rotated", "blurry")),
+    Windows.kind,
     Text.kind,
 )
 

@@ -71,7 +71,7 @@ class Benchmark(abc.ABC):
 
     def problem(self, config: Config, num_classes: int) -> data.Problem | None:
         """Gives what a learner must be told of its streams' problem."""
-        return None
+        return data.Problem.regression() if config.get("problem") == "regression" else None
 
     @abc.abstractmethod
     def read(self, config: Config, data_dir: str | os.PathLike[str] | None) -> Any:
@@ -88,6 +88,10 @@ class Benchmark(abc.ABC):
     @abc.abstractmethod
     def describe(self, config: Config, source: Any, stream: data.Stream) -> str | None:
         """Says what was read of a user's data, so that a wrong reading is seen before training."""
+
+    def baseline(self, config: Config, source: Any, stream: data.Stream) -> dict[str, float]:
+        """Gives the metrics of repeating the last label, where that is a rival."""
+        return {}
 
     def count_tasks(self, config: Config, source: Any) -> Any:
         """Gives the setting `tasks`, with a number in place of "auto"."""

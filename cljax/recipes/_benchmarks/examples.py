@@ -20,7 +20,7 @@ from cljax.recipes._sections import DataSettings
 from cljax.recipes._setting import Config
 from cljax.training._checkpoint.fingerprint import digest
 
-_MOST_BYTES = 2**28  # of a user's decoded or resized images. More are made by the batch.
+MOST_BYTES = 2**28  # of a user's decoded or resized images. More are made by the batch.
 _MOST_CLASSES = 20  # that are listed
 
 
@@ -32,24 +32,17 @@ class Examples:
 
     @classmethod
     def read(cls, name: str, config: Config, data_dir: str | os.PathLike[str] | None) -> "Examples":
-        settings, prepare = DataSettings.of(config), None
-        size, pretrained = settings.image_size, settings.features or config["model"] == "pretrained"
-        transformer = pretrained and is_transformer(settings.weights)
+        settings, (size, wanted) = DataSettings.of(config), image_preparation(config)
         if name in BUILT_IN:  # of one size, which features and a transformer change by the batch
-            later = settings.features or transformer
-            return cls(data.load(name, data_dir, image_size=None if later else size))
-        if transformer:  # it resizes what is small, and a file is prepared as it wants
-            wanted = models.pretrained_preprocessing(settings.weights, size)
-            size, prepare = None if name == CUSTOM else wanted.size, wanted.of_picture
-        elif settings.features:
-            size = size or 224
+            return cls(data.load(name, data_dir, image_size=None if settings.features else size))
         if name != CUSTOM:
-            return cls(data.load(name, data_dir, image_size=size))
+            return cls(data.load(name, data_dir, image_size=wanted.size if wanted else size))
+        prepare = wanted and wanted.of_picture
         path, kept = str(settings.data), settings.keep_columns
         kept = kept.split(",") if isinstance(kept, str) else kept
         options: Any = {"keep_columns": kept, "shuffle": config["shuffle"]}
         try:
-            return cls(read_files(path, size, settings.label, prepare, _MOST_BYTES, **options))
+            return cls(read_files(path, size, settings.label, prepare, MOST_BYTES, **options))
         except InputError as error:
             if not is_corpus(on_disk(path)):
                 raise
@@ -86,6 +79,24 @@ class Examples:
     @functools.cached_property
     def _checksum(self) -> str:
         return self.dataset.checksum()
+
+
+def image_preparation(config: Config) -> tuple[int | None, Any]:
+    """Gives the side to which images are resized, or else a transformer's own preprocessing.
+
+    A transformer resizes what is small itself, and a larger file is prepared as it wants.
+    """
+    size, features = config["image_size"], config["features"]
+    if (features or config["model"] == "pretrained") and is_transformer(config["weights"]):
+        return None, models.pretrained_preprocessing(config["weights"], size)
+    return size or (224 if features else None), None
+
+
+def normalization_of(config: Config) -> Any:
+    """Gives the setting `normalize` as `data.split` takes it."""
+    if str(config["normalize"]) == "pretrained":
+        return models.pretrained_preprocessing(config["weights"]).normalization
+    return config["normalize"]
 
 
 def _tasks(stream: data.Stream) -> str:

@@ -15,7 +15,7 @@ from cljax.data._stream import SPLITS, scaled_by_first_stage
 from cljax.models._checkpoint import is_transformer
 from cljax.models._pretrained_resnet import WEIGHTS
 from cljax.recipes._benchmarks.benchmark import CUSTOM, Benchmark, tuned_values
-from cljax.recipes._benchmarks.examples import Examples
+from cljax.recipes._benchmarks.examples import Examples, normalization_of
 from cljax.recipes._benchmarks.schedule import scheduled
 from cljax.recipes._sections import GENERAL, DataSettings, ModelSettings
 from cljax.recipes._sections.model import RESNETS
@@ -161,16 +161,14 @@ class Labelled(Benchmark):
 
     def _stream(self, config: Config, source: Examples, dataset: data.Dataset) -> data.Stream:
         settings = DataSettings.of({**config, "tasks": self.count_tasks(config, source)})
-        normalize, own_validation = settings.normalize, source.uses_own_validation(config)
-        if str(normalize) == "pretrained":
-            normalize = models.pretrained_preprocessing(settings.weights).normalization
+        own_validation = source.uses_own_validation(config)
         stream = self.deal(
             dataset if own_validation else replaced(dataset, x_validation=None, y_validation=None),
             settings,
             scenario=config["scenario"],
             validation=0.0 if own_validation else settings.validation,
             per_class=settings.per_class,
-            normalize=normalize,
+            normalize=normalization_of(config),
             seed=settings.stream_seed,
         )
         if own_validation and stream.validation is None:

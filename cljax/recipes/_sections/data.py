@@ -12,7 +12,8 @@ from cljax.recipes._setting import Config, is_auto
 
 LABELLED = ("split", "permuted", "rotated", "blurry")  # the kinds of benchmark on a data set
 _OWN_LABELLED: dict[str, Any] = {"kinds": LABELLED, "own_data": True}
-_SPLIT, _BLURRY, _TEXT = ("split",), ("blurry",), ("text",)
+_OWN_TABLE: dict[str, Any] = {"kinds": (*LABELLED, "windows"), "own_data": True}
+_SPLIT, _BLURRY, _TEXT, _WINDOWS = ("split",), ("blurry",), ("text",), ("windows",)
 
 
 def _check_tasks(name: str, value: Any) -> None:
@@ -23,6 +24,8 @@ def _check_tasks(name: str, value: Any) -> None:
 
 
 def _draws(config: Config) -> bool:
+    if "time" in config:  # windows hold out their last rows
+        return False
     order = "class_order" in config and str(config["class_order"]) == "shuffled"
     chooses = bool(config["validation"]) or config["per_class"] is not None
     return order or chooses or not config["benchmark"].startswith(("split", "rotated"))
@@ -42,19 +45,28 @@ class DataSettings(Section):
     data: str | None = setting(
         None, "your own table, .npz or folder, which is the data set named custom"
     )
-    label: Any = setting(
-        None, "the column or array of your data that has the labels", **_OWN_LABELLED
-    )
+    label: Any = setting(None, "the column or array of your data that has the labels", **_OWN_TABLE)
     keep_columns: str | list[Any] | None = setting(
         None,
         "columns of your table that are inputs, although they look like identifiers",
-        **_OWN_LABELLED,
+        **_OWN_TABLE,
+    )
+    time: Any = setting(
+        None,
+        "the column that puts your table in order of time, or rows for its own order (windows)",
+        kinds=_WINDOWS,
+    )
+    problem: str = setting(
+        "classification",
+        "what your table's labels are for: classification or regression (windows)",
+        choices=("classification", "regression"),
+        kinds=_WINDOWS,
     )
     tasks: Any = setting(
         5,
         "how many tasks, or auto (all but rotated); or the classes in each, such as 6,2,2 (split)",
         check=_check_tasks,
-        kinds=("split", "permuted", "blurry"),
+        kinds=("split", "permuted", "blurry", "windows"),
     )
     first_task: int | None = setting(
         None, "the classes in the first task; the others share the rest (split)", kinds=_SPLIT
@@ -102,10 +114,10 @@ class DataSettings(Section):
     )
     test_share: float = setting(
         0.1,
-        "the share of each task's text to test on, unless it has its own test split (text)",
+        "the share of each window to test on, or of a text with no test split (text, windows)",
         positive=True,
         most=0.9,
-        kinds=_TEXT,
+        kinds=_TEXT + _WINDOWS,
     )
     eval_only: str | list[Any] | None = setting(
         None, "names of tasks that are evaluated and never trained on (text)", kinds=_TEXT

@@ -14,7 +14,7 @@ from cljax._locks import locked
 from cljax._versions import build, versions
 from cljax.data import Stream
 from cljax.data._stack import StreamStack
-from cljax.methods import Method
+from cljax.methods import Method, State
 from cljax.training._checkpoint.fingerprint import (
     checksum,
     digest,
@@ -29,8 +29,9 @@ from cljax.typing import PyTree
 
 
 def weights_of(programs: Programs, inputs: RunInputs) -> dict[str, PyTree]:
-    """Gives the arrays by which a run is known, as they were given."""
-    return {"initial_state": inputs.state, "frozen": programs.given_frozen}
+    """Gives the arrays by which a run is known, as formats 1 and 2 had them: without names."""
+    state = inputs.state._replace(names=None) if isinstance(inputs.state, State) else inputs.state
+    return {"initial_state": state, "frozen": programs.given_frozen}
 
 
 def describe(

@@ -11,6 +11,7 @@ import numpy as np
 _ADDED = {
     r"mechanisms:redo:age:\d+": 2**31 - 1,  # no unit has been renewed
     r"mechanisms:cbp:\d+:mean": 0,
+    "names": 0,  # no class is known by name
 }
 
 

@@ -181,7 +181,8 @@ class Store:
             shutil.rmtree(item)
         found |= added | {key: found[source][cut] for key, (source, cut) in moved.items()}
         return jax.tree.map_with_path(
-            lambda path, x: found.get(_name(path), x) if x.size else migration.filled(x, 0), like
+            lambda path, x: found.get(path_name(path), x) if x.size else migration.filled(x, 0),
+            like,
         )
 
     @property
@@ -256,12 +257,12 @@ def about(path: epath.Path) -> dict[str, Any] | None:
 
 def arrays_by_path(tree: PyTree) -> dict[str, Any]:
     """Names outlive the classes that hold the arrays. Orbax takes no array without entries."""
-    return {_name(path): x for path, x in jax.tree.leaves_with_path(tree) if x.size}
+    return {path_name(path): x for path, x in jax.tree.leaves_with_path(tree) if x.size}
 
 
 def _form(x: Any) -> str:
     return f"{np.dtype(x.dtype).name}{list(x.shape)}"
 
 
-def _name(path: Any) -> str:
+def path_name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=":") or "root"

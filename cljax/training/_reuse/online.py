@@ -14,7 +14,7 @@ from cljax.methods._core.made_from import learner_of, remade
 from cljax.training._reuse.independence import EXAMPLES, treats_examples_alone
 from cljax.training._reuse.tabulation import blank_batch
 
-SCORE = "online score"  # the name under which the step reports it
+SCORE = "online score "  # the start of the names under which the step reports them
 
 
 def can_share_pass(learner: Learner | None, state: State, stream: Stream) -> bool:
@@ -41,7 +41,7 @@ def can_share_pass(learner: Learner | None, state: State, stream: Stream) -> boo
     return used == used_by_other and str(program) == str(other) and treats_examples_alone(program)
 
 
-def scoring(method: Method, before: State, score: Callable[[Any], jax.Array]) -> Method:
+def scoring(method: Method, before: State, score: Callable[[Any], dict[str, jax.Array]]) -> Method:
     """The same method, whose step on the state `before` also reports `score(predict)`."""
     learner = learner_of(method)
 
@@ -49,6 +49,6 @@ def scoring(method: Method, before: State, score: Callable[[Any], jax.Array]) ->
         def predict(inputs: Any, task: jax.Array) -> jax.Array:
             return learner.read_out(jax.tree.map(jnp.asarray, before), step.output, task)
 
-        return {SCORE: score(predict)}
+        return {SCORE + name: total for name, total in score(predict).items()}
 
     return remade(method, mechanisms=[*learner.mechanisms, Mechanism(SCORE, report=report)])

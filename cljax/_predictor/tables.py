@@ -1,0 +1,128 @@
+"""Reads a table, a data frame or a table's `Dataset` by the columns that a model knows."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cljax._errors import InputError, first_line
+from cljax.data._labels import of_one_kind, one_each
+from cljax.data._parquet import columns_of
+from cljax.data._sheet import Sheet, read_sheet, sheet_of
+from cljax.data._table_inputs import Input, choose_inputs, decode, encode
+from cljax.data._table_numbers import numbers_of
+from cljax.data._tables import class_labels, labelled_rows, tell_of
+from cljax.data._time_order import in_time_order
+from cljax.recipes._setting import split_names
+
+
+class Table(NamedTuple):
+    """A sheet, and what has been found of its columns' roles."""
+
+    sheet: Sheet
+    candidates: list[str]  # the columns that may be inputs
+    label: str | None = None
+    notes: Sequence[str] = ()
+    inputs: Sequence[Input] = ()  # if they have been chosen already
+
+
+class Columns(NamedTuple):
+    """What a model knows of its first table."""
+
+    names: list[str]  # all of them, in order
+    label: str | None
+    has_header: bool
+    inputs: list[Input]
+
+    @classmethod
+    def of(cls, table: Table, train: np.ndarray, keep_columns: Any) -> "Columns":
+        sheet, notes, kept = table.sheet, list(table.notes), split_names(keep_columns)
+        inputs = list(table.inputs) or choose_inputs(sheet, table.candidates, kept, train, notes)
+        tell_of(notes, table.label)
+        return cls(list(sheet.columns), table.label, sheet.has_header, inputs)
+
+    @classmethod
+    def from_plain(cls, stored: Sequence[Any]) -> "Columns":
+        names, label, has_header, inputs = stored
+        return cls(names, label, has_header, [Input(*own) for own in inputs])
+
+    def encode(self, table: Table) -> np.ndarray:
+        """Matches columns by name. One that was no input may be absent."""
+        sheet = table.sheet
+        lacking = [own.name for own in self.inputs if own.name not in sheet.columns]
+        other = [name for name in table.candidates if name not in self.names]
+        if lacking or other:
+            causes = [f"lacks {_listed(lacking)}"] * bool(lacking)
+            causes += [f"has {_listed(other)}, which the model does not know"] * bool(other)
+            raise InputError(
+                f"{sheet.paths[0]} {' and '.join(causes)}. The model reads "
+                f"{_listed([own.name for own in self.inputs])}."
+            )
+        for own in (own for own in self.inputs if own.kind == "text"):
+            if len(unknown := np.setdiff1d(sheet.columns[own.name].names, own.values)):
+                read_as = repr(own.values[0]) if len(own.values) == 2 else "none of the known ones"
+                logging.getLogger("cljax").warning(
+                    "The column %r has %r, which the model's first table had not. Such a value is "
+                    "read as %s.",
+                    *(own.name, str(unknown[0]), read_as),
+                )
+        return encode(sheet, self.inputs)
+
+
+def labelled(
+    files: Mapping[Path, str], config: Mapping[str, Any], columns: Columns | None, frame: Any = None
+) -> tuple[Table, np.ndarray, np.ndarray]:
+    """Gives the table, its labels and its rows' splits. A `frame` stands for the one file."""
+    label = (columns and columns.label) or config["label"]
+    label, kept = None if label is None else str(label), split_names(config["keep_columns"])
+    sheets = [_sheet(path, label, columns, frame) for path in files]
+    if columns:  # a column that has been an input stays one, whatever it now looks like
+        kept = [own.name for own in columns.inputs if own.name in sheets[0].columns]
+    regression = config["problem"] == "regression"
+    rows = labelled_rows(sheets, files, label, kept, not regression)
+    sheet, label, splits, candidates, notes = in_time_order(rows, config["time"], kept)[0]
+    if regression:
+        return Table(sheet, candidates, label, notes), numbers_of(sheet, label), splits
+    y = one_each(class_labels(sheet, label), len(splits), f"The column {label!r}")
+    return Table(sheet, candidates, label, notes), of_one_kind(y), splits
+
+
+def unlabelled(path: Path, columns: Columns | None, frame: Any = None) -> Table:
+    sheet = _sheet(path, None, columns, frame)
+    if columns and not sheet.has_header and not columns.has_header:
+        names = [name for name in columns.names if name != columns.label]
+        if len(names) == len(sheet.columns):
+            sheet = sheet._replace(columns=dict(zip(names, sheet.columns.values(), strict=True)))
+    return Table(sheet, list(sheet.columns))
+
+
+def decoded(x: np.ndarray, inputs: Sequence[Input]) -> Table:
+    """Gives the table back from which `data.read` made these inputs."""
+    named = [(name, column.cells) for name, column in decode(x, inputs).items()]
+    sheet = sheet_of(named, Path("The Dataset"), least=1)
+    return Table(sheet, list(sheet.columns), inputs=inputs)
+
+
+def as_numbers(table: Table) -> np.ndarray:
+    """Reads the columns in their order, for a model that has learnt from arrays."""
+    return encode(table.sheet, [Input(name, "number") for name in table.candidates])
+
+
+def _sheet(path: Path, label: str | None, columns: Columns | None, frame: Any) -> Sheet:
+    if frame is None:
+        known = {"known": columns.names, "guesses_header": columns.has_header} if columns else {}
+        return read_sheet(path, label, least=1 if columns or not label else 2, **known)  # type: ignore[arg-type]
+    try:
+        is_pandas = hasattr(frame, "iloc")  # whose index is no column
+        table = pa.Table.from_pandas(frame, preserve_index=False) if is_pandas else pa.table(frame)
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(f"Cannot read the data frame: {first_line(error)}.") from None
+    return sheet_of(columns_of(table, path), path, least=1)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 8} more" * (len(names) > 8)
+    return f"the column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:8]))}{more}"
