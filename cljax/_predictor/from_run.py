@@ -9,7 +9,7 @@ import numpy as np
 
 from cljax import data, training
 from cljax._errors import InputError
-from cljax._files import locate, on_disk
+from cljax._files import locate
 from cljax._predictor import serial
 from cljax._predictor.history import HeldOut, History, input_hashes, update_hash
 from cljax._predictor.inputs import Form
@@ -22,11 +22,9 @@ from cljax._store.identity import why_outdated
 from cljax._store.loading import identity_of, load_results
 from cljax._store.results import is_from_python
 from cljax.data._normalize import Scaling, target_moments
-from cljax.data._read import table_files
 from cljax.data._stream import unstack_tasks
 from cljax.models._identity import weights_identity
 from cljax.recipes._benchmarks import benchmark_of
-from cljax.recipes._benchmarks.labelled import has_order_by_seed
 from cljax.recipes._stream import Streams
 
 
@@ -43,10 +41,9 @@ def from_run(
     config, seeds = results["config"], results["config"]["seeds"]
     if (seed := seeds[0] if seed is None else seed) not in seeds:
         raise InputError(f"{path} has the seeds {seeds}, and not {seed}.")
-    config = config | {"seeds": [seed]} if has_order_by_seed(config) else config
+    config = config | {"seeds": [seed]}  # whose own stream it is, if each has one
     weights = weights_identity(config["weights"]) if has_weights(config) else {}
-    own = {"problem": config.get("problem", "classification"), "time": config.get("time")}
-    settings = Settings(config | own, {}, seed, holdout, weights=weights.get("checksum"))
+    settings = Settings.of_run(config, seed, holdout, weights.get("checksum"))
     settings = serial.with_own_model(settings, network)
 
     stream, source, stored = streams.stream(config), streams.source(config), identity_of(results)
@@ -54,8 +51,8 @@ def from_run(
     now = now._replace(command=stored.command | ({"weights": weights} if weights else {}))
     if why := why_outdated(stored, now, stream, path):
         raise InputError(f"{path} {why}. A model needs what the run had.")
-    x, y, inputs = _training_rows(source)
-    model = Predictor(settings, _form(settings, x, inputs), tasks=stream.num_tasks)
+    x, y, columns = _training_rows(source)
+    model = Predictor(settings, Form(x.shape[1:], x.dtype.name, columns), tasks=stream.num_tasks)
     model = _with_labels(model, stream, y)
     programs = programs_for(settings, _unnamed(stream.spec, settings))
     states = training.Checkpoints(path / "checkpoint").restore(programs.method, programs.spec)
@@ -91,17 +88,6 @@ def _training_rows(source: Any) -> tuple[Any, np.ndarray, Any]:
     if hasattr(source, "dataset"):
         return source.dataset.x_train, source.dataset.y_train, source.dataset._columns
     return source.x, source.y, source.columns
-
-
-def _form(settings: Settings, x: Any, inputs: Any) -> Form:
-    columns = None
-    if inputs:
-        from cljax._predictor import tables
-
-        files = table_files(on_disk(settings.config["data"]))
-        sheet, _, label, *_ = tables.labelled(files, settings.config, None)[0]
-        columns = tables.Columns(list(sheet.columns), label, sheet.has_header, list(inputs))
-    return Form(x.shape[1:], x.dtype.name, columns)
 
 
 def _with_labels(model: Predictor, stream: data.Stream, y: np.ndarray) -> Predictor:

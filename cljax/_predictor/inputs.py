@@ -22,18 +22,18 @@ class Form(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: str
-    columns: Any = None  # a table's `tables.Columns`
+    columns: Any = None  # a table's `Columns`
 
 
 def first_inputs(given: Given, settings: Settings) -> tuple[Form, Any]:
     inputs, columns = given.inputs, None
     if _is_table(inputs):
-        from cljax._predictor.tables import Columns
+        from cljax._predictor.tables import first_columns, matched
 
         rows = len(inputs.sheet.numbers)
         train = np.ones(rows, bool) if given.splits is None else given.splits == "train"
-        columns = Columns.of(inputs, train, settings.config["keep_columns"])
-        x = columns.encode(inputs)
+        columns = first_columns(inputs, train, settings.config["keep_columns"])
+        x = matched(inputs, columns)
     elif _are_files(inputs):
         x = _pictures(inputs, settings, keeps_colour=settings.weights is not None)
     else:
@@ -48,9 +48,9 @@ def later_inputs(inputs: Any, form: Form, settings: Settings) -> Any:
     """Gives an array, or lazy images, whose examples have the model's `form`."""
     features = settings.config["features"]
     if _is_table(inputs):
-        from cljax._predictor.tables import as_numbers
+        from cljax._predictor.tables import matched
 
-        x = form.columns.encode(inputs) if form.columns else as_numbers(inputs)
+        x = matched(inputs, form.columns)
     elif _are_files(inputs):
         x = _pictures(inputs, settings, True) if features else _resized(inputs, form, settings)
     else:

@@ -28,10 +28,9 @@ def as_outputs(model: Predictor, given: Any, train: np.ndarray) -> tuple[Predict
     checked, y = one_each(given, len(train), "y"), np.asarray(given)
     y = np.array(y.tolist()) if y.dtype == object else y
     labels = y.ravel() if y.size == len(train) and y.dtype.kind in "bf" else checked
-    different, places = np.unique(labels, return_inverse=True)
-    model = with_classes(model, different[np.unique(places[train])].tolist())
-    outputs = [model.outputs.get(name_of(label), -1) for label in different.tolist()]
-    return model, np.array(outputs)[places]
+    model = with_classes(model, sorted(set(labels[train].tolist())))
+    outputs = {x: model.outputs.get(name_of(x), -1) for x in set(labels.tolist())}
+    return model, np.array([outputs[label] for label in labels.tolist()])
 
 
 def as_targets(model: Predictor, given: Any, count: int) -> np.ndarray:

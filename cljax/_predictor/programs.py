@@ -19,7 +19,6 @@ from cljax.data._task import Source
 from cljax.methods._core.boundaries import without_boundaries
 from cljax.recipes._methods import entries_of
 from cljax.recipes._setting import cache_key
-from cljax.recipes._stream import with_steps
 from cljax.training._batches import BEGIN, END, SHUFFLE, STEP, stage_key
 from cljax.training._frozen import frozen_weights, join_frozen, split_frozen
 from cljax.training._messages import LOW_CONVERGENCE
@@ -60,7 +59,7 @@ class Programs:
     """
 
     def __init__(self, settings: Settings, spec: data.Spec) -> None:
-        self.spec, self._config = spec, with_steps(settings.config, None)
+        self.spec, self._config = spec, settings.config
         self.method = settings.method_for(spec)
         self._trained = self.method if spec.boundaries else without_boundaries(self.method)
         self._compiled: dict[Any, Any] = {}

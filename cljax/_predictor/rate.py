@@ -68,7 +68,7 @@ class _OneStream(Streams):
 def _first_task(model: Predictor, x: Any, y: np.ndarray, hashes: Any) -> Streams | None:
     """None if its examples are too much alike to be scored."""
     settings = model.settings
-    rng = np.random.default_rng(settings.seed) if settings.config["shuffle"] else None
+    rng = np.random.default_rng(0) if settings.config["shuffle"] else None
     held = hold_out(numbered(hashes), [0.1], rng, None if y.ndim > 1 else y) != TRAINING
     x = np.asarray(model.scaling.centred(x))
     x, y = np.asarray(scaled(x, model.scaling[1:])), model.taught(y)

@@ -57,9 +57,9 @@ def rebuild(
         raise InputError("Your model has other frozen weights than the one that was saved.")
     shape, dtype, columns = (described["inputs"][name] for name in Form._fields)
     if columns is not None:
-        from cljax._predictor.tables import Columns
+        from cljax._predictor.tables import stored_columns
 
-        columns = Columns.from_plain(columns)
+        columns = stored_columns(columns)
 
     def group(prefix: str, names: Any) -> Any:
         found = tuple(arrays.get(f"{prefix}:{name}") for name in names)

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from cljax import checks, data, methods
 from cljax._arrays import MAX_INT32
 from cljax._errors import InputError
@@ -15,12 +17,14 @@ from cljax.models._identity import weights_identity
 from cljax.recipes._benchmarks.examples import image_preparation
 from cljax.recipes._build import build_method, check_before_reading, mechanisms_of
 from cljax.recipes._config import by_key, configure, find_key, override
+from cljax.recipes._defaults import default_config
 from cljax.recipes._methods import entries_of, keyed, own_settings, scenarios_of
 from cljax.recipes._network import make_model, with_adapters
 from cljax.recipes._sections import GENERAL
-from cljax.recipes._setting import same_value, spell
-from cljax.recipes._validation import check_effect
+from cljax.recipes._setting import NAMES, same_value, spell
+from cljax.recipes._validation import check_effect, has_effect
 
+_BENCHMARK = "split-custom"  # whose defaults a model has
 _OF_THE_DATA = ("label", "keep_columns", "normalize", "image_size", "features", "weights")
 _NOT_IN_A_CONFIG = ("problem", "time", "tasks")  # or with another meaning there
 _CHANGEABLE = ("learning_rate", "epochs", "steps", "batch_size")  # which shape no state
@@ -65,6 +69,21 @@ class Settings:
         weights = weights_identity(config["weights"])["checksum"] if pretrained else None
         return cls(config, given, seed, holdout, network, weights)
 
+    @classmethod
+    def of_run(cls, run: Mapping[str, Any], seed: int, holdout: int, weights: Any) -> "Settings":
+        """Takes a run's config. What a model would have had otherwise counts as given."""
+        config = {"problem": "classification", "time": None, **run}
+        config["batch_size"] = int(np.ravel(config["batch_size"])[-1])  # the last stage's
+        usual = default_config(run["method"], _BENCHMARK, run["scenario"], None)
+        always = ["learning_rate", *own_settings(run["method"])]
+        names = [
+            k for k in usual.keys() & run.keys() - {*NAMES, *_NOT_IN_A_CONFIG} if _is_a_models(k)
+        ]
+        names = [k for k in names if k in always or not same_value(config[k], usual[k])]
+        given = {name: config[name] for name in sorted(names) if has_effect(name, run)}
+        given |= {name: config[name] for name in ("problem", "time") if config[name]}
+        return cls(config, given, seed, holdout, weights=weights)
+
     def changed(self, given: Mapping[str, Any]) -> "Settings":
         """Takes the settings that may change between updates. Any other must be as it was."""
         known = self.config | self.given | {"model": self.network or self.config["model"]}
@@ -108,9 +127,8 @@ class Settings:
         config = self.config
         if not config["boundaries"]:
             return float("inf")
-        chose = (
-            self.given.keys() & {"boundaries", "epochs", "steps"} or config["scenario"] == "task"
-        )
+        lengths = (self.given.get(name) or 1 for name in ("epochs", "steps"))
+        chose = "boundaries" in self.given or max(lengths) > 1 or config["scenario"] == "task"
         needs = why_boundaries(mechanisms_of(config), config["active_classes"])
         return 0 if chose or needs else config["batch_size"]
 
@@ -142,23 +160,29 @@ def _config(
     checks.choice("problem", problem, ("classification", "regression"))
     checks.count("tasks", given.get("tasks"), optional=True)
     settings = {name: value for name, value in given.items() if name not in _NOT_IN_A_CONFIG}
-    for name in settings.keys() & GENERAL.keys() - set(_OF_THE_DATA):
-        if GENERAL[name].group in ("data", "evaluation"):
-            raise InputError(f"The setting {name!r} is for a benchmark's run, and not for a model.")
+    for name in (name for name in settings if not _is_a_models(name)):
+        raise InputError(f"The setting {name!r} is for a benchmark's run, and not for a model.")
     if problem == "regression" and scenario is None and "domain" in scenarios_of(method):
         scenario = "domain"
     settings = ({"shuffle": False} if time is not None else {}) | settings
     settings |= {"model": _STAND_IN} if has_network else {}
-    config = configure(method, "split-custom", scenario, data="the examples", **settings)
+    config = configure(method, _BENCHMARK, scenario, data="the examples", **settings)
     if config["schedule"] is not None:
         raise InputError(f"{method} needs all tasks at once. Choose sgd, and give it all the data.")
     if problem == "regression":
         config |= _untuned(method, by_key(config, settings))
     checks.count("batch_size", config["batch_size"])
+    checks.count("steps", config["steps"], optional=True)
     check_before_reading(config)
     return (
         config | {"problem": problem, "time": time} | ({"model": _OWN_MODEL} if has_network else {})
     )
+
+
+def _is_a_models(name: str) -> bool:
+    """Whether a setting is for a model too, and not for a run's stream or evaluation alone."""
+    of_a_run = name in GENERAL and GENERAL[name].group in ("data", "evaluation")
+    return not of_a_run or name in _OF_THE_DATA
 
 
 def _untuned(method: str, given: Mapping[str, Any]) -> dict[str, Any]:

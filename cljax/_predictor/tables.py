@@ -12,7 +12,7 @@ from cljax._errors import InputError, first_line
 from cljax.data._labels import of_one_kind, one_each
 from cljax.data._parquet import columns_of
 from cljax.data._sheet import Sheet, read_sheet, sheet_of
-from cljax.data._table_inputs import Input, choose_inputs, decode, encode
+from cljax.data._table_inputs import Columns, Input, choose_inputs, decode, encode
 from cljax.data._table_numbers import numbers_of
 from cljax.data._tables import class_labels, labelled_rows, tell_of
 from cljax.data._time_order import in_time_order
@@ -26,50 +26,46 @@ class Table(NamedTuple):
     candidates: list[str]  # the columns that may be inputs
     label: str | None = None
     notes: Sequence[str] = ()
-    inputs: Sequence[Input] = ()  # if they have been chosen already
+    columns: Columns | None = None  # if its inputs have been chosen already
 
 
-class Columns(NamedTuple):
-    """What a model knows of its first table."""
+def first_columns(table: Table, train: np.ndarray, keep_columns: Any) -> Columns:
+    if table.columns:
+        return table.columns
+    notes, kept = list(table.notes), split_names(keep_columns)
+    columns = choose_inputs(table.sheet, table.label, table.candidates, kept, train, notes)
+    tell_of(notes, table.label)
+    return columns
 
-    names: list[str]  # all of them, in order
-    label: str | None
-    has_header: bool
-    inputs: list[Input]
 
-    @classmethod
-    def of(cls, table: Table, train: np.ndarray, keep_columns: Any) -> "Columns":
-        sheet, notes, kept = table.sheet, list(table.notes), split_names(keep_columns)
-        inputs = list(table.inputs) or choose_inputs(sheet, table.candidates, kept, train, notes)
-        tell_of(notes, table.label)
-        return cls(list(sheet.columns), table.label, sheet.has_header, inputs)
+def stored_columns(stored: Sequence[Any]) -> Columns:
+    names, label, has_header, inputs = stored
+    return Columns(names, label, has_header, [Input(*own) for own in inputs])
 
-    @classmethod
-    def from_plain(cls, stored: Sequence[Any]) -> "Columns":
-        names, label, has_header, inputs = stored
-        return cls(names, label, has_header, [Input(*own) for own in inputs])
 
-    def encode(self, table: Table) -> np.ndarray:
-        """Matches columns by name. One that was no input may be absent."""
-        sheet = table.sheet
-        lacking = [own.name for own in self.inputs if own.name not in sheet.columns]
-        other = [name for name in table.candidates if name not in self.names]
-        if lacking or other:
-            causes = [f"lacks {_listed(lacking)}"] * bool(lacking)
-            causes += [f"has {_listed(other)}, which the model does not know"] * bool(other)
-            raise InputError(
-                f"{sheet.paths[0]} {' and '.join(causes)}. The model reads "
-                f"{_listed([own.name for own in self.inputs])}."
+def matched(table: Table, columns: Columns | None) -> np.ndarray:
+    """Reads a model's `columns` by name, or in their order if it has learnt from arrays."""
+    sheet = table.sheet
+    if columns is None:
+        return encode(sheet, [Input(name, "number") for name in table.candidates])
+    lacking = [own.name for own in columns.inputs if own.name not in sheet.columns]
+    other = [name for name in table.candidates if name not in columns.names]
+    if lacking or other:
+        causes = [f"lacks {_listed(lacking)}"] * bool(lacking)
+        causes += [f"has {_listed(other)}, which the model does not know"] * bool(other)
+        raise InputError(
+            f"{sheet.paths[0]} {' and '.join(causes)}. The model reads "
+            f"{_listed([own.name for own in columns.inputs])}."
+        )
+    for own in (own for own in columns.inputs if own.kind == "text"):
+        if len(unknown := np.setdiff1d(sheet.columns[own.name].names, own.values)):
+            read_as = repr(own.values[0]) if len(own.values) == 2 else "none of the known ones"
+            logging.getLogger("cljax").warning(
+                "The column %r has %r, which the model's first table had not. Such a value is "
+                "read as %s.",
+                *(own.name, str(unknown[0]), read_as),
             )
-        for own in (own for own in self.inputs if own.kind == "text"):
-            if len(unknown := np.setdiff1d(sheet.columns[own.name].names, own.values)):
-                read_as = repr(own.values[0]) if len(own.values) == 2 else "none of the known ones"
-                logging.getLogger("cljax").warning(
-                    "The column %r has %r, which the model's first table had not. Such a value is "
-                    "read as %s.",
-                    *(own.name, str(unknown[0]), read_as),
-                )
-        return encode(sheet, self.inputs)
+    return encode(sheet, columns.inputs)
 
 
 def labelled(
@@ -99,22 +95,17 @@ def unlabelled(path: Path, columns: Columns | None, frame: Any = None) -> Table:
     return Table(sheet, list(sheet.columns))
 
 
-def decoded(x: np.ndarray, inputs: Sequence[Input]) -> Table:
+def decoded(x: np.ndarray, columns: Columns) -> Table:
     """Gives the table back from which `data.read` made these inputs."""
-    named = [(name, column.cells) for name, column in decode(x, inputs).items()]
-    sheet = sheet_of(named, Path("The Dataset"), least=1)
-    return Table(sheet, list(sheet.columns), inputs=inputs)
-
-
-def as_numbers(table: Table) -> np.ndarray:
-    """Reads the columns in their order, for a model that has learnt from arrays."""
-    return encode(table.sheet, [Input(name, "number") for name in table.candidates])
+    sheet = sheet_of(decode(x, columns.inputs), Path("The Dataset"), least=1)
+    return Table(sheet, list(sheet.columns), columns=columns)
 
 
 def _sheet(path: Path, label: str | None, columns: Columns | None, frame: Any) -> Sheet:
-    if frame is None:
-        known = {"known": columns.names, "guesses_header": columns.has_header} if columns else {}
-        return read_sheet(path, label, least=1 if columns or not label else 2, **known)  # type: ignore[arg-type]
+    if frame is None and columns is None:
+        return read_sheet(path, label, least=1)
+    if frame is None and columns:
+        return read_sheet(path, label, columns.names, least=1, guesses_header=columns.has_header)
     try:
         is_pandas = hasattr(frame, "iloc")  # whose index is no column
         table = pa.Table.from_pandas(frame, preserve_index=False) if is_pandas else pa.table(frame)

@@ -61,7 +61,7 @@ class Dataset:
     shuffle: bool = dataclasses.field(default=True, kw_only=True)
     # "arrays" or "files" of the user's, or a public set: "built-in" or "tfds".
     _origin: str = dataclasses.field(default="arrays", kw_only=True, repr=False)
-    _columns: tuple[Any, ...] = dataclasses.field(default=(), kw_only=True, repr=False)  # a table's
+    _columns: Any = dataclasses.field(default=None, kw_only=True, repr=False)  # a table's
 
     def __post_init__(self) -> None:
         on_host = isinstance(self.x_train, np.memmap | LazyImages)

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from cljax import checks
 from cljax._errors import InputError
-from cljax.data._column import Column
 from cljax.data._dataset import check_fits
 from cljax.data._sheet import Sheet
 from cljax.data._table_numbers import numbers_of, seconds_of
@@ -33,10 +32,24 @@ class Input(NamedTuple):
         return 1 if self.kind != "text" or len(self.values) == 2 else len(self.values)
 
 
+class Columns(NamedTuple):
+    """A table's columns, and how those that are inputs were read."""
+
+    names: list[str]  # all of them, in order
+    label: str | None
+    has_header: bool
+    inputs: list[Input]
+
+
 def choose_inputs(
-    sheet: Sheet, names: Sequence[str], kept: Sequence[str], train: np.ndarray, notes: list[str]
-) -> list[Input]:
-    """What is left out or changed gets a line in `notes`. Training rows alone decide which."""
+    sheet: Sheet,
+    label: str | None,
+    names: Sequence[str],
+    kept: Sequence[str],
+    train: np.ndarray,
+    notes: list[str],
+) -> Columns:
+    """Chooses among `names` by the training rows. `notes` gets what is left out or changed."""
     inputs = []
     for name in names:
         column = sheet.columns[name]
@@ -66,7 +79,7 @@ def choose_inputs(
                 notes.append(f"The column {name!r} is text, and is read as {len(kinds)} kinds.")
     if not inputs:
         raise InputError(f"{sheet.paths[0]} has no column of inputs. {' '.join(notes[:3])}")
-    return inputs
+    return Columns(list(sheet.columns), label, sheet.has_header, inputs)
 
 
 def encode(sheet: Sheet, inputs: Sequence[Input]) -> np.ndarray:
@@ -90,13 +103,13 @@ def encode(sheet: Sheet, inputs: Sequence[Input]) -> np.ndarray:
     return np.concatenate([block(own) for own in inputs], dtype=float).T
 
 
-def decode(x: np.ndarray, inputs: Sequence[Input]) -> dict[str, Column]:
+def decode(x: np.ndarray, inputs: Sequence[Input]) -> list[tuple[str, pa.Array]]:
     """Gives the columns back that `encode` read, with dates in seconds."""
-    blocks, columns = np.split(x, np.cumsum([own.width for own in inputs])[:-1], 1), {}
+    blocks, columns = np.split(x, np.cumsum([own.width for own in inputs])[:-1], 1), []
     for own, block in zip(inputs, blocks, strict=True):
         cells = block[:, 0]
         if own.kind == "text":
             texts = np.array(own.values if len(own.values) == 2 else ["", *own.values])
             cells = texts[np.where(block.any(1), block.argmax(1) + 1, 0)]
-        columns[own.name] = Column(pa.array(cells))
+        columns.append((own.name, pa.array(cells)))
     return columns

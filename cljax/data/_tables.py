@@ -38,14 +38,15 @@ def read_tables(
     y, train = class_labels(sheet, label), splits == "train"
     why = "is a label that no training row has. Correct it, or remove the row"
     sheet.refuse(label, ~np.isin(y, y[train]), why)
-    x = encode(sheet, inputs := choose_inputs(sheet, names, keep_columns, train, notes))
+    columns = choose_inputs(sheet, label, names, keep_columns, train, notes)
+    x = encode(sheet, columns.inputs)
     examples = {split: (x[splits == split], y[splits == split]) for split in np.unique(splits)}
     try:
         dataset = Dataset(*examples["train"], *examples.get("test", ()), shuffle=shuffle)
     except InputError as error:
         raise InputError(f"{sheet.paths[0]}, with the labels of {label!r}: {error}") from None
     tell_of(notes, label)
-    dataset = replaced(dataset, _columns=tuple(inputs))
+    dataset = replaced(dataset, _columns=columns)
     if "validation" not in examples:
         return dataset
     return with_validation(dataset, lambda: examples["validation"])

@@ -17,7 +17,7 @@ from cljax.data._normalize import Normalization, Scaling, target_moments
 from cljax.data._problem import Problem
 from cljax.data._sheet import read_sheet
 from cljax.data._stream import Stream, stack_tasks
-from cljax.data._table_inputs import Input, choose_inputs, encode
+from cljax.data._table_inputs import Columns, choose_inputs, encode
 from cljax.data._table_numbers import numbers_of
 from cljax.data._tables import class_labels, labelled_rows, tell_of
 from cljax.data._task import Source
@@ -31,8 +31,7 @@ class Series(NamedTuple):
     y: np.ndarray  # a class, or a real target
     times: np.ndarray
     splits: np.ndarray  # as the files or a column state them
-    label: str
-    columns: list[Input]
+    columns: Columns
 
     def checksum(self) -> str:
         digest = hashlib.sha256(f"{self.x.shape} {self.y.tolist()!a}".encode())
@@ -55,11 +54,11 @@ def read_series(
         y = numbers_of(sheet, label)
     else:
         y = of_one_kind(one_each(class_labels(sheet, label), len(times), f"The column {label!r}"))
-    columns = choose_inputs(sheet, names, keep_columns, splits == "train", notes)
-    x = encode(sheet, columns)
+    columns = choose_inputs(sheet, label, names, keep_columns, splits == "train", notes)
+    x = encode(sheet, columns.inputs)
     unused = ["The validation rows are not used: each window gives its own."]
     tell_of(notes + unused * ("validation" in splits), label)
-    return Series(x, y, times, splits, label, columns)
+    return Series(x, y, times, splits, columns)
 
 
 def windows(

@@ -57,7 +57,7 @@ class Classifier(ClassifierMixin, Estimator):
 
         If the method needs no boundaries, up to `batch_size` examples with a `y` are instead one
         step. With `boundaries=False` any number are one pass, in their order. Giving
-        `boundaries=True`, `epochs` or `steps` makes every call a task.
+        `boundaries=True`, a `holdout`, or several `epochs` or `steps` makes every call a task.
 
         `classes` need not be given. It makes room for labels before they come.
         """

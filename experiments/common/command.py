@@ -17,6 +17,7 @@ _OUT = "a folder for other results and figures"
 FLAGS: dict[str, dict[str, Any]] = {
     "data_dir": {"help": "where the data sets are, as in `cljax run`"},
     "corpus": {"required": True, "help": "the folder that the part `corpus` writes"},
+    "table": {"required": True, "help": "the Electricity data set, as CSV with its class last"},
     "rows": {"nargs": "+", "help": "run these alone, so that several processes can share the work"},
     "seeds": {"type": int, "help": "how many runs each figure is a mean of"},
     "budget": {"type": int, "help": "the most points of a search"},
@@ -46,7 +47,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "replay_size": {"type": int, "help": "examples replayed at each step"},
     "examples": {"type": int, "help": "of each task that a curve is measured on"},
     "every": {"type": int, "help": "steps between evaluations, away from a switch"},
-    "peers": {"required": True, "help": "a Python with PyTorch, and Avalanche if it is timed"},
+    "peers": {"required": True, "help": "a Python with the peers, such as PyTorch or Avalanche"},
     "repeats": {"type": int, "help": "how many timings each figure is the median of"},
     "against": {"help": "an earlier commit of cljax to compare with"},
     "seconds": {"type": int, "help": "stop after so long"},

@@ -63,21 +63,26 @@ def grow(method: Method, state: State, spec: Spec, key: jax.Array) -> State:
 
 
 def padded(old: PyTree, fresh: PyTree) -> PyTree:
-    """Writes each array of `old` into the leading corner of its larger twin in `fresh`."""
+    """Writes each array of `old` into the leading corner of its larger twin in `fresh`.
+
+    What is static, such as the sizes in a `curvature.LinearLayers`, is taken from `fresh`.
+    """
 
     def pad(x: Any, room: jax.Array) -> jax.Array:
         x = jnp.asarray(x, room.dtype)
         same = x.shape == room.shape
         return x if same else jax.lax.dynamic_update_slice(room, x, (0,) * x.ndim)
 
-    return jax.tree.map(pad, old, fresh)
+    rooms, structure = jax.tree.flatten(fresh)
+    return jax.tree.unflatten(structure, jax.tree.map(pad, jax.tree.leaves(old), rooms))
 
 
 def _check_axes(old: State, new: State, counts: set[tuple[int, int]]) -> None:
     """An axis may change only as the count of tasks or classes does. Then its order is known."""
-    if jax.tree.structure(old) != jax.tree.structure(new):  # type: ignore[operator]
+    arrays, rooms = (dict(jax.tree.leaves_with_path(own)) for own in (old, new))
+    if list(arrays) != list(rooms):
         raise InputError("The state is of another model, optimiser or mechanisms than the method.")
-    for (path, x), room in zip(jax.tree.leaves_with_path(old), jax.tree.leaves(new), strict=True):
+    for (path, x), room in zip(arrays.items(), rooms.values(), strict=True):
         changes = {(a, b) for a, b in zip(jnp.shape(x), room.shape, strict=False) if a != b}
         if jnp.ndim(x) != room.ndim or changes - counts:
             name = jax.tree_util.keystr(path, simple=True, separator="/")

@@ -84,7 +84,7 @@ class Windows(Benchmark):
         more = ", and the table's own test rows" * (stream.num_tasks > config["tasks"])
         return (
             f"Found in {config['data']}:\n  rows       {len(source.y):,}, in order of time {order}"
-            f"\n  predicted  {source.label!r}, {target}, from {source.x.shape[1]} inputs"
+            f"\n  predicted  {source.columns.label!r}, {target}, from {source.x.shape[1]} inputs"
             f"\n  tasks      {config['tasks']} windows, each tested on its last "
             f"{config['test_share']:.0%}{more}"
         )

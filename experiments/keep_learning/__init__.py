@@ -1,0 +1,1 @@
+"""A model that keeps learning, and tables in order of time."""
