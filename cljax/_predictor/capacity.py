@@ -17,6 +17,7 @@ from cljax.methods._core.made_from import learner_of
 from cljax.recipes._benchmarks.examples import normalization_of
 from cljax.training._continuation import count_outputs
 
+_FIRST_OUTPUTS = 16  # at least, for a learner that trains its spare ones
 _FIXED_TASKS = 10  # for a method that cannot add any, unless the user says how many will come
 
 
@@ -50,7 +51,7 @@ def started(model: Predictor, x: Any) -> Predictor:
         fixed = count_outputs(settings.method_for(exact), exact) or outputs
         exact = roomy = dataclasses.replace(exact, num_classes=max(fixed, outputs))
     elif not settings.is_regression:
-        roomy = dataclasses.replace(exact, num_classes=2).with_room_for(num_classes=outputs)
+        roomy = dataclasses.replace(exact, num_classes=2).with_room_for(num_classes=_wanted(model))
     programs = _programs(settings, roomy, exact)
     if "tasks" not in settings.given and not _adds_tasks(settings, programs):
         programs = programs_for(
@@ -62,20 +63,30 @@ def started(model: Predictor, x: Any) -> Predictor:
 def with_room(model: Predictor, tasks: int) -> Predictor:
     """Grows the state, if it has too little room for the model's labels and so many tasks."""
     spec, settings, classes = model.programs.spec, model.settings, len(model.labels)
-    if classes <= spec.num_classes and tasks <= spec.num_tasks:
+    if (wanted := _wanted(model)) <= spec.num_classes and tasks <= spec.num_tasks:
         return model
     if settings.has_fixed_outputs and classes > spec.num_classes:
         raise InputError(
             f"The model has {spec.num_classes} outputs, and there are now {classes} classes. Give "
             "model a function from the number of outputs to a module, and it can grow."
         )
-    counts: Any = {"num_classes": max(classes, spec.num_classes)}
-    counts["num_tasks"] = max(tasks, spec.num_tasks)
-    programs = _programs(
-        settings, spec.with_room_for(**counts), dataclasses.replace(spec, **counts)
-    )
+    tasks = max(tasks, spec.num_tasks)
+    roomy = spec.with_room_for(num_classes=max(wanted, 1), num_tasks=tasks)
+    exact = dataclasses.replace(spec, num_classes=max(classes, spec.num_classes), num_tasks=tasks)
+    programs = _programs(settings, roomy, exact)
     state = programs.start(settings.seed, model.state, model.tasks)
     return model.replace(programs=programs, state=state)
+
+
+def _wanted(model: Predictor) -> int:
+    """Counts the outputs to have room for.
+
+    With `active_classes=all`, spare outputs learn to stay low before their classes come, and
+    `methods.grow` copies one. DER++ loses several points without them.
+    """
+    settings, classes = model.settings, len(model.labels)
+    trains_spares = settings.config["active_classes"] == "all" and not settings.has_fixed_outputs
+    return max(classes + 1, _FIRST_OUTPUTS) if classes and trains_spares else classes
 
 
 def _programs(settings: Settings, roomy: data.Spec, exact: data.Spec) -> Programs:

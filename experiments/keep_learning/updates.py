@@ -24,7 +24,7 @@ def main(
     data_dir: str | None = None,
     rows: Collection[str] = ROWS,
     per_class: int = 300,
-    seeds: int = 5,
+    seeds: int = 10,
 ) -> None:
     """Both learn Class-IL MNIST from files, with every default. No example is held out."""
     records = out.records("updates")

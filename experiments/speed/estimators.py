@@ -98,7 +98,7 @@ def _predict(folder: Path, table: str) -> Timings:
 
 
 def _electricity(folder: Path, table: str) -> Timings:
-    """All 45,312 rows, with any compilation. The command is a whole process, and scores them too."""
+    """All rows, with any compilation. The command is a whole process, and scores them too."""
     found = {side: _side(side, table) for side in _ROWS_A_SECOND[:-1]}
     for used in ("run", "cache"):
         shutil.rmtree(folder / used, ignore_errors=True)

@@ -98,6 +98,20 @@ def test_those_that_the_contracts_small_sizes_refuse_keep_their_logits(make):
     close(jax.jit(make(4).predict)(grown, inputs)[:, :2], before, 1e-6)
 
 
+@pytest.mark.parametrize(("outputs", "copies"), [(3, True), (2, False)])
+def test_where_all_outputs_train_new_ones_copy_a_spare_and_stored_logits_stay_low(outputs, copies):
+    def make(n):
+        return methods.learner(network(n), optax.sgd(0.1), methods.der(6), active_classes="all")
+
+    state = trained(make, spec_of(outputs, 1))[0]
+    grown = methods.grow(make(6), state, spec_of(6, 1), KEY)
+    old, new = (x.params["layers_2"]["kernel"] for x in (state, grown))
+    close(new[:, :outputs], old)
+    assert (new[:, 5] == old[:, -1]).all() == copies
+    old, new = (x.mechanisms["der"].examples.extras for x in (state, grown))
+    close((new[:, :outputs], new[:, 5]), (old, old.min(1)))
+
+
 FLAT = methods.Mechanism("flat", init=lambda spec, context: jnp.zeros(3 * spec.num_classes))
 
 

@@ -11,14 +11,16 @@ from cljax.methods._core.hooks import for_hook, with_hook
 from cljax.methods._core.interface import Method, State
 from cljax.methods._core.made_from import learner_of
 from cljax.methods._core.names import with_names_of
-from cljax.typing import PyTree
+from cljax.typing import Params, PyTree
 
 
 def grow(method: Method, state: State, spec: Spec, key: jax.Array) -> State:
     """Gives a state the larger capacity of `spec`, and keeps all that it has learnt.
 
     Every old logit stays as it was. What is new, in the head, the optimiser's moments, Fishers,
-    anchors, teachers and buffers, starts as in `method.init(key, spec)`.
+    anchors, teachers and buffers, starts as in `method.init(key, spec)`. Only with
+    `active_classes="all"`, new outputs are copies of the last old one if that has no class yet,
+    since it has learnt to stay low on the old classes.
 
     >>> import optax
     >>> from cljax import data, methods, models
@@ -59,6 +61,8 @@ def grow(method: Method, state: State, spec: Spec, key: jax.Array) -> State:
     new = fresh._replace(frozen=None, names=None)
     _check_axes(old, new, set(zip(before, after, strict=True)))
     grown = padded(old, new)._replace(frozen=state.frozen, names=fresh.names)
+    if learner and learner.active_classes == "all" and spec.scenario != "task":
+        grown = grown._replace(params=_like_the_spare(state, grown.params, spec.num_classes))
     return with_names_of(state, grown)
 
 
@@ -75,6 +79,19 @@ def padded(old: PyTree, fresh: PyTree) -> PyTree:
 
     rooms, structure = jax.tree.flatten(fresh)
     return jax.tree.unflatten(structure, jax.tree.map(pad, jax.tree.leaves(old), rooms))
+
+
+def _like_the_spare(state: State, params: Params, outputs: int) -> Params:
+    seen = jnp.asarray(state.classes.seen)
+
+    def copied(old: jax.Array, new: jax.Array) -> jax.Array:
+        sizes = list(zip(jnp.shape(old), new.shape, strict=True))
+        if any(a != b and (a, b) != (len(seen), outputs) for a, b in sizes) or not sizes:
+            return new
+        repeated = jnp.pad(old, [(0, b - a) for a, b in sizes], "edge").astype(new.dtype)
+        return jnp.where(seen.any() & ~seen[-1], repeated, new)
+
+    return jax.tree.map(copied, state.params, params)
 
 
 def _check_axes(old: State, new: State, counts: set[tuple[int, int]]) -> None:

@@ -21,6 +21,7 @@ from cljax.methods.parts import (
     offer_task,
     sample_or_current_batch,
     take,
+    widened_logits,
 )
 from cljax.typing import Scalar
 
@@ -120,6 +121,12 @@ def _replay(
 
         return offer_task(buffer, task, context, of_batch) if task.anchored else buffer
 
+    def grow(buffer: AnyReservoir, fresh: AnyReservoir, params: Any, context: Context) -> Any:
+        if context.is_sequence:  # whose vocabulary stays
+            return buffer
+        logits = widened_logits(buffer.examples.extras, fresh.examples.extras.shape[1])
+        return buffer._replace(examples=buffer.examples._replace(extras=logits))
+
     sample = functools.partial(sample_or_current_batch, size=replay_size)
     return Mechanism(
         name,
@@ -129,6 +136,7 @@ def _replay(
         observe=observe,
         end_task=end_task,
         needs_boundaries=False,
+        grow=None if on_logits is None else grow,
     )
 
 

@@ -1,7 +1,7 @@
 """Gradient coreset replay (Tiwari et al., 2022, arXiv:2111.11210)."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from cljax.methods.parts import (
     take,
     unit_rows,
     unpack_bytes,
+    widened_logits,
 )
 from cljax.typing import Scalar
 
@@ -146,6 +147,16 @@ def gcr(
         earlier, none = state.earlier + state.seen, jnp.int32(0)
         return GCRState(coreset, empty, earlier, none, none)
 
+    def grow(state: GCRState, fresh: GCRState, *_: Any) -> GCRState:
+        def widened(stored: Batch) -> Batch:
+            logits = widened_logits(
+                stored.extras["logits"], fresh.coreset.extras["logits"].shape[1]
+            )
+            return stored._replace(extras=stored.extras | {"logits": logits})
+
+        candidates = state.candidates._replace(examples=widened(state.candidates.examples))
+        return state._replace(coreset=widened(state.coreset), candidates=candidates)
+
     return Mechanism(
         "gcr",
         needs_classes=True,
@@ -155,6 +166,7 @@ def gcr(
         loss=loss,
         observe=observe,
         end_task=end_task,
+        grow=grow,
     )
 
 

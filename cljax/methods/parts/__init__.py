@@ -90,6 +90,7 @@ from cljax.methods.parts._replaying import (
     replayed_loss,
     sample_or_current_batch,
     training_loss,
+    widened_logits,
 )
 from cljax.methods.parts._reservoir import as_reservoir
 from cljax.methods.parts._storage import AnyReservoir, Storage, offer_batch, offer_task
@@ -189,6 +190,7 @@ __all__ = [
     "warn_of_idle_anchor",
     "weighted_layers",
     "when",
+    "widened_logits",
     "without_head",
     "zero_means",
 ]

@@ -27,6 +27,14 @@ def sample_or_current_batch(buffer: AnyReservoir, step: Step, size: int | None =
     )
 
 
+def widened_logits(stored: jax.Array, outputs: int) -> jax.Array:
+    """Gives stored [example, output] logits more outputs, for a `grow` hook.
+
+    An old example is of no new class, so each gets its lowest logit there.
+    """
+    return jnp.pad(stored, ((0, 0), (0, outputs - stored.shape[1])), "minimum")
+
+
 def training_loss(step: Step, batch: Batch, keys: jax.Array) -> Callable[[Params], jax.Array]:
     """Makes the learner's mean loss a function of the parameters, in training mode.
 
