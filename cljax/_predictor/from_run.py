@@ -72,11 +72,8 @@ def finished_run(folder: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{path} has no checkpoint of cljax run, so its weights are not kept.")
     if not results["finished"]:
         raise InputError(f"{path} has not finished. Run its command again first.")
-    if (kind := benchmark_of(results["config"]["benchmark"]).kind) in (
-        "permuted",
-        "rotated",
-        "text",
-    ):
+    kind = benchmark_of(results["config"]["benchmark"]).kind
+    if kind in ("permuted", "rotated", "text"):
         raise InputError(
             f"A run on {kind} data cannot become a model, which reads examples as they are."
         )

@@ -51,10 +51,9 @@ def with_rate(
     own = any("learning_rate" in entry.defaults for entry in entries_of(config["method"]))
     if own or config["learning_rate"] >= (usual := GENERAL["learning_rate"].default):
         return settings
-    few = hashes is None or len(y) < _LEAST_EXAMPLES
-    return (
-        dataclasses.replace(settings, config=config | {"learning_rate": usual}) if few else settings
-    )
+    if hashes is not None and len(y) >= _LEAST_EXAMPLES:
+        return settings
+    return dataclasses.replace(settings, config=config | {"learning_rate": usual})
 
 
 class _OneStream(Streams):

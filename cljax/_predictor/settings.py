@@ -76,10 +76,8 @@ class Settings:
         config["batch_size"] = int(np.ravel(config["batch_size"])[-1])  # the last stage's
         usual = default_config(run["method"], _BENCHMARK, run["scenario"], None)
         always = ["learning_rate", *own_settings(run["method"])]
-        names = [
-            k for k in usual.keys() & run.keys() - {*NAMES, *_NOT_IN_A_CONFIG} if _is_a_models(k)
-        ]
-        names = [k for k in names if k in always or not same_value(config[k], usual[k])]
+        shared = filter(_is_for_a_model, usual.keys() & run.keys() - {*NAMES, *_NOT_IN_A_CONFIG})
+        names = [k for k in shared if k in always or not same_value(config[k], usual[k])]
         given = {name: config[name] for name in sorted(names) if has_effect(name, run)}
         given |= {name: config[name] for name in ("problem", "time") if config[name]}
         return cls(config, given, seed, holdout, weights=weights)
@@ -93,10 +91,8 @@ class Settings:
             for name, value in given.items()
             if value is not known.get(keys[name]) and not same_value(value, known.get(keys[name]))
         }
-        for name in (name for name in new if name not in _CHANGEABLE):
-            was = (
-                f"has {name}={spell(known[name])}" if name in known else f"was made without {name}"
-            )
+        if name := min(new.keys() - set(_CHANGEABLE), default=None):
+            was = f"has {name}={spell(known[name])}" if name in known else f"has no {name}"
             raise InputError(
                 f"The model {was}. Only {', '.join(_CHANGEABLE)} can change once it has learnt."
             )
@@ -160,8 +156,8 @@ def _config(
     checks.choice("problem", problem, ("classification", "regression"))
     checks.count("tasks", given.get("tasks"), optional=True)
     settings = {name: value for name, value in given.items() if name not in _NOT_IN_A_CONFIG}
-    for name in (name for name in settings if not _is_a_models(name)):
-        raise InputError(f"The setting {name!r} is for a benchmark's run, and not for a model.")
+    if others := [name for name in settings if not _is_for_a_model(name)]:
+        raise InputError(f"The setting {others[0]!r} is for a benchmark's run, not for a model.")
     if problem == "regression" and scenario is None and "domain" in scenarios_of(method):
         scenario = "domain"
     settings = ({"shuffle": False} if time is not None else {}) | settings
@@ -174,13 +170,12 @@ def _config(
     checks.count("batch_size", config["batch_size"])
     checks.count("steps", config["steps"], optional=True)
     check_before_reading(config)
-    return (
-        config | {"problem": problem, "time": time} | ({"model": _OWN_MODEL} if has_network else {})
-    )
+    config |= {"model": _OWN_MODEL} if has_network else {}
+    return config | {"problem": problem, "time": time}
 
 
-def _is_a_models(name: str) -> bool:
-    """Whether a setting is for a model too, and not for a run's stream or evaluation alone."""
+def _is_for_a_model(name: str) -> bool:
+    """Some settings are for a run's stream or evaluation alone."""
     of_a_run = name in GENERAL and GENERAL[name].group in ("data", "evaluation")
     return not of_a_run or name in _OF_THE_DATA
 

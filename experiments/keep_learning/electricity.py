@@ -70,7 +70,7 @@ def _ours(method: str, table: str, point: dict[str, Any], windows: int, seeds: A
     """[seed, window]: the online accuracy."""
     config = recipes.configure(method, "windows", data=table, **point)
     stream = _stream(table).reschedule(list(range(windows)))
-    options = recipes.training_options(config, stream) | {"progress": False}
+    options: Any = recipes.training_options(config, stream) | {"progress": False}
     try:
         result = training.run(recipes.make_method(config, 2), stream, list(seeds), **options)
     except training.DivergenceError:

@@ -3,11 +3,13 @@
 import inspect
 import re
 
+import jax
+import numpy as np
 import pytest
 from manual import PAGES, ROOT
 
 import cljax
-from cljax import methods
+from cljax import data, methods, recipes
 
 
 def packages(module=cljax):
@@ -54,6 +56,19 @@ def test_the_api_reference_has_every_package():
 @pytest.mark.parametrize("page", ["docs/reference/methods.md", "docs/tutorial/choosing.md"])
 def test_every_method_is_described(page):
     assert not [name for name in methods.registry() if f"`{name}`" not in PAGES[page]]
+
+
+@pytest.mark.slow
+def test_the_manual_names_every_method_that_stores_examples():
+    def stores(name):
+        config = recipes.configure(name)
+        spec = data.Spec(np.zeros((8, 8, 1), "f"), 4, 2, config["scenario"])
+        state = jax.eval_shape(recipes.make_method(config, 4).init, jax.random.key(0), spec)
+        return any(x.shape[-3:] == (8, 8, 1) for x in jax.tree.leaves(state.mechanisms))
+
+    row = re.search(r"\| Methods that replay .*", PAGES["docs/guides/keep-learning.md"])[0]
+    names = [name for name, entry in methods.registry().items() if not entry.needs_transformer]
+    assert set(filter(stores, names)) == set(re.findall("`(.*?)`", row))
 
 
 def test_links_lead_somewhere_in_the_repository_too():

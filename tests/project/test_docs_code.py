@@ -5,6 +5,7 @@ import functools
 import re
 import runpy
 import shlex
+import shutil
 import sys
 from pathlib import Path
 from unittest import mock
@@ -48,6 +49,11 @@ def users_folder(scratch, own_code, monkeypatch):
     for i, (image, label) in enumerate(zip(x, y, strict=True)):
         (folder := Path("photos", str(label))).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{i}.png")
+    for month, classes in {"january": "012", "february": "234", "unlabelled": "4"}.items():
+        for label in classes:
+            shutil.copytree(Path("photos", label), Path(month, label))
+    sales = np.c_[np.arange(len(y)), x[:, 0, 0], y % 2]
+    np.savetxt("sales.csv", sales, "%d", ",", header="day,price,heat,sold,busy", comments="")
     np.savez("features.npz", x=x[:, 0, :, 0] / 255, y=y)
     rows = np.c_[x[:, 0, 0], y, y]
     np.savetxt("table.csv", rows, "%d", ",", header="a,b,c,species,label", comments="")
@@ -75,7 +81,7 @@ def shrunk(requests):
     def small(*args):
         made = []
         for config, *rest in requests(*args):
-            sizes = {"steps": 2, "epochs": None}
+            sizes = {} if "time" in config else {"steps": 2, "epochs": None}
             for name, most in LIMITS.items():
                 if isinstance(config.get(name), int):
                     sizes[name] = min(config[name], most)

@@ -20,6 +20,7 @@ from experiments.defaults import check, tune
 from experiments.defaults.grids import neighbours, walk, whole_grid
 from experiments.defaults.targets import TARGETS
 from experiments.efc import controls, no_examples, tuning
+from experiments.keep_learning import electricity, updates
 from experiments.language import __main__ as language
 from experiments.language.study import SEARCHED, sizes
 from experiments.online import baselines, cifar, plasticity
@@ -156,6 +157,14 @@ def test_the_manual_has_the_stored_figures_of_streams(part, page, tmp_path, caps
     rows = [row for row in capsys.readouterr().out.splitlines() if row.startswith("| `")]
     text = PAGES[f"docs/reproductions/{page}.md"]
     assert len(rows) > 1 and not [row for row in rows if row not in text]
+
+
+def test_the_manual_has_the_stored_figures_of_a_model_that_keeps_learning(capsys, no_training):
+    out = Output(ROOT / "experiments/keep_learning/results")
+    updates.main(out)
+    electricity.main(out, peers="absent", table="absent")
+    rows, page = capsys.readouterr().out.splitlines(), PAGES["docs/reproductions/keep-learning.md"]
+    assert len(rows) > 15 and not [row for row in rows if row not in page]
 
 
 @pytest.mark.slow

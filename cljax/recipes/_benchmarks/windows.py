@@ -43,8 +43,8 @@ class Windows(Benchmark):
     def check(self, config: Config) -> None:
         if config["model"] not in ("mlp", "identity") and ":" not in config["model"]:
             raise InputError(f"For a table, model is mlp or your own, not {config['model']}.")
-        for name in (name for name in _NOT_FOR_TABLES if config[name]):
-            raise InputError(f"{name} does not apply to a table in order of time.")
+        if given := [name for name in _NOT_FOR_TABLES if config[name]]:
+            raise InputError(f"{given[0]} does not apply to a table in order of time.")
         if config["shuffle"] or config["steps"] is not None:
             raise InputError("Windows are learnt whole and in order. Leave out shuffle and steps.")
         if config["problem"] != "regression":
