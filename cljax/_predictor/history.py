@@ -26,9 +26,13 @@ class HeldOut(NamedTuple):
 
 
 class History(NamedTuple):
-    learnt: np.ndarray = np.zeros(0, np.uint64)  # the hash of each input that was trained on
+    learnt: np.ndarray = np.zeros(0, np.uint64)  # the hashes of the inputs trained on, sorted
     updates: np.ndarray = np.zeros(0, np.uint64)  # `update_hash` of each
     held: HeldOut | None = None
+
+    def has_learnt(self, hashes: np.ndarray) -> np.ndarray:
+        """It searches, where `np.isin` would sort all that was ever learnt."""
+        return self.learnt.searchsorted(hashes, "right") > self.learnt.searchsorted(hashes)
 
     def divide(
         self, hashes: np.ndarray, y: np.ndarray, splits: np.ndarray, most: int, rng: Any
@@ -38,12 +42,13 @@ class History(NamedTuple):
         Those come from the data's own test or validation rows, if it has any. No copy of one has
         been trained on, or will be while it has this label.
         """
-        train = splits == "train"
-        earlier = self.learnt if self.held is None else np.r_[self.learnt, self.held.hashes]
+        train, earlier = splits == "train", self.has_learnt(hashes)
         if self.held is not None:
-            train &= ~np.isin(_with_labels(hashes, y), _with_labels(self.held.hashes, self.held.y))
+            again = self.held.take(np.isin(self.held.hashes, hashes))
+            train &= ~np.isin(_with_labels(hashes, y), _with_labels(again.hashes, again.y))
+            earlier |= np.isin(hashes, again.hashes)
         _, places, copies = np.unique(hashes, return_inverse=True, return_counts=True)
-        free = (copies[places] == 1) & ~np.isin(hashes, earlier)
+        free = (copies[places] == 1) & ~earlier
         classes = y if y.ndim == 1 else np.zeros(len(y), int)
         if len(rows := np.flatnonzero(free & (splits != "train"))):
             rows = rows if rng is None else rng.permutation(rows)
@@ -61,7 +66,9 @@ class History(NamedTuple):
         held = self.held and self.held.take(~np.isin(self.held.hashes, trained))
         if held and new:
             held = HeldOut._make(map(np.concatenate, zip(held, new, strict=True)))
-        return History(np.union1d(self.learnt, trained), np.r_[self.updates, update], held or new)
+        added = np.unique(trained[~self.has_learnt(trained)])
+        learnt = np.insert(self.learnt, self.learnt.searchsorted(added), added)
+        return History(learnt, np.r_[self.updates, update], held or new)
 
 
 def input_hashes(x: Any) -> np.ndarray:

@@ -167,7 +167,7 @@ def _check_new(model: Predictor, update: np.uint64, hashes: np.ndarray, again: b
         if not again:
             raise RepeatedData(message)
         warnings.warn(f"{message} They now count twice.", stacklevel=1)
-    elif 2 * (known := np.isin(hashes, history.learnt).sum()) >= len(hashes):
+    elif 2 * (known := history.has_learnt(hashes).sum()) >= len(hashes):
         message = f"The model has learnt {known:,} of these {len(hashes):,} inputs before."
         warnings.warn(f"{message} They now count twice.", stacklevel=1)
 
