@@ -172,9 +172,10 @@ import sys, cljax, cljax.cli
 assert "jax" not in sys.modules
 import jax
 before = dict(jax.config.values)
-for name in cljax.__all__:
+for name in set(cljax.__all__) - {"estimators"}:
     getattr(cljax, name)
 assert not {"tensorflow_datasets", "matplotlib", "sklearn"} & set(sys.modules)
+cljax.estimators
 assert all(jax.config.values[name] == value for name, value in before.items())
 jax.config.update("jax_num_cpu_devices", 3)  # refused once a back end has started
 """

@@ -20,6 +20,8 @@ def test_the_users_settings_win_over_a_presets_and_those_over_the_tuned_ones():
 @pytest.mark.parametrize("benchmark", [name for name in EXAMPLES if name != "text"])
 def test_every_default_builds_and_uses_the_whole_training_set(benchmark, tiny_vit):
     for name, entry in methods.registry().items():
+        if entry.needs_transformer and benchmark == "windows":  # no pretrained one reads a table
+            continue
         for scenario in entry.scenarios:
             config = recipes.configure(name, benchmark, scenario)
             recipes.make_method(
