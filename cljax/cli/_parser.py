@@ -219,16 +219,12 @@ def _learn_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
     add = parser.add_argument
     add("folder", metavar="FOLDER", help="the model's; it is made the first time")
     return [
-        add(
-            "--data", metavar="PATH", help="a table, an .npz, or a folder of images for each class"
-        ),
+        add("--data", metavar="PATH", help="a table, an .npz, or a folder for each class"),
         add("--method", metavar="M", help="the first time; default: slda, or er for a regression"),
         add("--scenario", metavar="task|domain|class", help="the first time; default: class"),
         add("--set", metavar="NAME=VALUE", action="append", default=[], help="see cljax list"),
         add("--seed", metavar="N", type=int, help="the first time; default: 0"),
-        add(
-            "--holdout", metavar="N", type=int, help="examples of a class to score on; default: 10"
-        ),
+        add("--holdout", metavar="N", type=int, help="examples a class to score on; default: 10"),
         add("--no-holdout", dest="holdout", action="store_const", const=0, help="learn from all"),
         add("--again", action="store_true", help="learn data that the model has learnt already"),
         add("--undo", action="store_true", help="bring the version before back"),

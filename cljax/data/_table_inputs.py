@@ -15,6 +15,7 @@ from cljax.data._table_numbers import numbers_of, seconds_of
 from cljax.data._table_roles import is_identifier
 
 _MOST_CATEGORIES = 100
+_log = logging.getLogger("cljax")
 
 
 class Input(NamedTuple):
@@ -23,9 +24,7 @@ class Input(NamedTuple):
     name: str
     kind: str  # "number", "date" or "text"
     values: Sequence[str] = ()  # of a text: each has an input, or of two only the second
-    notation: str | None = (
-        None  # the decimal mark, or what a date has first, if the cells showed it
-    )
+    notation: str | None = None  # the decimal mark, or what a date has first, if cells showed it
 
     @property
     def width(self) -> int:
@@ -65,9 +64,7 @@ def choose_inputs(
         elif seconds_of(sheet, name) is not None:
             first = min(column.dates) if len(column.dates) == 1 else None
             inputs.append(Input(name, "date", notation=first))
-            logging.getLogger("cljax").info(
-                "The column %r has dates, and is read as seconds.", name
-            )
+            _log.info("The column %r has dates, and is read as seconds.", name)
         else:
             kinds = np.unique(column.names[np.unique(column.places[train])]).tolist()
             if name not in kept and len(kinds) > min(_MOST_CATEGORIES, max(2, train.sum() // 2)):

@@ -17,7 +17,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     `X` may be an array, a data frame or a list of image files. With no `y`, it may be a
     `data.Dataset`, or the path of anything that `data.read` takes. The first examples decide the
-    columns, the inputs' shape and their scale.
+    columns, the inputs' shape and their scale. `save(folder)` writes the whole model, for `load`.
 
     Args:
       method: A name in `methods.registry()`, or several joined by "+".
@@ -31,6 +31,8 @@ class Classifier(ClassifierMixin, Estimator):
     Attributes:
       held_out_: With `holdout`, the accuracy on old and on new classes, before and after the
         latest task.
+      n_tasks_: How many tasks it has learnt. Batches are none.
+      settings_: Every setting, with the defaults and the rate that was chosen.
     """
 
     _problem = "classification"

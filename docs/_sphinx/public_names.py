@@ -43,9 +43,10 @@ def _plain_signature(app: Sphinx, what: str, name: str, thing: Any, *_: Any) -> 
 
 
 def _skip_fields(app: Sphinx, what: str, name: str, member: Any, *_: Any) -> bool | None:
-    """A class's own docstring describes its fields, and Flax adds `replace` to each dataclass."""
+    """A class's own docstring describes its fields. Flax and scikit-learn add methods."""
     is_field = (member.__doc__ or "").startswith("Alias for field")
-    return True if what == "class" and (is_field or name == "replace") else None
+    is_added = re.fullmatch(r"replace|set_\w+_request", name)
+    return True if what == "class" and (is_field or is_added) else None
 
 
 def _link_mentions(app: Sphinx, page: nodes.document) -> None:

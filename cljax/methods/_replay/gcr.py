@@ -148,10 +148,10 @@ def gcr(
         return GCRState(coreset, empty, earlier, none, none)
 
     def grow(state: GCRState, fresh: GCRState, *_: Any) -> GCRState:
+        outputs = fresh.coreset.extras["logits"].shape[1]
+
         def widened(stored: Batch) -> Batch:
-            logits = widened_logits(
-                stored.extras["logits"], fresh.coreset.extras["logits"].shape[1]
-            )
+            logits = widened_logits(stored.extras["logits"], outputs)
             return stored._replace(extras=stored.extras | {"logits": logits})
 
         candidates = state.candidates._replace(examples=widened(state.candidates.examples))
