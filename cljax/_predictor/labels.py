@@ -1,6 +1,9 @@
 """Turns a user's labels into a model's outputs or targets. A name keeps its output for good."""
 
-from collections.abc import Iterable
+import logging
+import re
+from collections.abc import Collection, Iterable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -28,9 +31,37 @@ def as_outputs(model: Predictor, given: Any, train: np.ndarray) -> tuple[Predict
     checked, y = one_each(given, len(train), "y"), np.asarray(given)
     y = np.array(y.tolist()) if y.dtype == object else y
     labels = y.ravel() if y.size == len(train) and y.dtype.kind in "bf" else checked
-    model = with_classes(model, sorted(set(labels[train].tolist())))
-    outputs = {x: model.outputs.get(name_of(x), -1) for x in set(labels.tolist())}
+    meant = as_known(model, set(labels.tolist()))
+    model = with_classes(model, [meant[x] for x in sorted(set(labels[train].tolist()))])
+    outputs = {x: model.outputs.get(name_of(own), -1) for x, own in meant.items()}
     return model, np.array([outputs[label] for label in labels.tolist()])
+
+
+def as_known(model: Predictor, labels: Collection[Any]) -> dict[Any, Any]:
+    """Maps each label to itself, or to the one class that is the same number, spelt or not.
+
+    "+1" and "01" stay text beside other words, and lose their spelling where they become numbers.
+    """
+    meant, names = {x: x for x in labels}, set(map(name_of, labels))
+    if names <= model.outputs.keys():
+        return meant
+    absent = [x for x in model.labels if name_of(x) not in names]
+    numbers = [(x, value) for x in absent if (value := _number(x)) is not None]
+    for label in labels:
+        if name_of(label) in model.outputs or (value := _number(label)) is None:
+            continue
+        is_text = isinstance(label, str)
+        same = [x for x, own in numbers if own == value and isinstance(x, str) != is_text]
+        if len(same) > 1:
+            raise InputError(f"The label {label!r} may be {same[0]!r} or {same[1]!r}. Spell it so.")
+        if same:
+            logging.getLogger("cljax").warning("The label %r is read as %r.", label, same[0])
+            meant[label] = same[0]
+    return meant
+
+
+def _number(label: Any) -> Decimal | None:
+    return Decimal(name) if re.fullmatch(r"[-+]?\d+(\.\d+)?", name := name_of(label)) else None
 
 
 def as_targets(model: Predictor, given: Any, count: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from cljax._errors import InputError
 from cljax._predictor import capacity
 from cljax._predictor.history import HeldOut, input_hashes, update_hash
 from cljax._predictor.inputs import first_inputs, later_inputs
-from cljax._predictor.labels import as_outputs, as_targets, with_classes
+from cljax._predictor.labels import as_known, as_outputs, as_targets, with_classes
 from cljax._predictor.predictor import Predictor
 from cljax._predictor.programs import padded_size
 from cljax._predictor.rate import with_rate
@@ -78,7 +78,7 @@ def _read(model: Predictor, given: Given, classes: Any) -> tuple[Predictor, _Exa
         shape = y.shape[1:] if model.targets is None else model.targets[0].shape
         return model, _Examples(x, y.reshape(len(y), -1), splits, shape)
     if classes is not None:
-        model = with_classes(model, np.unique(classes).tolist())
+        model = with_classes(model, as_known(model, np.unique(classes).tolist()).values())
     model, y = as_outputs(model, given.labels, train)
     if splits is not None and not (known := y >= 0).all():
         x, y, splits = rows_of(x, known), y[known], splits[known]

@@ -11,6 +11,7 @@ from cljax._errors import InputError
 from cljax._predictor.history import History
 from cljax._predictor.inputs import Form, later_inputs
 from cljax._predictor.programs import Programs, programs_for
+from cljax._predictor.reading import Given, labelled
 from cljax._predictor.settings import Settings
 from cljax.data._dataset import check_width
 from cljax.data._lazy import LazyImages
@@ -61,6 +62,10 @@ class Predictor:
         if settings.config is self.settings.config:
             return self.replace(settings=settings)
         return self.replace(settings=settings, programs=programs_for(settings, self.programs.spec))
+
+    def read(self, x: Any, y: Any = None) -> Given:
+        """Finds labelled examples, by the columns and classes that it knows."""
+        return labelled(x, y, self.settings.config, self.columns, self.outputs)
 
     def scores(self, inputs: Any, task: Any = None, progress: bool = False) -> np.ndarray:
         """Gives each class's logit, in the order of `labels`, or a regression's targets."""

@@ -1,7 +1,7 @@
 """Takes examples as users have them: arrays, data frames, files, folders or a `Dataset`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,8 +28,8 @@ class Given(NamedTuple):
     splits: np.ndarray | None = None  # [example], unless all are for training
 
 
-def labelled(x: Any, y: Any, config: Config, columns: Any) -> Given:
-    """Without `y`, the labels are in `x`. `columns` are those of a model that has read a table."""
+def labelled(x: Any, y: Any, config: Config, columns: Any, classes: Container[str]) -> Given:
+    """Without `y`, the labels are in `x`. `columns` and `classes` are those that a model knows."""
     if y is not None:
         if isinstance(x, Dataset):
             raise InputError("A Dataset has its own labels. Leave y out.")
@@ -39,13 +39,13 @@ def labelled(x: Any, y: Any, config: Config, columns: Any) -> Given:
     if isinstance(x, Dataset):
         return _of_dataset(x)
     if is_frame(x):
-        return Given(*_tables().labelled({Path("X"): "train"}, config, columns, x))
+        return Given(*_tables().labelled({Path("X"): "train"}, config, columns, classes, x))
     if not is_path(x):
         raise InputError("Learning requires y to be passed, but the target y is None.")
     label = None if config["label"] is None else str(config["label"])
     kind, files = kind_of(path := on_disk(x), label, config["keep_columns"])
     if files:
-        return Given(*_tables().labelled(files, config, columns))
+        return Given(*_tables().labelled(files, config, columns, classes))
     if config["time"] is not None:
         raise InputError(f"time is for a table, and {path} is none.")
     if kind == "images":

@@ -1,7 +1,7 @@
 """Reads a table, a data frame or a table's `Dataset` by the columns that a model knows."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from cljax._errors import InputError, first_line
 from cljax.data._labels import of_one_kind, one_each
+from cljax.data._names import name_of
 from cljax.data._parquet import columns_of
 from cljax.data._sheet import Sheet, read_sheet, sheet_of
 from cljax.data._table_inputs import Columns, Input, choose_inputs, decode, encode
@@ -69,7 +70,11 @@ def matched(table: Table, columns: Columns | None) -> np.ndarray:
 
 
 def labelled(
-    files: Mapping[Path, str], config: Mapping[str, Any], columns: Columns | None, frame: Any = None
+    files: Mapping[Path, str],
+    config: Mapping[str, Any],
+    columns: Columns | None,
+    classes: Container[str],
+    frame: Any = None,
 ) -> tuple[Table, np.ndarray, np.ndarray]:
     """Gives the table, its labels and its rows' splits. A `frame` stands for the one file."""
     label = (columns and columns.label) or config["label"]
@@ -82,8 +87,7 @@ def labelled(
     sheet, label, splits, candidates, notes = in_time_order(rows, config["time"], kept)[0]
     if regression:
         return Table(sheet, candidates, label, notes), numbers_of(sheet, label), splits
-    y = one_each(class_labels(sheet, label), len(splits), f"The column {label!r}")
-    return Table(sheet, candidates, label, notes), of_one_kind(y), splits
+    return Table(sheet, candidates, label, notes), _labels(sheet, label, classes), splits
 
 
 def unlabelled(path: Path, columns: Columns | None, frame: Any = None) -> Table:
@@ -99,6 +103,17 @@ def decoded(x: np.ndarray, columns: Columns) -> Table:
     """Gives the table back from which `data.read` made these inputs."""
     sheet = sheet_of(decode(x, columns.inputs), Path("The Dataset"), least=1)
     return Table(sheet, list(sheet.columns), columns=columns)
+
+
+def _labels(sheet: Sheet, label: str, classes: Container[str]) -> np.ndarray:
+    """A cell that spells a known class, as 1.10 may, is that class and not a number."""
+    column, y = sheet.columns[label], class_labels(sheet, label)
+    y = of_one_kind(one_each(y, len(y), f"The column {label!r}"))
+    found, firsts, places = np.unique(column.places, return_index=True, return_inverse=True)
+    read = list(map(name_of, y[firsts]))
+    texts = zip(column.names[found].tolist(), read, strict=True)
+    names = [text if text in classes else name for text, name in texts]
+    return y if names == read else np.array(names)[places]
 
 
 def _sheet(path: Path, label: str | None, columns: Columns | None, frame: Any) -> Sheet:

@@ -7,7 +7,6 @@ from typing import Any
 
 from cljax._columns import text_table
 from cljax._errors import InputError
-from cljax._predictor import reading
 from cljax._predictor.folder import ModelFolder
 from cljax._predictor.learning import RepeatedData, Update, learn
 from cljax._predictor.predictor import Predictor
@@ -33,7 +32,7 @@ def learn_command(args: argparse.Namespace) -> int:
             return 0
         model, update = _model(args, folder), None
         if args.data:
-            given = reading.labelled(args.data, None, model.settings.config, model.columns)
+            given = model.read(args.data)
             try:
                 model, update = learn(model, given, as_task=True, again=args.again, progress=True)
             except RepeatedData as error:

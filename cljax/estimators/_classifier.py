@@ -8,6 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from cljax._predictor.labels import as_known
 from cljax.data._names import name_of
 from cljax.estimators._estimator import Estimator
 
@@ -81,8 +82,9 @@ class Classifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, task: Any = None) -> float:
         """Gives the accuracy. With no `y` it is on the data's test split, or else on all of it."""
         labels, predictions = self._to_score(X, y, task)
-        pairs = zip(column_or_1d(labels).tolist(), predictions.tolist(), strict=True)
-        right = [name_of(label) == name_of(predicted) for label, predicted in pairs]
+        meant = as_known(self._predictor, set(labels := column_or_1d(labels).tolist()))
+        pairs = zip(labels, predictions.tolist(), strict=True)
+        right = [name_of(meant[label]) == name_of(predicted) for label, predicted in pairs]
         return float(np.average(right, weights=sample_weight))
 
     @property

@@ -89,7 +89,7 @@ class Estimator(BaseEstimator):
     def _learn(self, x: Any, y: Any, afresh: bool, classes: Any = None) -> Self:
         model = self._new() if afresh or not hasattr(self, "_predictor") else self._as_now_set()
         x, y = self._checked(x, model), y if y is None else self._checked_labels(y)
-        given = reading.labelled(x, y, model.settings.config, model.columns)
+        given = model.read(x, y)
         options: Any = {"as_task": afresh or not isinstance(y, np.ndarray), "classes": classes}
         model, update = learn(model, given, progress=self.verbose, **options)
         self.held_out_ = update.scores if update else {}
@@ -105,7 +105,7 @@ class Estimator(BaseEstimator):
         model = self._fitted()
         if y is not None:
             return y, model.predictions(self._scores(x, task))
-        given = reading.labelled(x, None, model.settings.config, model.columns)
+        given = model.read(x)
         tested = given.splits is not None and "test" in given.splits
         rows = given.splits == "test" if tested else slice(None)
         return given.labels[rows], model.predictions(model.scores(given.inputs, task))[rows]

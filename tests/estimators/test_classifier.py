@@ -276,3 +276,30 @@ def test_prompts_learn_task_after_task(name, tiny_vit, tmp_path):
     Classifier(name, weights=tiny_vit, steps=2).fit(tmp_path / "a").save(tmp_path / "model")
     model = estimators.load(tmp_path / "model").partial_fit(tmp_path / "b")
     assert model.predict_proba(tmp_path / "b").shape == (6, 3)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "classes"),
+    [
+        ("1.0 x", "1.0 2.0", "1.0 2 x"),
+        ("1 x", "1.0 2.0", "1 2 x"),
+        ("1.1 1.10", "1.10 1.2", "1.1 1.10 1.2"),
+        ("1.1 x", "1.10 y", "1.1 1.10 x y"),
+        ("+1 -1", "+1 other", "-1 1 other"),
+        ("01 02", "1 3", "01 02 3"),
+    ],
+)
+def test_a_class_is_the_same_whether_its_file_has_words_or_numbers(first, later, classes, tmp_path):
+    model, rng = Classifier("ncm"), np.random.default_rng(0)
+    for labels in (first, later):
+        rows = (f"{rng.normal()},{label}\n" for label in labels.split() * 4)
+        (file := tmp_path / f"{labels}.csv").write_text("a,label\n" + "".join(rows))
+        model.partial_fit(file)
+    assert model.classes_.tolist() == classes.split()
+
+
+def test_a_number_that_two_classes_spell_is_refused():
+    model = Classifier("ncm").fit([[0], [1], [2]], ["01", "001", "02"])
+    assert model.score([[2]], [2]) == 1
+    with pytest.raises(InputError, match="may be '001' or '01'"):
+        model.partial_fit([[0]], [1])
