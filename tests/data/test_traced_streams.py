@@ -42,7 +42,8 @@ def alone(streams, seeds, **options):
 
 
 def figures(result):
-    return result.state, result.accuracy, result.info
+    """A stack names no output whose class differs between its members."""
+    return result.state._replace(names=None), result.accuracy, result.info
 
 
 @pytest.mark.slow
