@@ -19,6 +19,7 @@ class StreamStack(NamedTuple):
 
     first: Stream
     differing: list[jax.Array | None]  # a stream's leaves by member, or None if all are the first's
+    names: jax.Array | None = None  # [member, output, 2]: hashed, if the members' classes differ
 
     @classmethod
     def of(cls, streams: Stream | Sequence[Stream]) -> "StreamStack":
@@ -27,14 +28,19 @@ class StreamStack(NamedTuple):
     @classmethod
     def of_several(cls, streams: Sequence[Stream]) -> "StreamStack":
         members = _aligned(streams)
-        return cls(members[0], _by_leaf(_stacked_if_different, *map(jax.tree.leaves, members)))
+        differing = _by_leaf(_stacked_if_different, *map(jax.tree.leaves, members))
+        names = (own._hashed_names(own.num_classes) for own in streams)
+        return cls(members[0], differing, _stacked_if_different(*names))
 
     def member(self, index: jax.Array) -> Stream:
         if not self.differing:
             return self.first
         shared, structure = jax.tree.flatten(self.first)
         pairs = zip(shared, self.differing, strict=True)
-        return jax.tree.unflatten(structure, [x if own is None else own[index] for x, own in pairs])
+        stream = jax.tree.unflatten(
+            structure, [x if own is None else own[index] for x, own in pairs]
+        )
+        return stream if self.names is None else stream.replace(_member_names=self.names[index])
 
 
 def stack(streams: Sequence[Stream]) -> Stream:
@@ -51,13 +57,14 @@ def stack(streams: Sequence[Stream]) -> Stream:
     >>> jax.vmap(lambda stream: stream.test[0].size)(streams).shape
     (3,)
     """
-    first, differing = StreamStack.of_several(streams)
+    first, differing, names = StreamStack.of_several(streams)
 
     def by_member(shared: jax.Array, own: jax.Array | None) -> jax.Array:
         return jnp.broadcast_to(shared, (len(streams), *shared.shape)) if own is None else own
 
     leaves, structure = jax.tree.flatten(first)
-    return jax.tree.unflatten(structure, _by_leaf(by_member, leaves, differing))
+    stacked = jax.tree.unflatten(structure, _by_leaf(by_member, leaves, differing))
+    return stacked.replace(_member_names=names)
 
 
 def _by_leaf(fn: Callable[..., Any], *leaves: list[Any]) -> list[Any]:

@@ -14,7 +14,7 @@ from flax import struct
 from cljax._arrays import take
 from cljax._errors import InputError
 from cljax.checks import count
-from cljax.data._names import names_by_output
+from cljax.data._names import hashed_names, names_by_output
 from cljax.data._normalize import scale_and_shift
 from cljax.data._problem import Problem
 from cljax.data._task import Source, Spec, Task
@@ -142,6 +142,8 @@ class Stream:
     _is_named: bool = struct.field(pytree_node=False, default=False)
     # The number by which a method knows each task, if that is not the task's place.
     _numbers: tuple[int, ...] = struct.field(pytree_node=False, default=())
+    # In a stack whose members' classes differ: this one's names, as `hashed_names` gives them.
+    _member_names: jax.Array | None = None
 
     @property
     def num_tasks(self) -> int:
@@ -172,6 +174,12 @@ class Stream:
     @property
     def _names(self) -> tuple[str | None, ...]:
         return names_by_output(self.classes, self.outputs) if self._is_named else ()
+
+    def _hashed_names(self, count: int) -> Any:
+        """[output, 2] for `count` outputs. Unlike `spec`, it has a stack's member's own names."""
+        if (own := self._member_names) is None:
+            return hashed_names(self._names, count)
+        return jnp.pad(own[:count], ((0, max(count - len(own), 0)), (0, 0)))
 
     @property
     def problem(self) -> Problem:

@@ -15,18 +15,19 @@ from cljax.data import Spec, Stream, Tasks
 from cljax.data._stream import SPLITS
 from cljax.methods import Method, State, grow, outputs_of
 from cljax.methods._core.made_from import learner_of
-from cljax.methods._core.names import contradicts, is_named
+from cljax.methods._core.names import contradicts, has_names, is_named
 
 
-def continued(method: Method, stream: Stream, state: Any, keys: jax.Array) -> tuple[Stream, Any]:
-    """Gives the stream as `aligned`, and it and the state with the method's capacity.
+def with_same_room(
+    method: Method, stream: Stream, state: Any, keys: jax.Array
+) -> tuple[Stream, Any]:
+    """Gives an `aligned` stream and the state, both with the method's capacity.
 
     `keys` are the runs', with a leading axis if the state has one.
     """
     if not isinstance(state, State):
         return stream, state
-    stream, room = aligned(stream, state), state.classes.table.shape[-2:]
-    spec = stream.spec
+    spec, room = stream.spec, state.classes.table.shape[-2:]
     if (spec.num_tasks, spec.num_classes) == room:
         return stream, state
     classes = max(spec.num_classes, room[1])
@@ -47,16 +48,21 @@ def continued(method: Method, stream: Stream, state: Any, keys: jax.Array) -> tu
     return stream, bare._replace(frozen=state.frozen)
 
 
-def aligned(stream: Stream, state: Any) -> Stream:
+def aligned(stream: Stream, state: Any, seed: int | None = None) -> Stream:
     """Gives each class the output that the state has for its name, or else a free one.
 
     A task whose number the state has for other classes gets another too, or it would replace that
     task's stored examples. Under a trace nothing is known, and `is_misaligned` must be asked.
+    `seed` is a place along the state's axis of seeds, if it has one.
     """
-    if not _may_differ(stream, state) or is_traced((state.names, state.classes)):
+    if not _may_differ(stream, state) or _is_unread(stream, state):
         return stream
     with jax.ensure_compile_time_eval():
-        taken, known = _of_any_seed(is_named(state), 1), outputs_of(state, stream._names)
+        names, classes = jax.device_get((state.names, state.classes))
+        if seed is not None:
+            names, classes = jax.tree.map(lambda x: x[seed], (names, classes))
+        known = outputs_of(state._replace(names=names, classes=classes), stream._names)
+        taken = _of_any_seed(is_named(state), 1)
     if not taken.any():
         return stream
     table = _of_any_seed(state.classes.table, 2)
@@ -78,9 +84,9 @@ def aligned(stream: Stream, state: Any) -> Stream:
 
 
 def is_misaligned(stream: Stream, state: Any) -> Any:
-    """Whether an `aligned` stream still contradicts the state, which was traced."""
-    unread = _may_differ(stream, state) and is_traced((state.names, state.classes))
-    return contradicts(state, stream._names) if unread else False
+    """Whether an `aligned` stream still contradicts the state, since one was traced."""
+    unread = _may_differ(stream, state) and _is_unread(stream, state)
+    return contradicts(state, stream._hashed_names(len(state.names))) if unread else False
 
 
 def count_outputs(method: Method, spec: Spec) -> int | None:
@@ -97,7 +103,11 @@ def count_outputs(method: Method, spec: Spec) -> int | None:
 
 
 def _may_differ(stream: Stream, state: Any) -> bool:
-    return isinstance(state, State) and state.names is not None and any(stream._names)
+    return has_names(state) and (any(stream._names) or stream._member_names is not None)
+
+
+def _is_unread(stream: Stream, state: State) -> bool:
+    return stream._member_names is not None or is_traced((state.names, state.classes))
 
 
 def _of_any_seed(marks: Any, axes: int) -> Any:

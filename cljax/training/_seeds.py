@@ -13,7 +13,7 @@ from cljax._errors import InputError
 from cljax.data import Stream
 from cljax.data._stack import StreamStack
 from cljax.methods import Method, State
-from cljax.training._continuation import continued
+from cljax.training._continuation import aligned, with_same_room
 from cljax.training._frozen import state_shapes
 
 _MOST_SEEDS = 10**6
@@ -34,18 +34,27 @@ def seed_list(seeds: int | Sequence[int]) -> list[int]:
 def continued_by_seed(
     method: Method, given: Stream | Sequence[Stream], state: Any, seeds: Sequence[int]
 ) -> tuple[Any, Any]:
-    """Does `continued`, for one stream or for a list of them."""
+    """Fits one stream, or one for each seed, to each seed's state, and gives both the same room."""
     streams = [given] if isinstance(given, Stream) else given
     if not isinstance(state, State) or np.shape(state.task) not in ((), (len(seeds),)):
         return given, state
     if not isinstance(streams, Sequence) or not all(isinstance(x, Stream) for x in streams):
         return given, state  # which `streams_by_seed` refuses
+    if len(streams) not in (1, len(seeds)):
+        return given, state  # and this too
     keys = jax.vmap(jax.random.key)(np.array(seeds, np.uint32))
-    fitted = []
-    for stream in streams:
-        stream, state = continued(method, stream, state, keys if np.ndim(state.task) else keys[0])
-        fitted.append(stream)
-    return fitted[0] if isinstance(given, Stream) else fitted, state
+    if np.ndim(state.task):
+        fitted = [aligned(streams[i % len(streams)], state, i) for i in range(len(seeds))]
+    else:
+        fitted, keys = [aligned(stream, state) for stream in streams], keys[0]
+    if len({own.outputs for own in fitted}) > len({own.outputs for own in streams}):
+        raise InputError(
+            "A class keeps the output that the state has for its name, and so each seed's tasks "
+            "would have other outputs here. Go on with one seed at a time."
+        )
+    for i, stream in enumerate(fitted[: len(streams)]):
+        fitted[i], state = with_same_room(method, stream, state, keys)
+    return fitted[0] if isinstance(given, Stream) else fitted[: len(streams)], state
 
 
 def streams_by_seed(

@@ -17,7 +17,7 @@ from cljax.data._stream import refuse_stack
 from cljax.methods import Method, State
 from cljax.methods._core.boundaries import without_boundaries
 from cljax.methods._core.made_from import Known, knowing, learner_of, wrapped
-from cljax.methods._core.names import with_names_of
+from cljax.methods._core.names import has_names, with_names_of
 from cljax.training._batches import BEGIN, END, ContinuousBatches, EpochBatches, stage_key
 from cljax.training._evaluate import Predict, Scores, held_out, online_scores, task_means
 from cljax.training._evaluation_plan import EvaluationPlan
@@ -127,6 +127,9 @@ class Stages:
 
     def begin(self, state: Any, key: jax.Array, constants: Constants, stage: Any) -> Progress:
         task, state = constants.stream.train[stage], join_frozen(state, constants.frozen)
+        if constants.stream._member_names is not None and has_names(state):  # `init` knew none
+            own = constants.stream._hashed_names(len(state.names))
+            state = with_names_of(state, state._replace(names=own))
         diagnosis, method = self._diagnosis(state, task), knowing(self.method, constants.known)
         state = method.begin_task(state, task, stage_key(key, stage, BEGIN))
         info = self.traced_step(state, key, constants).out_info[1]

@@ -13,7 +13,7 @@ from cljax import checks
 from cljax._constants import hoist_constants
 from cljax.data import Stream
 from cljax.methods import Method
-from cljax.training._continuation import continued, is_misaligned
+from cljax.training._continuation import aligned, is_misaligned, with_same_room
 from cljax.training._evaluate import held_out
 from cljax.training._frozen import join_frozen, split_frozen
 from cljax.training._monitor import Monitor
@@ -78,7 +78,7 @@ def train(
         stage. See `plasticity`.
     """
     options = Options.among(locals())
-    stream, state = continued(method, stream, state, key)
+    stream, state = with_same_room(method, aligned(stream, state), state, key)
     stages, misaligned = Stages(method, stream, options), is_misaligned(stream, state)
     checks.count("horizon", horizon, optional=True)
     given_frozen = split_frozen(state)[1]

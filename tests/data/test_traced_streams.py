@@ -42,8 +42,7 @@ def alone(streams, seeds, **options):
 
 
 def figures(result):
-    """A stack names no output whose class differs between its members."""
-    return result.state._replace(names=None), result.accuracy, result.info
+    return result.state, result.accuracy, result.info
 
 
 @pytest.mark.slow

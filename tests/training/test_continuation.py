@@ -87,3 +87,29 @@ def test_names_outlive_a_checkpoint_and_bind_only_what_was_learnt(tmp_path):
     assert methods.outputs_of(state, ["dog", "ship"]) == [1, None]
     result = training.run(replay(3), stream_of("aeroplane"), state=state, **SHORT)
     assert methods.outputs_of(result.state, ["dog", "aeroplane"]) == [1, 2]
+
+
+def in_each_order():
+    return [stream_of("cat", "dog", class_order=x) for x in (["cat", "dog"], ["dog", "cat"])]
+
+
+def test_seeds_with_their_own_class_orders_each_keep_their_names():
+    state = training.run(replay(2), in_each_order(), 2, **SHORT).state
+    state = training.run(replay(2), in_each_order(), 2, state=state, **SHORT).state
+    grown = training.run(replay(4), stream_of("aeroplane", "ship"), 2, state=state, **SHORT).state
+    for seed, outputs in enumerate([[0, 1, 2, 3], [1, 0, 2, 3]]):
+        own = jax.tree.map(lambda x, seed=seed: x[seed], grown)
+        assert methods.outputs_of(own, list(PLACES)) == outputs
+        assert (
+            replay(4).predict(own, np.array([*PLACES.values()], "f")).argmax(1).tolist() == outputs
+        )
+    with pytest.raises(InputError, match="one seed at a time"):
+        training.run(replay(2), stream_of("cat"), 2, state=state, **SHORT)
+
+
+def test_only_the_member_of_a_stack_that_contradicts_the_names_fails():
+    def failed_in(stream):
+        return training.train(replay(2), stream, KEY, steps=1, state=state).failure.stage
+
+    state = first_seed(pets())
+    assert jax.vmap(failed_in)(data.stack(in_each_order())).tolist() == [-1, 0]

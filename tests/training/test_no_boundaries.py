@@ -203,8 +203,7 @@ def test_a_stack_the_host_and_a_gradient_all_agree_with_one_plain_run():
     ]
     both = training.run(replay(), streams, 2, memory=2**30, progress=False, **options)
     stacked = jax.tree.map(lambda *xs: np.stack(xs), *alone)
-    unnamed = stacked.state._replace(names=both.state.names)  # a stack's orders differ
-    close((both.state, both.info), (unnamed, stacked.info), 1e-6)
+    close((both.state, both.info), (stacked.state, stacked.info), 1e-6)
 
     on_host = data.split(
         dataclasses.replace(blobs(), on_host=True), 3, class_order="shuffled", seed=1

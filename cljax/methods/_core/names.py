@@ -33,6 +33,11 @@ def outputs_of(state: State, labels: Sequence[Any]) -> list[int | None]:
     return [known.get(tuple(own)) for own in wanted.tolist()]
 
 
+def has_names(state: Any) -> bool:
+    """Whether it is a learner's state, for a problem with classes."""
+    return isinstance(state, State) and state.names is not None
+
+
 def is_named(state: State) -> jax.Array:
     """[output]: whether it has learnt a class whose name it knows. Until then a name binds none."""
     return state.classes.table.any(-2) & (state.names != 0).any(-1)
@@ -47,9 +52,8 @@ def with_names_of(earlier: State, state: State) -> State:
     return state._replace(names=jnp.concatenate([kept, state.names[count:]]))
 
 
-def contradicts(state: State, names: Sequence[str | None]) -> jax.Array:
-    """Whether these `names` of outputs put a class elsewhere than the state has it."""
-    theirs = hashed_names(names, len(state.names))
+def contradicts(state: State, theirs: jax.Array) -> jax.Array:
+    """Whether these hashed names of outputs put a class elsewhere than the state has it."""
     same_name = (state.names[:, None] == theirs[None]).all(-1)
     both_named = is_named(state)[:, None] & jnp.any(theirs, -1)[None]
     return (both_named & (same_name != np.eye(len(theirs), dtype=bool))).any()
