@@ -55,9 +55,13 @@ def as_known(model: Predictor, labels: Collection[Any]) -> dict[Any, Any]:
         if len(same) > 1:
             raise InputError(f"The label {label!r} may be {same[0]!r} or {same[1]!r}. Spell it so.")
         if same:
-            logging.getLogger("cljax").warning("The label %r is read as %r.", label, same[0])
+            warn_of_reading(label, same[0])
             meant[label] = same[0]
     return meant
+
+
+def warn_of_reading(label: Any, known: Any) -> None:
+    logging.getLogger("cljax").warning("The label %r is read as %r.", label, known)
 
 
 def _number(label: Any) -> Decimal | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cljax._errors import InputError, first_line
+from cljax._predictor.labels import warn_of_reading
 from cljax.data._labels import of_one_kind, one_each
 from cljax.data._names import name_of
 from cljax.data._parquet import columns_of
@@ -111,8 +112,11 @@ def _labels(sheet: Sheet, label: str, classes: Container[str]) -> np.ndarray:
     y = of_one_kind(one_each(y, len(y), f"The column {label!r}"))
     found, firsts, places = np.unique(column.places, return_index=True, return_inverse=True)
     read = list(map(name_of, y[firsts]))
-    texts = zip(column.names[found].tolist(), read, strict=True)
+    texts = list(zip(column.names[found].tolist(), read, strict=True))
     names = [text if text in classes else name for text, name in texts]
+    for text, name in texts:
+        if text not in classes and name in classes and "." in name:  # it may be a new code
+            warn_of_reading(text, name)
     return y if names == read else np.array(names)[places]
 
 

@@ -298,6 +298,13 @@ def test_a_class_is_the_same_whether_its_file_has_words_or_numbers(first, later,
     assert model.classes_.tolist() == classes.split()
 
 
+def test_a_code_that_is_read_as_a_known_number_is_told(tmp_path, caplog):
+    (tmp_path / "later.csv").write_text("a,label\n" + "0,1.10\n1,1.2\n" * 2)
+    (tmp_path / "first.csv").write_text("a,label\n" + "0,1.1\n2,1.3\n" * 2)
+    Classifier("ncm").fit(tmp_path / "first.csv").partial_fit(tmp_path / "later.csv")
+    assert "The label '1.10' is read as '1.1'." in caplog.messages
+
+
 def test_a_number_that_two_classes_spell_is_refused():
     model = Classifier("ncm").fit([[0], [1], [2]], ["01", "001", "02"])
     assert model.score([[2]], [2]) == 1
