@@ -1,6 +1,5 @@
 """Turns a user's labels into a model's outputs or targets. A name keeps its output for good."""
 
-import logging
 import re
 from collections.abc import Collection, Iterable
 from decimal import Decimal
@@ -12,7 +11,7 @@ from cljax._errors import InputError
 from cljax._predictor.predictor import Predictor
 from cljax.data._dataset import check_inputs
 from cljax.data._labels import as_array, one_each
-from cljax.data._names import name_of
+from cljax.data._names import name_of, warn_of_reading
 from cljax.data._read import warn_of_like_names
 
 
@@ -58,10 +57,6 @@ def as_known(model: Predictor, labels: Collection[Any]) -> dict[Any, Any]:
             warn_of_reading(label, same[0])
             meant[label] = same[0]
     return meant
-
-
-def warn_of_reading(label: Any, known: Any) -> None:
-    logging.getLogger("cljax").warning("The label %r is read as %r.", label, known)
 
 
 def _number(label: Any) -> Decimal | None:

@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from cljax._errors import InputError, first_line
-from cljax._predictor.labels import warn_of_reading
 from cljax.data._labels import of_one_kind, one_each
-from cljax.data._names import name_of
+from cljax.data._names import name_of, warn_of_reading
 from cljax.data._parquet import columns_of
 from cljax.data._sheet import Sheet, read_sheet, sheet_of
 from cljax.data._table_inputs import Columns, Input, choose_inputs, decode, encode

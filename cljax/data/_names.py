@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import logging
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,10 @@ def name_of(label: Any) -> str:
         return str(label).lower()
     whole = isinstance(label, float | np.floating) and float(label).is_integer()
     return unicodedata.normalize("NFC", str(int(label) if whole else label)).strip()
+
+
+def warn_of_reading(label: Any, known: Any) -> None:
+    logging.getLogger("cljax").warning("The label %r is read as %r.", label, known)
 
 
 def names_by_output(

@@ -37,9 +37,8 @@ class StreamStack(NamedTuple):
             return self.first
         shared, structure = jax.tree.flatten(self.first)
         pairs = zip(shared, self.differing, strict=True)
-        stream = jax.tree.unflatten(
-            structure, [x if own is None else own[index] for x, own in pairs]
-        )
+        leaves = [x if own is None else own[index] for x, own in pairs]
+        stream = jax.tree.unflatten(structure, leaves)
         return stream if self.names is None else stream.replace(_member_names=self.names[index])
 
 
