@@ -26,6 +26,6 @@ def in_ascii(letter: str) -> str:
 
 def spreadsheet_cell(value: Any) -> Any:
     """Quotes what a spreadsheet would take for a formula, even one that splits cells at ";"."""
-    if not isinstance(value, str) or re.fullmatch(r"[-+]?\d+(\.\d+)?", value):
+    if not isinstance(value, str):
         return value
     return re.sub(r'(^|;)(?=[\s"]*[-=+@＝＋－＠])', r"\1'", value)

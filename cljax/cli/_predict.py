@@ -2,7 +2,9 @@
 
 import argparse
 import csv
+import re
 import sys
+from typing import Any
 
 from cljax._errors import InputError
 from cljax._predictor import reading
@@ -27,5 +29,10 @@ def predict_command(args: argparse.Namespace) -> int:
         titles.insert(0, "file")
         rows = [[str(file), *row] for file, row in zip(inputs, rows, strict=True)]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows(map(spreadsheet_cell, row) for row in [titles, *rows])
+    writer.writerows(map(_cell, row) for row in [titles, *rows])
     return 0
+
+
+def _cell(value: Any) -> Any:
+    """A label such as -1 is written as its file had it, since a number is no formula."""
+    return value if re.fullmatch(r"[-+]?\d+(\.\d+)?", str(value)) else spreadsheet_cell(value)
