@@ -46,7 +46,7 @@ def test_the_command_reads_a_large_folder_without_holding_it(tmp_path, monkeypat
     for i in range(200):
         (folder := tmp_path / str(i % 2)).mkdir(exist_ok=True)
         Image.new("RGB", (9, 9), (i, 0, 0)).save(folder / f"{i}.png")
-    monkeypatch.setattr(examples, "_MOST_BYTES", 2**20)
+    monkeypatch.setattr(examples, "MOST_BYTES", 2**20)
     config = recipes.configure("sgd", "split-custom", data=str(tmp_path), tasks=1, image_size=448)
     recipes.make_stream(config | {"image_size": 8})  # for the imports
     tracemalloc.start()

@@ -138,7 +138,8 @@ def test_more_tasks_add_only_prototypes():
         state = jax.eval_shape(
             method.init, KEY, data.Spec(np.zeros((32, 32, 3)), 7 * tasks, tasks, "task")
         )
-        return {jax.tree_util.keystr(path): x.shape for path, x in jax.tree.leaves_with_path(state)}
+        leaves = jax.tree.leaves_with_path(state._replace(names=None))  # which every learner has
+        return {jax.tree_util.keystr(path): x.shape for path, x in leaves}
 
     few, many = shapes(2), shapes(20)
     assert few.keys() == many.keys() and not any("layers_10" in path for path in few)  # the head
