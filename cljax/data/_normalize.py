@@ -17,6 +17,7 @@ Normalization: TypeAlias = bool | str | Sequence[Any]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _RESOLUTION = 2**-13  # of a deviation: the coarsest rounding that a column may suffer
 LEAST_PIXELS = 16  # columns, for a table to be taken for flattened images
+_LEAST_FLAGGED = 10  # examples, for a column of 0 and 1 to be taken for a flag and no faint pixel
 
 
 class Scaling(NamedTuple):
@@ -128,15 +129,27 @@ def _pixel_moments(x: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndar
 
 
 def _column_moments(x: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    mean, std, low, high = _statistics(pieces(x, rows))
-    # Flattened images have columns that are all but blank in these rows. Their own deviation would
-    # magnify a later class's strokes by thousands, so they get that of a typical pixel.
+    found = _statistics(pieces(x, rows))
+    std = np.maximum(found.std, _least_deviation(found))
+    return found.mean, np.where(std > 0, std, 1)
+
+
+def _least_deviation(found: "_Statistics") -> np.ndarray:
+    """Gives the nearly blank columns of flattened images a typical pixel's deviation, and others 0.
+
+    Their own would magnify a later class's strokes by thousands. Pixels are known by their common
+    range and background, which even a few examples of one thin class show.
+    """
+    mean, std, low, high, count = found
     span = high.max() - low.min()
-    full = high - low > 0.9 * span
-    if full.sum() >= max(LEAST_PIXELS, len(full) / 3):
-        sparse = np.minimum(mean - low, high - mean) <= std
-        std = np.where(sparse, np.maximum(std, np.median(std[full])), std)
-    return mean, np.where(std > 0, std, 1)
+    wide = high - low > span / 2
+    at_background = np.minimum(low - low.min(), high.max() - high) <= span / 100
+    if wide.sum() < max(LEAST_PIXELS, np.count_nonzero(std) / 3) or at_background.mean() <= 0.5:
+        return np.zeros_like(std)
+    sparse = np.minimum(mean - low, high - mean) <= std
+    # A table of percentages looks the same, but no pixel is so often 1 and never more.
+    flag = (high - low == 1) & (span > 2) & (count * std**2 >= _LEAST_FLAGGED)
+    return np.where(sparse & ~flag, np.median(std[wide]), 0)
 
 
 class _Statistics(NamedTuple):
@@ -144,6 +157,7 @@ class _Statistics(NamedTuple):
     std: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    examples: int
 
 
 def _statistics(chunks: Iterable[np.ndarray]) -> _Statistics:
@@ -159,4 +173,4 @@ def _statistics(chunks: Iterable[np.ndarray]) -> _Statistics:
         count += len(chunk)
     mean, square = np.divide(sums[0], count)
     std = np.sqrt(np.maximum(square - mean**2, 0))
-    return _Statistics(origin + mean, std, origin + ends[0], origin + ends[1])
+    return _Statistics(origin + mean, std, origin + ends[0], origin + ends[1], count)

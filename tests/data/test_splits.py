@@ -114,6 +114,18 @@ def test_every_second_of_unix_time_reaches_the_model(save, start, tmp_path):
     assert len(np.unique(examples([*stream.train, *stream.test])[0])) == 120
 
 
+@pytest.mark.parametrize("columns", ["percentages and a flag", "normal and a trace"])
+def test_a_wide_table_is_not_taken_for_flattened_images(columns):
+    rng, rare = np.random.default_rng(0), np.arange(400) % 10 == 0
+    if columns == "percentages and a flag":
+        x = np.c_[rng.uniform(0, 100, (400, 20)), rare]
+    else:
+        x = np.c_[rng.normal(size=(400, 20)), 1e-3 * rare]
+    y = np.arange(400) % 2
+    stream = data.split(data.Dataset(x, y, x, y), 1, normalize="always")
+    close(examples(stream.train)[0].std(0), np.ones(21), 1e-4)
+
+
 def test_python_scales_a_table_as_the_command_does(tmp_path):
     path = as_table(tmp_path, *load_wine(return_X_y=True))
     command = recipes.make_stream(recipes.configure("sgd", "split-custom", data=str(path)))

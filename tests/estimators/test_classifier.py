@@ -70,6 +70,15 @@ def test_room_for_new_classes_leaves_every_old_logit():
     np.testing.assert_allclose(after[:, :3], before, atol=1e-6)
 
 
+@pytest.mark.parametrize("pixels", [X, 16 - X], ids=["on black", "on white"])
+def test_a_first_task_of_one_class_does_not_magnify_the_strokes_of_later_ones(pixels):
+    model, tested = Classifier("ncm"), np.arange(len(Y)) % 4 == 0
+    for digits in ([0], range(1, 10)):
+        rows = ~tested & np.isin(Y, digits)
+        model.partial_fit(pixels[rows], Y[rows])
+    assert model.score(pixels[tested], Y[tested]) > 0.8
+
+
 def test_a_task_is_trained_as_a_run_trains_it():
     dataset = data.Dataset(*of(0, 1, 2, 3, most=200))
     stream = data.split(dataset, 2, normalize="always")
