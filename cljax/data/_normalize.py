@@ -17,7 +17,9 @@ Normalization: TypeAlias = bool | str | Sequence[Any]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _RESOLUTION = 2**-13  # of a deviation: the coarsest rounding that a column may suffer
 LEAST_PIXELS = 16  # columns, for a table to be taken for flattened images
-_LEAST_FLAGGED = 10  # examples, for a column of 0 and 1 to be taken for a flag and no faint pixel
+_LEAST_BACKGROUND = 0.05  # of the values in its wide columns, likewise
+_FEW_EXAMPLES = 64  # fewer give no pixel a deviation to trust
+_LEAST_LIT = 10  # examples, for a narrow column to be taken for no faint pixel
 
 
 class Scaling(NamedTuple):
@@ -130,26 +132,32 @@ def _pixel_moments(x: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndar
 
 def _column_moments(x: Any, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     found = _statistics(pieces(x, rows))
-    std = np.maximum(found.std, _least_deviation(found))
+    std = np.maximum(found.std, _least_deviation(found, next(pieces(x, rows))))
     return found.mean, np.where(std > 0, std, 1)
 
 
-def _least_deviation(found: "_Statistics") -> np.ndarray:
+def _least_deviation(found: "_Statistics", sample: np.ndarray) -> np.ndarray:
     """Gives the nearly blank columns of flattened images a typical pixel's deviation, and others 0.
 
     Their own would magnify a later class's strokes by thousands. Pixels are known by their common
     range and background, which even a few examples of one thin class show.
     """
     mean, std, low, high, count = found
-    span = high.max() - low.min()
-    wide = high - low > span / 2
-    at_background = np.minimum(low - low.min(), high.max() - high) <= span / 100
-    if wide.sum() < max(LEAST_PIXELS, np.count_nonzero(std) / 3) or at_background.mean() <= 0.5:
+    ranges, span = high - low, high.max() - low.min()
+    wide = ranges > span / 2
+    if wide.sum() < max(LEAST_PIXELS, np.count_nonzero(std) / 3):
         return np.zeros_like(std)
-    sparse = np.minimum(mean - low, high - mean) <= std
-    # A table of percentages looks the same, but no pixel is so often 1 and never more.
-    flag = (high - low == 1) & (span > 2) & (count * std**2 >= _LEAST_FLAGGED)
-    return np.where(sparse & ~flag, np.median(std[wide]), 0)
+    values = sample[..., wide]
+    at_background = (abs(values - end) <= span / 100 for end in (low.min(), high.max()))
+    if max(map(np.mean, at_background)) < _LEAST_BACKGROUND:
+        return np.zeros_like(std)
+    # In a few examples, a pixel may as well be inked in all.
+    doubtful = (np.minimum(mean - low, high - mean) <= std) | (count < _FEW_EXAMPLES)
+    # Percentages that are often 0 look the same. But no pixel is so often lit, and never by more
+    # than one grey level, as a flag or a column in a smaller unit is.
+    level = 1 if span > 2 else span / 255
+    own_unit = (ranges <= level) & (count * std**2 > _LEAST_LIT * ranges**2)
+    return np.where(doubtful & ~own_unit, np.median(std[wide]), 0)
 
 
 class _Statistics(NamedTuple):

@@ -126,6 +126,22 @@ def test_a_wide_table_is_not_taken_for_flattened_images(columns):
     close(examples(stream.train)[0].std(0), np.ones(21), 1e-4)
 
 
+@pytest.mark.parametrize(("zeros", "unit"), [(0, 3), (0, 0.01), (0.3, 1), (0.3, 0.01)])
+def test_a_sparse_column_beside_percentages_keeps_its_own_scale(zeros, unit):
+    rng, y = np.random.default_rng(0), np.arange(400) % 10 == 0
+    x = np.c_[rng.uniform(0, 100, (400, 20)) * (rng.random((400, 20)) >= zeros), unit * y]
+    stream = data.split(data.Dataset(x, 1 * y, x, 1 * y), 1, normalize="always")
+    close(examples(stream.train)[0][:, -1].std(), 1.0, 1e-4)
+
+
+def test_a_pixel_that_is_inked_in_all_of_a_few_examples_is_not_magnified():
+    rng, y = np.random.default_rng(0), np.arange(40) // 10
+    x = 255.0 * rng.integers(2, size=(40, 25))
+    x[:20, 0] = 252 + np.arange(20) % 4
+    stream = data.split(data.Dataset(x, y, x, y), 2, class_order=range(4), normalize="always")
+    assert abs(examples(stream.test)[0]).max() < 3
+
+
 def test_python_scales_a_table_as_the_command_does(tmp_path):
     path = as_table(tmp_path, *load_wine(return_X_y=True))
     command = recipes.make_stream(recipes.configure("sgd", "split-custom", data=str(path)))
