@@ -151,11 +151,14 @@ def _least_deviation(found: "_Statistics", sample: np.ndarray) -> np.ndarray:
     at_background = (abs(values - end) <= span / 100 for end in (low.min(), high.max()))
     if max(map(np.mean, at_background)) < _LEAST_BACKGROUND:
         return np.zeros_like(std)
-    # In a few examples, a pixel may as well be inked in all.
-    doubtful = (np.minimum(mean - low, high - mean) <= std) | (count < _FEW_EXAMPLES)
+    level = 1 if span > 2 else span / 255
+    doubtful = np.minimum(mean - low, high - mean) <= std
+    if count < _FEW_EXAMPLES:
+        # A pixel may be inked in all of so few. What moves by less than a grey level is no pixel.
+        steps = np.diff(np.sort(sample.reshape(-1, len(std)).astype(float), 0), axis=0)
+        doubtful |= ~((steps > 0) & (steps < level / 2)).any(0)
     # Percentages that are often 0 look the same. But no pixel is so often lit, and never by more
     # than one grey level, as a flag or a column in a smaller unit is.
-    level = 1 if span > 2 else span / 255
     own_unit = (ranges <= level) & (count * std**2 > _LEAST_LIT * ranges**2)
     return np.where(doubtful & ~own_unit, np.median(std[wide]), 0)
 

@@ -134,6 +134,15 @@ def test_a_sparse_column_beside_percentages_keeps_its_own_scale(zeros, unit):
     close(examples(stream.train)[0][:, -1].std(), 1.0, 1e-4)
 
 
+@pytest.mark.parametrize("count", [20, 63])
+def test_a_narrow_measure_beside_percentages_keeps_its_own_scale_in_a_few_examples(count):
+    rng, y = np.random.default_rng(0), np.arange(count) % 2
+    percentages = rng.uniform(0, 100, (count, 20)) * (rng.random((count, 20)) >= 0.3)
+    x = np.c_[percentages, rng.random(count), rng.normal(37, 0.4, count).round(1)]
+    stream = data.split(data.Dataset(x, y, x, y), 1, normalize="always")
+    close(examples(stream.train)[0][:, -2:].std(0), np.ones(2), 1e-4)
+
+
 def test_a_pixel_that_is_inked_in_all_of_a_few_examples_is_not_magnified():
     rng, y = np.random.default_rng(0), np.arange(40) // 10
     x = 255.0 * rng.integers(2, size=(40, 25))
